@@ -1,0 +1,147 @@
+"""Reads YAML and JSON files into plain JSON values, within limits."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nni_airflow.errors import InputError, brief
+
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 64
+MAX_VALUES = 500_000  # counted with aliases expanded, which is what an alias bomb inflates
+
+
+class _Loader(yaml.CSafeLoader):
+    """YAML 1.1 as NNI reads it, except that `1e-5` is a number and a date stays text."""
+
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self.repeated_keys: list[yaml.Node] = []
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    self.repeated_keys.append(key)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def read_document(path: Path, notes: list[str]) -> Any:
+    """The content of a JSON or YAML file. What is legal but suspect is added to `notes`."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+    try:
+        if len(data) > MAX_BYTES:
+            raise InputError(f"is larger than the limit of {MAX_BYTES // 2**20} MB. Keep data out of it.")
+        return plain(_parse(data, path.name, notes))
+    except yaml.MarkedYAMLError as error:
+        raise InputError(f"{path}: {_describe_syntax(error, data)}") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{path}: byte {error.position}: {error.reason}. Save the file as UTF-8.") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def plain(value: Any) -> Any:
+    """A copy of `value` made of strict JSON types, as a trial will receive it."""
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False, default=_from_array).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"holds a value that JSON cannot carry ({error}). "
+            "Use text, finite numbers, true, false, null, lists and mappings."
+        ) from None
+    if len(text) > MAX_BYTES:
+        raise InputError(f"is larger than the limit of {MAX_BYTES // 2**20} MB. Keep data out of it.")
+    copy = json.loads(text)
+    level = [copy]
+    for _ in range(MAX_DEPTH + 1):
+        containers = (item for item in level if isinstance(item, dict | list))
+        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
+    if level:
+        raise _too_deep()
+    return copy
+
+
+def _from_array(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # numpy's arrays and scalars, as upstream tasks return them
+        return value.tolist()
+    raise TypeError(brief(value))
+
+
+def _parse(data: bytes, name: str, notes: list[str]) -> Any:
+    def note_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in mapping:
+                notes.append(f"{name}: {key!r} is given twice; the later one counts.")
+            mapping[key] = value
+        return mapping
+
+    try:
+        return json.loads(data, object_pairs_hook=note_repeats)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError:
+        pass  # NNI's order: JSON first, whatever the file is called
+    _check_yaml_limits(data)
+    loader = _Loader(data)
+    document = loader.get_single_data()
+    for key in loader.repeated_keys:
+        notes.append(f"{name}, line {key.start_mark.line + 1}: {key.value!r} is given twice; this one counts.")
+    return document
+
+
+def _check_yaml_limits(data: bytes) -> None:
+    """Walks the parser's events, so that nothing is built or expanded before it is known to be small."""
+    values = text = 0
+    anchored: dict[str | None, tuple[int, int]] = {}
+    open_collections: list[tuple[str | None, int, int]] = []
+    for event in yaml.parse(data, Loader=_Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, values, text))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, text_before = open_collections.pop()
+            anchored[anchor] = values - values_before, text - text_before
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = 1, len(event.value)
+            values, text = values + 1, text + len(event.value)
+        elif isinstance(event, yaml.AliasEvent):
+            more_values, more_text = anchored.get(event.anchor, (0, 0))
+            values, text = values + more_values, text + more_text
+        if len(open_collections) > MAX_DEPTH:
+            raise _too_deep()
+        if values > MAX_VALUES or text > MAX_BYTES:
+            raise InputError(
+                f"holds more than {MAX_VALUES:,} values or {MAX_BYTES // 2**20} MB once its YAML aliases "
+                "are expanded. Use fewer aliases."
+            )
+
+
+def _too_deep() -> InputError:
+    return InputError(f"is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+
+
+def _describe_syntax(error: yaml.MarkedYAMLError, data: bytes) -> str:
+    mark = error.problem_mark or error.context_mark
+    assert mark is not None
+    has_tab = b"\t" in b"".join(data.splitlines()[mark.line : mark.line + 1])
+    fix = "Indent with spaces, not tabs." if has_tab else "Check indentation, brackets and quotes there."
+    problem = " ".join(filter(None, [error.context, error.problem]))
+    # The line itself is not quoted: it may hold a password.
+    return f"line {mark.line + 1}, column {mark.column + 1}: not valid YAML or JSON: {problem}. {fix}"

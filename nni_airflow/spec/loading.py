@@ -1,0 +1,109 @@
+"""From a path to a checked `Sweep`."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from nni_airflow.errors import InputError, brief
+from nni_airflow.spec import legacy
+from nni_airflow.spec.consistency import problems_of
+from nni_airflow.spec.documents import plain, read_document
+from nni_airflow.spec.fields import Reading, lookup
+from nni_airflow.spec.problems import describe
+from nni_airflow.spec.sweep import Sweep
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    path: Path
+    sweep: Sweep
+    notes: list[str]
+    """What the user should know, though nothing is wrong."""
+
+    @property
+    def name(self) -> str:
+        """The experiment's name, which is its folder under the results root."""
+        return self.sweep.experiment_name or self.sweep.airflow.dag_id or name_from_path(self.path)
+
+    @property
+    def dag_id(self) -> str:
+        return self.sweep.airflow.dag_id or as_dag_id(self.name)
+
+    def with_changes(self, changes: dict[str, Any], origin: str) -> "SweepFile":
+        """This file with some top-level keys replaced. Errors name `origin`, where the changes came from."""
+        try:
+            changes = plain(changes)
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+        if "searchSpace" in changes:
+            changes["searchSpaceFile"] = None
+        checked = _validate(self.sweep.model_dump(mode="json") | changes, None, origin)
+        # Dumping masked the secrets, so take only the changed fields from the copy.
+        names = [name for name, field in Sweep.model_fields.items() if field.alias in changes]
+        sweep = self.sweep.model_copy(update={name: getattr(checked, name) for name in names})
+        _refuse(list(problems_of(sweep, complete=False)), origin)
+        return replace(self, sweep=sweep)
+
+    def check_complete(self) -> None:
+        _refuse(list(problems_of(self.sweep, complete=True)), str(self.path))
+
+
+def name_from_path(path: Path) -> str:
+    return f"{path.parent.name}_{path.stem}"
+
+
+def as_dag_id(name: str) -> str:
+    return re.sub(r"\.{2,}|[^\w.-]+", "_", name)[:200]
+
+
+def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepFile:
+    """Reads a v1 or v2 sweep file and its search space. Unless `complete`, a DAG will add to it."""
+    path = Path(os.path.abspath(os.path.expanduser(file)))
+    reading = Reading(path.parent)
+    document = read_document(path, reading.notes)
+    try:
+        document = _as_v2(document, reading.notes)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    sweep = _validate(document, reading, str(path))
+    if sweep.search_space_file:
+        try:
+            sweep.search_space = read_document(Path(sweep.search_space_file), reading.notes)
+        except InputError as error:
+            raise InputError(f"{path}: searchSpaceFile: {error}") from None
+    _refuse(list(problems_of(sweep, complete=complete)), str(path))
+    return SweepFile(path, sweep, reading.notes)
+
+
+def _as_v2(document: Any, notes: list[str]) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        found = "is empty" if document is None else f"holds {brief(document)}"
+        raise InputError(f"{found}, but a sweep file is a mapping with keys such as trialCommand and tuner.")
+    if legacy.is_legacy(document):
+        return legacy.convert(document, notes)
+    if str(lookup(document, "experimentType")).lower() == "nas":
+        raise InputError(
+            "experimentType: nas (architecture search) is not supported. "
+            "Describe the architecture's options as a search space of nested choices."
+        )
+    return document
+
+
+def _validate(document: dict[str, Any], reading: Reading | None, origin: str) -> Sweep:
+    try:
+        return Sweep.model_validate(document, context=reading)
+    except ValidationError as error:
+        raise _input_error(describe(error), origin) from None
+
+
+def _refuse(problems: list[str], origin: str) -> None:
+    if problems:
+        raise _input_error(problems, origin)
+
+
+def _input_error(problems: list[str], origin: str) -> InputError:
+    return InputError("\n".join(f"{origin}: {problem}" for problem in dict.fromkeys(problems)))

@@ -1,0 +1,21 @@
+"""Keeps secrets that are written in a sweep file out of everything that is printed or stored."""
+
+import re
+from typing import Any
+
+from nni_airflow.spec import references
+from nni_airflow.spec.sweep import Sweep
+
+MASK = "**********"  # what pydantic writes for a secret field
+_SENSITIVE = re.compile(r"(^|_)(secret|token|passw(or)?d|passphrase|credentials?|(api|access)?key)$", re.I)
+
+
+def is_literal_secret(name: str, value: str) -> bool:
+    """Whether an `env` entry looks like a secret that is written out, rather than referred to."""
+    return bool(_SENSITIVE.search(name)) and not references.split(value)[1]
+
+
+def masked(sweep: Sweep) -> dict[str, Any]:
+    """`sweep` under NNI's v2 key names, safe to print and to store."""
+    env = {name: MASK if is_literal_secret(name, value) else value for name, value in sweep.env.items()}
+    return sweep.model_dump(mode="json") | {"env": env}

@@ -1,0 +1,33 @@
+"""Turns pydantic's errors into lines that name the field, the value and the fix."""
+
+from pydantic import ValidationError
+
+from nni_airflow.errors import brief
+
+_MAX_LINES = 20
+_SECRET_KEYS = {"password", "sshPassphrase", "token", "storageAccountKey", "accessKeySecret", "env"}
+_WORDING = {
+    "model_type": "should be a mapping of keys to values",
+    "dict_type": "should be a mapping of keys to values",
+    "string_type": "should be text; put it in quotes",
+    "string_too_short": "should not be empty",
+    "string_pattern_mismatch": "holds a character that is not allowed there",
+    "too_short": "should not be empty",
+}
+
+
+def describe(error: ValidationError, within: tuple[str, ...] = ()) -> list[str]:
+    lines = []
+    for problem in error.errors(include_url=False):
+        path = (*within, *problem["loc"])
+        if problem["type"] == "value_error":
+            texts = str(problem["ctx"]["error"]).splitlines()
+        elif problem["type"] == "missing":
+            texts = ["is missing. Add it."]
+        else:
+            value = "the value" if _SECRET_KEYS.intersection(path) else brief(problem["input"])
+            rule = _WORDING.get(problem["type"], problem["msg"].removeprefix("Input "))
+            texts = [f"{value} {rule}." if rule.startswith(("should", "holds")) else f"{value}: {rule}."]
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+        lines += [f"{field}: {text}" if field else text for text in texts]
+    return lines[:_MAX_LINES]

@@ -1,0 +1,66 @@
+"""References, written `<% $parameters.lr %>`: the one way to put a value into text."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from nni_airflow.errors import InputError, brief, suggest
+
+Reference = tuple[str, ...]
+
+_OPENING = re.compile(r"<%\s*(?=\$)")
+_FORMS = {
+    "parameters": (re.compile(r"[^.]+(\.[^.]+)*"), "$parameters.NAME"),
+    "trial": (re.compile(r"output|number"), "$trial.output or $trial.number"),
+    "connections": (re.compile(r".+\.[^.]+"), "$connections.ID.FIELD"),
+    "variables": (re.compile(r".+"), "$variables.KEY"),
+}
+
+
+def split(text: str) -> tuple[list[str], list[Reference]]:
+    """The literal pieces of `text`, and the references between them. There is one more piece than those."""
+    first, *rest = _OPENING.split(text)
+    pieces, references = [first], []
+    for part in rest:
+        path, closed, literal = part.partition("%>")
+        if not closed:
+            raise InputError(f"the reference {brief('<% ' + part)} is not closed. End it with %>.")
+        references.append(tuple(path.strip().removeprefix("$").split(".")))
+        pieces.append(literal)
+    return pieces, references
+
+
+def check(text: str, roots: Collection[str]) -> str:
+    """Refuses references that are malformed, or that start from anything but `roots`."""
+    for reference in split(text)[1]:
+        root, path = reference[0], ".".join(reference[1:])
+        if root not in _FORMS:
+            raise InputError(f"{show(reference)} refers to nothing known. {suggest(root, roots or _FORMS)}")
+        if root not in roots:
+            home = "trialCommand" if root in ("parameters", "trial") else "env, which keeps it secret"
+            raise InputError(f"{show(reference)} cannot stand here. Put it in {home}.")
+        pattern, form = _FORMS[root]
+        if not pattern.fullmatch(path):
+            raise InputError(f"{show(reference)} is not a whole reference. Write {form}.")
+    return text
+
+
+def show(reference: Reference) -> str:
+    return f"<% ${'.'.join(reference)} %>"
+
+
+def dig(value: Any, path: Reference) -> Any:
+    """Follows `path` into nested parameters, whose names may contain dots. Raises KeyError."""
+    if not path:
+        return value
+    children = dict(enumerate(value)) if isinstance(value, list) else value
+    names = {str(name): child for name, child in children.items()} if isinstance(children, dict) else {}
+    for length in range(len(path), 0, -1):
+        if (name := ".".join(path[:length])) in names:
+            return dig(names[name], path[length:])
+    raise KeyError(path)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,52 @@
+"""The JSON Schema of v2 sweep files, generated from the models. It knows only the usual spelling of keys."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from nni_airflow.spec.algorithms import AssessorBlock, TunerBlock
+from nni_airflow.spec.dimensions import ARGUMENTS
+from nni_airflow.spec.fields import Block
+from nni_airflow.spec.platforms import BLOCKS
+from nni_airflow.spec.sweep import Sweep
+
+_PARAMETER = {
+    "type": "object",
+    "required": ["_type", "_value"],
+    "properties": {"_type": {"enum": ["choice", *ARGUMENTS]}, "_value": {"type": "array", "minItems": 1}},
+}
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        generated = super().model_schema(schema)
+        if issubclass(schema["cls"], Block):
+            for key, reason in schema["cls"].obsolete.items():
+                generated["properties"][key] = {"deprecated": True, "description": f"Ignored: {reason}."}
+        return generated
+
+
+def sweep_schema() -> dict[str, Any]:
+    models = [(model, "validation") for model in (Sweep, *BLOCKS.values())]
+    definitions = models_json_schema(models, schema_generator=_Generator)[1]["$defs"]  # type: ignore[arg-type]
+    for algorithm in (TunerBlock, AssessorBlock):
+        definitions[algorithm.__name__]["properties"]["name"]["examples"] = list(algorithm.known)
+    top = definitions.pop(Sweep.__name__)
+    keys = top["properties"]
+    keys["trainingService"] |= _one_or_many({"anyOf": [_reference(block.__name__) for block in BLOCKS.values()]})
+    keys["objective"] = _one_or_many(_reference("Objective"))
+    keys["env"] = {"type": "object", "description": keys["env"]["description"]}
+    keys["searchSpace"] = {"description": "The parameters to tune.", "additionalProperties": _PARAMETER}
+    header = {"$schema": _Generator.schema_dialect, "title": "nni-airflow sweep file"}
+    return header | {key: top[key] for key in ("type", "properties", "additionalProperties")} | {"$defs": definitions}
+
+
+def _reference(name: str) -> dict[str, str]:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _one_or_many(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [schema, {"type": "array", "items": schema, "minItems": 1}]}

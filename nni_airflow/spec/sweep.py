@@ -1,0 +1,225 @@
+"""The sweep file: NNI's v2 config, plus our own keys."""
+
+import math
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from nni_airflow.errors import InputError, brief
+from nni_airflow.spec import references
+from nni_airflow.spec.algorithms import AssessorBlock, Mode, TunerBlock
+from nni_airflow.spec.fields import (
+    Block,
+    Count,
+    LocalFolder,
+    LocalPath,
+    Megabytes,
+    OneOrMany,
+    PositiveCount,
+    PositiveSeconds,
+    Seconds,
+    Text,
+    note,
+)
+from nni_airflow.spec.platforms import (
+    NO_CALLING_HOME,
+    ServiceBlock,
+    SharedStorage,
+    TrialCommand,
+    parse_service,
+)
+from nni_airflow.spec.space import parse_space
+
+MAX_CONCURRENCY = 10_000
+STAGE = "search"
+"""The name of a sweep's one stage."""
+
+
+class AirflowBlock(Block):
+    dag_id: str | None = Field(None, pattern=r"^[\w.-]+$", max_length=200)
+    schedule: Text | None = Field(None, description="A cron expression, or a preset such as @daily.")
+    tags: Annotated[list[Text], OneOrMany] = Field([])
+    pool: Text | None = None
+    queue: Text | None = None
+    deferrable: bool = Field(True, description="False for an Airflow that runs no triggerer.")
+    trial_tasks: Count = Field(64, le=1024, description="The largest budget that gets a task for each trial.")
+
+
+class Objective(Block):
+    metric: Text = Field("default", description="The key to read when a trial reports a mapping.")
+    mode: Mode | None = None
+    pattern: Text | None = Field(None, description="Finds the metric in printed lines, as its first group.")
+    score_last_intermediate: bool = Field(False, description="Score trials that give no final metric.")
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise InputError(
+                f"{brief(pattern)} is not a regular expression ({error}). Write it like 'loss=(\\S+)'."
+            ) from None
+        return pattern
+
+
+def _service(block: Any, info: ValidationInfo) -> Any:
+    return parse_service(block, info.context)
+
+
+def _services(blocks: Any, info: ValidationInfo) -> Any:
+    if not isinstance(blocks, list):
+        return _service(blocks, info)
+    hybrid = Annotated[list[Annotated[Any, PlainValidator(_service)]], Field(min_length=1)]
+    return TypeAdapter(hybrid).validate_python(blocks, context=info.context)
+
+
+def _dump_services(blocks: ServiceBlock | list[ServiceBlock]) -> Any:
+    if isinstance(blocks, list):
+        return [_dump_services(block) for block in blocks]
+    return blocks.model_dump(mode="json")
+
+
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+VariableValue = Annotated[
+    str,
+    Field(pattern=r"^[^\x00]*$"),
+    BeforeValidator(references.as_text),
+    AfterValidator(lambda text: references.check(text, ("connections", "variables"))),
+]
+
+
+class Sweep(Block):
+    """A sweep file, normalised: paths are absolute, durations are seconds and sizes are megabytes."""
+
+    obsolete: ClassVar[dict[str, str]] = {
+        "nniManagerIp": NO_CALLING_HOME,
+        "debug": "Airflow's logging settings apply",
+        "logLevel": "Airflow's logging settings apply",
+        "tunerGpuIndices": "the tuner runs inside the dispatch task",
+        "multiPhase": "any trial may ask for new parameters after its final result",
+    }
+
+    experiment_name: Text | None = Field(None, description="Names the DAG and the results folder.")
+    experiment_type: Literal["hpo"] = "hpo"
+    experiment_working_directory: LocalPath | None = Field(None, description="The root of all results.")
+    use_annotation: bool = False
+
+    search_space_file: LocalPath | None = Field(None, description="JSON or YAML; wins over searchSpace.")
+    search_space: Any = None
+    inputs: dict[str, Any] = Field({}, description="Fixed values merged into every trial's parameters.")
+    tuner: TunerBlock | None = None
+    advisor: TunerBlock | None = Field(None, exclude=True, description="An older word for tuner.")
+    assessor: AssessorBlock | None = None
+    objective: Annotated[list[Objective], Field(min_length=1), OneOrMany] = Field([])
+
+    trial_command: TrialCommand | None = Field(None, description="A shell line, run in a copy of the code.")
+    trial_code_directory: LocalFolder = Field(".", validate_default=True)
+    setup_command: Annotated[Text, AfterValidator(lambda text: references.check(text, ()))] | None = Field(
+        None, description="Runs once in each environment, before its first trial."
+    )
+    env: dict[VariableName, VariableValue] = Field({}, description="Variables for set-up and trials.")
+    trial_gpu_number: Count | None = Field(None, description="Cards for each trial; 0 hides them all.")
+    trial_gpu_memory: Megabytes | None = Field(None, description="What one trial needs on each card.")
+
+    trial_concurrency: PositiveCount = Field(1, le=MAX_CONCURRENCY, description="Trials that run at once.")
+    max_trial_number: PositiveCount | None = Field(None, description="The budget of trials.")
+    max_experiment_duration: PositiveSeconds | None = Field(None, description="No trial starts after this.")
+    max_trial_duration: PositiveSeconds | None = Field(None, description="A trial is stopped after this.")
+    max_trial_log_size: Megabytes = Field(2048, description="A trial that prints more than this fails.")
+    max_trial_retries: Count = Field(0, description="Reruns of a trial whose own code failed.")
+    max_trial_losses: Count = Field(10, description="Reruns of a trial whose environment was lost.")
+    max_failed_trials: PositiveCount | None = Field(None, description="The sweep fails at this many.")
+    stop_grace_period: Seconds = Field(10, description="From SIGTERM to SIGKILL.")
+    orphan_timeout: PositiveSeconds = Field(1800, ge=1, description="How long runners outlive a dispatcher.")
+    start_timeout: PositiveSeconds = Field(3600, description="How long an environment may take to be ready.")
+    capacity_timeout: PositiveSeconds = Field(3600, description="How long to wait with nowhere to run.")
+
+    training_service: Annotated[Any, PlainValidator(_services), PlainSerializer(_dump_services)] = Field(
+        {"platform": "local"}, validate_default=True, description="Where trials run; a list mixes platforms."
+    )
+    shared_storage: SharedStorage | None = None
+    airflow: AirflowBlock = Field(default_factory=lambda: AirflowBlock.model_validate({}))
+
+    @property
+    def services(self) -> list[ServiceBlock]:
+        blocks = self.training_service
+        return blocks if isinstance(blocks, list) else [blocks]
+
+    @property
+    def algorithm(self) -> TunerBlock:
+        assert self.tuner is not None
+        return self.tuner
+
+    @property
+    def budget(self) -> float:
+        """The most trials that there can be; infinite if that is not known."""
+        limit, tuner = self.max_trial_number or math.inf, self.algorithm
+        if not tuner.is_built_in or tuner.traits.adds:
+            return limit
+        return min(limit, parse_space(self.search_space).size)
+
+    # A service's own block wins over the top level.
+
+    def command_on(self, service: ServiceBlock) -> str | None:
+        return service.trial_command or self.trial_command
+
+    def code_on(self, service: ServiceBlock) -> str:
+        return service.trial_code_directory or self.trial_code_directory
+
+    def gpus_on(self, service: ServiceBlock) -> int | None:
+        return self.trial_gpu_number if service.trial_gpu_number is None else service.trial_gpu_number
+
+    @model_validator(mode="after")
+    def _settle_algorithms(self, info: ValidationInfo) -> Self:
+        if self.tuner and self.advisor:
+            raise InputError("tuner and advisor mean the same. Remove one.")
+        self.tuner, self.advisor = self.tuner or self.advisor, None
+        if not self.tuner and not (self.objective and self.objective[0].mode):
+            raise InputError(
+                "tuner: is missing. Write tuner: {name: TPE, classArgs: {optimize_mode: maximize}}, "
+                "or give objective.mode."
+            )
+        self.tuner = self.tuner or TunerBlock.model_validate({"name": "TPE"})
+        if self.objective:
+            self._follow_objective(info)
+        else:
+            self._follow_nni(info)
+        return self
+
+    def _follow_objective(self, info: ValidationInfo) -> None:
+        first, tuner_mode = self.objective[0], self.algorithm.mode
+        if first.mode and tuner_mode and first.mode != tuner_mode:
+            raise InputError(
+                f"objective.mode is {first.mode}, but tuner.classArgs.optimize_mode is {tuner_mode}. Remove one."
+            )
+        first.mode = first.mode or tuner_mode
+        for objective in self.objective:
+            if not objective.mode:
+                objective.mode = "maximize"
+                note(info, f"objective {objective.metric!r} gives no mode, so it is maximized.")
+
+    def _follow_nni(self, info: ValidationInfo) -> None:
+        """NNI has no objective: the tuner and the assessor each have a direction, with its own default."""
+        tuner, assessor = self.algorithm, self.assessor
+        undirected = tuner.name in ("Random", "GridSearch", "Batch", "Sobol")
+        mode = tuner.mode or (assessor.mode if assessor and undirected else None)
+        if not mode:
+            mode = tuner.traits.default_mode
+            note(info, f"no optimize_mode or objective is given, so {tuner.label} will {mode} the metric.")
+        self.objective = [Objective.model_validate({"mode": mode})]
+        if assessor and assessor.is_built_in and not assessor.mode:
+            assessor.class_args = {**assessor.class_args, "optimize_mode": assessor.traits.default_mode}
+        if assessor and assessor.mode not in (None, mode):
+            note(info, f"the tuner will {mode}, but the assessor will {assessor.mode}. Is that meant?")
