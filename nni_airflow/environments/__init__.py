@@ -1,0 +1,1 @@
+"""The platforms that environments run on, behind one interface."""

@@ -1,0 +1,103 @@
+"""Environments on the machine where dispatch runs."""
+
+import fcntl
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nni_airflow.environments.base import Assignment, EnvironmentService, StartError, Variables, folder_of
+from nni_airflow.environments.bundle import runner_zip
+from nni_airflow.errors import InputError
+from nni_airflow.runner import posix, shell
+from nni_airflow.runner.codec import to_line
+from nni_airflow.runner.messages import CLAIM, OWNER_VARIABLE, RUNNER, SETTINGS, Settings, Status
+from nni_airflow.runner.preparation import trial_variables
+from nni_airflow.spec.platforms import LocalBlock
+
+_NOT_INHERITED = ("AIRFLOW", "_AIRFLOW", "__AIRFLOW")
+
+
+class LocalService(EnvironmentService):
+    is_tied_to_starter = True
+
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment)
+        assert isinstance(assignment.block, LocalBlock)
+        self.gpu_settings = self._block = assignment.block
+        self.site = assignment.results
+
+    def render(self, environment: str) -> Settings:
+        return replace(
+            self._settings(environment),
+            path_prefix=self._path_prefix(),
+            origin=self.assignment.sweep.code_on(self._block),
+            left_out=self.assignment.code.left_out,
+        )
+
+    def start(self, environment: str, variables: Variables) -> None:
+        if self._read_status(environment):
+            return
+        folder = folder_of(environment)
+        self.site.write(f"{folder}/{RUNNER}", runner_zip())
+        self.site.write(f"{folder}/{SETTINGS}", to_line(vars(self.render(environment))))
+        launch = subprocess.run(
+            [sys.executable, "-I", "-S", self.site.address(f"{folder}/{RUNNER}")],
+            input=json.dumps(vars(variables)).encode(),
+            env=_inherited_variables() | {OWNER_VARIABLE: environment},
+            cwd="/",
+            capture_output=True,
+            start_new_session=True,  # Airflow signals a task's whole process group
+        )
+        if launch.returncode:
+            raise StartError(f"its runner did not start: {launch.stderr.decode(errors='replace')[-1000:]}")
+
+    def status(self, environments: Sequence[str]) -> dict[str, Status]:
+        statuses = {}
+        for environment in environments:
+            status = self._read_status(environment)
+            if status and not status.has_ended and self.accepts_trials(status) and not self._lives(environment):
+                status = self._read_status(environment)  # it may have ended in order just now
+                status = status if status and status.has_ended else Status("lost", "its runner is gone")
+            if status:
+                statuses[environment] = status
+        return statuses
+
+    def stop(self, environment: str) -> None:
+        self._ask_to_stop(environment)
+        posix.kill_owned(environment)
+
+    def check(self) -> None:
+        sweep = self.assignment.sweep
+        # What set-up installs, or a secret PATH holds, cannot be known yet. The runner checks again.
+        is_knowable = not sweep.setup_command and "PATH" not in sweep.env
+        folder = Path(sweep.code_on(self._block)) if is_knowable else None
+        try:
+            shell.check(self.command, folder, trial_variables(_inherited_variables(), {}, self._path_prefix()))
+        except shell.CommandError as error:
+            raise InputError(f"trialCommand: {error}") from None
+
+    def accepts_trials(self, status: Status) -> bool:
+        """Under Celery or the Kubernetes executor, provision may have run on another machine."""
+        return status.host == socket.gethostname()
+
+    def _path_prefix(self) -> str | None:
+        """`python` is Airflow's own even when its virtual environment was never activated."""
+        ours = os.path.dirname(sys.executable)
+        return self._block.python_path or (None if ours in os.get_exec_path() else ours)
+
+    def _lives(self, environment: str) -> bool:
+        with open(self.site.address(f"{folder_of(environment)}/{CLAIM}"), "rb") as claim:
+            try:
+                fcntl.flock(claim, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+
+def _inherited_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}

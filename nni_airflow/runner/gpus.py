@@ -1,0 +1,132 @@
+"""The host's GPUs through NVML, and the locks that keep two sweeps off one card."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+from .messages import Card, Settings
+from .posix import owned_by, try_lock
+
+LOCK_FOLDER_VARIABLE = "NNI_AIRFLOW_GPU_LOCKS"
+_MEGABYTE = 2**20
+
+
+class GpuError(Exception):
+    pass
+
+
+class Gpus:
+    def __init__(self, settings: Settings, variables: Mapping[str, str]) -> None:
+        import pynvml  # a quarter of a megabyte of source, which CPU sweeps never load
+
+        self._nvml = pynvml
+        self._settings = settings
+        self._visible = variables.get("CUDA_VISIBLE_DEVICES")
+        # Not TMPDIR, which differs between the users and the jobs that share a host.
+        self._lock_folder = Path(variables.get(LOCK_FOLDER_VARIABLE, "/tmp"))
+        self._uuids: dict[int, str] = {}
+        self._free_when_idle: dict[int, int] = {}
+        self._locks: dict[int, int] = {}
+        self._trials: Counter[int] = Counter()
+        self._mutex = threading.RLock()
+        try:
+            pynvml.nvmlInit()
+            self._count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            raise GpuError(
+                f"trialGpuNumber is {settings.gpus_per_trial}, but NVML found no GPU driver (nvmlInit: {error}). "
+                "Install the NVIDIA driver, or set trialGpuNumber: 0."
+            ) from None
+
+    def check_enough(self) -> None:
+        """Refuses a request that no amount of waiting would meet."""
+        needed, memory = self._settings.gpus_per_trial, self._settings.gpu_memory
+        if beyond := [index for index in self._settings.gpu_indices or () if index >= self._count]:
+            raise GpuError(f"gpuIndices names GPU {beyond[0]}, but there are {self._count}, numbered from 0.")
+        cards = self.survey()
+        if len(cards) < needed:
+            limits = " within gpuIndices and CUDA_VISIBLE_DEVICES" if len(cards) < self._count else ""
+            raise GpuError(f"trialGpuNumber is {needed}, but there are {len(cards)} GPUs{limits}. Ask for fewer.")
+        sizes = sorted((card.memory_total or float("inf") for card in cards), reverse=True)
+        if memory and sizes[needed - 1] < memory:
+            raise GpuError(f"trialGpuMemory is {memory:g} MB, but the cards have {sizes} MB. Ask for less.")
+
+    def survey(self) -> list[Card]:
+        """The cards that trials may use. One that no longer answers is left out."""
+        ours = set(owned_by(self._settings.environment))
+        cards = (self._optional(self._describe, index, ours) for index in range(self._count))
+        return [card for card in cards if card]
+
+    def acquire(self, indices: Sequence[int]) -> bool:
+        with self._mutex:
+            for position, index in enumerate(indices):
+                if index not in self._locks:
+                    lock = try_lock(self._lock_folder / f"nni-airflow-{self._uuids[index]}.lock")
+                    if lock is None:
+                        self.release(indices[:position])
+                        return False
+                    self._locks[index] = lock
+                self._trials[index] += 1
+            return True
+
+    def release(self, indices: Sequence[int]) -> None:
+        with self._mutex:
+            for index in indices:
+                self._trials[index] -= 1
+                if not self._trials[index]:
+                    os.close(self._locks.pop(index))
+
+    def _describe(self, index: int, ours: set[int]) -> Card | None:
+        nvml = self._nvml
+        handle = nvml.nvmlDeviceGetHandleByIndex(index)
+        uuid = self._uuids[index] = nvml.nvmlDeviceGetUUID(handle)
+        if not self._is_allowed(index, uuid):
+            return None
+        memory = self._optional(nvml.nvmlDeviceGetMemoryInfo, handle)
+        rates = self._optional(nvml.nvmlDeviceGetUtilizationRates, handle)
+        queries = (nvml.nvmlDeviceGetComputeRunningProcesses, nvml.nvmlDeviceGetGraphicsRunningProcesses)
+        processes = {process.pid: process for query in queries for process in self._optional(query, handle) or ()}
+        if memory and not self._trials[index]:
+            self._free_when_idle[index] = memory.free // _MEGABYTE
+        is_free = self.acquire([index])
+        if is_free:
+            self.release([index])
+        return Card(
+            index=index,
+            uuid=uuid,
+            name=self._optional(nvml.nvmlDeviceGetName, handle) or "unknown",
+            memory_total=memory and memory.total // _MEGABYTE,
+            memory_used=memory and memory.used // _MEGABYTE,
+            memory_free=memory and memory.free // _MEGABYTE,
+            memory_free_when_idle=self._free_when_idle.get(index),
+            utilization=rates and rates.gpu,
+            foreign=[self._name(process) for pid, process in sorted(processes.items()) if pid not in ours],
+            locked=not is_free,
+        )
+
+    def _name(self, process: Any) -> str:
+        name = os.path.basename(self._optional(self._nvml.nvmlSystemGetProcessName, process.pid) or "")
+        return f"process {process.pid} ({name[:40]})" if name else f"process {process.pid}"
+
+    def _is_allowed(self, index: int, uuid: str) -> bool:
+        if self._settings.gpu_indices is not None and index not in self._settings.gpu_indices:
+            return False
+        if self._visible is None:
+            return True
+        entries = [entry.strip() for entry in self._visible.split(",")]
+        return any(entry == str(index) or (entry.startswith("GPU-") and uuid.startswith(entry)) for entry in entries)
+
+    def _optional(self, query: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return query(*arguments)
+        except self._nvml.NVMLError:
+            return None
+
+
+def essence(cards: Sequence[Card]) -> list[Any]:
+    """What placement depends on. A report is sent when this changes, not at every flicker of utilisation."""
+    return [(card.index, card.foreign, card.locked, (card.memory_free or 0) // 256) for card in cards]

@@ -1,0 +1,174 @@
+"""One trial process, from its start to the event that says how it ended."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import shutil
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable, Mapping
+
+from . import shell
+from .files import replace_file
+from .messages import (
+    TRIAL_LOG,
+    TRIAL_OUTPUT,
+    Ended,
+    Event,
+    Metrics,
+    NewParameters,
+    ParameterRequest,
+    Settings,
+    Start,
+    Started,
+)
+from .output import Log, Masker
+from .posix import ProcessTree
+from .reports import MAX_REPORTS, MetricsFile, PrintedMetrics, ReportError
+
+_POLL_SECONDS = 0.025
+
+
+@dataclass
+class Host:
+    """What all jobs of one runner share."""
+
+    settings: Settings
+    site: Path
+    code: Path
+    scratch: Path
+    variables: Mapping[str, str]
+    masker: Masker
+    emit: Callable[[Event], None]
+
+
+class Job:
+    def __init__(self, start: Start, host: Host) -> None:
+        self.start = start
+        self._host = host
+        self._private = host.scratch / start.job  # NNI_SYS_DIR
+        self._metrics = MetricsFile(self._private / ".nni" / "metrics", host.masker.mask_text)
+        self._printed = PrintedMetrics(start.patterns, host.masker.mask_text)
+        self._reports = 0
+        self._has_final = False
+        self._phase = 0
+        self._phase_began = time.monotonic()
+        self._stop_cause: str | None = None
+        self._should_end = threading.Event()
+
+    def stop(self, cause: str) -> None:
+        if not self._should_end.is_set():
+            self._stop_cause = cause
+            self._should_end.set()
+
+    def give(self, answer: NewParameters) -> None:
+        if answer.phase > self._phase:
+            self._phase = answer.phase
+            if answer.parameters is not None:
+                self._phase_began, self._reports, self._has_final = time.monotonic(), 0, False
+            self._write_parameters(f"parameter_{answer.phase}.cfg", answer.number, answer.parameters)
+
+    def run(self) -> Ended:
+        """Blocks until no process of this job is left."""
+        try:
+            tree, log = self._launch()
+        except (OSError, ValueError) as error:
+            return Ended(self.start.job, time.time(), "broken", problem=f"could not be started: {error}")
+        self._host.emit(Started(self.start.job, time.time()))
+        copier = _in_background(log.copy_from, tree.process.stdout, self._printed.feed)
+        waiter = _in_background(self._await_exit, tree)
+        problem = self._catching(self._watch, log)
+        tree.end(self._host.settings.grace_period)
+        waiter.join(1)
+        copier.join(5)  # only a process that escaped both its group and its mark can still hold the pipe
+        problem = problem or self._catching(self._forward_the_rest, tree.process.returncode)
+        cause = "broken" if problem else self._stop_cause or "exit"
+        return Ended(self.start.job, time.time(), cause, tree.process.returncode, problem, log.tail())
+
+    def clean_up(self) -> None:
+        shutil.rmtree(self._private, ignore_errors=True)
+
+    def _launch(self) -> tuple[ProcessTree, Log]:
+        start, host = self.start, self._host
+        output = host.site / start.folder / TRIAL_OUTPUT
+        output.mkdir(parents=True, exist_ok=True)
+        (self._private / ".nni").mkdir(parents=True)
+        self._write_parameters("parameter.cfg", start.number, start.parameters)
+        command, values = shell.compose(start.command, [str(output) if v is None else v for v in start.values])
+        variables = {
+            **host.variables,
+            **values,
+            "NNI_PLATFORM": "local",  # with REUSE_MODE=false, every NNI version then uses the metrics file
+            "REUSE_MODE": "false",
+            "MULTI_PHASE": "true",
+            "NNI_SYS_DIR": str(self._private),
+            "NNI_OUTPUT_DIR": str(output),
+            "NNI_CODE_DIR": str(host.code),
+            "NNI_EXP_ID": host.settings.experiment,
+            "NNI_TRIAL_JOB_ID": f"{host.settings.experiment}_{start.number}",
+            "NNI_TRIAL_SEQ_ID": str(start.number),
+        }
+        if start.gpus is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, start.gpus))
+            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order that NVML numbers them in
+        log = Log(output.parent / TRIAL_LOG, host.masker)
+        return ProcessTree(command, host.code, variables, f"{host.settings.environment}/{start.job}"), log
+
+    def _write_parameters(self, name: str, number: int, parameters: dict[str, Any] | None) -> None:
+        record = {
+            "parameter_id": number,
+            "parameter_source": "algorithm",
+            "parameters": parameters,
+            "parameter_index": self._phase,
+        }
+        replace_file(self._private / name, json.dumps(record).encode())
+
+    def _await_exit(self, tree: ProcessTree) -> None:
+        tree.process.wait()
+        self._should_end.set()
+
+    def _watch(self, log: Log) -> None:
+        timeout, log_limit = self.start.timeout, self.start.log_limit
+        while not self._should_end.wait(_POLL_SECONDS):
+            self._forward()
+            if timeout and time.monotonic() - self._phase_began > timeout:
+                self.stop("timeout")
+            if log_limit and log.size > log_limit:
+                raise ReportError(f"printed more than maxTrialLogSize, which is {log_limit / 2**20:g} MB")
+
+    def _forward_the_rest(self, exit_code: int | None) -> None:
+        while self._forward():
+            pass
+        if exit_code == 0 and not self._stop_cause and self._printed.latest and not self._has_final:
+            self._host.emit(Metrics(self.start.job, True, [self._printed.latest]))
+
+    def _forward(self) -> bool:
+        records = self._printed.take() + self._metrics.read()
+        self._reports += len(records)
+        if self._reports > MAX_REPORTS:
+            raise ReportError(f"reported more than the limit of {MAX_REPORTS:,} metrics")
+        for kind, group in itertools.groupby(records, key=lambda record: record[0]):
+            values = [value for _, value in group]
+            if kind != "REQUEST_PARAMETER":
+                self._has_final |= kind == "FINAL"
+                self._host.emit(Metrics(self.start.job, kind == "FINAL", values))
+            else:
+                self._host.emit(ParameterRequest(self.start.job, values[-1], time.time()))
+        return bool(records)
+
+    @staticmethod
+    def _catching(step: Callable[[Any], None], argument: Any) -> str:
+        try:
+            step(argument)
+        except ReportError as error:
+            return str(error)
+        return ""
+
+
+def _in_background(target: Callable[..., None], *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, daemon=True)
+    thread.start()
+    return thread

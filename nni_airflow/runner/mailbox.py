@@ -1,0 +1,53 @@
+"""The runner's side of the file channel, and its lease."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from .files import read_if_present
+from .messages import COMMANDS, EVENTS, LEASE, Command, Event, Hello, decode, encode
+
+
+class Mailbox:
+    def __init__(self, folder: Path) -> None:
+        self._commands = folder / COMMANDS
+        self._commands.mkdir(exist_ok=True)
+        self._epoch = -1
+        self._offset = 0
+        self._events = folder / EVENTS
+        self._mutex = threading.Lock()
+        self._append(encode([Hello()]))
+
+    def receive(self) -> list[Command]:
+        """New commands from the newest dispatcher. It repeats whatever its predecessors left open."""
+        stems = (name.partition(".")[0] for name in os.listdir(self._commands))
+        newest = max((int(stem) for stem in stems if stem.isdigit()), default=-1)
+        if newest > self._epoch:
+            self._epoch, self._offset = newest, 0
+        commands, length = decode(read_if_present(self._commands / f"{self._epoch}.jsonl", self._offset))
+        self._offset += length
+        return commands
+
+    def send(self, event: Event) -> None:
+        self._append(encode([event]))
+
+    def _append(self, data: bytes) -> None:
+        # NFS shows a write to other machines when the file is closed.
+        with self._mutex, self._events.open("ab") as file:
+            file.write(data)
+
+
+class Lease:
+    def __init__(self, folder: Path, duration: float) -> None:
+        self._file = folder / LEASE
+        self._duration = duration
+        self._content = b""
+        self._renewed = time.monotonic()
+
+    def has_run_out(self) -> bool:
+        if (content := read_if_present(self._file)) != self._content:
+            self._content, self._renewed = content, time.monotonic()
+        return time.monotonic() - self._renewed > self._duration

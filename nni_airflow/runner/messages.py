@@ -1,0 +1,200 @@
+"""Everything that passes between a dispatcher and a runner.
+
+Each writer appends JSON lines to a file of its own, and a message's number is its byte offset there.
+A *job* is one process tree: one attempt of a trial, or of several trials if it asks for new parameters.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Iterable, Union
+
+from .codec import Codec, to_line
+
+PROTOCOL = 1
+
+# The files of an environment's folder.
+RUNNER = "runner.zip"
+SETTINGS = "settings.json"
+STATUS = "status.json"
+EVENTS = "events.jsonl"
+COMMANDS = "commands"  # holds <epoch>.jsonl for each dispatcher; only the highest is obeyed
+LEASE = "lease"  # renewed by changing its content, so that no two clocks are ever compared
+STOP = "stop"
+CLAIM = "claim"  # locked for as long as the runner lives
+RUNNER_LOG = "runner.log"
+SETUP_LOG = "setup.log"
+
+# The files of a trial's folder.
+TRIAL_LOG = "trial.log"
+TRIAL_OUTPUT = "output"
+
+OWNER_VARIABLE = "NNI_AIRFLOW_OWNER"
+"""Marks every process of an environment, so that one that leaves its process group is still found."""
+
+
+class ProtocolError(ValueError):
+    pass
+
+
+def check_protocol(theirs: object) -> None:
+    if theirs != PROTOCOL:
+        raise ProtocolError(
+            f"the other side speaks protocol version {theirs}, and this side version {PROTOCOL}. "
+            "Use one version of nni-airflow on all Airflow components."
+        )
+
+
+@dataclass
+class Settings:
+    """How to be one environment. Paths are relative to the site: the folder that holds `environments/`."""
+
+    environment: str
+    experiment: str
+    code: str
+    command: list[str]
+    """The trial command's literal pieces, checked before the runner calls itself ready."""
+    setup_command: str | None
+    orphan_timeout: float
+    grace_period: float
+    gpus_per_trial: int = 0
+    gpu_memory: float | None = None
+    gpu_indices: list[int] | None = None
+    path_prefix: str | None = None
+    origin: str | None = None
+    """The code's real folder, where that is on the runner's machine."""
+    left_out: list[str] = field(default_factory=list)
+    protocol: int = PROTOCOL
+
+
+@dataclass
+class Status:
+    state: str
+    """`starting`, `ready`, or one of the ends: `stopped`, `failed` (for a reason that will recur), `lost`."""
+    reason: str = ""
+    beat: int = 0
+    host: str = ""
+    doorbell: str | None = None
+    cards: list[dict[str, Any]] = field(default_factory=list)
+    protocol: int = PROTOCOL
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("starting", "ready")
+
+
+@dataclass
+class Card:
+    """One GPU. Memory is in megabytes; None is what the driver would not tell."""
+
+    index: int
+    uuid: str
+    name: str
+    memory_total: int | None
+    memory_used: int | None
+    memory_free: int | None
+    memory_free_when_idle: int | None
+    """What was free when this runner last had no trial on it."""
+    utilization: int | None
+    foreign: list[str]
+    """Processes that are not this runner's trials."""
+    locked: bool
+    """Whether another runner on the host holds it."""
+
+
+@dataclass
+class Hello:
+    """The first line of every channel file."""
+
+    protocol: int = PROTOCOL
+
+
+@dataclass
+class Start:
+    job: str
+    number: int
+    folder: str
+    command: list[str]
+    values: list[str | None]
+    """What stands between the command's pieces. None is the trial's output folder."""
+    parameters: dict[str, Any]
+    timeout: float | None = None
+    log_limit: int | None = None
+    patterns: dict[str, str] = field(default_factory=dict)
+    gpus: list[int] | None = None
+
+
+@dataclass
+class Kill:
+    job: str
+
+
+@dataclass
+class NewParameters:
+    job: str
+    phase: int
+    number: int
+    parameters: dict[str, Any] | None
+
+
+@dataclass
+class Started:
+    job: str
+    at: float
+
+
+@dataclass
+class Metrics:
+    job: str
+    final: bool
+    values: list[Any]
+
+
+@dataclass
+class ParameterRequest:
+    job: str
+    phase: int
+    at: float
+
+
+@dataclass
+class Ended:
+    job: str
+    at: float
+    cause: str
+    """`exit`, `killed`, `timeout`, `broken` (see `problem`), `shutdown` or `declined` (it never began)."""
+    exit_code: int | None = None
+    problem: str = ""
+    tail: str = ""
+
+
+@dataclass
+class GpuReport:
+    cards: list[dict[str, Any]]
+
+
+Command = Union[Start, Kill, NewParameters]
+Event = Union[Started, Metrics, ParameterRequest, Ended, GpuReport]
+
+_CODEC: Codec[Any] = Codec([Hello, Start, Kill, NewParameters, Started, Metrics, ParameterRequest, Ended, GpuReport])
+
+
+def encode(messages: Iterable[Hello | Command | Event]) -> bytes:
+    return b"".join(to_line(_CODEC.pack(message)) for message in messages)
+
+
+def decode(data: bytes) -> tuple[list[Any], int]:
+    """The whole messages at the start of `data`, and how many bytes they take. A torn line waits."""
+    length = data.rfind(b"\n") + 1
+    messages = []
+    for line in data[:length].splitlines():
+        try:
+            message = _CODEC.unpack(json.loads(line))
+        except (ValueError, RecursionError) as error:
+            raise ProtocolError(f"a message cannot be read: {error}") from None
+        if isinstance(message, Hello):
+            check_protocol(message.protocol)
+        else:
+            messages.append(message)
+    return messages, length

@@ -1,0 +1,78 @@
+"""A process's output on its way to a log file: masked, bounded, and with its end kept at hand."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Callable, Iterable
+
+KEPT_START = 32 * 2**20
+KEPT_END = 256 * 2**10
+_LONGEST_LINE = 64 * 2**10
+_SHORTEST_SECRET = 4  # masking "1" would reveal it, and ruin the log
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        # Output is masked line by line, so a secret of several lines is masked as each of them.
+        lines = {line.strip().encode() for secret in secrets for line in secret.splitlines()}
+        self._secrets = sorted((s for s in lines if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self.longest = len(self._secrets[0]) if self._secrets else 0
+
+    def mask(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret, b"***")
+        return data
+
+    def mask_text(self, text: str) -> str:
+        return self.mask(text.encode(errors="replace")).decode()
+
+
+class Log:
+    """Keeps the start and the end of a flood, so that no trial can fill the disk."""
+
+    def __init__(self, path: Path, masker: Masker) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._masker = masker
+        self._end = b""
+        self.size = 0
+        if self._file.tell():
+            self._store(b"\n--- next attempt ---\n")
+
+    def copy_from(self, pipe: IO[Any], on_lines: Callable[[bytes], None] | None = None) -> None:
+        """Reads `pipe` to its end. `on_lines` sees whole lines, before they are masked."""
+        pending = b""
+        with pipe, self._file:
+            while chunk := pipe.read(2**16):
+                pending += chunk
+                cut = max(pending.rfind(b"\n"), pending.rfind(b"\r")) + 1
+                if not cut and len(pending) > _LONGEST_LINE + self._masker.longest:
+                    pending = self._masker.mask(pending)
+                    cut = max(len(pending) - self._masker.longest, 0)
+                self._take(pending[:cut], on_lines)
+                pending = pending[cut:]
+            self._take(pending, on_lines)
+            if (unwritten := self.size - KEPT_START) > 0:
+                if unwritten > len(self._end):
+                    self._store(f"\n--- {unwritten - len(self._end):,} bytes left out ---\n".encode())
+                self._store(self._end[-unwritten:])
+
+    def tail(self) -> str:
+        text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", self._end[-1500:].decode(errors="replace"))
+        return "\n".join([line for line in text.splitlines() if line.strip()][-15:])
+
+    def _take(self, lines: bytes, on_lines: Callable[[bytes], None] | None) -> None:
+        if not lines:
+            return
+        if on_lines:
+            on_lines(lines)
+        lines = self._masker.mask(lines)
+        if self.size < KEPT_START:
+            self._store(lines[: KEPT_START - self.size])
+        self.size += len(lines)
+        self._end = (self._end + lines)[-KEPT_END:]
+
+    def _store(self, data: bytes) -> None:
+        with suppress(OSError):  # a full disk costs the log, not the trial
+            self._file.write(data)

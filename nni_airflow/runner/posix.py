@@ -1,0 +1,150 @@
+"""Processes and locks on Linux and other POSIX systems."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Callable, Mapping
+
+from .messages import OWNER_VARIABLE
+
+SHELL = shutil.which("bash") or "/bin/sh"  # NNI runs trial commands under bash
+_PR_SET_CHILD_SUBREAPER = 36
+_strangers: set[int] = set()  # processes known to have no owner, so that a scan reads only new ones
+
+
+class ProcessTree:
+    """A shell command and all that it starts."""
+
+    def __init__(self, command: str, folder: Path, variables: Mapping[str, str], owner: str) -> None:
+        self._owner = owner
+        self.process = subprocess.Popen(
+            [SHELL, "-c", command],
+            cwd=folder,
+            env={**variables, OWNER_VARIABLE: owner},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            bufsize=0,
+        )
+
+    def end(self, grace_period: float) -> None:
+        """SIGTERM, and SIGKILL for whatever outlasts the grace period."""
+        if not self._signal(signal.SIGTERM):
+            return
+        deadline = time.monotonic() + grace_period
+        while self._signal(0) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        deadline = time.monotonic() + 5  # a process in uninterruptible I/O must not hold the slot
+        while self._signal(signal.SIGKILL) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def _signal(self, number: int) -> bool:
+        group = self.process.pid
+        found = False
+        for pid in owned_by(self._owner):
+            with suppress(OSError):
+                if os.getpgid(pid) != group:
+                    os.kill(pid, number)
+                    found = True
+        with suppress(OSError):
+            os.killpg(group, number)
+            found = True
+        return found
+
+
+def owned_by(owner: str) -> list[int]:
+    """The processes of a job, or of a whole environment. Empty where there is no /proc."""
+    marker = f"\0{OWNER_VARIABLE}=".encode()
+    pids = set(_pids())
+    _strangers.intersection_update(pids)
+    owned = []
+    for pid in pids - _strangers:
+        variables = b"\0" + _read_proc(pid, "environ")
+        theirs = variables.partition(marker)[2].partition(b"\0")[0].decode(errors="replace")
+        if theirs == owner or theirs.startswith(owner + "/"):
+            owned.append(pid)
+        elif not theirs and pid < os.getpid():  # a newer one may be ours, in the middle of its exec
+            _strangers.add(pid)
+    return owned
+
+
+def kill_owned(owner: str) -> None:
+    deadline = time.monotonic() + 5
+    while (pids := owned_by(owner)) and time.monotonic() < deadline:
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.02)
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock until it is closed or the process dies; None if the lock is taken."""
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+    except PermissionError:  # another user's file can still be locked
+        descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def run_detached(work: Callable[[], None], afterwards: Callable[[int], None], log: Path) -> None:
+    """Returns at once, leaving `work` running in a session of its own, under a guardian process.
+
+    The guardian inherits every orphan. However `work` ends, even by SIGKILL, the guardian kills what is
+    left and calls `afterwards` with its exit code.
+    """
+    if os.fork():
+        return
+    os.setsid()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    worker = os.fork()
+    if not worker:
+        work()
+        sys.exit()
+    signal.signal(signal.SIGTERM, lambda number, _: os.kill(worker, number))
+    pid = status = 0
+    while pid != worker:
+        pid, status = os.wait()
+    _kill_children()
+    afterwards(-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+
+
+def _kill_children() -> None:
+    """Each death hands us that process's children, so repeat until none is left."""
+    me = str(os.getpid()).encode()
+    while children := [p for p in _pids() if _read_proc(p, "stat").rpartition(b")")[2].split()[1:2] == [me]]:
+        for pid in children:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        os.wait()
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()] if sys.platform == "linux" else []
+
+
+def _read_proc(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""

@@ -1,0 +1,71 @@
+"""What happens once in an environment, before its first trial."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+import py_compile
+import subprocess
+import threading
+from pathlib import Path
+from typing import Mapping
+
+from . import shell
+from .job import Host
+from .messages import SETUP_LOG
+from .output import Log
+from .posix import ProcessTree
+
+_STANDIN_MODULES = ("__init__", "_handover", "assessor", "trial", "tuner", "utils")
+
+
+class PreparationError(Exception):
+    pass
+
+
+def trial_variables(inherited: Mapping[str, str], given: Mapping[str, str], path_prefix: str | None) -> dict[str, str]:
+    variables = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **inherited, **given}
+    variables.pop("NNI_TRIAL_COMMAND_CHANNEL", None)  # it would send metrics to some NNI manager
+    return _prepend(variables, "PATH", path_prefix) if path_prefix else variables
+
+
+def install_standin(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Makes `import nni` find the stand-in. It is compiled here, because trials may not write bytecode."""
+    package = folder / "standin" / "nni"
+    package.mkdir(parents=True)
+    for module in _STANDIN_MODULES:
+        path = package / f"{module}.py"
+        path.write_bytes(pkgutil.get_data(__package__, f"standin/nni/{path.name}") or b"")
+        py_compile.compile(str(path))
+    return _prepend(variables, "PYTHONPATH", str(package.parent))
+
+
+def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: threading.Event) -> None:
+    """Runs `setupCommand`. A server that it starts in the background lives as long as the environment."""
+    command = host.settings.setup_command
+    if not command:
+        return
+    log = Log(folder / SETUP_LOG, host.masker)
+    tree = ProcessTree(command, host.code, variables, f"{host.settings.environment}/setup")
+    copier = threading.Thread(target=log.copy_from, args=(tree.process.stdout,), daemon=True)
+    copier.start()
+    while tree.process.returncode is None:
+        try:
+            tree.process.wait(0.2)
+        except subprocess.TimeoutExpired:
+            if abandon.is_set():
+                tree.end(0)
+    copier.join(0.5)
+    if tree.process.returncode:
+        raise PreparationError(f"setupCommand exited with code {tree.process.returncode}.\n{log.tail()}".strip())
+
+
+def check_command(host: Host) -> None:
+    try:
+        shell.check(host.settings.command, host.code, host.variables)
+    except shell.CommandError as error:
+        raise PreparationError(f"trialCommand {error}") from None
+
+
+def _prepend(variables: Mapping[str, str], name: str, entry: str) -> dict[str, str]:
+    return {**variables, name: os.pathsep.join(filter(None, [entry, variables.get(name)]))}

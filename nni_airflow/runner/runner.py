@@ -1,0 +1,162 @@
+"""The runner: it prepares one environment, then hosts trials until it is stopped or its lease runs out."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+from .codec import to_line
+from .doorbell import Doorbell
+from .files import replace_file
+from .gpus import GpuError, Gpus, essence
+from .job import Host, Job
+from .mailbox import Lease, Mailbox
+from .messages import STATUS, STOP, Command, Ended, Event, GpuReport, Kill, Settings, Start, Started, Status
+from .output import Masker
+from .preparation import PreparationError, check_command, install_standin, run_setup, trial_variables
+from .workspace import Workspace
+
+_TICK_SECONDS = 0.1
+_BEAT_SECONDS = 2.0
+
+
+def write_status(folder: Path, status: Status) -> None:
+    status.host = socket.gethostname()
+    replace_file(folder / STATUS, to_line(vars(status)))
+
+
+class Runner:
+    def __init__(
+        self, folder: Path, settings: Settings, scratch: Path, env: Mapping[str, str], secrets: Sequence[str]
+    ) -> None:
+        site = folder.parent.parent
+        self._folder = folder
+        self._settings = settings
+        self._workspace = Workspace(folder, site / settings.code, settings)
+        self._setup_variables = trial_variables(os.environ, env, settings.path_prefix)
+        variables = install_standin(self._setup_variables, scratch)
+        self._host = Host(settings, site, self._workspace.code, scratch, variables, Masker(secrets), self._emit)
+        self._mailbox = Mailbox(folder)
+        self._doorbell = Doorbell(scratch)
+        self._lease = Lease(folder, settings.orphan_timeout)
+        self._status = Status("starting", "running setupCommand", doorbell=self._doorbell.address)
+        self._gpus: Gpus | None = None
+        self._reported_cards: list[Any] | None = None
+        self._survey_mutex = threading.Lock()
+        self._jobs: dict[str, Job] = {}
+        self._seen: set[str] = set()
+        self._threads: list[threading.Thread] = []
+        self._next_beat = 0.0
+        self._ending = threading.Event()
+        self._end = Status("stopped")
+
+    def serve(self) -> Status:
+        """Returns how the environment ended, once its trials are gone."""
+        self._spawn(self._prepare)
+        while not self._ending.is_set():
+            self._beat()
+            if (self._folder / STOP).exists():
+                self.end("stopped", "it was released")
+            elif self._lease.has_run_out():
+                self.end("stopped", f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
+            else:
+                for command in self._mailbox.receive() if self._status.state == "ready" else ():
+                    self._obey(command)
+                self._doorbell.wait(_TICK_SECONDS)
+        for job in list(self._jobs.values()):
+            job.stop("shutdown")
+        for thread in self._threads:
+            while thread.is_alive():
+                self._beat()
+                thread.join(_TICK_SECONDS)
+        return self._end
+
+    def end(self, state: str, reason: str) -> None:
+        if not self._ending.is_set():
+            self._end = Status(state, self._host.masker.mask_text(reason))
+            self._ending.set()
+            self._doorbell.interrupt()
+
+    def _prepare(self) -> None:
+        try:
+            if self._settings.gpus_per_trial:
+                gpus = Gpus(self._settings, self._host.variables)
+                gpus.check_enough()
+                self._gpus = gpus
+            self._workspace.create()
+            run_setup(self._host, self._folder, self._setup_variables, self._ending)
+            check_command(self._host)
+        except (GpuError, PreparationError, OSError) as error:
+            self.end("failed", f"on {socket.gethostname()}, {error}")
+            return
+        self._survey_gpus()
+        self._status.state, self._status.reason, self._next_beat = "ready", "", 0
+        self._doorbell.interrupt()
+
+    def _beat(self) -> None:
+        if time.monotonic() < self._next_beat:
+            return
+        self._next_beat = time.monotonic() + min(_BEAT_SECONDS, self._settings.orphan_timeout / 5)
+        self._status.beat += 1
+        self._survey_gpus()
+        write_status(self._folder, self._status)
+
+    def _obey(self, command: Command) -> None:
+        job = self._jobs.get(command.job)
+        if isinstance(command, Start):
+            if command.job not in self._seen:
+                self._seen.add(command.job)
+                job = self._jobs[command.job] = Job(command, self._host)
+                self._spawn(lambda: self._run(job))
+        elif job and isinstance(command, Kill):
+            job.stop("killed")
+        elif job and not isinstance(command, Kill):
+            with suppress(FileNotFoundError):  # the job has just ended
+                job.give(command)
+
+    def _run(self, job: Job) -> None:
+        cards = job.start.gpus or ()
+        if self._gpus and not self._gpus.acquire(cards):
+            ended = Ended(job.start.job, time.time(), "declined")
+            self._reported_cards = None
+        else:
+            ended = job.run()
+            if self._gpus:
+                self._gpus.release(cards)
+        self._survey_gpus()  # first, so that the next trial is placed by what is true now
+        self._emit(ended)
+        del self._jobs[job.start.job]
+        job.clean_up()
+
+    def _survey_gpus(self) -> None:
+        if not self._gpus:
+            return
+        with self._survey_mutex:
+            cards = self._gpus.survey()
+            self._status.cards = [vars(card) for card in cards]
+            if essence(cards) != self._reported_cards:
+                self._reported_cards = essence(cards)
+                self._emit(GpuReport(self._status.cards))
+
+    def _emit(self, event: Event) -> None:
+        self._mailbox.send(event)
+        if not isinstance(event, Started):  # nothing waits for it, so it rides with the next
+            self._doorbell.ring()
+
+    def _spawn(self, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:  # a job whose end goes unreported would hold its slot for ever
+                self.end("lost", f"its runner failed: {error!r}")
+                traceback.print_exc()
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]

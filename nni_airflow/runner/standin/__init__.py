@@ -1,0 +1,1 @@
+"""Holds the `nni` package that trials import."""

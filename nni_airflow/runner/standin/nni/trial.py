@@ -1,0 +1,115 @@
+"""NNI's trial API, over its file protocol."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = [
+    "get_current_parameter",
+    "get_experiment_id",
+    "get_next_parameter",
+    "get_next_parameters",
+    "get_sequence_id",
+    "get_trial_id",
+    "report_final_result",
+    "report_intermediate_result",
+]
+
+_is_hosted = os.environ.get("NNI_PLATFORM") not in (None, "unittest")
+_folder = os.environ.get("NNI_SYS_DIR", "")
+_experiment_id = os.environ.get("NNI_EXP_ID", "STANDALONE")
+_trial_id = os.environ.get("NNI_TRIAL_JOB_ID", "STANDALONE")
+_sequence_id = int(os.environ.get("NNI_TRIAL_SEQ_ID", "0"))
+_params: dict[str, Any] | None = None  # the real package's NAS code reads this name
+_phase = 0
+_intermediates = 0
+
+
+def get_next_parameter() -> Any:
+    """This trial's parameters. After a final result, those of another trial; None if there is none."""
+    global _params, _phase
+    if not _is_hosted:
+        import warnings
+
+        warnings.warn("Running outside a sweep: the parameters are empty.", RuntimeWarning, stacklevel=2)
+        _params = {"parameter_id": None, "parameters": {}}
+        return {}
+    path = os.path.join(_folder, f"parameter_{_phase}.cfg" if _phase else "parameter.cfg")
+    if not os.path.exists(path):
+        _send({"type": "REQUEST_PARAMETER", "sequence": 0, "parameter_index": _phase})
+        while not os.path.exists(path):
+            time.sleep(0.005)
+    with open(path, "rb") as file:
+        record = json.load(file)
+    _phase += 1
+    if record["parameters"] is not None:
+        _params = record
+    return record["parameters"]
+
+
+get_next_parameters = get_next_parameter
+
+
+def get_current_parameter(tag: str | None = None) -> Any:
+    if _params is None:
+        return None
+    return _params["parameters"] if tag is None else _params["parameters"][tag]
+
+
+def get_experiment_id() -> str:
+    return _experiment_id
+
+
+def get_trial_id() -> str:
+    return _trial_id
+
+
+def get_sequence_id() -> int:
+    return _sequence_id
+
+
+def report_intermediate_result(metric: Any) -> None:
+    global _intermediates
+    _report("PERIODICAL", _intermediates, metric)
+    _intermediates += 1
+
+
+def report_final_result(metric: Any) -> None:
+    _report("FINAL", 0, metric)
+
+
+def _report(kind: str, sequence: int, metric: Any) -> None:
+    value = json.dumps(metric, default=_plain, skipkeys=True)
+    if not _is_hosted:
+        print(f"{'Final' if kind == 'FINAL' else 'Intermediate'} result: {value}")
+        return
+    _send(
+        {
+            "parameter_id": _params and _params["parameter_id"],
+            "type": kind,
+            "sequence": sequence,
+            "value": value,
+        }
+    )
+
+
+def _plain(value: Any) -> Any:
+    """Numbers from numpy, PyTorch, TensorFlow, JAX and `decimal`, without importing any of them."""
+    for conversion in ("tolist", "numpy", "__float__"):
+        if hasattr(value, conversion):
+            return getattr(value, conversion)()
+    return repr(value)
+
+
+def _send(record: dict[str, Any]) -> None:
+    data = json.dumps({"trial_job_id": _trial_id, **record}).encode() + b"\n"
+    if len(data) >= 1_000_000:
+        raise ValueError(f"A metric of {len(data):,} bytes is too long. Save large values in NNI_OUTPUT_DIR.")
+    with open(os.path.join(_folder, ".nni", "metrics"), "ab", buffering=0) as file:
+        file.write(b"ME%06d%b" % (len(data), data))

@@ -1,0 +1,1 @@
+"""Storage, and the channels that run over it."""

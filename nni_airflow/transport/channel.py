@@ -1,0 +1,80 @@
+"""The dispatcher's side of the conversation with one runner."""
+
+import socket
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from nni_airflow.runner import doorbell
+from nni_airflow.runner.messages import COMMANDS, EVENTS, Command, Event, Hello, Status, decode, encode
+from nni_airflow.transport.storage import Storage
+
+_READ_LIMIT = 4 * 2**20  # above the longest message, and small enough that no runner holds up the others
+
+
+def read_events(site: Storage, folder: str, offset: int) -> tuple[list[Event], int]:
+    """Some of the events from `offset` on, and the offset after them."""
+    events, length = decode(site.read(f"{folder}/{EVENTS}", offset, _READ_LIMIT) or b"")
+    return events, offset + length
+
+
+class Channel(ABC):
+    """Delivers commands in order and at least once, and events in order and exactly once.
+
+    Neither `send` nor `receive` waits for the runner.
+    """
+
+    offset: int
+    """How much of the runner's event file has been received."""
+
+    @abstractmethod
+    def send(self, commands: Sequence[Command]) -> None: ...
+
+    @abstractmethod
+    def receive(self) -> list[Event]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class FileChannel(Channel):
+    """Over a folder. If the runner is on this machine, each side rings when it has written."""
+
+    def __init__(
+        self, site: Storage, folder: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]
+    ) -> None:
+        self.offset = offset
+        self._site = site
+        self._folder = folder
+        self._commands = f"{folder}/{COMMANDS}/{epoch}.jsonl"
+        self._wake = wake
+        self._bell = socket.socket(socket.AF_UNIX)
+        self._closed = threading.Event()
+        site.write(self._commands, encode([Hello()]))
+        with suppress(OSError):
+            self._bell.connect(status.doorbell or "")
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, commands: Sequence[Command]) -> None:
+        self._site.append(self._commands, encode(commands))
+        doorbell.ring(self._bell)
+
+    def receive(self) -> list[Event]:
+        before = self.offset
+        events, self.offset = read_events(self._site, self._folder, before)
+        if self.offset - before > _READ_LIMIT // 2:
+            self._wake()
+        return events
+
+    def close(self) -> None:
+        self._closed.set()
+        with suppress(OSError):
+            self._bell.shutdown(socket.SHUT_RDWR)
+
+    def _listen(self) -> None:
+        with self._bell, suppress(OSError):
+            while self._bell.recv(4096):
+                self._wake()
+        while not self._closed.wait(0.05):
+            self._wake()

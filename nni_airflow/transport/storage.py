@@ -1,0 +1,128 @@
+"""The one interface to files, wherever they are."""
+
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+class Storage(ABC):
+    """Paths are relative and use `/`. Parent folders are made as needed. Failures raise OSError."""
+
+    @abstractmethod
+    def address(self, path: str = "") -> str:
+        """How a user would name `path`."""
+
+    @abstractmethod
+    def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
+        """None if there is no such file. A negative `offset` counts from the end."""
+
+    @abstractmethod
+    def write(self, path: str, data: bytes) -> None:
+        """Readers see the old content or the new, never a part."""
+
+    @abstractmethod
+    def create(self, path: str, data: bytes) -> None:
+        """Writes whole and durably, only if absent: of several writers, all but one get FileExistsError."""
+
+    @abstractmethod
+    def append(self, path: str, data: bytes) -> None:
+        """For a file with one writer. Readers may see a part."""
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """What is directly in `folder`, sorted; nothing if it does not exist."""
+
+    @abstractmethod
+    def upload(self, path: str, source: Path) -> None:
+        """Like `write`, for a file too large to hold in memory."""
+
+    @abstractmethod
+    def download(self, path: str, target: Path) -> None: ...
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Removes a file or a whole folder, if it exists."""
+
+
+class Folder(Storage):
+    """A local or mounted folder, NFS included."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def address(self, path: str = "") -> str:
+        return str(self.root / path)
+
+    def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
+        try:
+            with open(os.path.join(self.root, path), "rb") as file:
+                file.seek(offset if offset >= 0 else max(file.seek(0, os.SEEK_END) + offset, 0))
+                return file.read(limit)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, path: str, data: bytes) -> None:
+        with self._draft(path) as draft:
+            draft.write_bytes(data)
+            draft.replace(self.root / path)
+
+    def create(self, path: str, data: bytes) -> None:
+        with self._draft(path) as draft:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.link(draft, self.root / path)  # unlike O_EXCL, atomic with its content, and on NFS too
+        folder = os.open(draft.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def append(self, path: str, data: bytes) -> None:
+        with self._with_parents(path).open("ab") as file:
+            file.write(data)
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return sorted(name for name in os.listdir(self.root / folder) if not name.startswith("."))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def upload(self, path: str, source: Path) -> None:
+        with self._draft(path) as draft:
+            shutil.copyfile(source, draft)
+            draft.replace(self.root / path)
+
+    def download(self, path: str, target: Path) -> None:
+        shutil.copyfile(self.root / path, target)
+
+    def remove(self, path: str) -> None:
+        target = self.root / path
+        if target.is_dir() and not target.is_symlink():
+            shutil.rmtree(target)
+        else:
+            target.unlink(missing_ok=True)
+
+    def _with_parents(self, path: str) -> Path:
+        target = self.root / path
+        if not target.parent.is_dir():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        return target
+
+    @contextmanager
+    def _draft(self, path: str) -> Iterator[Path]:
+        draft = self._with_parents(path).with_name(f".{uuid.uuid4().hex}")
+        try:
+            yield draft
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def open_storage(address: str) -> Storage:
+    return Folder(Path(address))
