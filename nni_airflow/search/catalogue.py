@@ -1,0 +1,72 @@
+"""From a sweep's algorithm blocks to objects. Optuna and numpy are imported only by sweeps that use them."""
+
+import importlib.util
+from pathlib import Path
+
+from nni_airflow.errors import InputError
+from nni_airflow.search.assessors import CurvefittingAssessor, MedianstopAssessor
+from nni_airflow.search.base import Assessor, Tuner
+from nni_airflow.search.pbt import PbtTuner
+from nni_airflow.search.simple import AnnealTuner, BatchTuner, GridTuner, RandomTuner
+from nni_airflow.spec.algorithms import Algorithm, AssessorBlock
+from nni_airflow.spec.space import parse_space
+from nni_airflow.spec.sweep import Sweep
+
+_SIMPLE = {"Random": RandomTuner, "GridSearch": GridTuner, "Anneal": AnnealTuner}
+
+
+def check_installed(block: Algorithm) -> None:
+    if block.name == "GP" and not importlib.util.find_spec("torch"):
+        raise InputError("tuner: GP needs PyTorch. Install nni-airflow with its [gp] extra, or use TPE.")
+    if not block.is_built_in:
+        from nni_airflow.search.foreign import load_class
+
+        load_class(block, Path(block.code_directory) if block.code_directory else None)
+
+
+def make_tuner(sweep: Sweep, seed: int, code: Path | None, checkpoints: str) -> Tuner:
+    """`code` is a copy of the block's `codeDirectory`, and `checkpoints` a folder that all trials see."""
+    block = sweep.algorithm
+    if not block.is_built_in:
+        from nni_airflow.search.foreign import ForeignTuner, load_class
+
+        arguments = block.class_args
+        if block.name:  # NNI's own, which take the direction from their arguments
+            arguments = {"optimize_mode": sweep.objective[0].mode, **arguments}
+        return ForeignTuner(load_class(block, code), arguments, sweep.search_space, seed)
+
+    space, given = parse_space(sweep.search_space), block.arguments
+    seed = seed if given.seed is None else given.seed
+    match block.label:
+        case name if name in _SIMPLE:
+            return _SIMPLE[name](space, seed)
+        case "Batch":
+            return BatchTuner(space)
+        case "PBT":
+            return PbtTuner(space, seed, given, checkpoints)
+
+    from nni_airflow.search.hyperband import BohbTuner, HyperbandTuner
+    from nni_airflow.search.samplers import sampler_tuner
+
+    match block.label:
+        case "Hyperband":
+            serial = given.exec_mode == "serial"
+            return HyperbandTuner(space, seed, least=1, most=given.R, eta=given.eta, serial=serial)
+        case "BOHB":
+            return BohbTuner(space, seed, given)
+    return sampler_tuner(block.label, given, space, seed, len(sweep.objective))
+
+
+def make_assessor(block: AssessorBlock, code: Path | None) -> Assessor:
+    match block.name:
+        case "Medianstop":
+            return MedianstopAssessor(block.arguments.start_step)
+        case "Curvefitting":
+            return CurvefittingAssessor(block.arguments)
+        case "ASHA":
+            from nni_airflow.search.asha import AshaAssessor
+
+            return AshaAssessor(block.arguments)
+    from nni_airflow.search.foreign import ForeignAssessor, load_class
+
+    return ForeignAssessor(load_class(block, code), block.class_args)

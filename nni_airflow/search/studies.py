@@ -1,0 +1,142 @@
+"""Tuners on Optuna's samplers. Optuna sees each choice as an index, and each number as a quantile."""
+
+import random
+from collections.abc import Callable, Iterator
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.trial import TrialState
+
+from nni_airflow.search.base import Outcome, Suggestion
+from nni_airflow.search.simple import RandomTuner
+from nni_airflow.spec.space import Choice, Dimension, Point, Space, identity
+
+SamplerFactory = Callable[[int], BaseSampler]
+"""Makes a sampler from a seed."""
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+
+class Study:
+    """An in-memory Optuna study that speaks in points. Its trials are known by ticket."""
+
+    def __init__(self, space: Space, objectives: int = 1, *, numeric_choices: bool = False) -> None:
+        self._space = space
+        self._study = optuna.create_study(directions=["minimize"] * objectives, sampler=RandomSampler())
+        self._objectives = objectives
+        self._numeric_choices = numeric_choices
+        self._tickets = 0
+
+    def sample(self, sampler: BaseSampler) -> tuple[int, Point]:
+        """Opens a trial where `sampler` wants it."""
+        self._study.sampler = sampler
+        trial = self._study.ask()
+
+        def pick(dimension: Dimension) -> float:
+            if not isinstance(dimension, Choice):
+                return trial.suggest_float(dimension.key, 0, 1)
+            count = len(dimension.options)
+            if self._numeric_choices:
+                return min(int(trial.suggest_float(dimension.key, 0, count)), count - 1)
+            return int(trial.suggest_categorical(dimension.key, range(count)))
+
+        return self._ticket(), self._space.point(pick)
+
+    def peek(self, sampler: BaseSampler) -> Point:
+        """Where `sampler` would go, leaving no trace that a sampler looks at."""
+        ticket, point = self.sample(sampler)
+        self.close(ticket, Outcome(None))
+        return point
+
+    def open(self, point: Point) -> int:
+        """Opens a trial at `point`."""
+        distributions = {d.key: self._distribution(d) for d in self._space.walk() if d.key in point}
+        trial = optuna.trial.create_trial(state=TrialState.RUNNING, params=point, distributions=distributions)
+        self._study.add_trial(trial)
+        return self._ticket()
+
+    def close(self, ticket: int, outcome: Outcome) -> None:
+        if outcome.losses:
+            self._study.tell(ticket, outcome.losses)
+        elif outcome.stopped_early and self._objectives == 1:
+            self._study.tell(ticket, state=TrialState.PRUNED)  # TPE ranks these below every finished trial
+        else:
+            self._study.tell(ticket, state=TrialState.FAIL)
+
+    def _distribution(self, dimension: Dimension) -> BaseDistribution:
+        if not isinstance(dimension, Choice):
+            return FloatDistribution(0, 1)
+        count = len(dimension.options)
+        return FloatDistribution(0, count) if self._numeric_choices else CategoricalDistribution(range(count))
+
+    def _ticket(self) -> int:
+        self._tickets += 1
+        return self._tickets - 1
+
+
+class HistoryTuner(RandomTuner):
+    """For samplers whose only state is the history: each ask gets a fresh one, so resuming asks nothing."""
+
+    def __init__(self, space: Space, seed: int, objectives: int, sampler: SamplerFactory) -> None:
+        super().__init__(space, seed)
+        self._study = Study(space, objectives)
+        self._sampler = sampler
+        self._tickets: dict[int, int] = {}
+
+    def candidates(self, generator: random.Random) -> Iterator[Point]:
+        for _ in range(3):
+            yield self._study.peek(self._sampler(generator.getrandbits(32)))
+
+    def remember(self, number: int, point: Point) -> None:
+        self._tickets[number] = self._study.open(point)
+
+    def tell(self, number: int, outcome: Outcome) -> None:
+        self._study.close(self._tickets.pop(number), outcome)
+
+
+class StatefulTuner(RandomTuner):
+    """For samplers with generations or a sequence: one sampler lives on, and resuming asks it all again."""
+
+    def __init__(
+        self,
+        space: Space,
+        seed: int,
+        objectives: int,
+        sampler: SamplerFactory,
+        *,
+        numeric_choices: bool = False,
+    ) -> None:
+        super().__init__(space, seed)
+        self._study = Study(space, objectives, numeric_choices=numeric_choices)
+        self._sampler = sampler(seed % 2**32)
+        self._sampled: int | None = None
+        self._open: dict[int, tuple[int, str]] = {}
+        self._outcomes: dict[str, Outcome] = {}
+
+    def candidates(self, generator: random.Random) -> Iterator[Point]:
+        for _ in range(10):
+            self._sampled, point = self._study.sample(self._sampler)
+            yield point
+            # It is a repeat. Its known result lets the generation move on without running it again.
+            self._study.close(self._sampled, self._outcomes.get(self._identity(point), Outcome(None)))
+            self._sampled = None
+
+    def remember(self, number: int, point: Point) -> None:
+        ticket = self._study.open(point) if self._sampled is None else self._sampled
+        self._open[number] = ticket, self._identity(point)
+
+    def recall(self, number: int, suggestion: Suggestion) -> None:
+        if self.ask(number) != suggestion:  # another version of Optuna samples otherwise; the journal is right
+            if number in self._open:
+                self.tell(number, Outcome(None))
+            self._sampled = None
+            super().recall(number, suggestion)
+
+    def tell(self, number: int, outcome: Outcome) -> None:
+        ticket, parameters = self._open.pop(number)
+        self._outcomes[parameters] = outcome
+        self._study.close(ticket, outcome)
+
+    def _identity(self, point: Point) -> str:
+        return identity(self._space.parameters(point))
