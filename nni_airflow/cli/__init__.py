@@ -1,0 +1,1 @@
+"""The `nni-airflow` command: the same engine, without a scheduler."""

@@ -1,0 +1,37 @@
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from nni_airflow import __version__
+from nni_airflow.cli import run, schema, trials, validate
+from nni_airflow.errors import InputError, SweepError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit codes: 0 done, 1 the sweep failed, 2 bad input."""
+    parser = argparse.ArgumentParser(prog="nni-airflow", description="Hyperparameter sweeps, without a scheduler.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in (validate, run, trials, schema):
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(execute=module.execute)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.execute(options))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except SweepError as error:
+        print(error, file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except OSError as error:
+        print(
+            f"{error}. Nothing that was recorded is lost: fix this, then run again with --resume.",
+            file=sys.stderr,
+        )
+        return 1
+    except KeyboardInterrupt:
+        return 1

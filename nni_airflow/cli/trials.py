@@ -1,0 +1,129 @@
+"""List a run's trials."""
+
+import argparse
+import csv
+import json
+import sys
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from nni_airflow.cli.common import add_run_arguments, print_json, root_of
+from nni_airflow.engine.results import Json, describe_trials, format_parameters, summarize
+from nni_airflow.engine.run import Plan, Run, address_of, latest_run
+from nni_airflow.errors import InputError, suggest
+from nni_airflow.spec.loading import load_sweep
+from nni_airflow.spec.references import as_text
+from nni_airflow.transport.storage import open_storage
+
+_CSV_COLUMNS = (
+    "stage",
+    "number",
+    "state",
+    "value",
+    "environment",
+    "attempts",
+    "started",
+    "ended",
+    "reason",
+    "output",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser, default_run="the latest")
+    parser.add_argument("--format", type=str.lower, choices=["table", "json", "csv", "nni"], default="table")
+
+
+def execute(options: argparse.Namespace) -> int:
+    run = _find_run(options)
+    state = run.read_state()
+    trials = describe_trials(state, run)
+    match options.format:
+        case "json":
+            print_json(trials)
+        case "nni":
+            print_json([_as_nni_export(trial, run) for trial in trials if trial["value"] is not None])
+        case "csv":
+            _print_csv(trials)
+        case _:
+            _print_table(trials, summarize(state, run))
+    return 0
+
+
+def _find_run(options: argparse.Namespace) -> Run:
+    file = load_sweep(options.file, complete=False)
+    root = root_of(options, file)
+    folder = address_of(root, file.name)
+    latest = None if options.run_id is not None else latest_run(root, file.name)
+    if latest:
+        return latest
+    if options.run_id is not None:
+        storage = open_storage(address_of(root, file.name, options.run_id))
+        if plan := Plan.read(storage):
+            return Run(storage, plan)
+        if known := open_storage(folder).names(""):
+            raise InputError(f"There is no run {options.run_id!r} in {folder}. {suggest(options.run_id, known[-20:])}")
+    raise InputError(f"There are no runs in {folder}. Run the sweep first, or name its root with --root.")
+
+
+def _as_nni_export(trial: Json, run: Run) -> Json:
+    metrics = trial["metrics"] | {"default": trial["value"]}
+    return {
+        "parameter": trial["parameters"],
+        "value": json.dumps(metrics if len(metrics) > 1 else trial["value"]),
+        "trialJobId": f"{run.plan.experiment_id}_{trial['number']}",
+    }
+
+
+def _print_csv(trials: list[Json]) -> None:
+    rows = [
+        {column: trial[column] for column in _CSV_COLUMNS}
+        | _flatten("parameters", trial["parameters"])
+        | _flatten("metrics", trial["metrics"])
+        for trial in trials
+    ]
+    columns = list(dict.fromkeys([*_CSV_COLUMNS, *(column for row in rows for column in row)]))
+    writer = csv.writer(sys.stdout)
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def _flatten(prefix: str, value: Any) -> Json:
+    if not isinstance(value, dict):
+        return {prefix: value}
+    return {key: leaf for name, item in value.items() for key, leaf in _flatten(f"{prefix}.{name}", item).items()}
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"  # or a spreadsheet would run it as a formula
+    return "" if value is None else as_text(value)
+
+
+def _print_table(trials: list[Json], summary: Json) -> None:
+    table = Table("trial", "state", "value", "seconds", "parameters", box=None, pad_edge=False)
+    has_reasons = any(trial["reason"] for trial in trials)
+    if has_reasons:
+        table.add_column("reason")
+    for trial in trials:
+        is_best = summary["best"] and summary["best"]["number"] == trial["number"]
+        cells = [
+            f"{trial['number']}{' (best)' if is_best else ''}",
+            trial["state"],
+            "" if trial["value"] is None else f"{trial['value']:.6g}",
+            f"{trial['ended'] - trial['started']:.1f}" if trial["ended"] and trial["started"] else "",
+            format_parameters(trial["parameters"]),
+            *([_one_line(trial["reason"] or "")] if has_reasons else []),
+        ]
+        table.add_row(*map(Text, cells), style="bold" if is_best else None)
+    print(f"{summary['run']}: {summary['status']}")
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def _one_line(reason: str) -> str:
+    """The cause, and the last line of the log, which is usually the exception."""
+    cause, _, tail = reason.partition(" Its log ends:\n")
+    return format_parameters(" ".join([cause, *tail.splitlines()[-1:]]))

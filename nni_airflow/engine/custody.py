@@ -1,0 +1,106 @@
+"""Being the run's one writer: what runners report is turned into records, and committed before it is acted on."""
+
+import logging
+from collections.abc import Callable
+
+from nni_airflow.engine import records as r
+from nni_airflow.engine.clock import Clock
+from nni_airflow.engine.health import poll_interval
+from nni_airflow.engine.ledger import Ledger, Listener
+from nni_airflow.engine.member import Member
+from nni_airflow.engine.pool import Pool
+from nni_airflow.engine.results import headline
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.state import Trial
+from nni_airflow.engine.verdicts import judge, judge_loss
+from nni_airflow.environments.base import Variables
+from nni_airflow.runner.messages import Card, Ended, Event, GpuReport, Metrics, Started
+
+log = logging.getLogger(__name__)
+
+
+class Custodian:
+    """Records results and can end the run, but starts nothing. That needs no tuner, and no secrets."""
+
+    def __init__(self, run: Run, clock: Clock) -> None:
+        self.run = run
+        self.ledger = Ledger(run.storage)
+        self.state = self.ledger.state
+        self._clock = clock
+        self._pool: Pool
+        self._is_closing = False
+        self._next_fence_check = 0.0
+
+    def take_over(self, variables: Callable[[], Variables] = Variables, listener: Listener | None = None) -> None:
+        self.ledger.take_over(self._clock.time(), listener)
+        self._pool = Pool(self.run, self.ledger, self._clock, variables)
+
+    def close(self, status: r.RunStatus, reason: str | None) -> None:
+        """Stops every environment. Trials that are cut short will be rerun if the run is ever resumed."""
+        self._is_closing = True
+        for member in self._pool.members.values():
+            self._pool.retire(member, "it was released")
+        while self._pool.members:
+            self._commit_and_wait()
+            self._harvest()
+        self.ledger.record(r.Concluded(status, reason))
+        self.ledger.commit()
+
+    def _harvest(self) -> None:
+        self._pool.harvest(self._route, self._abandon)
+
+    def _commit_and_wait(self) -> None:
+        self._commit()
+        self._clock.sleep(self._pool.act())
+
+    def _commit(self) -> None:
+        if self.ledger.is_dirty:
+            self._pool.note_offsets()
+            self.ledger.commit()
+        elif self._clock.monotonic() >= self._next_fence_check:  # or a stale dispatcher would renew leases
+            self._next_fence_check = self._clock.monotonic() + poll_interval(self.run.sweep)
+            self.ledger.check_still_in_charge()
+
+    def _record(self, record: r.Record) -> None:
+        self.ledger.record(record)
+        if isinstance(record, r.Finished):
+            trial = self.state.stages[record.stage].trials[record.number]
+            log.log(logging.WARNING if record.state == "FAILED" else logging.INFO, "%s", headline(trial))
+        elif isinstance(record, r.Requeued) and record.cause not in ("declined", "interruption"):
+            log.warning("Trial %d will be rerun, because %s.", record.number, record.reason)
+
+    def _route(self, member: Member, event: Event) -> None:
+        if isinstance(event, GpuReport):
+            member.cards = [Card(**card) for card in event.cards]
+        elif trial := member.recorded.jobs.get(event.job):
+            self._handle(member, trial, event)
+
+    def _handle(self, member: Member, trial: Trial, event: Event) -> None:
+        match event:
+            case Started():
+                self._record(r.Began(trial.stage, trial.number, event.at))
+            case Metrics(final=True):
+                self._record(r.ReportedFinal(trial.stage, trial.number, event.values[-1]))
+            case Metrics():
+                self._record(r.Measured(trial.stage, trial.number, event.values))
+            case Ended(cause="shutdown"):
+                self._pool.retire(member, "its runner shut down")
+            case Ended():
+                self._record(judge(trial, event, self.run.sweep))
+
+    def _abandon(self, member: Member, reason: str) -> None:
+        for trial in list(member.recorded.jobs.values()):
+            if self._is_closing:
+                self._record(r.Requeued(trial.stage, trial.number, "interruption", "the sweep ended before it did"))
+            else:
+                self._record(judge_loss(trial, reason, self._clock.time(), self.run.sweep))
+
+
+def release(run: Run, reason: str, status: r.RunStatus = "CANCELED") -> None:
+    """Leaves nothing of `run` running, whoever is or was dispatching it."""
+    custodian = Custodian(run, Clock())
+    state = custodian.ledger.refresh()
+    if not run.is_over(state):
+        verdict = (status, reason) if state.status == "RUNNING" else (state.status, state.reason)
+        custodian.take_over()
+        custodian.close(*verdict)

@@ -1,0 +1,45 @@
+"""Decides from a series of polls whether an environment is lost. Only the poller's own clock is used."""
+
+from nni_airflow.runner.messages import Status
+from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.sweep import Sweep
+
+_LONGEST_SILENCE = 120.0
+
+
+def poll_interval(sweep: Sweep) -> float:
+    return min(sweep.orphan_timeout / 5, 1.0)
+
+
+def lease_interval(sweep: Sweep) -> float:
+    return min(sweep.orphan_timeout / 5, 30.0)
+
+
+class Health:
+    def __init__(self, sweep: Sweep, now: float) -> None:
+        self._sweep = sweep
+        self.watched_since = self._answered = self._heard = now
+        self._beat = 0
+        self._was_cut_off = False
+
+    def after_poll(self, status: Status, now: float) -> Status:
+        """`status`, or else the end that its silence or its slowness amounts to."""
+        if status.beat != self._beat or self._was_cut_off:
+            self._beat, self._heard = status.beat, now
+        self._answered, self._was_cut_off = now, False
+        silence = min(self._sweep.orphan_timeout, _LONGEST_SILENCE)
+        if status.has_ended:
+            return status
+        if status.beat and now - self._heard > silence:
+            return Status("lost", f"its runner has been silent for {format_duration(silence)}")
+        if status.state == "starting" and now - self.watched_since > self._sweep.start_timeout:
+            limit = format_duration(self._sweep.start_timeout)
+            return Status("failed", f"it was still {status.reason} after startTimeout, {limit}")
+        return status
+
+    def after_failed_poll(self, error: Exception, now: float) -> Status | None:
+        """A failed poll is no loss, until the runner must have ended itself for want of a lease."""
+        self._was_cut_off = True
+        if now - self._answered > self._sweep.orphan_timeout + self._sweep.stop_grace_period:
+            return Status("lost", f"it has been out of reach for longer than orphanTimeout: {error}")
+        return None

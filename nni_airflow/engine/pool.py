@@ -1,0 +1,198 @@
+"""The run's environments: it starts, watches and stops them, and never waits for one."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterator
+
+from nni_airflow.engine import records as r
+from nni_airflow.engine.clock import Clock
+from nni_airflow.engine.health import Health, lease_interval, poll_interval
+from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.member import Member
+from nni_airflow.engine.provisioning import new_environment_id
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.supplier import Supplier
+from nni_airflow.environments.base import StartError, Variables
+from nni_airflow.runner.messages import Card, Event, ProtocolError, Status
+
+log = logging.getLogger(__name__)
+
+
+class Pool:
+    """Each turn is `harvest`, then decisions and a commit, then `act`."""
+
+    def __init__(self, run: Run, ledger: Ledger, clock: Clock, variables: Callable[[], Variables]) -> None:
+        self._sweep = run.sweep
+        self._ledger = ledger
+        self._clock = clock
+        self._variables = variables
+        self.suppliers = {name: Supplier(service) for name, service in run.services.items()}
+        self.members: dict[str, Member] = {}
+        for service, ticket in run.unadopted(ledger.state).items():
+            ledger.record(r.EnvironmentOpened(ticket.environment, service, by_dispatcher=False))
+        for environment in ledger.state.environments:
+            self._enrol(environment, needs_start=False)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no environment is on its way up or down."""
+        return all(member.is_ready for member in self.members.values())
+
+    def harvest(self, handle: Callable[[Member, Event], None], abandon: Callable[[Member, str], None]) -> None:
+        """Passes on new events, and the environments that have gone with trials still on them."""
+        for supplier in self.suppliers.values():
+            self._take_poll(supplier)
+        for member in list(self.members.values()):
+            self._take_start(member)
+            for event in self._receive(member):
+                handle(member, event)
+            if member.stopping and member.stopping.done():
+                remains = member.stopping.result()
+                for event in remains.events:
+                    handle(member, event)
+                is_news = remains.status and remains.status.has_ended and remains.status.state != "stopped"
+                own_reason = remains.status.reason if remains.status and is_news else None
+                abandon(member, own_reason or str(member.recorded.retired_because))
+                self._ledger.record(r.EnvironmentClosed(member.id))
+                del self.members[member.id]
+
+    def scale(self, demand: int) -> None:
+        """Keeps each service able to run `demand` trials at once, and no more."""
+        now = self._clock.monotonic()
+        for name, supplier in self.suppliers.items():
+            wanted = math.ceil(demand / supplier.service.slots)
+            serving = [m for m in self.members.values() if m.service is supplier.service and not m.is_retired]
+            for member in [m for m in serving if not m.recorded.jobs]:
+                if member.is_spent or len(serving) > wanted:
+                    self.retire(member, "it is no longer needed")
+                    serving.remove(member)
+            missing = wanted - sum(not (m.is_spent and supplier.service.reuses) for m in serving)
+            for _ in range(missing if now >= supplier.next_start else 0):
+                environment = new_environment_id(name)
+                self._ledger.record(r.EnvironmentOpened(environment, name, by_dispatcher=True))
+                self._enrol(environment, needs_start=True)
+
+    def retire(self, member: Member, reason: str) -> None:
+        if not member.is_retired:
+            self._ledger.record(r.EnvironmentRetired(member.id, reason))
+
+    def note_offsets(self) -> None:
+        for member in self.members.values():
+            if member.channel and member.channel.offset != member.recorded.offset:
+                self._ledger.record(r.EventsConsumed(member.id, member.channel.offset))
+
+    def act(self) -> float:
+        """Carries out what has been committed. Returns how long the next turn can wait."""
+        for member in self.members.values():
+            if member.is_retired:
+                self._stop(member)
+            elif member.needs_start:
+                start = functools.partial(member.service.start, member.id, self._variables())
+                member.needs_start, member.was_started = False, True
+                member.starting = self._clock.in_background(start)
+            elif member.channel and member.outbox:
+                member.channel.send(member.outbox)
+                member.outbox = []
+        return min(map(self._poll, self.suppliers.values()))
+
+    def disconnect(self) -> None:
+        for member in self.members.values():
+            if member.channel:
+                member.channel.close()
+
+    def _enrol(self, environment: str, *, needs_start: bool) -> None:
+        recorded = self._ledger.state.environments[environment]
+        service = self.suppliers[recorded.service].service
+        health = Health(self._sweep, self._clock.monotonic())
+        self.members[environment] = Member(environment, service, recorded, health, needs_start)
+
+    def _receive(self, member: Member) -> Iterator[Event]:
+        try:
+            yield from member.channel.receive() if member.channel else ()
+        except ProtocolError as error:
+            self._lose(member, Status("failed", f"its runner is refused: {error}"))
+
+    def _stop(self, member: Member) -> None:
+        if member.stopping or member.starting:
+            return
+        offset = member.recorded.offset
+        if member.channel:
+            member.channel.close()
+            offset, member.channel = member.channel.offset, None
+        member.stopping = self._clock.in_background(lambda: member.stop(offset))
+
+    def _poll(self, supplier: Supplier) -> float:
+        now = self._clock.monotonic()
+        interval = poll_interval(self._sweep)
+        members = [m for m in self.members.values() if m.service is supplier.service]
+        members = [m for m in members if not (m.is_retired or m.starting)]
+        if supplier.polling or not members:
+            return interval
+        if now < supplier.next_poll:
+            return supplier.next_poll - now
+        # A runner that has only just been started is likely to be ready any moment.
+        ages = [now - member.health.watched_since for member in members if not member.is_ready]
+        supplier.next_poll = now + min([interval, *(0.01 + age / 10 for age in ages)])
+        if renew := now >= supplier.next_renewal:
+            supplier.next_renewal = now + lease_interval(self._sweep)
+        supplier.polled = tuple(member.id for member in members)
+        supplier.polling = self._clock.in_background(functools.partial(supplier.poll, supplier.polled, renew))
+        return interval
+
+    def _take_start(self, member: Member) -> None:
+        if member.starting and member.starting.done():
+            started, member.starting = member.starting, None
+            self.suppliers[member.service.name].next_poll = 0
+            try:
+                started.result()
+            except (StartError, OSError) as error:
+                self._lose(member, Status("unreachable", str(error)))
+
+    def _take_poll(self, supplier: Supplier) -> None:
+        if not supplier.polling or not supplier.polling.done():
+            return
+        polled, supplier.polling, now = supplier.polling, None, self._clock.monotonic()
+        members = [self.members[id] for id in supplier.polled if id in self.members]
+        try:
+            statuses = polled.result()
+        except OSError as error:
+            for member in members:
+                if not member.recorded.was_used and not member.is_ready:
+                    self._lose(member, Status("unreachable", str(error)))
+                elif end := member.health.after_failed_poll(error, now):
+                    self._lose(member, end)
+            return
+        for member in members:
+            if status := statuses.get(member.id):
+                self._update(member, member.health.after_poll(status, now))
+            elif member.was_started or member.recorded.was_used:
+                self._lose(member, Status("lost", "its files are gone"))
+            else:
+                member.needs_start = True
+
+    def _update(self, member: Member, status: Status) -> None:
+        if status.has_ended:
+            self._lose(member, status)
+            return
+        member.status = status
+        if status.state == "ready" and not member.channel and not member.is_retired:
+            epoch, offset = self._ledger.state.epoch, member.recorded.offset
+            member.channel = member.service.connect(member.id, status, epoch, offset, self._clock.wake)
+            member.cards = [Card(**card) for card in status.cards]
+            self.suppliers[member.service.name].note_ready()
+            log.log(
+                logging.INFO if member.service.reuses else logging.DEBUG,
+                "Environment %s is ready.",
+                member.id,
+            )
+
+    def _lose(self, member: Member, end: Status) -> None:
+        if member.is_retired:
+            return
+        never_worked = not member.channel and not member.recorded.was_used and end.state != "stopped"
+        if never_worked or end.state == "failed":
+            self.suppliers[member.service.name].note_failure(end, self._clock.monotonic())
+        else:
+            log.warning("Environment %s has ended: %s", member.id, end.reason)
+        self.retire(member, end.reason)

@@ -1,0 +1,156 @@
+"""A run's folder, and the plan that fixes what it does."""
+
+import hashlib
+import itertools
+import json
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from nni_airflow.engine.journal import FORMAT, check_format
+from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.state import State
+from nni_airflow.environments.base import Assignment, Code, EnvironmentService
+from nni_airflow.environments.catalogue import make_services
+from nni_airflow.errors import InputError, SweepError
+from nni_airflow.runner.codec import to_line
+from nni_airflow.spec.sweep import Sweep
+from nni_airflow.transport.storage import Storage, open_storage
+
+PLAN = "plan.json"
+OWNER = "owner.txt"
+
+
+@dataclass(frozen=True)
+class Plan:
+    run_id: str
+    experiment_id: str
+    """Unique to this run, unlike the run id. Trials see it as NNI_EXP_ID."""
+    created: float
+    source: str
+    """The sweep file, which alone holds any secret that was written out."""
+    seed: int
+    sweep: dict[str, Any]
+    code: dict[str, Code]
+    """The trials' code, by the folder that each is a snapshot of."""
+    algorithm_code: dict[str, str]
+    """Likewise, the archives of custom tuners and assessors."""
+
+    def encode(self) -> bytes:
+        return to_line({"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def read(cls, storage: Storage) -> Self | None:
+        data = storage.read(PLAN)
+        if data is None:
+            return None
+        try:
+            fields = json.loads(data)
+            check_format(fields, storage.address(PLAN))
+            del fields["format"]
+            return cls(**fields | {"code": {folder: Code(**code) for folder, code in fields["code"].items()}})
+        except (ValueError, KeyError, TypeError) as error:
+            raise SweepError(f"{storage.address(PLAN)} is damaged ({error!r}). Start a new run.") from None
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Provision's note of an environment that it starts, for the dispatcher to adopt."""
+
+    environment: str
+    error: str | None = None
+
+
+class Run:
+    def __init__(self, storage: Storage, plan: Plan) -> None:
+        self.storage = storage
+        self.plan = plan
+        self.sweep = Sweep.model_validate(plan.sweep)
+
+    @classmethod
+    def open(cls, address: str) -> Self:
+        storage = open_storage(address)
+        if not (plan := Plan.read(storage)):
+            raise SweepError(
+                f"There is no run at {address}, as this machine sees it. Airflow's workers and triggerer must all "
+                "see the results root: set [nni] root, or experimentWorkingDirectory, to storage that they share."
+            )
+        return cls(storage, plan)
+
+    @property
+    def address(self) -> str:
+        return self.storage.address()
+
+    @cached_property
+    def budget(self) -> float:
+        return self.sweep.budget
+
+    @cached_property
+    def services(self) -> dict[str, EnvironmentService]:
+        return services_of(self.sweep, self.plan, self.storage)
+
+    def read_state(self) -> State:
+        return Ledger(self.storage).refresh()
+
+    def ticket(self, service: str) -> Ticket | None:
+        data = self.storage.read(f"provisioned/{folder_name(service)}.json")
+        return Ticket(**json.loads(data)) if data else None
+
+    def write_ticket(self, service: str, ticket: Ticket) -> None:
+        self.storage.write(f"provisioned/{folder_name(service)}.json", to_line(vars(ticket)))
+
+    def unadopted(self, state: State) -> dict[str, Ticket]:
+        """By service, what provision has started and the journal has not heard of."""
+        tickets = {service: self.ticket(service) for service in self.services}
+        return {name: ticket for name, ticket in tickets.items() if ticket and not state.knows(ticket.environment)}
+
+    def is_over(self, state: State) -> bool:
+        """A concluded run that has been provisioned again was cleared, and is about to go on."""
+        return state.status != "RUNNING" and not self.unadopted(state)
+
+
+def services_of(sweep: Sweep, plan: Plan, results: Storage) -> dict[str, EnvironmentService]:
+    return make_services(
+        Assignment(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], results)
+        for block in sweep.services
+    )
+
+
+def folder_name(name: str) -> str:
+    """Any text as one harmless path component. Different texts get different names."""
+    escaped = re.sub(r"^\.|[^\w .:+=@,-]", _percent_encoded, name)
+    if len(encoded := escaped.encode()) > 200:
+        return f"{encoded[:180].decode(errors='ignore')}-{hashlib.sha256(encoded).hexdigest()[:12]}"
+    return escaped
+
+
+def _percent_encoded(match: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogatepass"))
+
+
+def address_of(root: str, *names: str) -> str:
+    if not all(names):
+        raise InputError("A run id cannot be empty.")
+    return "/".join([root.rstrip("/"), *map(folder_name, names)])
+
+
+def latest_run(root: str, experiment: str) -> Run | None:
+    folder = address_of(root, experiment)
+    storages = (open_storage(f"{folder}/{name}") for name in open_storage(folder).names(""))
+    plans = [(storage, plan) for storage in storages if (plan := Plan.read(storage))]
+    return Run(*max(plans, key=lambda found: found[1].created)) if plans else None
+
+
+def claim_run_id(root: str, experiment: str, wanted: str, owner: str) -> str:
+    """`wanted`, or `wanted-2` and so on where it belongs to another DAG, another task or the command line."""
+    for number in itertools.count(1):
+        run_id = wanted if number == 1 else f"{wanted}-{number}"
+        storage = open_storage(address_of(root, experiment, run_id))
+        if not storage.names(""):
+            with suppress(FileExistsError):
+                storage.create(OWNER, owner.encode())
+        if storage.read(OWNER) == owner.encode():
+            break
+    return run_id

@@ -1,0 +1,48 @@
+"""From what a trial reported to the numbers that rank it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nni_airflow.errors import brief, suggest
+from nni_airflow.spec.sweep import Objective
+
+
+class UnscorableError(ValueError):
+    pass
+
+
+def as_metrics(reported: Any, objectives: Sequence[Objective]) -> dict[str, Any]:
+    """A bare number is the first objective's metric."""
+    return reported if isinstance(reported, dict) else {objectives[0].metric: reported}
+
+
+def score(reported: Any, objectives: Sequence[Objective]) -> list[float]:
+    metrics = as_metrics(reported, objectives)
+    values = []
+    for objective in objectives:
+        if objective.metric not in metrics:
+            fix = f"Report it, or set objective.metric. {suggest(objective.metric, list(metrics)[:10])}"
+            raise UnscorableError(f"its final metric has no key {objective.metric!r}. {fix}")
+        value = _finite(metrics[objective.metric])
+        if value is None:
+            raise UnscorableError(f"its final metric {brief(metrics[objective.metric])} is not a finite number")
+        values.append(value)
+    return values
+
+
+def curve(intermediates: Sequence[Any], objective: Objective) -> list[float | None]:
+    """The objective's metric at each step; None where it is missing or not a finite number."""
+    return [_finite(item.get(objective.metric) if isinstance(item, dict) else item) for item in intermediates]
+
+
+def as_loss(value: float, mode: str | None) -> float:
+    return -value if mode == "maximize" else value
+
+
+def as_losses(values: Sequence[float], objectives: Sequence[Objective]) -> tuple[float, ...]:
+    return tuple(as_loss(value, objective.mode) for value, objective in zip(values, objectives, strict=True))
+
+
+def _finite(value: Any) -> float | None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return float(value) if is_number and abs(value) < 1e308 else None

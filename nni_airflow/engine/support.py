@@ -1,0 +1,27 @@
+"""What NNI's configs can ask for and we cannot run. It is refused by name, with the nearest alternative."""
+
+from collections.abc import Iterator
+
+from nni_airflow.environments.catalogue import available_platforms
+from nni_airflow.spec.space import is_architecture_search
+from nni_airflow.spec.sweep import Sweep
+
+_NESTED_CHOICES = "Describe the architecture's options as a search space of nested choices, and use TPE."
+_ARCHITECTURE_TUNERS = ("PPO", "RegularizedEvolutionTuner", "NetworkMorphism")
+
+
+def unsupported(sweep: Sweep) -> Iterator[str]:
+    for platform in sorted({service.platform for service in sweep.services} - available_platforms()):
+        yield (
+            f"trainingService.platform: {platform} is not supported. Run an Airflow worker on that machine, "
+            "send the sweep to it with airflow.queue, and use platform: local."
+        )
+    if sweep.use_annotation:
+        yield (
+            "useAnnotation: annotations are not supported. Put the parameters in searchSpace, "
+            "and read them with nni.get_next_parameter()."
+        )
+    if sweep.algorithm.name in _ARCHITECTURE_TUNERS:
+        yield f"tuner: {sweep.algorithm.name} does architecture search (NAS), which is not supported. {_NESTED_CHOICES}"
+    elif sweep.algorithm.is_built_in and is_architecture_search(sweep.search_space):
+        yield f"searchSpace: its architecture search (NAS) types are not supported. {_NESTED_CHOICES}"

@@ -1,0 +1,98 @@
+"""What the end of an attempt means for its trial: a result, or another go."""
+
+import re
+import signal
+
+from nni_airflow.engine.records import Finished, Requeued, RerunCause, TrialState
+from nni_airflow.engine.scoring import UnscorableError, score
+from nni_airflow.engine.state import Trial
+from nni_airflow.runner.messages import Ended
+from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.sweep import Sweep
+
+_OUT_OF_GPU_MEMORY = re.compile(
+    r"out of memory|OutOfMemory|ResourceExhaustedError|RESOURCE_EXHAUSTED|CUBLAS_STATUS_ALLOC_FAILED", re.I
+)
+
+
+def judge(trial: Trial, end: Ended, sweep: Sweep) -> Finished | Requeued:
+    match end.cause:
+        case "declined":
+            return _rerun(trial, "declined", "another sweep took its GPU first")
+        case "killed":
+            return _stopped(trial, end, sweep, trial.current.stop_reason or "it was stopped")
+        case "timeout":
+            limit = format_duration(sweep.max_trial_duration or 0)
+            return _stopped(trial, end, sweep, _with_tail(f"it ran past maxTrialDuration, {limit}", end))
+        case "broken":
+            return _failed(trial, end, sweep, f"it {end.problem}")
+    if end.exit_code:
+        if trial.current.shared_a_gpu and _OUT_OF_GPU_MEMORY.search(end.tail):
+            return _rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
+        return _failed(trial, end, sweep, _describe_exit(end.exit_code))
+    try:
+        return _finish(trial, "SUCCEEDED", _score(trial, sweep), None, end.at, sweep)
+    except UnscorableError as error:
+        return _failed(trial, end, sweep, str(error))
+
+
+def judge_loss(trial: Trial, reason: str, now: float, sweep: Sweep) -> Finished | Requeued:
+    reason = f"its environment was lost: {reason}"
+    if trial.reruns["loss"] < sweep.max_trial_losses:
+        return _rerun(trial, "loss", reason)
+    return _finish(trial, "FAILED", None, f"{reason}. maxTrialLosses is {sweep.max_trial_losses}", now, sweep)
+
+
+def _stopped(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished:
+    try:
+        values = _score(trial, sweep)
+    except UnscorableError:
+        values = None
+    return _finish(trial, "EARLY_STOPPED", values, reason, end.at, sweep)
+
+
+def _failed(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished | Requeued:
+    if trial.reruns["failure"] < sweep.max_trial_retries:
+        return _rerun(trial, "failure", reason)
+    return _finish(trial, "FAILED", None, _with_tail(reason, end), end.at, sweep)
+
+
+def _reported(trial: Trial, sweep: Sweep) -> list[object]:
+    """The metric to score, in a list because it may itself be None."""
+    if trial.current.final:
+        return [trial.current.final.value]
+    return trial.current.intermediates[-1:] if sweep.objective[0].score_last_intermediate else []
+
+
+def _score(trial: Trial, sweep: Sweep) -> list[float]:
+    for reported in _reported(trial, sweep):
+        return score(reported, sweep.objective)
+    if pattern := sweep.objective[0].pattern:
+        fix = f"No printed line matched objective.pattern {pattern!r}"
+    elif trial.current.intermediates:
+        fix = "Call nni.report_final_result, or set objective.scoreLastIntermediate"
+    else:
+        fix = "Call nni.report_final_result, or set objective.pattern"
+    raise UnscorableError(f"it reported no final metric. {fix}")
+
+
+def _finish(
+    trial: Trial, state: TrialState, values: list[float] | None, reason: str | None, at: float, sweep: Sweep
+) -> Finished:
+    return Finished(trial.stage, trial.number, state, values, next(iter(_reported(trial, sweep)), None), reason, at)
+
+
+def _rerun(trial: Trial, cause: RerunCause, reason: str) -> Requeued:
+    return Requeued(trial.stage, trial.number, cause, reason)
+
+
+def _with_tail(reason: str, end: Ended) -> str:
+    return f"{reason.rstrip('.')}. Its log ends:\n{end.tail}" if end.tail else reason
+
+
+def _describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "it was killed by SIGKILL, as happens when memory runs out"
+    if -code in signal.Signals.__members__.values():
+        return f"it was killed by {signal.Signals(-code).name}"
+    return f"it exited with code {code}"

@@ -1,0 +1,155 @@
+"""What sensors and triggers wait for. A watch writes nothing but leases, and a poll reads only what is new."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from nni_airflow.engine.health import Health, lease_interval
+from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.results import ranked
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.state import Environment, Trial
+from nni_airflow.environments.base import folder_of
+from nni_airflow.errors import SweepError
+from nni_airflow.runner.messages import Event, GpuReport, Metrics, ProtocolError, Started, Status
+from nni_airflow.transport.channel import read_events
+
+BEST_SHOWN = 10
+_RETRY_MISSING_SERVICE_AFTER = 600.0
+
+
+Outcome = dict[str, Any]
+
+
+class Watch(ABC):
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.ledger = Ledger(run.storage)
+        self.state = self.ledger.state
+
+    @abstractmethod
+    def poll(self) -> Outcome | None:
+        """What was waited for, as JSON; None while the wait goes on. Blocks, but not for long."""
+
+
+class ReadyWatch(Watch):
+    """For the environment that provision started on `service` to be ready, or to end."""
+
+    def __init__(self, run: Run, service: str) -> None:
+        super().__init__(run)
+        ticket = run.ticket(service)
+        if not ticket:
+            raise SweepError(f"Nothing was provisioned on {service}. Clear the provision task.")
+        self.status = Status("failed", ticket.error) if ticket.error else Status("starting", "starting")
+        self._environment = ticket.environment
+        self._service = run.services[service]
+        self._health = Health(run.sweep, time.monotonic())
+
+    def poll(self) -> Outcome | None:
+        if self.status.state == "starting":
+            try:
+                status = self._service.status([self._environment]).get(self._environment)
+                if status and not status.has_ended:
+                    self._service.renew_lease(self._environment)
+                self.status = self._health.after_poll(status or Status("lost", "its files are gone"), time.monotonic())
+            except OSError as error:
+                self.status = self._health.after_failed_poll(error, time.monotonic()) or self.status
+        return None if self.status.state == "starting" else {"state": self.status.state, "reason": self.status.reason}
+
+
+class NumbersWatch(Watch):
+    """For the numbers of the trials to show as tasks: all at once if they are few, else the best at the end."""
+
+    def __init__(self, run: Run, stage: str) -> None:
+        super().__init__(run)
+        self._trials = self.state.stages[stage].trials
+
+    def poll(self) -> Outcome | None:
+        if self.run.budget <= self.run.sweep.airflow.trial_tasks:
+            return {"numbers": list(range(int(self.run.budget)))}
+        if self.run.is_over(self.ledger.refresh()):
+            return {"numbers": [trial.number for trial in ranked(self._trials, self.run.sweep)[:BEST_SHOWN]]}
+        return None
+
+
+class TrialWatch(Watch):
+    """For a trial's end. With `running_for`, also for its having run that long, which is worth a label."""
+
+    def __init__(self, run: Run, stage: str, number: int, running_for: float | None = None) -> None:
+        super().__init__(run)
+        self._trials = self.state.stages[stage].trials
+        self._number = number
+        self._running_for = running_for
+
+    @property
+    def trial(self) -> Trial | None:
+        return self._trials[self._number] if self._number < len(self._trials) else None
+
+    def poll(self) -> Outcome | None:
+        self.ledger.refresh()
+        trial = self.trial
+        if (trial and trial.result) or self.run.is_over(self.state):
+            return {"ended": True}
+        started = trial and trial.attempt and trial.attempt.started
+        if self._running_for is not None and started and time.time() - started > self._running_for:
+            return {"ended": False}
+        return None
+
+
+class DecisionWatch(Watch):
+    """Stands in for a paused dispatcher: renews the leases, until something needs a decision."""
+
+    def __init__(self, run: Run, epoch: int, short_of_room: bool) -> None:
+        super().__init__(run)
+        self.ledger.refresh()
+        self._epoch = epoch
+        self._short_of_room = short_of_room
+        self._began = self._next_renewal = time.monotonic()
+        self._offsets = {id: environment.offset for id, environment in self.state.environments.items()}
+        self._health = {id: Health(run.sweep, self._began) for id in self._offsets}
+
+    def poll(self) -> Outcome | None:
+        return {} if self._is_needed() else None
+
+    def _is_needed(self) -> bool:
+        if self.ledger.refresh().epoch != self._epoch:
+            return True
+        now = time.monotonic()
+        if renew := now >= self._next_renewal:
+            self._next_renewal = now + lease_interval(self.run.sweep)
+        is_service_missing = len({e.service for e in self.state.environments.values()}) < len(self.run.services)
+        if is_service_missing and now - self._began > _RETRY_MISSING_SERVICE_AFTER:
+            return True
+        return any(self._needs_decision(id, e, renew) for id, e in self.state.environments.items())
+
+    def _needs_decision(self, id: str, environment: Environment, renew: bool) -> bool:
+        service = self.run.services[environment.service]
+        try:
+            status = service.status([id]).get(id)
+            if not status or self._health[id].after_poll(status, time.monotonic()).has_ended:
+                return True
+            if renew:
+                with suppress(OSError):
+                    service.renew_lease(id)
+            events, self._offsets[id] = read_events(service.site, folder_of(id), self._offsets[id])
+        except ProtocolError:
+            return True
+        except OSError as error:
+            return self._health[id].after_failed_poll(error, time.monotonic()) is not None
+        return any(map(self._matters, events))
+
+    def _matters(self, event: Event) -> bool:
+        if isinstance(event, Metrics):
+            return self.run.sweep.assessor is not None
+        return self._short_of_room if isinstance(event, GpuReport) else not isinstance(event, Started)
+
+
+WATCHES: dict[str, Callable[..., Watch]] = {
+    "ready": ReadyWatch,
+    "numbers": NumbersWatch,
+    "trial": TrialWatch,
+    "decision": DecisionWatch,
+}
+"""By the name that a deferred task stores."""
