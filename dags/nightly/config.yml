@@ -1,0 +1,18 @@
+experimentName: nightly
+airflow:
+  schedule: 0 3 * * *
+  tags: [example]
+
+# train.py knows nothing of NNI: it takes flags, and prints its score after each epoch.
+trialCommand: python train.py --alpha <% $parameters.alpha %> --loss <% $parameters.loss %>
+objective: {pattern: 'accuracy=(\S+)', mode: maximize}
+
+trialConcurrency: 2
+maxTrialNumber: 8
+maxExperimentDuration: 30m
+maxTrialDuration: 5m
+searchSpace:
+  alpha: {_type: loguniform, _value: [1e-6, 10]}
+  loss: {_type: choice, _value: [hinge, log_loss]}
+tuner: {name: TPE}
+assessor: {name: Medianstop, classArgs: {start_step: 5}}

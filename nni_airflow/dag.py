@@ -1,0 +1,158 @@
+"""Puts sweeps into DAGs. Parsing reads the sweep's files and nothing else."""
+
+import os
+from contextlib import nullcontext
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, TaskGroup, TriggerRule, XComArg
+from airflow.sdk.definitions._internal.contextmanager import DagContext
+from airflow.sdk.exceptions import AirflowTimetableInvalid
+
+from nni_airflow.errors import InputError, brief
+from nni_airflow.form import form_fields
+from nni_airflow.operators import (
+    BrokenFileOperator,
+    DispatchOperator,
+    PlanOperator,
+    ProvisionOperator,
+    ReleaseOperator,
+    ResultOperator,
+)
+from nni_airflow.sensors import BeginSensor, ReadySensor, TrialSensor
+from nni_airflow.spec.discovery import find_sweep_files, guess_dag_id
+from nni_airflow.spec.loading import SweepFile, as_dag_id, load_sweep
+from nni_airflow.spec.sweep import STAGE
+
+# With few worker slots, dozens of trial sensors must not come before the tasks that they wait for.
+_URGENT: dict[str, Any] = {"priority_weight": 100, "weight_rule": "absolute"}
+_PER_SERVICE = {**_URGENT, "map_index_template": "{{ task.service }}"}
+
+
+def sweep(
+    file: str | os.PathLike[str],
+    *,
+    inputs: dict[str, Any] | XComArg | None = None,
+    search_space: dict[str, Any] | XComArg | None = None,
+    group_id: str | None = None,
+) -> XComArg:
+    """Adds the sweep in `file` to the current DAG, as a task group, and returns its summary.
+
+    :param inputs: Values for every trial, added to the file's `inputs`. XComs and Jinja templates work.
+    :param search_space: Replaces the file's search space. An XCom works.
+    :param group_id: Tells two sweeps of one DAG apart. The default is the experiment's name.
+    """
+    loaded = load_sweep(file, complete=inputs is None and search_space is None)
+    dag = DagContext.get_current()
+    if dag is None:
+        raise InputError("sweep() needs a DAG: call it under `with DAG(...)` or `@dag`, or use build_dag().")
+    group = TaskGroup(group_id or loaded.dag_id.replace(".", "_"), add_suffix_on_collision=True)
+    return _add_tasks(dag, group, loaded, inputs, search_space)
+
+
+def build_dag(file: str | os.PathLike[str], **dag_arguments: Any) -> DAG:
+    """A DAG that runs the sweep in `file`. Keyword arguments go to the DAG, and win over the file."""
+    return _build(load_sweep(file), dag_arguments)
+
+
+def build_dags(folder: str | os.PathLike[str], **dag_arguments: Any) -> list[DAG]:
+    """A DAG for each sweep file under `folder`. A broken file gets a DAG that shows what is wrong with it."""
+    owners: dict[str, Path] = {}
+    dags = []
+    for path in find_sweep_files(Path(folder)):
+        try:
+            loaded = load_sweep(path)
+            if loaded.dag_id in owners:
+                raise InputError(
+                    f"{path}: the DAG id {loaded.dag_id!r} is taken by {owners[loaded.dag_id]}. Set airflow.dagId."
+                )
+            dags.append(_build(loaded, dag_arguments))
+        except InputError as error:
+            dag_id = guess_dag_id(path)
+            if dag_id in owners:
+                dag_id = as_dag_id(str(path.relative_to(folder)))
+            dags.append(_build_broken(dag_id, str(error)))
+        owners[dags[-1].dag_id] = path
+    return dags
+
+
+def _build(file: SweepFile, arguments: dict[str, Any]) -> DAG:
+    config = file.sweep
+    goals = " and ".join(f"{goal.mode} {goal.metric}".removesuffix(" default") for goal in config.objective)
+    defaults = {
+        "dag_id": file.dag_id,
+        "schedule": config.airflow.schedule,
+        "tags": config.airflow.tags,
+        "catchup": False,
+        "description": f"Hyperparameter sweep: {config.algorithm.label}, to {goals}",
+    }
+    try:
+        dag = DAG(**defaults | arguments)
+        dag.timetable.validate()
+    except (AirflowTimetableInvalid, ValueError) as error:
+        schedule = brief((defaults | arguments)["schedule"])
+        raise InputError(
+            f"{file.path}: airflow: the DAG with schedule {schedule} is refused: {error} "
+            "A schedule is a cron expression such as '0 3 * * *', or a preset such as @daily."
+        ) from None
+    with dag:
+        _add_tasks(dag, None, file, None, None)
+    return dag
+
+
+def _build_broken(dag_id: str, problem: str) -> DAG:
+    # Raising would mark every DAG of the same Python file as broken.
+    listing = "\n".join(f"    {line}" for line in problem.splitlines())
+    with DAG(
+        dag_id,
+        dag_display_name=f"{dag_id} (broken sweep file)",
+        description=problem[:2000],
+        doc_md=f"This sweep cannot run until its file is fixed:\n\n{listing}",
+        tags=["broken sweep file"],
+    ) as dag:
+        BrokenFileOperator(task_id="fix_the_sweep_file", problem=problem, retries=0)
+    return dag
+
+
+def _add_tasks(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, search_space: Any) -> XComArg:
+    settings = file.sweep.airflow
+    prefix = f"{group.group_id}_" if group else ""
+    for name, field in form_fields(file.sweep, prefix, with_space=search_space is None).items():
+        if name not in dag.params:
+            dag.params[name] = field
+    # A busy scheduler now and then fails a healthy task. Real failures are raised so that they are not retried.
+    common: dict[str, Any] = {"retries": 3, "retry_delay": timedelta(seconds=5)}
+    common |= {key: value for key, value in (("pool", settings.pool), ("queue", settings.queue)) if value}
+    with group or nullcontext():
+        plan = PlanOperator(
+            task_id="plan",
+            file=str(file.path),
+            inputs=inputs,
+            search_space=search_space,
+            form_prefix=prefix,
+            **common,
+        )
+        common["plan_task_id"] = plan.task_id
+        waiting = {**common, "deferrable": settings.deferrable}
+        provision = ProvisionOperator.partial(task_id="provision", **common, **_PER_SERVICE).expand(service=plan.output)
+        ready = ReadySensor.partial(
+            task_id="ready", timeout=file.sweep.start_timeout + 60, **waiting, **_PER_SERVICE
+        ).expand(service=plan.output)
+        dispatch = DispatchOperator(task_id="dispatch", trigger_rule=TriggerRule.ONE_SUCCESS, **waiting, **_URGENT)
+        release = ReleaseOperator(task_id="release", ready_task_id=ready.task_id, **common, **_URGENT)
+        result = ResultOperator(task_id="result", trigger_rule=TriggerRule.ALL_DONE, **common)
+        provision >> ready >> dispatch >> release.as_teardown(setups=provision) >> result
+        dispatch >> result
+        if settings.trial_tasks:
+            # `airflow dags test` runs a round's tasks one by one, so these must be a hop behind dispatch.
+            started = EmptyOperator(task_id="started", trigger_rule=TriggerRule.ONE_SUCCESS)
+            with TaskGroup(STAGE):
+                begin = BeginSensor(task_id="begin", stage=STAGE, **waiting)
+                trials = TrialSensor.partial(
+                    task_id="trial", stage=STAGE, map_index_template="{{ task.label(ti) }}", **waiting
+                ).expand(number=begin.output)
+            ready >> started >> begin
+            trials >> result
+    return result.output

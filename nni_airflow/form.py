@@ -1,0 +1,65 @@
+"""The trigger form: the four keys that whoever starts a run may change."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.sdk import Param
+
+from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.sweep import MAX_CONCURRENCY, Sweep
+
+_FIELDS: dict[str, dict[str, Any]] = {
+    "maxTrialNumber": {
+        "title": "Trials",
+        "description": "How many trials to run. Empty means no limit.",
+        "type": ["integer", "null"],
+        "minimum": 1,
+    },
+    "maxExperimentDuration": {
+        "title": "Time limit",
+        "description": "No trial starts after this: 90s, 30m, 1.5h or 2d. Empty means no limit.",
+        "type": ["string", "null"],
+    },
+    "trialConcurrency": {
+        "title": "Trials at once",
+        "type": "integer",
+        "minimum": 1,
+        "maximum": MAX_CONCURRENCY,
+    },
+    "searchSpace": {
+        "title": "Search space",
+        "description": "Each parameter has a _type, such as choice, randint, uniform or loguniform, and a _value.",
+        "type": "object",
+    },
+}
+
+
+def _defaults(sweep: Sweep) -> dict[str, Any]:
+    duration = sweep.max_experiment_duration
+    defaults = {
+        "maxTrialNumber": sweep.max_trial_number,
+        "maxExperimentDuration": duration and format_duration(duration),
+        "trialConcurrency": sweep.trial_concurrency,
+    }
+    return defaults | ({"searchSpace": sweep.search_space} if isinstance(sweep.search_space, dict) else {})
+
+
+def form_fields(sweep: Sweep, prefix: str, *, with_space: bool) -> dict[str, Param]:
+    section = {"section": f"Sweep {prefix.removesuffix('_')}"} if prefix else {}
+    return {
+        prefix + key: Param(default, **_FIELDS[key], **section)
+        for key, default in _defaults(sweep).items()
+        if with_space or key != "searchSpace"
+    }
+
+
+def form_changes(sweep: Sweep, prefix: str, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The sweep-file keys that were changed in the form. Whatever else a run's conf holds is not read."""
+    defaults = _defaults(sweep)
+    given = {key: params.get(prefix + key, default) for key, default in defaults.items()}
+    changes = {key: None if value == "" else value for key, value in given.items() if value != defaults[key]}
+    if isinstance(space := changes.get("searchSpace"), dict):
+        # A browser turns 1.0 into 1, so parameters that were left alone are taken from the file.
+        unchanged = {name: spec for name, spec in sweep.search_space.items() if space.get(name) == spec}
+        changes["searchSpace"] = space | unchanged
+    return changes

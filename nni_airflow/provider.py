@@ -1,0 +1,29 @@
+"""What Airflow's provider discovery reads. It runs before Airflow is configured, so it imports nothing."""
+
+from typing import Any
+
+DEFAULTS = {"root": "~/nni-experiments", "defer_after": "120", "poll_interval": "2"}
+_DESCRIPTIONS = {
+    "root": "Where runs are stored, unless a sweep file says otherwise. Workers and the triggerer must all see it.",
+    "defer_after": "Seconds without a decision after which the dispatch task frees its worker slot.",
+    "poll_interval": "Seconds between the polls of a deferred task.",
+}
+
+
+def get_provider_info() -> dict[str, Any]:
+    options = {
+        name: {
+            "description": _DESCRIPTIONS[name],
+            "version_added": "0.1.0",
+            "type": "string" if name == "root" else "float",
+            "example": None,
+            "default": default,
+        }
+        for name, default in DEFAULTS.items()
+    }
+    return {
+        "package-name": "nni-airflow",
+        "name": "NNI sweeps",
+        "description": "Hyperparameter sweeps on reusable environments.",
+        "config": {"nni": {"description": "Settings of nni-airflow.", "options": options}},
+    }

@@ -1,0 +1,41 @@
+"""What the engine is given from Airflow: the `[nni]` settings, connections and variables."""
+
+import os
+
+from airflow.sdk import Connection, Variable, conf
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from nni_airflow.errors import InputError, suggest
+from nni_airflow.provider import DEFAULTS
+from nni_airflow.spec.references import Reference, as_text
+
+_CONNECTION_FIELDS = ("host", "port", "login", "password", "schema", "conn_type", "extra")
+
+
+def setting(name: str) -> str:
+    return str(conf.get("nni", name, fallback=None) or DEFAULTS[name])
+
+
+def default_root() -> str:
+    root = setting("root")
+    return root if "://" in root else os.path.abspath(os.path.expanduser(root))
+
+
+def lookup(reference: Reference) -> str:
+    """The value of `$variables.KEY` or `$connections.ID.FIELD`. A key of the connection's extra is a field too."""
+    root, *path = reference
+    if root == "variables":
+        value = Variable.get(".".join(path), default=None)
+        if value is None:
+            raise InputError("Airflow has no such variable. Add it under Admin, Variables.")
+        return as_text(value)
+    *names, field = path
+    try:
+        connection = Connection.get(".".join(names))
+    except AirflowNotFoundException:
+        raise InputError("Airflow has no such connection. Add it under Admin, Connections.") from None
+    fields = connection.extra_dejson | {name: getattr(connection, name) for name in _CONNECTION_FIELDS}
+    if fields.get(field) is None:
+        present = [name for name, value in fields.items() if value is not None]
+        raise InputError(f"the connection has no {field}. {suggest(field, present)}")
+    return as_text(fields[field])

@@ -1,0 +1,47 @@
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowException
+
+from nni_airflow.errors import SweepError
+from nni_airflow.operators.base import RunOperator, failing_for_good
+from nni_airflow.settings import lookup, setting
+
+if TYPE_CHECKING:
+    from nni_airflow.engine.dispatcher import Dispatcher
+
+
+class DispatchOperator(RunOperator):
+    """Runs the trials. While nothing needs deciding, it defers and holds no worker slot."""
+
+    def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.deferrable = deferrable
+        self._dispatcher: Dispatcher | None = None
+        self._was_killed = False
+
+    def execute(self, context: Context, event: dict[str, Any] | None = None) -> None:
+        from nni_airflow.engine.dispatcher import Dispatcher
+        from nni_airflow.sensors.trigger import WatchTrigger, outcome_of
+
+        with failing_for_good(self):
+            if event:
+                outcome_of(event)
+            run = self.open_run(context)
+            dispatcher = self._dispatcher = Dispatcher(run, lookup)
+            pause_after = float(setting("defer_after")) if self.deferrable else None
+            is_over = not self._was_killed and dispatcher.dispatch(pause_after)
+            if is_over and dispatcher.state.status != "SUCCEEDED":
+                raise SweepError(dispatcher.state.reason)
+        if self._was_killed and not is_over:
+            raise AirflowException("Dispatch was stopped. Its trials go on, for a retry to adopt or release to end.")
+        if not is_over:
+            self.log.info("Nothing needs deciding, so this task waits without a worker slot.")
+            arguments = {"epoch": dispatcher.state.epoch, "short_of_room": dispatcher.is_short_of_room}
+            self.defer(trigger=WatchTrigger(run.address, "decision", arguments), method_name="execute")
+
+    def on_kill(self) -> None:
+        # Mark Failed, Clear and a lost heartbeat all arrive as this one call, so it must not end the trials.
+        self._was_killed = True
+        if self._dispatcher:
+            self._dispatcher.interrupt()

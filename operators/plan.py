@@ -1,0 +1,65 @@
+from collections.abc import Sequence
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context
+
+from nni_airflow.errors import InputError, brief
+from nni_airflow.form import form_changes
+from nni_airflow.operators.base import RUN_KEY, failing_for_good
+from nni_airflow.settings import default_root
+from nni_airflow.spec.loading import SweepFile, load_sweep
+
+
+class PlanOperator(BaseOperator):
+    """Fixes the run's config, takes a snapshot of its code, and returns the names of its machines."""
+
+    template_fields: Sequence[str] = ("inputs", "search_space")
+
+    def __init__(
+        self, *, file: str, inputs: Any = None, search_space: Any = None, form_prefix: str = "", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.file = file
+        self.inputs = inputs
+        self.search_space = search_space
+        self.form_prefix = form_prefix
+
+    def execute(self, context: Context) -> list[str]:
+        from nni_airflow.engine.planning import plan_run
+        from nni_airflow.engine.run import claim_run_id
+
+        with failing_for_good(self):
+            file = self._load(context)
+            for note in file.notes:
+                self.log.warning("Note: %s", note)
+            root = file.sweep.experiment_working_directory or default_root()
+            owner = f"{self.dag_id} {self.task_id} {context['dag_run'].run_after.timestamp()}"
+            run = plan_run(file, root, claim_run_id(root, file.name, context["run_id"], owner))
+        self.log.info("This run's results are in %s", run.address)
+        context["ti"].xcom_push(RUN_KEY, run.address)
+        return list(run.services)
+
+    def _load(self, context: Context) -> SweepFile:
+        file = load_sweep(self.file, complete=False)
+        from_form = form_changes(file.sweep, self.form_prefix, context["params"])
+        from_dag = {}
+        if self.inputs is not None:
+            if not isinstance(self.inputs, dict):
+                raise InputError(f"sweep(): inputs: {brief(self.inputs)} should be a mapping of names to values.")
+            from_dag["inputs"] = file.sweep.inputs | self.inputs
+        if self.search_space is not None:
+            from_form.pop("searchSpace", None)
+            from_dag["searchSpace"] = self.search_space
+        return file.with_changes(from_dag, "sweep()").with_changes(from_form, "The trigger form")
+
+
+class BrokenFileOperator(BaseOperator):
+    """Stands in for a sweep whose file cannot be read, and fails with the reason."""
+
+    def __init__(self, *, problem: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.problem = problem
+
+    def execute(self, context: Context) -> None:
+        with failing_for_good(self):
+            raise InputError(self.problem)

@@ -1,0 +1,32 @@
+from typing import Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowSkipException
+
+from nni_airflow.errors import SweepError
+from nni_airflow.operators.base import RunOperator, failing_for_good
+
+
+class ResultOperator(RunOperator):
+    """Returns the sweep's summary. It runs whatever went before, and its state is the sweep's."""
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        from nni_airflow.engine.abridging import abridged
+        from nni_airflow.engine.results import summarize, summary_lines
+
+        if self._plan_was_skipped(context):
+            raise AirflowSkipException("The sweep was skipped.")
+        with failing_for_good(self):
+            run = self.open_run(context)
+            summary = summarize(run.read_state(), run)
+            for line in summary_lines(summary):
+                self.log.info("%s", line)
+            if summary["status"] != "SUCCEEDED":
+                context["ti"].xcom_push("return_value", abridged(summary))
+                raise SweepError(summary["reason"] or "The sweep did not run to its end. See the failed task.")
+        return abridged(summary)
+
+    def _plan_was_skipped(self, context: Context) -> bool:
+        run_id = context["run_id"]
+        states = context["ti"].get_task_states(dag_id=self.dag_id, task_ids=[self.plan_task_id], run_ids=[run_id])
+        return bool(states.get(run_id, {}).get(self.plan_task_id) == "skipped")
