@@ -81,7 +81,7 @@ def build_dags(folder: str | os.PathLike[str], **dag_arguments: Any) -> list[DAG
 def _build(file: SweepFile, arguments: dict[str, Any]) -> DAG:
     config = file.sweep
     goals = " and ".join(f"{goal.mode} {goal.metric}".removesuffix(" default") for goal in config.objective)
-    defaults = {
+    defaults: dict[str, Any] = {
         "dag_id": file.dag_id,
         "schedule": config.airflow.schedule,
         "tags": config.airflow.tags,
@@ -143,7 +143,8 @@ def _add_tasks(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, 
         dispatch = DispatchOperator(task_id="dispatch", trigger_rule=TriggerRule.ONE_SUCCESS, **waiting, **_URGENT)
         release = ReleaseOperator(task_id="release", ready_task_id=ready.task_id, **common, **_URGENT)
         result = ResultOperator(task_id="result", trigger_rule=TriggerRule.ALL_DONE, **common)
-        provision >> ready >> dispatch >> release.as_teardown(setups=provision) >> result
+        provision.as_setup() >> release.as_teardown()
+        provision >> ready >> dispatch >> release >> result
         dispatch >> result
         if settings.trial_tasks:
             # `airflow dags test` runs a round's tasks one by one, so these must be a hop behind dispatch.
@@ -151,7 +152,7 @@ def _add_tasks(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, 
             with TaskGroup(STAGE):
                 begin = BeginSensor(task_id="begin", stage=STAGE, **waiting)
                 trials = TrialSensor.partial(
-                    task_id="trial", stage=STAGE, map_index_template="{{ task.label(ti) }}", **waiting
+                    task_id="trial", stage=STAGE, map_index_template="{{ task.grid_label(ti) }}", **waiting
                 ).expand(number=begin.output)
             ready >> started >> begin
             trials >> result

@@ -45,7 +45,7 @@ def _defaults(sweep: Sweep) -> dict[str, Any]:
 
 
 def form_fields(sweep: Sweep, prefix: str, *, with_space: bool) -> dict[str, Param]:
-    section = {"section": f"Sweep {prefix.removesuffix('_')}"} if prefix else {}
+    section: dict[str, Any] = {"section": f"Sweep {prefix.removesuffix('_')}"} if prefix else {}
     return {
         prefix + key: Param(default, **_FIELDS[key], **section)
         for key, default in _defaults(sweep).items()

@@ -43,11 +43,8 @@ class ReleaseOperator(RunOperator):
 
         with failing_for_good(self):
             run = self.open_run(context)
-            problems = [
-                context["ti"].xcom_pull(task_ids=self.ready_task_id, key=PROBLEM_KEY, map_indexes=index)
-                for index in range(len(run.services))
-            ]
-            if all(problems):
+            problems = list(context["ti"].xcom_pull(task_ids=[self.ready_task_id], key=PROBLEM_KEY) or ())
+            if len(list(filter(None, problems))) == len(run.services):
                 release(run, "\n".join(problems), "FAILED")
             else:
                 release(run, "The dispatch task ended before the sweep did. Clear it to go on.")

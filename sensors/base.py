@@ -16,7 +16,7 @@ class RunSensor(RunOperator, BaseSensorOperator):
     watch: ClassVar[str]
 
     def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
-        defaults = {"mode": "reschedule", "poke_interval": 15, "timeout": timedelta(days=30)}
+        defaults: dict[str, Any] = {"mode": "reschedule", "poke_interval": 15, "timeout": timedelta(days=30)}
         super().__init__(**defaults | kwargs)
         self.deferrable = deferrable
 

@@ -57,7 +57,7 @@ class TrialSensor(RunSensor):
         running_for = None if self._has_parameters else _LABEL_AFTER
         return {"stage": self.stage, "number": self.number, "running_for": running_for}
 
-    def label(self, ti: Any) -> str:
+    def grid_label(self, ti: Any) -> str:
         """Airflow calls this, through `map_index_template`, before each turn on a worker and after the last."""
         from nni_airflow.engine.results import label
 

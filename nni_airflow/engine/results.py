@@ -68,7 +68,7 @@ def summarize(state: State, run: Run) -> Json:
     counts = {name: found[name] for name in typing.get_args(TrialState)}
     winners = ranked(trials, run.sweep)[:1]
     best = describe_trial(winners[0], state, run, with_intermediates=False) if winners else None
-    summary = {
+    summary: Json = {
         "status": state.status,
         "reason": state.reason,
         "best": best,
@@ -105,6 +105,8 @@ def headline(trial: Trial) -> str:
     outcome = f"Trial {trial.number} {in_words(trial.state)}"
     if trial.values:
         outcome += f" with {', '.join(f'{value:.6g}' for value in trial.values)}"
+    if trial.result and trial.current.started:
+        outcome += f" in {trial.result.at - trial.current.started:.1f}s"
     return f"{outcome} ({format_parameters(trial.parameters)})" + (f": {trial.reason}" if trial.reason else "")
 
 
@@ -112,8 +114,8 @@ def label(number: int, trial: Trial | None) -> str:
     """For the grid, where Airflow allows 250 characters and sorts as text."""
     if not trial:
         return f"#{number:02}"
-    outcome = f"{trial.values[0]:.5g}" if trial.values else in_words(trial.state) if trial.result else "running"
-    return f"#{number:02} ({outcome}) {format_parameters(trial.parameters)}"
+    outcome = f"score {trial.values[0]:.5g}" if trial.values else in_words(trial.state) if trial.result else "running"
+    return f"#{number:02} {outcome}: {format_parameters(trial.parameters)}"
 
 
 def format_parameters(parameters: Any, width: int = 200) -> str:

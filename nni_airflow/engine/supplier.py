@@ -45,7 +45,9 @@ class Supplier:
 
     @property
     def problem(self) -> str | None:
-        return self.last_failure and f"No environment could start on {self.service.name}: {self.last_failure.reason}"
+        if not self.last_failure:
+            return None
+        return f"No environment could start on {self.service.name}: {self.last_failure.reason}"
 
     def is_hopeless(self, has_ever_worked: bool) -> bool:
         """Once trials have run, a machine that is out of reach may return, and set-up gets a few tries."""

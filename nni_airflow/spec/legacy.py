@@ -102,9 +102,9 @@ class _Converter:
                 top[key] = self._convert_algorithm(top[key], key, top)
         return top | {"trainingService": {"platform": {"pai": "openpai"}.get(platform, platform), **service}}
 
-    def _convert_algorithm(self, block: Any, where: str, top: Document) -> Document:
+    def _convert_algorithm(self, written: Any, where: str, top: Document) -> Document:
         others = ["classFileName", "className", "gpuIndices", "includeIntermediateResults"]
-        block = self._rename(block, where, _ALGORITHM, others)
+        block = self._rename(written, where, _ALGORITHM, others)
         if file := block.pop("classFileName", None):
             block["className"] = f"{str(file).removesuffix('.py')}.{block.get('className', '')}"
         if "gpuIndices" in block:

@@ -21,4 +21,4 @@ def __getattr__(name: str) -> object:
     return _handover.attribute("nni", name)
 
 
-sys.meta_path.insert(0, _handover.Finder())  # type: ignore[arg-type]
+sys.meta_path.insert(0, _handover.Finder())

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint format bench schema clean
+
+demo: .venv/.examples
+	@exec $(BIN)/python -m tools.demo
+
+# ARGS goes to pytest: make test ARGS="tests/spec -x"
+test: .venv/.dev .peers/nni/.installed
+	tools/install-test-programs
+	$(BIN)/pytest $(or $(ARGS),--numprocesses 2 --dist loadgroup)
+
+# mypy does not follow setup.cfg's package_dir, so it checks a copy that is laid out as installed.
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed
+	cp -r nni_airflow build/typed && cp -r operators sensors build/typed/nni_airflow
+	MYPYPATH=build/typed $(BIN)/mypy --explicit-package-bases build/typed/nni_airflow tools benchmarks
+
+format: .venv/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# ARGS names the benchmarks to run: make bench ARGS=throughput
+bench: .venv/.dev .peers/nni/.installed
+	$(BIN)/python -m compileall -q nni_airflow operators sensors
+	$(BIN)/python -m benchmarks $(ARGS)
+
+schema: .venv/.examples
+	$(BIN)/nni-airflow schema > docs/sweep.schema.json
+
+clean:
+	rm -rf .venv .peers .demo build *.egg-info
+
+.venv/.examples: setup.cfg constraints.txt
+	@echo "Installing Airflow and nni-airflow into .venv. This takes a few minutes, once."
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP_INSTALL) --editable '.[examples]'
+	@touch $@
+
+.venv/.dev: .venv/.examples
+	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,gp]'
+	@touch $@
+
+# The real NNI, as a peer for tests and benchmarks. pybnn is for its DNGO tuner, which borrows .venv's PyTorch.
+.peers/nni/.installed:
+	$(PYTHON) -m venv --clear .peers/nni
+	.peers/nni/bin/python -m pip install --quiet nni==3.0 'setuptools<80'
+	.peers/nni/bin/python -m pip install --quiet --no-deps pybnn==0.0.5 emcee==3.1.6
+	@touch $@
