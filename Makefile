@@ -45,9 +45,9 @@ clean:
 	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,gp]'
 	@touch $@
 
-# The real NNI, as a peer for tests and benchmarks. pybnn is for its DNGO tuner, which borrows .venv's PyTorch.
+# The real NNI, as a peer for tests and benchmarks. Its Metis tuner needs the old SciPy, and DNGO needs pybnn.
 .peers/nni/.installed:
 	$(PYTHON) -m venv --clear .peers/nni
-	.peers/nni/bin/python -m pip install --quiet nni==3.0 'setuptools<80'
+	.peers/nni/bin/python -m pip install --quiet nni==3.0 'setuptools<80' 'scipy<1.11'
 	.peers/nni/bin/python -m pip install --quiet --no-deps pybnn==0.0.5 emcee==3.1.6
 	@touch $@

@@ -66,7 +66,7 @@ class LocalAirflow:
             (self.home / "passwords.json").write_text(json.dumps({"admin": self.password}))
             for component in _COMPONENTS:
                 self.start(component)
-            self._client.headers["Authorization"] = f"Bearer {self.wait_for(self._log_in, 'the API server')}"
+            self.log_in()
         except BaseException:
             self.__exit__()
             raise
@@ -147,9 +147,12 @@ class LocalAirflow:
         path = f"{run}/taskInstances/{task_id}/xcomEntries/{key}?map_index={map_index}&deserialize=true"
         return self.api("GET", path)["value"]
 
-    def _log_in(self) -> str:
-        response = self._client.post("/auth/token", json={"username": "admin", "password": self.password})
-        return str(response.raise_for_status().json()["access_token"])
+    def log_in(self) -> None:
+        login = {"username": "admin", "password": self.password}
+        answer = self.wait_for(
+            lambda: self._client.post("/auth/token", json=login).raise_for_status(), "the API server"
+        )
+        self._client.headers["Authorization"] = f"Bearer {answer.json()['access_token']}"
 
 
 def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:

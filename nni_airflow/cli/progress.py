@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Self
 
@@ -24,7 +24,8 @@ class _CurrentStderr(logging.Handler):
     """A live display swaps sys.stderr, so that lines scroll above it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        with suppress(OSError):  # a closed pipe or terminal is no reason to stop a sweep
+            print(record.getMessage(), file=sys.stderr)
 
 
 @contextmanager
@@ -57,17 +58,19 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._live.stop()
+        with suppress(OSError):
+            self._live.stop()
 
     def update(self) -> None:
         now, done = time.monotonic(), self._dispatcher.stage.ended.total()
         if now < self._next_update or not (self._is_live or done > self._shown_count):
             return
         self._next_update, self._shown_count = now + (0.1 if self._is_live else 5), done
-        if self._is_live:
-            self._live.update(self._render(done), refresh=True)
-        else:
-            print(self._line(done), file=sys.stderr)
+        with suppress(OSError):
+            if self._is_live:
+                self._live.update(self._render(done), refresh=True)
+            else:
+                print(self._line(done), file=sys.stderr)
 
     def _render(self, done: int) -> Group:
         budget, waiting_for = self._dispatcher.run.budget, self._dispatcher.waiting_for

@@ -3,11 +3,12 @@
 import argparse
 import os
 import secrets
+import shlex
 import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of
 from nni_airflow.cli.progress import Progress, logging_to_stderr
@@ -88,11 +89,16 @@ def _dispatch(run: Run) -> None:
 
     handled = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]  # nohup
     previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, *handled)}
+    unfinished = f"It was interrupted. Go on with --run-id {shlex.quote(run.plan.run_id)} --resume."
     try:
         with Progress(dispatcher) as progress:
             is_over = dispatcher.dispatch(on_turn=progress.update)
         if not is_over:
-            release(run, f"It was interrupted. Go on with --run-id {run.plan.run_id} --resume.")
+            release(run, unfinished)
+    except OSError:  # there is no retry here to adopt the trials
+        with suppress(OSError):
+            release(run, unfinished)
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -30,7 +30,7 @@ def _shrink(value: Any, allowance: int) -> Any:
     while _size(value) > allowance:
         if isinstance(value, dict):  # the largest entries go, which leaves the hyperparameters
             names = sorted(value, key=lambda name: _size([name, value[name]]))
-            kept = set(names[: len(names) - max(len(names) // 8, 1)])
+            kept = set(names[: len(names) - max(len(names) // 4, 1)])
             value = {name: item for name, item in value.items() if name in kept}
         elif isinstance(value, list):  # every other one, ending with the last
             value = value[::-2][::-1] if len(value) > 1 else []

@@ -37,19 +37,20 @@ class Dispatcher(Custodian):
         self.waiting_for: str | None = None
         self._sweep = run.sweep
         self._variables = functools.partial(resolve_variables, run.sweep, run.plan.source, lookup)
-        self._search: Search
+        self._cleanup = ExitStack()
+        self._search = Search(run, self.stage, self._cleanup)
         self._is_interrupted = False
         self._zero = self._last_decision = self._last_busy = self._clock.monotonic()
 
     def dispatch(self, pause_after: float | None = None, on_turn: Callable[[], None] | None = None) -> bool:
         """Returns whether the sweep is over. It is not after `interrupt`, or `pause_after` quiet seconds."""
-        with ExitStack() as cleanup:
-            self._search = Search(self.run, self.stage, cleanup)
+        with self._cleanup as cleanup:
+            self._search.begin()
             self.take_over(self._variables, self._search.recall)
             cleanup.callback(self._pool.disconnect)
             self._adopt()
             while not self._is_interrupted:
-                if verdict := self._turn():
+                if (verdict := self._turn()) and not self._is_interrupted:
                     self.close(*verdict)
                     return True
                 if on_turn:
@@ -63,6 +64,7 @@ class Dispatcher(Custodian):
     def interrupt(self) -> None:
         """Ends this dispatcher and leaves the trials running. Safe in a signal handler."""
         self._is_interrupted = True
+        self._search.give_up()
         self._clock.wake()
 
     @property
@@ -120,7 +122,7 @@ class Dispatcher(Custodian):
 
     def _assess(self, trial: Trial) -> None:
         if self._sweep.assessor and self._search.should_stop(trial):
-            reason = f"{self._sweep.assessor.label} stopped it after {len(trial.current.intermediates)} steps"
+            reason = f"{self._sweep.assessor.label} stopped it at step {len(trial.current.intermediates)}"
             self._record(r.StopRequested(trial.stage, trial.number, reason))
             self._send_orders(trial)
 
@@ -143,7 +145,9 @@ class Dispatcher(Custodian):
 
     def _fill_slots(self) -> None:
         """The tuner is asked only once there is room, so that it knows as many results as it can."""
-        while self.is_short_of_room and (room := find_room(self._pool.members.values(), self._next_waiting())):
+        while self.is_short_of_room and (
+            room := find_room(self.state, self._pool.members.values(), self._next_waiting())
+        ):
             if not self.stage.waiting and not self._suggest():
                 return
             trial = next(iter(self.stage.waiting.values()))
@@ -197,14 +201,16 @@ class Dispatcher(Custodian):
         reason = None
         if self.is_short_of_room and now - self._last_decision > _EXPLAIN_WAIT_AFTER:
             problems = [supplier.problem for supplier in suppliers.values() if supplier.problem]
-            reason = "; ".join([*why_no_room(members, self._next_waiting()), *problems]) or None
+            reason = "; ".join([*why_no_room(self.state, members, self._next_waiting()), *problems]) or None
         if reason and reason != self.waiting_for:
             log.info("Trials are waiting: %s.", reason.rstrip("."))
         self.waiting_for = reason
         if now - self._last_busy <= self._sweep.capacity_timeout:
             return None
         limit = format_duration(self._sweep.capacity_timeout)
-        reasons = "; ".join(why_no_room(members, self._next_waiting())) or reason or "no environment is ready"
+        reasons = (
+            "; ".join(why_no_room(self.state, members, self._next_waiting())) or reason or "no environment is ready"
+        )
         return Verdict("FAILED", f"No trial could start within capacityTimeout, {limit}: {reasons}.")
 
     def _can_pause(self, after: float) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nni_airflow.engine.member import Member
-from nni_airflow.engine.state import Trial
+from nni_airflow.engine.state import State, Trial
 from nni_airflow.runner.messages import Card
 
 
@@ -15,24 +15,25 @@ class Room:
     gpus: list[int] | None
 
 
-def find_room(members: Iterable[Member], trial: Trial | None) -> Room | None:
+def find_room(state: State, members: Iterable[Member], trial: Trial | None) -> Room | None:
     """For `trial`, or for one that is yet to be suggested."""
     best: tuple[tuple[int, int], Room] | None = None
     for member in members:
         if not member.has_free_slot:
             continue
         needed = member.service.gpus_per_trial
-        cards = [card for card in member.cards if not _obstacle(member, card, trial)]
+        cards = [card for card in member.cards if not _obstacle(state, member, card, trial)]
         if len(cards) < (needed or 0):
             continue
-        cards = sorted(cards, key=lambda card: (len(_tenants(member, card)), bool(card.foreign)))[:needed]
-        load = sum(len(_tenants(member, card)) for card in cards), len(member.recorded.jobs)
+        sharing = {card.index: len(state.tenants(member.service.name, card.index)) for card in cards}
+        cards = sorted(cards, key=lambda card: (sharing[card.index], bool(card.foreign)))[:needed]
+        load = sum(sharing[card.index] for card in cards), len(member.recorded.jobs)
         if not best or load < best[0]:
             best = load, Room(member, None if needed is None else sorted(card.index for card in cards))
     return best[1] if best else None
 
 
-def why_no_room(members: Iterable[Member], trial: Trial | None) -> list[str]:
+def why_no_room(state: State, members: Iterable[Member], trial: Trial | None) -> list[str]:
     reasons = []
     for member in members:
         if not member.is_ready and not member.is_retired and member.status:
@@ -42,19 +43,15 @@ def why_no_room(members: Iterable[Member], trial: Trial | None) -> list[str]:
                 reasons.append(
                     f"{member.service.name} has {len(member.cards)} working GPUs, and a trial needs {needed}"
                 )
-            obstacles = ((card, _obstacle(member, card, trial)) for card in member.cards)
+            obstacles = ((card, _obstacle(state, member, card, trial)) for card in member.cards)
             reasons += (f"GPU {card.index} of {member.service.name} {text}" for card, text in obstacles if text)
     return list(dict.fromkeys(reasons))
 
 
-def _tenants(member: Member, card: Card) -> list[Trial]:
-    return [trial for trial in member.recorded.jobs.values() if card.index in (trial.current.gpus or ())]
-
-
-def _obstacle(member: Member, card: Card, trial: Trial | None) -> str | None:
+def _obstacle(state: State, member: Member, card: Card, trial: Trial | None) -> str | None:
     settings, memory = member.service.gpu_settings, member.service.assignment.sweep.trial_gpu_memory
     assert settings
-    tenants = _tenants(member, card)
+    tenants = state.tenants(member.service.name, card.index)
     if card.locked:
         return "is held by another sweep"
     # With trials on the card, the list is no guide: in a container, their pids look foreign too.

@@ -15,7 +15,7 @@ from nni_airflow.errors import InputError
 from nni_airflow.search.catalogue import check_installed
 from nni_airflow.spec.algorithms import Algorithm
 from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.masking import masked
+from nni_airflow.spec.masking import holds_secrets, masked
 from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.storage import Storage, open_storage
 
@@ -64,10 +64,13 @@ def _draft(file: SweepFile, root: str, run_id: str, storage: Storage, staging: P
     folders = {sweep.code_on(service) for service in sweep.services}
     algorithm_folders = {block.code_directory for block in _algorithms(sweep) if block.code_directory}
     results = [Path(root), Path(address_of(root, file.name))]
+    withheld = [file.path] if holds_secrets(sweep) else []
     try:
         for block in _algorithms(sweep):
             check_installed(block)
-        code = {folder: take_snapshot(Path(folder), results, staging) for folder in folders | algorithm_folders}
+        code = {
+            folder: take_snapshot(Path(folder), results, staging, withheld) for folder in folders | algorithm_folders
+        }
         plan = Plan(
             run_id=run_id,
             experiment_id=secrets.token_hex(4),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nni_airflow.engine import records as r
+from nni_airflow.engine.patience import NoAnswerError, Patience
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.scoring import as_loss, as_losses, curve
 from nni_airflow.engine.state import Stage, Trial
@@ -15,6 +16,7 @@ from nni_airflow.runner.workspace import unpack
 from nni_airflow.search.base import Assessor, Outcome, Suggestion, Tuner
 from nni_airflow.search.catalogue import make_assessor, make_tuner
 from nni_airflow.spec.algorithms import Algorithm
+from nni_airflow.spec.fields import format_duration
 
 T = TypeVar("T")
 
@@ -30,7 +32,18 @@ class Search:
         self._objectives = run.sweep.objective
         self._tuner: Tuner
         self._assessor: Assessor | None = None
+        is_foreign = any(block and not block.is_built_in for block in (run.sweep.tuner, run.sweep.assessor))
+        # Waiting longer is pointless: meanwhile no lease is renewed, so the runners would be gone.
+        self._patience = Patience(run.sweep.orphan_timeout) if is_foreign else None
+        cleanup.callback(self.give_up)
+
+    def begin(self) -> None:
         self._guarded(self._build)
+
+    def give_up(self) -> None:
+        """Stops waiting for a custom algorithm. Safe in a signal handler."""
+        if self._patience:
+            self._patience.run_out()
 
     def ask(self) -> Suggestion | None:
         return self._guarded(lambda: self._tuner.ask(len(self._stage.trials)))
@@ -48,7 +61,8 @@ class Search:
             self.notice(record)
 
     def notice(self, record: r.Record) -> None:
-        self._guarded(lambda: self._notice(record))
+        if isinstance(record, r.Finished | r.Measured | r.Requeued):
+            self._guarded(lambda: self._notice(record))
 
     def _notice(self, record: r.Record) -> None:
         if isinstance(record, r.Finished):
@@ -89,7 +103,10 @@ class Search:
         if self.failure:
             return None
         try:
-            return call()
+            return self._patience.call(call) if self._patience else call()
+        except NoAnswerError:
+            limit = format_duration(self._run.sweep.orphan_timeout)
+            self.failure = f"The tuner or the assessor gave no answer within orphanTimeout, {limit}."
         except (Exception, SystemExit):
             self.failure = f"The tuner or the assessor raised an exception.\n{traceback.format_exc(-8)}".strip()
-            return None
+        return None

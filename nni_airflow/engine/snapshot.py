@@ -19,9 +19,12 @@ _IGNORE_FILE = ".nniignore"
 _Rules = list[tuple[str, GitIgnoreSpec]]
 
 
-def take_snapshot(folder: Path, results: Collection[Path], staging: Path) -> Code:
-    """Writes the archive under `staging`, named by its content. `results` are folders to pass over."""
-    walk = _Walk(folder, results)
+def take_snapshot(folder: Path, results: Collection[Path], staging: Path, withheld: Collection[Path] = ()) -> Code:
+    """Writes the archive under `staging`, named by its content.
+
+    `results` are folders to pass over, and `withheld` files to treat as ignored.
+    """
+    walk = _Walk(folder, results, withheld)
     draft = staging / "draft.zip"
     try:
         entries = list(walk.entries())
@@ -50,7 +53,8 @@ def _add(archive: zipfile.ZipFile, path: Path, name: str) -> None:
 
 
 class _Walk:
-    def __init__(self, root: Path, results: Collection[Path]) -> None:
+    def __init__(self, root: Path, results: Collection[Path], withheld: Collection[Path]) -> None:
+        self._withheld = {os.path.realpath(path) for path in withheld}
         self._root = root
         self._results = {os.path.realpath(path) for path in results}
         self._sizes: dict[str, int] = {}
@@ -66,7 +70,7 @@ class _Walk:
             name = prefix + entry.name + ("/" if entry.is_dir() else "")
             if entry.name == "__pycache__" or (entry.is_dir() and os.path.realpath(entry) in {*above, *self._results}):
                 continue
-            if self._is_left_out(entry, name, rules):
+            if self._is_left_out(entry, name, rules) or (self._withheld and os.path.realpath(entry) in self._withheld):
                 self.left_out.append(name.rstrip("/"))
                 continue
             self._count(name, 0 if entry.is_dir() else entry.stat().st_size)

@@ -21,6 +21,8 @@ class Attempt:
     intermediates: list[Any] = field(default_factory=list)
     final: r.ReportedFinal | None = None
     refused_phase: int = 0
+    was_dismissed: bool = False
+    """Whether it asked for more after its final result, and there was no more."""
     stop_reason: str | None = None
     shared_a_gpu: bool = False
 
@@ -84,6 +86,11 @@ class State:
     def knows(self, environment: str) -> bool:
         return environment in self.environments or environment in self.closed_environments
 
+    def tenants(self, service: str, gpu: int) -> list[Trial]:
+        """The trials on one card of a machine."""
+        environments = (environment for environment in self.environments.values() if environment.service == service)
+        return [trial for e in environments for trial in e.jobs.values() if gpu in (trial.current.gpus or ())]
+
     def apply(self, record: Record) -> None:
         match record:
             case r.TrialRecord():
@@ -136,6 +143,7 @@ class State:
                 trial.current.final = record
             case r.RefusedParameters():
                 trial.current.refused_phase = record.phase
+                trial.current.was_dismissed = trial.current.final is not None
             case r.StopRequested():
                 trial.current.stop_reason = record.reason
             case r.Requeued():
@@ -156,8 +164,8 @@ class State:
         trial.state, trial.reason = "RUNNING", None
         stage.running[trial.number] = stage.waiting.pop(trial.number)
         environment = self.environments[record.environment]
-        for neighbour in environment.jobs.values() if record.gpus else ():
-            if set(neighbour.current.gpus or ()).intersection(record.gpus or ()):
+        for gpu in record.gpus or ():
+            for neighbour in self.tenants(environment.service, gpu):
                 neighbour.current.shared_a_gpu = trial.attempt.shared_a_gpu = True
         environment.jobs[record.job] = trial
         environment.was_used = True

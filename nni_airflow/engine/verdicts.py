@@ -22,11 +22,14 @@ def judge(trial: Trial, end: Ended, sweep: Sweep) -> Finished | Requeued:
         case "killed":
             return _stopped(trial, end, sweep, trial.current.stop_reason or "it was stopped")
         case "timeout":
-            limit = format_duration(sweep.max_trial_duration or 0)
-            return _stopped(trial, end, sweep, _with_tail(f"it ran past maxTrialDuration, {limit}", end))
+            reason = f"it ran past maxTrialDuration, {format_duration(sweep.max_trial_duration or 0)}"
+            if trial.current.intermediates or trial.current.final:  # it was slow, not hung
+                return _stopped(trial, end, sweep, _with_tail(reason, end))
+            return _failed(trial, end, sweep, reason)
         case "broken":
             return _failed(trial, end, sweep, f"it {end.problem}")
-    if end.exit_code:
+    # A multi-phase script may well crash on being given no more parameters. Its result came before that.
+    if end.exit_code and not trial.current.was_dismissed:
         if trial.current.shared_a_gpu and _OUT_OF_GPU_MEMORY.search(end.tail):
             return _rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
         return _failed(trial, end, sweep, _describe_exit(end.exit_code))

@@ -122,6 +122,7 @@ class EnvironmentService(ABC):
             orphan_timeout=sweep.orphan_timeout,
             grace_period=sweep.stop_grace_period,
             gpus_per_trial=self.gpus_per_trial or 0,
+            gpu_holder=f"{self.assignment.experiment_id} {self.name}",
             gpu_memory=sweep.trial_gpu_memory,
             gpu_indices=self.gpu_settings.gpu_indices if self.gpu_settings else None,
         )

@@ -1,6 +1,5 @@
 """Environments on the machine where dispatch runs."""
 
-import fcntl
 import json
 import os
 import socket
@@ -88,15 +87,12 @@ class LocalService(EnvironmentService):
     def _path_prefix(self) -> str | None:
         """`python` is Airflow's own even when its virtual environment was never activated."""
         ours = os.path.dirname(sys.executable)
-        return self._block.python_path or (None if ours in os.get_exec_path() else ours)
+        is_settled = ours in os.get_exec_path() or "PATH" in self.assignment.sweep.env
+        return self._block.python_path or (None if is_settled else ours)
 
     def _lives(self, environment: str) -> bool:
         with open(self.site.address(f"{folder_of(environment)}/{CLAIM}"), "rb") as claim:
-            try:
-                fcntl.flock(claim, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+            return not posix.try_lock(claim.fileno(), shared=True)
 
 
 def _inherited_variables() -> dict[str, str]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
 from .messages import Card, Settings
-from .posix import owned_by, try_lock
+from .posix import owned_by, try_lock, unlock
 
 LOCK_FOLDER_VARIABLE = "NNI_AIRFLOW_GPU_LOCKS"
 _MEGABYTE = 2**20
@@ -65,7 +66,9 @@ class Gpus:
         with self._mutex:
             for position, index in enumerate(indices):
                 if index not in self._locks:
-                    lock = try_lock(self._lock_folder / f"nni-airflow-{self._uuids[index]}.lock")
+                    lock = _lock_card(
+                        self._lock_folder / f"nni-airflow-{self._uuids[index]}.lock", self._settings.gpu_holder
+                    )
                     if lock is None:
                         self.release(indices[:position])
                         return False
@@ -125,6 +128,22 @@ class Gpus:
             return query(*arguments)
         except self._nvml.NVMLError:
             return None
+
+
+def _lock_card(path: Path, holder: str) -> int | None:
+    """Runners of one `holder` share the lock. Its name is written under an exclusive lock, and read under a shared one."""
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL))
+        os.chmod(path, 0o666)  # other users' sweeps need it too
+    descriptor, name = os.open(path, os.O_RDWR | getattr(os, "O_NOFOLLOW", 0)), holder.encode().ljust(200)
+    if try_lock(descriptor):
+        os.write(descriptor, name)
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        unlock(descriptor)
+    if try_lock(descriptor, shared=True) and os.read(descriptor, len(name)) == name:
+        return descriptor
+    os.close(descriptor)
+    return None
 
 
 def essence(cards: Sequence[Card]) -> list[Any]:

@@ -6,6 +6,7 @@ The sweep's `env` arrives on standard input, so that secrets touch no file and n
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import signal
 import sys
@@ -53,8 +54,9 @@ def main() -> None:
 
 def _claim(folder: Path) -> bool:
     """An environment has one runner, once. A second start returns when the first has shown itself."""
+    claim = os.open(folder / CLAIM, os.O_RDWR | os.O_CREAT, 0o666)
     while not (folder / STATUS).exists():
-        if try_lock(folder / CLAIM) is not None:
+        if try_lock(claim):
             return not (folder / STATUS).exists()
         time.sleep(0.02)
     return False

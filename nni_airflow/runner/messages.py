@@ -59,6 +59,8 @@ class Settings:
     orphan_timeout: float
     grace_period: float
     gpus_per_trial: int = 0
+    gpu_holder: str = ""
+    """Runners with the same holder may share a card, since one dispatcher counts their trials."""
     gpu_memory: float | None = None
     gpu_indices: list[int] | None = None
     path_prefix: str | None = None
@@ -100,7 +102,7 @@ class Card:
     foreign: list[str]
     """Processes that are not this runner's trials."""
     locked: bool
-    """Whether another runner on the host holds it."""
+    """Whether another sweep on the host holds it."""
 
 
 @dataclass

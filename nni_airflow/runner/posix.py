@@ -49,6 +49,7 @@ class ProcessTree:
             time.sleep(0.02)
 
     def _signal(self, number: int) -> bool:
+        self.process.poll()  # until it is reaped, a dead leader still takes signals
         group = self.process.pid
         found = False
         for pid in owned_by(self._owner):
@@ -87,18 +88,17 @@ def kill_owned(owner: str) -> None:
         time.sleep(0.02)
 
 
-def try_lock(path: Path) -> int | None:
-    """A descriptor that holds the lock until it is closed or the process dies; None if the lock is taken."""
+def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    """The lock lasts until the descriptor is closed, or the process dies."""
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
-    except PermissionError:  # another user's file can still be locked
-        descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
+        return False
+    return True
+
+
+def unlock(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def run_detached(work: Callable[[], None], afterwards: Callable[[int], None], log: Path) -> None:

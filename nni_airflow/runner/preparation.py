@@ -29,9 +29,13 @@ def trial_variables(inherited: Mapping[str, str], given: Mapping[str, str], path
     return _prepend(variables, "PATH", path_prefix) if path_prefix else variables
 
 
+def standin_package(scratch: Path) -> Path:
+    return scratch / "standin" / "nni"
+
+
 def install_standin(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
     """Makes `import nni` find the stand-in. It is compiled here, because trials may not write bytecode."""
-    package = folder / "standin" / "nni"
+    package = standin_package(folder)
     package.mkdir(parents=True)
     for module in _STANDIN_MODULES:
         path = package / f"{module}.py"

@@ -69,7 +69,7 @@ class MetricsFile:
                 return self._clean(value["__ndarray__"], depth + 1)
             if "__nni_obj__" in value:
                 return "<a pickled object>"
-            return {self._mask(key): self._clean(item, depth + 1) for key, item in value.items()}
+            return {key: self._clean(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list):
             return [self._clean(item, depth + 1) for item in value]
         if isinstance(value, float) and not math.isfinite(value):
@@ -97,7 +97,7 @@ class PrintedMetrics:
                 self._matches.append(found)
 
     def take(self) -> list[tuple[str, Any]]:
-        return [("PERIODICAL", self._matches.popleft()) for _ in range(min(len(self._matches), 10_000))]
+        return [("PERIODICAL", self._matches.popleft()) for _ in range(min(len(self._matches), 1000))]
 
     def _number(self, text: str | None) -> float | str:
         try:

@@ -19,7 +19,7 @@ from .job import Host, Job
 from .mailbox import Lease, Mailbox
 from .messages import STATUS, STOP, Command, Ended, Event, GpuReport, Kill, Settings, Start, Started, Status
 from .output import Masker
-from .preparation import PreparationError, check_command, install_standin, run_setup, trial_variables
+from .preparation import PreparationError, check_command, install_standin, run_setup, standin_package, trial_variables
 from .workspace import Workspace
 
 _TICK_SECONDS = 0.1
@@ -92,6 +92,7 @@ class Runner:
             self._workspace.create()
             run_setup(self._host, self._folder, self._setup_variables, self._ending)
             check_command(self._host)
+            self._workspace.offer(standin_package(self._host.scratch))  # after set-up, which may package the code
         except (GpuError, PreparationError, OSError) as error:
             self.end("failed", f"on {socket.gethostname()}, {error}")
             return

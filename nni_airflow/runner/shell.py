@@ -14,94 +14,74 @@ from typing import Mapping, Sequence
 
 from .posix import SHELL
 
-_TOKEN = re.compile(
-    r"""\\.|[\\$]\Z|\$?\(\(|\)\)|\$\(|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<word>\w+)['"]?|(?<![^\s;])#|.""",
-    re.S,
-)
-_EXPANSIONS = {"'": "'\"${%s}\"'", '"': "${%s}", "<<": "${%s}", "((": "${%s}", "#": "%s"}
+_SLOT = "\0"  # stands for a reference while the command is scanned; no command can hold one
+
+_SUBSTITUTION = r"\$\(\(|\$\(|`"
+_HEREDOC = r"""(?<!<)<<-?[ \t]*(?P<quote>['"\\]?)(?P<word>[^\s'"<>;&|()\0]+)['"]?"""
+_UNQUOTED = rf"""{_SUBSTITUTION}|\$?'|"|\(\(|\(|(?<![^\s;])\#|{_HEREDOC}|\n"""
+# For each quoting context: what closes it, what opens another within it, and how a variable is written there.
+_CONTEXTS = {
+    "": (r"(?!)", _UNQUOTED, '"${%s}"'),
+    "(": (r"\)", _UNQUOTED, '"${%s}"'),
+    "`": ("`", _UNQUOTED, '"${%s}"'),
+    "((": (r"\)\)", rf"{_SUBSTITUTION}|\(", "${%s}"),
+    '"': ('"', _SUBSTITUTION, "${%s}"),
+    "'": ("'", r"(?!)", "'\"${%s}\"'"),
+    "$'": ("'", r"(?!)", "'\"${%s}\"$'"),
+    "#": (r"(?=\n)", r"(?!)", "%s"),
+    "<<": (r"(?<=\n)\t*%s$", _SUBSTITUTION, "${%s}"),
+    "<<'": (r"(?<=\n)\t*%s$", r"(?!)", ""),
+}
+_WITHOUT_ESCAPES = ("'", "#", "<<'")
+_BEFORE_A_PROGRAM = re.compile(r"""(\A|(?<!\\)[;&|(`\n])\s*((\w+=\S*|then|do|else|exec|env)\s+)*["']?\Z""")
 
 
 class CommandError(ValueError):
     pass
 
 
-class _Scanner:
-    """Follows the quoting of a POSIX shell command, one piece at a time."""
-
-    def __init__(self) -> None:
-        self._open = [""]
-        self._heredoc: re.Match[str] | None = None
-
-    @property
-    def context(self) -> str:
-        return self._open[-1]
-
-    def feed(self, piece: str) -> str:
-        """Reads `piece`, and returns it with any last `$` or backslash made harmless to what follows."""
-        position = 0
-        while position < len(piece):
-            if self.context in ("'", "#", "<<", "<<'"):
-                closing = self._closing().search(piece, position)
-                if not closing:
-                    break
-                self._open.pop()
-                position = closing.end()
-                continue
-            token = _TOKEN.match(piece, position)
-            assert token
-            position = token.end()
-            if position == len(piece) and token[0] in ("$", "\\"):
-                return piece[:-1] + "\\" + piece[-1]
-            if self.context == '"' and token[0].startswith("<<"):
-                position = token.start() + 2
-            else:
-                self._step(token)
-        return piece
-
-    def _closing(self) -> re.Pattern[str]:
-        if self.context.startswith("<<") and self._heredoc:
-            return re.compile(rf"(?<=\n)\t*{self._heredoc['word']}(\n|\Z)")
-        return re.compile("'" if self.context == "'" else r"(?=\n)")
-
-    def _step(self, token: re.Match[str]) -> None:
-        text = token[0]
-        if (self.context, text) in (('"', '"'), ("`", "`"), ("(", ")"), ("((", "))"), ("(", "))")):
-            self._open.pop()
-            if text == "))" and token.string[token.start() - 1] != "(" and self.context == "(":
-                self._open.pop()
-        elif text in ("$(", "$((", "`"):
-            self._open.append(text.lstrip("$"))
-        elif self.context == '"':
-            return
-        elif text in ("'", '"', "(", "((", "#"):
-            self._open.append(text)
-        elif token["word"] and self.context != "((":
-            self._heredoc = token
-            self._open.append("<<line")
-        elif text == "\n" and self.context == "<<line" and self._heredoc:
-            self._open[-1] = "<<'" if self._heredoc["quote"] else "<<"
-
-    def is_arithmetic(self) -> bool:
-        return "((" in self._open
-
-
 def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str, str]]:
     """The command with `values` between its `pieces`, and the variables that carry them."""
-    scanner = _Scanner()
-    command, variables = "", {}
-    for index, (piece, value) in enumerate(zip(pieces, values)):
-        command += scanner.feed(piece)
-        if not command.strip():
-            raise CommandError("starts with a reference, but a parameter may not choose the program. Name it.")
-        if scanner.context == "<<'":
+    command, variables = pieces[0], {}
+    for (stack, is_escaped), value, piece in zip(_surroundings(_SLOT.join(pieces)), values, pieces[1:]):
+        if stack[-1] == "<<'":
             raise CommandError("has a reference in a quoted here-document. Write <<EOF without quotes.")
-        # Bash evaluates what it expands inside (( )), commands included.
-        if scanner.is_arithmetic() and not re.fullmatch(r"-?\d+", value):
+        if "((" in stack and not re.fullmatch(r"-?\d+", value):  # bash evaluates what it expands in there
             raise CommandError(f"does shell arithmetic on {value!r}, which is not a whole number.")
-        name = f"NNI_VALUE_{index}"
+        opens_word = command[-1:] == stack[-1] and stack[-1] in ("'", '"')
+        context = stack[-2] if opens_word else stack[-1]
+        if context in ("", "(", "`") and "((" not in stack and _BEFORE_A_PROGRAM.search(command):
+            raise CommandError("has a reference where a program belongs, and a parameter may not choose the program.")
+        if is_escaped:  # a last $ or backslash would change the meaning of the expansion
+            command = f"{command[:-1]}\\{command[-1]}"
+        name = f"NNI_VALUE_{len(variables)}"
         variables[name] = value
-        command += _EXPANSIONS.get(scanner.context, '"${%s}"') % name
-    return command + pieces[-1], variables
+        command += _CONTEXTS[stack[-1]][2] % name + piece
+    return command, variables
+
+
+def _surroundings(command: str) -> list[tuple[list[str], bool]]:
+    """For each slot, the contexts that are open there, and whether a $ or a backslash stands right before it."""
+    found, stack, position = [], [""], 0
+    delimiter, due = "", ""  # a here-document's body begins after the line that announces it
+    while True:
+        closer, openers, _ = _CONTEXTS[stack[-1]]
+        escapes = r"(?!)" if stack[-1] in _WITHOUT_ESCAPES else r"[\\$]\0|\\[^\0]"
+        pattern = rf"(?P<closer>{closer.replace('%s', re.escape(delimiter))})|{escapes}|\0|(?P<opener>{openers})"
+        token = re.compile(pattern, re.M).search(command, position)
+        if not token:
+            return found
+        position = token.end()
+        if token["closer"] is not None:
+            stack.pop()
+        elif token[0].endswith(_SLOT):
+            found.append((list(stack), len(token[0]) > 1))
+        elif token[0].startswith("<<"):
+            delimiter, due = token["word"], "<<'" if token["quote"] else "<<"
+        elif token[0] == "\n":
+            stack, due = [*stack, due] if due else stack, ""
+        elif token["opener"]:
+            stack.append(token[0].replace("$(", "("))
 
 
 def check(pieces: Sequence[str], folder: Path | None, variables: Mapping[str, str]) -> None:
@@ -110,31 +90,26 @@ def check(pieces: Sequence[str], folder: Path | None, variables: Mapping[str, st
     syntax = subprocess.run([SHELL, "-n", "-c", command], capture_output=True, encoding="utf-8", errors="replace")
     if syntax.returncode:
         raise CommandError(f"is not a valid shell line: {syntax.stderr.splitlines()[0]}. Check its quotes.")
-    words = _first_words(command)
-    if folder is None or not words or not _is_literal(words[0]):
+    if folder is None:
         return
-    program, script = words[0], "".join(words[1:])
+    program, script = first_words(command)
     search = [SHELL, "-c", 'command -v -- "$0"', program]
-    if subprocess.run(search, cwd=folder, env=variables, capture_output=True).returncode:
+    if program and subprocess.run(search, cwd=folder, env=variables, capture_output=True).returncode:
         if "/" in program:
             raise CommandError(f"runs {program!r}, which is missing or not executable. Check it, or chmod +x it.")
-        raise CommandError(
-            f"runs {program!r}, which is not on PATH. Correct it, or install it in setupCommand or beforehand."
-        )
-    runs_script = re.fullmatch(r"python[\d.]*|bash|sh", Path(program).name) and re.search(r"\.(py|sh)$", script)
-    if runs_script and _is_literal(script) and not (folder / script).exists():
+        raise CommandError(f"runs {program!r}, which is not on PATH. Correct it, or install it in setupCommand.")
+    if script and not (folder / script).exists():
         raise CommandError(f"runs {script!r}, which is not in trialCodeDirectory. Check the name and .nniignore.")
 
 
-def _first_words(command: str) -> list[str]:
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    lexer.whitespace = " \t"  # the next line's words are another command's
+def first_words(command: str) -> tuple[str, str]:
+    """The program and the script that the command cannot do without; empty where that is not certain."""
+    if re.search(r"[;\n]|\|\||\(\)", command.strip()):  # it may go on after its first part fails
+        return "", ""
     try:
-        return [word for _, word in zip(range(2), lexer)]
+        program, script, *_ = [*shlex.split(command), "", ""]
     except ValueError:
-        return []
-
-
-def _is_literal(word: str) -> bool:
-    return bool(re.fullmatch(r"[\w./][\w./+ -]*", word))
+        return "", ""
+    is_literal = re.compile(r"[\w./][\w./+ -]*").fullmatch
+    takes_script = re.fullmatch(r"python[\d.]*|bash|sh", Path(program).name) and re.search(r"\.(py|sh)$", script)
+    return (program, script if takes_script and is_literal(script) else "") if is_literal(program) else ("", "")

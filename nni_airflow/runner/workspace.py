@@ -11,12 +11,14 @@ from .messages import Settings
 
 _PARENTS_SHOWN = 2
 _MAX_NEIGHBOURS = 1000
+_UNTOUCHED = 946684800  # the time given to unpacked files, which tells them from those that a trial has written
 
 
 def unpack(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as files:
         for member in files.infolist():
             path = files.extract(member, folder)
+            os.utime(path, (_UNTOUCHED, _UNTOUCHED))
             if member.external_attr >> 16 & 0o100:
                 os.chmod(path, 0o755)
 
@@ -50,21 +52,24 @@ class Workspace:
             with suppress(OSError):  # the path down to the copy is there already
                 link.symlink_to(target)
 
+    def offer(self, package: Path) -> None:
+        """Makes a package importable even by a command that overwrites PYTHONPATH."""
+        if not (self.code / f"{package.name}.py").exists():
+            with suppress(OSError):
+                (self.code / package.name).symlink_to(package)
+
     def remove(self) -> None:
-        """Removes the copy and the links. Files that set-up or trials added stay."""
-        with suppress(OSError), zipfile.ZipFile(self._archive) as files:
-            for name in files.namelist():
-                with suppress(OSError):
-                    (self.code / name).unlink()
+        """Removes the copy and the links. Files that set-up or trials made or changed stay."""
         for folder, subfolders, names in os.walk(self._top, topdown=False):
             for path in (Path(folder, name) for name in subfolders + names):
-                if self._is_our_link(path) or path.suffix == ".pyc":
-                    path.unlink()
+                with suppress(OSError):
+                    if self._is_ours(path):
+                        path.unlink()
             with suppress(OSError):
                 os.rmdir(folder)
 
-    def _is_our_link(self, path: Path) -> bool:
-        if not self._settings.origin or not path.is_symlink():
-            return False
-        original = os.path.join(self._settings.origin, os.path.relpath(path, self.code))
-        return os.readlink(path) == os.path.normpath(original)
+    def _is_ours(self, path: Path) -> bool:
+        if not path.is_symlink():
+            return path.suffix == ".pyc" or path.stat().st_mtime == _UNTOUCHED
+        original = os.path.join(self._settings.origin or "", os.path.relpath(path, self.code))
+        return not path.exists() or os.readlink(path) == os.path.normpath(original)

@@ -80,6 +80,13 @@ def _seeded(*seeds: int | str) -> Iterator[None]:
         np.random.set_state(states[1])
 
 
+def _as_nni_gives(metric: Any) -> Any:
+    """Strict JSON holds NaN and the infinities as text."""
+    if isinstance(metric, dict):
+        return {key: _as_nni_gives(value) for key, value in metric.items()}
+    return float(metric) if metric in ("nan", "inf", "-inf") else metric
+
+
 class ForeignTuner(Tuner):
     def __init__(self, tuner_class: Any, arguments: dict[str, Any], search_space: Any, seed: int) -> None:
         self._seed = seed
@@ -108,16 +115,16 @@ class ForeignTuner(Tuner):
 
     def tell(self, number: int, outcome: Outcome) -> None:
         parameter_id, parameters = self._running.pop(number, (None, None))
-        has_result = outcome.losses is not None
+        has_result, metric = outcome.losses is not None, _as_nni_gives(outcome.reported)
         with _seeded(self._seed, "tell", number):
             if number in self._unrepeatable:
                 really_run = self._unrepeatable.pop(number)
                 if has_result:
-                    self._tuner.import_data([{"parameter": really_run, "value": outcome.reported}])
+                    self._tuner.import_data([{"parameter": really_run, "value": metric}])
                 has_result = False
             elif has_result:
                 self._tuner.receive_trial_result(
-                    parameter_id, parameters, outcome.reported, customized=False, trial_job_id=str(number)
+                    parameter_id, parameters, metric, customized=False, trial_job_id=str(number)
                 )
             if parameter_id is not None:
                 self._tuner.trial_end(parameter_id, has_result, st_callback=self._submit)
@@ -144,7 +151,7 @@ class ForeignAssessor(Assessor):
 
     def observe(self, number: int, losses: Sequence[float | None], reported: Sequence[Any]) -> None:
         for metric in reported:
-            self._histories[number].append(metric)
+            self._histories[number].append(_as_nni_gives(metric))
             verdict = self._assessor.assess_trial(str(number), list(self._histories[number]))
             if not getattr(verdict, "value", verdict):
                 self._bad.add(number)

@@ -11,7 +11,7 @@ from nni_airflow.search.points import Unvisited
 from nni_airflow.search.samplers import tpe
 from nni_airflow.search.studies import Study
 from nni_airflow.spec.algorithms import BohbArguments, TpeSettings
-from nni_airflow.spec.space import Point, Space
+from nni_airflow.spec.space import Point, Space, identity
 
 _EPSILON = 1e-9  # so that 81 / 3**4 and log(243, 3) round as they would on paper
 
@@ -106,23 +106,25 @@ class HyperbandTuner(Tuner):
 
 
 class BohbTuner(HyperbandTuner):
-    """Draws new points by TPE, from the results at the largest budget that has enough of them."""
+    """Draws new points by TPE, over all points so far, ranked by the budget they reached and then by loss.
+
+    A model of the largest budget alone would see only survivors, and so take their region for a crowded one.
+    """
 
     def __init__(self, space: Space, seed: int, arguments: BohbArguments) -> None:
         super().__init__(space, seed, least=arguments.min_budget, most=arguments.max_budget, eta=arguments.eta)
         self._random_fraction = arguments.random_fraction
         self._enough = arguments.min_points_in_model or sum(1 for _ in space.walk()) + 2
         self._sampler = tpe(TpeSettings(n_startup_jobs=0, n_ei_candidates=arguments.num_samples))
-        self._studies: dict[float, Study] = defaultdict(lambda: Study(space))
-        self._results: dict[float, int] = defaultdict(int)
+        self._furthest: dict[str, tuple[float, float, Point]] = {}
 
     def candidates(self, generator: random.Random) -> Iterable[Point]:
-        modelled = [budget for budget, count in self._results.items() if count >= self._enough]
-        if modelled and generator.random() >= self._random_fraction:
-            yield self._studies[max(modelled)].peek(self._sampler(generator.getrandbits(32)))
+        if len(self._furthest) >= self._enough and generator.random() >= self._random_fraction:
+            study = Study(self._space)
+            for rank, (*_, point) in enumerate(sorted(self._furthest.values(), key=lambda entry: entry[:2])):
+                study.close(study.open(point), Outcome((rank,)))
+            yield study.peek(self._sampler(generator.getrandbits(32)))
 
     def learn(self, budget: float, point: Point, loss: float) -> None:
         if math.isfinite(loss):
-            study = self._studies[budget]
-            study.close(study.open(point), Outcome((loss,)))
-            self._results[budget] += 1
+            self._furthest[identity(point)] = -budget, loss, point

@@ -54,6 +54,8 @@ def read_document(path: Path, notes: list[str]) -> Any:
         raise InputError(f"{path}: byte {error.position}: {error.reason}. Save the file as UTF-8.") from None
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
+    except LookupError as error:
+        raise InputError(f"{path}: {error} does not suit its YAML tag. Remove the tag.") from None
 
 
 def plain(value: Any) -> Any:
@@ -62,7 +64,7 @@ def plain(value: Any) -> Any:
         text = json.dumps(value, allow_nan=False, ensure_ascii=False, default=_from_array).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
-            f"holds a value that JSON cannot carry ({error}). "
+            f"{_where_not_json(value)}holds a value that JSON cannot carry ({error}). "
             "Use text, finite numbers, true, false, null, lists and mappings."
         ) from None
     if len(text) > MAX_BYTES:
@@ -75,6 +77,23 @@ def plain(value: Any) -> Any:
     if level:
         raise _too_deep()
     return copy
+
+
+def _where_not_json(value: Any) -> str:
+    path = []
+    while (
+        isinstance(value, dict) and len(path) < MAX_DEPTH and (culprits := [k for k in value if not _is_json(value[k])])
+    ):
+        path.append(str(culprits[0]))
+        value = value[culprits[0]]
+    return f"{'.'.join(path)}: " if path else ""
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        return bool(json.dumps(value, allow_nan=False, default=_from_array))
+    except (TypeError, ValueError, RecursionError):
+        return False
 
 
 def _from_array(value: Any) -> Any:
@@ -140,6 +159,8 @@ def _too_deep() -> InputError:
 def _describe_syntax(error: yaml.MarkedYAMLError, data: bytes) -> str:
     mark = error.problem_mark or error.context_mark
     assert mark is not None
+    if "nesting depth" in str(error.problem):  # libyaml's own limit, which it meets while looking ahead
+        return str(_too_deep())
     has_tab = b"\t" in b"".join(data.splitlines()[mark.line : mark.line + 1])
     fix = "Indent with spaces, not tabs." if has_tab else "Check indentation, brackets and quotes there."
     problem = " ".join(filter(None, [error.context, error.problem]))

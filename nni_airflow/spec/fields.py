@@ -1,6 +1,7 @@
 """The base of every block in a sweep file, and the value types that NNI defines."""
 
 import math
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ class Reading:
 
     folder: Path
     notes: list[str] = field(default_factory=list)
+    is_legacy: bool = False
+    """NNI lets unknown keys pass in a v1 file."""
 
 
 def note(info: ValidationInfo, text: str) -> None:
@@ -81,9 +84,13 @@ class Block(BaseModel):
         for key in [key for key in block if key in cls.obsolete]:
             del block[key]
             note(info, f"{key} is ignored: {cls.obsolete[key]}.")
-        if cls.model_config["extra"] == "forbid" and (unknown := [key for key in block if key not in known]):
-            raise InputError("\n".join(f"unknown key {brief(k)}. {suggest(k, known)}" for k in unknown[:10]))
-        return block
+        unknown = [key for key in block if key not in known] if cls.model_config["extra"] == "forbid" else []
+        problems = [f"unknown key {brief(key)}. {suggest(key, known)}" for key in unknown[:10]]
+        if problems and not (info.context and info.context.is_legacy):
+            raise InputError("\n".join(problems))
+        for problem in problems:
+            note(info, f"ignoring the {problem}")
+        return {key: value for key, value in block.items() if key not in unknown} if unknown else block
 
 
 def _quantity(value: Any, units: dict[str, float], example: str) -> Any:
@@ -134,7 +141,7 @@ def _resolve(path: str, info: ValidationInfo) -> str:
 
 
 def _existing_folder(path: str, info: ValidationInfo) -> str:
-    if info.context and not Path(path).is_dir():
+    if info.context and not os.path.isdir(path):
         raise InputError(f"{path} is not a folder. Paths are relative to the sweep file.")
     return path
 

@@ -88,6 +88,8 @@ class _Converter:
         trial = self._rename(top.pop("trial", {}), "trial", _TRIAL)
         top |= {key: trial.pop(key) for key in _TRIAL.values() if key in trial}
         own = self._rename(top.pop(f"{platform}Config", {}), f"{platform}Config", {})
+        if platform in ("local", "remote"):
+            self._drop(trial, list(trial))
         service = self._rename(trial | own, "trial", _SERVICE)
         if platform == "remote":
             machines = self._list(top.pop("machineList", []), "machineList")
@@ -105,6 +107,8 @@ class _Converter:
     def _convert_algorithm(self, written: Any, where: str, top: Document) -> Document:
         others = ["classFileName", "className", "gpuIndices", "includeIntermediateResults"]
         block = self._rename(written, where, _ALGORITHM, others)
+        if "name" in block:
+            self._drop(block, ["codeDirectory", "classFileName", "className"])
         if file := block.pop("classFileName", None):
             block["className"] = f"{str(file).removesuffix('.py')}.{block.get('className', '')}"
         if "gpuIndices" in block:

@@ -65,6 +65,7 @@ def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepF
     path = Path(os.path.abspath(os.path.expanduser(file)))
     reading = Reading(path.parent)
     document = read_document(path, reading.notes)
+    reading.is_legacy = legacy.is_legacy(document)
     try:
         document = _as_v2(document, reading.notes)
     except InputError as error:

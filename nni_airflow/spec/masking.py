@@ -1,5 +1,6 @@
 """Keeps secrets that are written in a sweep file out of everything that is printed or stored."""
 
+import json
 import re
 from typing import Any
 
@@ -7,7 +8,7 @@ from nni_airflow.spec import references
 from nni_airflow.spec.sweep import Sweep
 
 MASK = "**********"  # what pydantic writes for a secret field
-_SENSITIVE = re.compile(r"(^|_)(secret|token|passw(or)?d|passphrase|credentials?|(api|access)?key)$", re.I)
+_SENSITIVE = re.compile(r"(secret|token|passw(or)?d|passphrase|(api|access|secret|private|account)_?key(_id)?)$", re.I)
 
 
 def is_literal_secret(name: str, value: str) -> bool:
@@ -19,3 +20,7 @@ def masked(sweep: Sweep) -> dict[str, Any]:
     """`sweep` under NNI's v2 key names, safe to print and to store."""
     env = {name: MASK if is_literal_secret(name, value) else value for name, value in sweep.env.items()}
     return sweep.model_dump(mode="json") | {"env": env}
+
+
+def holds_secrets(sweep: Sweep) -> bool:
+    return MASK in json.dumps(masked(sweep))

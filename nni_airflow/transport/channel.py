@@ -7,15 +7,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from nni_airflow.runner import doorbell
-from nni_airflow.runner.messages import COMMANDS, EVENTS, Command, Event, Hello, Status, decode, encode
+from nni_airflow.runner.messages import COMMANDS, EVENTS, Command, Event, Hello, ProtocolError, Status, decode, encode
 from nni_airflow.transport.storage import Storage
 
-_READ_LIMIT = 4 * 2**20  # above the longest message, and small enough that no runner holds up the others
+_READ_LIMIT = 8 * 2**20  # above the longest message, and small enough that no runner holds up the others
 
 
 def read_events(site: Storage, folder: str, offset: int) -> tuple[list[Event], int]:
     """Some of the events from `offset` on, and the offset after them."""
-    events, length = decode(site.read(f"{folder}/{EVENTS}", offset, _READ_LIMIT) or b"")
+    data = site.read(f"{folder}/{EVENTS}", offset, _READ_LIMIT) or b""
+    events, length = decode(data)
+    if not length and len(data) == _READ_LIMIT:
+        raise ProtocolError(f"a message is longer than the limit of {_READ_LIMIT:,} bytes")
     return events, offset + length
 
 

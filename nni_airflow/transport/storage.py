@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from nni_airflow.errors import InputError
+
 
 class Storage(ABC):
     """Paths are relative and use `/`. Parent folders are made as needed. Failures raise OSError."""
@@ -125,4 +127,6 @@ class Folder(Storage):
 
 
 def open_storage(address: str) -> Storage:
+    if "://" in address:
+        raise InputError(f"The results root must be a folder, and {address} is a URL. Give a path.")
     return Folder(Path(address))

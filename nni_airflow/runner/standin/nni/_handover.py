@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_HOME = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _ALWAYS_OURS = ("nni.trial", "nni.utils")
 _ADVICE = "The trial API needs no installation, but this does: pip install nni"
 _has_handed_over = False
@@ -19,7 +18,8 @@ _has_handed_over = False
 def _real_spec() -> ModuleSpec | None:
     from importlib.machinery import PathFinder
 
-    spec = PathFinder.find_spec("nni", [entry for entry in sys.path if os.path.abspath(entry) != _HOME])
+    elsewhere = [entry for entry in sys.path if not os.path.exists(os.path.join(entry, "nni", "_handover.py"))]
+    spec = PathFinder.find_spec("nni", elsewhere)
     return spec if spec and spec.origin else None  # a bare folder named nni is no package
 
 

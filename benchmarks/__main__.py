@@ -1,0 +1,20 @@
+import argparse
+import importlib
+import os
+import platform
+
+BENCHMARKS = ("throughput", "footprint", "quality", "early_stopping")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Exits with 1 if a target is missed.")
+parser.add_argument("names", nargs="*", help=f"default: {' '.join(BENCHMARKS)}")
+names = parser.parse_args().names or BENCHMARKS
+if unknown := set(names) - set(BENCHMARKS):
+    parser.error(f"there is no benchmark {', '.join(unknown)}")
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+met = []
+for name in names:
+    module = importlib.import_module(f"benchmarks.{name}")
+    print(f"\n== {name}: {module.__doc__}", flush=True)
+    met.append(module.main())
+raise SystemExit(not all(met))

@@ -1,0 +1,36 @@
+import shutil
+
+import pytest
+
+from tests.airflow.sweeps import write_dags
+from tests.support.needs import REPOSITORY
+from tools.local_airflow import LocalAirflow, free_port
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """A DAG folder with the examples and the tests' own sweeps, by DAG id."""
+    home = tmp_path_factory.mktemp("airflow")
+    shutil.copytree(REPOSITORY / "dags", home / "dags")
+    projects = write_dags(home)
+    yield home, projects
+    for project in projects.values():
+        project.clean_up()
+
+
+@pytest.fixture(scope="session")
+def projects(site):
+    return site[1]
+
+
+@pytest.fixture(scope="session")
+def airflow(site):
+    """A real scheduler, API server, DAG processor and triggerer, with two worker slots."""
+    quicker = {
+        "AIRFLOW__NNI__DEFER_AFTER": "3",
+        "AIRFLOW__NNI__POLL_INTERVAL": "0.5",
+        "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
+        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+    }
+    with LocalAirflow(site[0], site[0] / "dags", free_port(), quicker) as airflow:
+        yield airflow

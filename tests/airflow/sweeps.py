@@ -1,0 +1,74 @@
+"""The sweeps that the tests run under a real scheduler."""
+
+from tests.support.project import Project, choice
+
+GRID = {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}
+NO_TRIAL_TASKS = {"trialTasks": 0}
+HOLD = """
+    if number == 1:
+        child = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print(os.getpid(), flush=True); time.sleep(900)"
+        note("pids", int(subprocess.Popen([sys.executable, "-c", child], stdout=-1).stdout.readline()))
+        note("pids", os.getpid())
+        wait_for("go")
+    note("finished", number)
+    nni.report_final_result(parameters["x"])
+"""
+
+SWEEPS = {
+    "mixed": {
+        "script": "print('the trial speaks', os.environ['SECRET']); import numpy; nni.report_final_result(numpy.float32(parameters['x']))",
+        "searchSpace": {"x": choice(0.5, "nan", 0.5, 0.25)},
+        "tuner": GRID,
+        "maxTrialNumber": None,
+        "env": {"SECRET": "<% $connections.vault.password %>-<% $variables.suffix %>"},
+    },
+    "failing": {"script": "1 / 0", "maxTrialNumber": 1},
+    "bad_setup": {"setupCommand": "echo no such package; false"},
+    "rescheduling": {
+        "script": "wait_for('go'); nni.report_final_result(1)",
+        "maxTrialNumber": 1,
+        "airflow": {"deferrable": False},
+    },
+    "large": {
+        "trialCommand": "echo score=<% $parameters.x %>",
+        "objective": {"pattern": "score=(.*)"},
+        "trialConcurrency": 4,
+    },
+    "form": {"script": "nni.report_final_result(1)", "airflow": NO_TRIAL_TASKS},
+    "killed": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
+    "failed_running": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
+    "failed_deferred": {"script": HOLD},
+    "paused": {"script": HOLD, "airflow": NO_TRIAL_TASKS},
+    "twice": {"maxTrialNumber": 1, "airflow": NO_TRIAL_TASKS},
+}
+
+DAG_FILE = """\
+from pathlib import Path
+from airflow.sdk import DAG, task
+from airflow.sdk.exceptions import AirflowSkipException
+from nni_airflow import build_dags, sweep
+
+folder = Path(__file__).parent / "sweeps"
+build_dags(folder)
+
+with DAG("two_sweeps"):
+    first = sweep(folder / "twice" / "config.yml")
+    sweep(folder / "twice" / "config.yml", inputs={"earlier": first, "day": "{{ run_id }}"})
+
+with DAG("skipped"):
+    @task
+    def no_data():
+        raise AirflowSkipException
+    sweep(folder / "twice" / "config.yml", inputs={"data": no_data()})
+"""
+
+
+def write_dags(home):
+    projects = {}
+    for name, keys in SWEEPS.items():
+        project = projects[name] = Project(home / "dags" / "sweeps" / name, home / "results", home / "notes" / name)
+        project.name = name
+        project.write(**keys)
+    (home / "dags" / "sweeps" / "broken.yml").write_text("experimentName: broken\ntrialCommand: x\ntunr: {}\n")
+    (home / "dags" / "tests.py").write_text(DAG_FILE)
+    return projects

@@ -1,0 +1,175 @@
+"""Sweeps under a real scheduler with `parallelism = 2`."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import eventually, is_alive
+
+pytestmark = pytest.mark.xdist_group("airflow")
+
+
+def instances(airflow, run):
+    found = airflow.api("GET", f"{run}/taskInstances?limit=100")["task_instances"]
+    return {(ti["task_id"], ti["map_index"]): ti for ti in found}
+
+
+def states(airflow, run, task_id):
+    return [ti["state"] for (id, _), ti in sorted(instances(airflow, run).items()) if id == task_id]
+
+
+def await_state(airflow, run, task_id, state):
+    airflow.wait_for(lambda: set(states(airflow, run, task_id)) == {state}, f"{task_id} to be {state}")
+
+
+def log(airflow, run, task_id, map_index=-1):
+    attempt = instances(airflow, run)[task_id, map_index]["try_number"]
+    lines = airflow.api("GET", f"{run}/taskInstances/{task_id}/logs/{attempt}?map_index={map_index}")["content"]
+    return "\n".join(line["event"] for line in lines)
+
+
+def run_id(run):
+    return run.rpartition("/")[2]
+
+
+def test_trials_show_as_tasks_and_a_failed_one_leaves_the_run_green(airflow):
+    airflow.api("POST", "connections", connection_id="vault", conn_type="generic", password="pa55-of-the-vault")
+    airflow.api("POST", "variables", key="suffix", value="text-of-the-variable")
+    run = airflow.trigger("mixed", conf={"trialCommand": "touch $NOTES/chosen"})
+    assert airflow.final_state(run) == "success"
+    assert states(airflow, run, "search.trial") == ["success", "failed", "success", "skipped"]
+    labels = [instances(airflow, run)["search.trial", n]["rendered_map_index"] for n in range(3)]
+    assert labels == ["#00 score 0.5: x=0.5", "#01 failed: x=nan", "#02 score 0.25: x=0.25"]
+    assert "the trial speaks ***-***" in log(airflow, run, "search.trial", 0)
+    assert "not a finite number" in log(airflow, run, "search.trial", 1)
+    assert "Trial 2 succeeded with 0.25" in log(airflow, run, "dispatch")
+
+    summary, trials = airflow.xcom(run, "result"), [airflow.xcom(run, "search.trial", n) for n in range(3)]
+    assert (summary["best"]["value"], summary["best"]["parameters"]) == (0.5, {"x": 0.5})
+    assert [trial["value"] for trial in trials] == [0.5, None, 0.25]
+    json.dumps([summary, trials], allow_nan=False)
+    stored = [*airflow.root.rglob("*"), *(airflow.home / "logs").rglob("*.log*"), *airflow.home.glob("airflow.db*")]
+    assert not [path for path in stored if path.is_file() and b"pa55-of-the-vault" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "culprit", "reason"),
+    [("failing", "dispatch", "ZeroDivisionError"), ("bad_setup", "ready", "no such package")],
+)
+def test_a_failed_sweep_is_red_though_its_teardown_succeeds(airflow, dag_id, culprit, reason):
+    run = airflow.trigger(dag_id)
+    assert airflow.final_state(run) == "failed"
+    assert [states(airflow, run, task) for task in (culprit, "release", "result")] == [
+        ["failed"],
+        ["success"],
+        ["failed"],
+    ]
+    assert reason in log(airflow, run, "result")
+    assert airflow.xcom(run, "result")["status"] == "FAILED"
+
+
+def test_a_bad_value_in_the_form_fails_the_plan_by_name(airflow):
+    run = airflow.trigger("form", conf={"maxExperimentDuration": "soon"})
+    assert airflow.final_state(run) == "failed"
+    assert "The trigger form: maxExperimentDuration: 'soon'" in log(airflow, run, "plan")
+
+
+def test_a_broken_file_shows_its_problem_and_spares_the_others(airflow):
+    airflow.unpause("broken")
+    assert "Did you mean 'tuner'?" in airflow.api("GET", "dags/broken")["description"]
+    assert airflow.api("GET", "importErrors")["total_entries"] == 0
+
+
+def test_without_deferral_sensors_reschedule(airflow, projects):
+    run = airflow.trigger("rescheduling")
+    await_state(airflow, run, "search.trial", "up_for_reschedule")
+    projects["rescheduling"].signal("go")
+    assert airflow.final_state(run) == "success"
+
+
+def test_a_large_sweep_has_as_many_tasks_as_a_smaller_one(airflow):
+    runs = {budget: airflow.trigger("large", conf={"maxTrialNumber": budget}) for budget in (200, 2000)}
+    for budget, run in runs.items():
+        assert airflow.final_state(run) == "success"
+        summary = airflow.xcom(run, "result")
+        assert summary["trials"]["SUCCEEDED"] == budget
+        assert len(json.dumps(summary)) < 16_000
+        assert airflow.xcom(run, "search.trial", 0)["number"] == summary["best"]["number"]
+        assert len(instances(airflow, run)) == 8 + 10
+
+
+def test_a_retry_adopts_the_trials_of_a_killed_dispatch_task(airflow, projects):
+    project, run = projects["killed"], airflow.trigger("killed")
+    eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
+    os.kill(instances(airflow, run)["dispatch", -1]["pid"], signal.SIGKILL)
+    airflow.wait_for(lambda: "1 to adopt" in log(airflow, run, "dispatch"), "the retry")
+    project.signal("go")
+    assert airflow.final_state(run) == "success"
+    assert [trial["attempts"] for trial in project.trials(run_id(run))] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("state", ["running", "deferred"])
+def test_mark_failed_leaves_nothing_running_and_clear_goes_on(airflow, projects, state):
+    dag_id = f"failed_{state}"
+    project, run = projects[dag_id], airflow.trigger(dag_id)
+    eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
+    await_state(airflow, run, "dispatch", state)
+    airflow.api("PATCH", f"{run}/taskInstances/dispatch", new_state="failed")
+    await_state(airflow, run, "release", "success")
+    assert not any(map(is_alive, project.notes("pids")))
+    assert airflow.final_state(run) == "failed"
+    assert project.states(run_id(run)) == ["SUCCEEDED", "CANCELED"]
+
+    project.signal("go")
+    clear = {"dry_run": False, "only_failed": False, "include_downstream": True}
+    airflow.api("POST", f"dags/{dag_id}/clearTaskInstances", dag_run_id=run_id(run), task_ids=["dispatch"], **clear)
+    assert airflow.final_state(run) == "success"
+    assert project.notes("finished") == ["0", "1", "2"]
+    assert not project.processes()
+
+
+def test_a_quiet_dispatch_defers_and_a_triggerer_restart_kills_nothing(airflow, projects):
+    project, run = projects["paused"], airflow.trigger("paused")
+    eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
+    await_state(airflow, run, "dispatch", "deferred")
+    (lease,) = project.root.glob("paused/*/environments/*/lease")
+    airflow.stop("triggerer")
+    before = lease.read_bytes()
+    airflow.start("triggerer")
+    airflow.wait_for(lambda: lease.read_bytes() != before, "the new triggerer to renew the lease")
+    assert all(map(is_alive, project.notes("pids")))
+    project.signal("go")
+    assert airflow.final_state(run) == "success"
+    assert [trial["attempts"] for trial in project.trials(run_id(run))] == [1, 1, 1]
+
+
+def test_two_sweeps_share_a_dag_but_not_a_run(airflow):
+    run = airflow.trigger("two_sweeps", conf={"twice__1_maxTrialNumber": 2})
+    assert airflow.final_state(run) == "success"
+    first, second = airflow.xcom(run, "twice.result"), airflow.xcom(run, "twice__1.result")
+    assert (first["trials"]["SUCCEEDED"], second["trials"]["SUCCEEDED"]) == (1, 2)
+    assert second["run"] == f"{first['run']}-2"
+    assert (second["best"]["parameters"]["earlier"], second["best"]["parameters"]["day"]) == (first, run_id(run))
+
+
+def test_a_sweep_after_a_skipped_task_is_skipped(airflow):
+    run = airflow.trigger("skipped")
+    assert airflow.final_state(run) == "success"
+    assert states(airflow, run, "twice.result") == ["skipped"]
+
+
+def test_the_hand_written_example_hands_its_winner_on(airflow):
+    run = airflow.trigger("upstream", conf={"tune_maxTrialNumber": 2})
+    assert airflow.final_state(run) == "success"
+    assert Path(airflow.xcom(run, "register")).stat().st_size > 1000
+
+
+def test_the_scheduled_example_runs_without_input(airflow):
+    airflow.unpause("nightly")
+    (found,) = airflow.wait_for(lambda: airflow.api("GET", "dags/nightly/dagRuns")["dag_runs"], "a scheduled run")
+    run = f"dags/nightly/dagRuns/{found['dag_run_id']}"
+    assert (found["run_type"], airflow.final_state(run)) == ("scheduled", "success")
+    assert sum(airflow.xcom(run, "result")["trials"].values()) == 8

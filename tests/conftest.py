@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_airflow_home(tmp_path_factory):
+    """Importing Airflow writes to its home, which must not be the developer's."""
+    for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
+        del os.environ[name]
+    os.environ["AIRFLOW_HOME"] = str(tmp_path_factory.mktemp("airflow-home"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path / "my prøject", tmp_path / "the results", tmp_path / "notes")
+    yield project
+    project.clean_up()

@@ -1,0 +1,111 @@
+import json
+import multiprocessing
+
+import pytest
+
+from nni_airflow.engine.journal import PACK_SIZE, FencedError, Journal
+from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.records import Elapsed
+from nni_airflow.errors import SweepError
+from nni_airflow.transport.storage import Folder
+
+
+def filled(folder, count):
+    journal = Journal(Folder(folder))
+    for n in range(count):
+        journal.append([Elapsed(n)])
+    return journal
+
+
+def seconds(folder):
+    return [record.seconds for record in Journal(Folder(folder)).read()]
+
+
+def test_a_reader_gets_each_record_once(tmp_path):
+    writer, reader = filled(tmp_path, 2), Journal(Folder(tmp_path))
+    assert list(reader.read()) == [Elapsed(0), Elapsed(1)]
+    writer.append([Elapsed(2), Elapsed(3)])
+    assert list(reader.read()) == [Elapsed(2), Elapsed(3)]
+
+
+def test_a_takeover_fences_the_earlier_writer(tmp_path):
+    stale, fresh = Ledger(Folder(tmp_path)), Ledger(Folder(tmp_path))
+    stale.take_over(0)
+    fresh.take_over(0)
+    stale.record(Elapsed(1))
+    for attempt in (stale.commit, stale.check_still_in_charge):
+        with pytest.raises(FencedError):
+            attempt()
+    assert (fresh.refresh().epoch, fresh.state.elapsed) == (2, 0)
+
+
+def contend(folder, first):
+    journal = Journal(Folder(folder))
+    for value in range(first, first + 60):
+        while True:
+            list(journal.read())
+            try:
+                journal.append([Elapsed(value)])
+                break
+            except FencedError:
+                continue
+
+
+def test_racing_writers_neither_lose_nor_double_a_batch(tmp_path):
+    context = multiprocessing.get_context("fork")
+    writers = [context.Process(target=contend, args=(tmp_path, first)) for first in (0, 60, 120)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    assert sorted(seconds(tmp_path)) == list(range(180))
+
+
+def test_a_write_whose_answer_was_lost_counts_once(tmp_path):
+    class Forgetful(Folder):
+        def create(self, path, data):
+            super().create(path, data)
+            raise TimeoutError
+
+    journal = Journal(Forgetful(tmp_path))
+    journal.append([Elapsed(1)])
+    journal.append([Elapsed(2)])
+    assert seconds(tmp_path) == [1, 2]
+
+
+@pytest.mark.parametrize("harm", ["none", "deleted", "garbled"])
+def test_packs_save_reads_and_are_disposable(tmp_path, harm):
+    filled(tmp_path, 2 * PACK_SIZE + 3)
+    pack = tmp_path / "journal" / "packs" / "0000000.jsonl"
+    if harm == "deleted":
+        pack.unlink()
+    elif harm == "garbled":
+        pack.write_bytes(b"?\n" * PACK_SIZE)
+    reads = []
+
+    class Counting(Folder):
+        def read(self, path, *arguments):
+            reads.append(path)
+            return super().read(path, *arguments)
+
+    assert [record.seconds for record in Journal(Counting(tmp_path)).read()] == list(range(2 * PACK_SIZE + 3))
+    assert (len(reads) < 10) == (harm == "none")
+
+
+def test_a_damaged_or_missing_batch_is_named(tmp_path):
+    filled(tmp_path, 3)
+    batch = tmp_path / "journal" / "000000001.json"
+    batch.write_text("{")
+    with pytest.raises(SweepError, match=r"000000001\.json is damaged"):
+        seconds(tmp_path)
+    batch.unlink()
+    with pytest.raises(SweepError, match=r"000000001\.json is missing"):
+        Ledger(Folder(tmp_path)).take_over(0)
+
+
+def test_a_newer_format_is_refused_with_both_versions(tmp_path):
+    filled(tmp_path, 1)
+    batch = tmp_path / "journal" / "000000000.json"
+    batch.write_text(json.dumps(json.loads(batch.read_text()) | {"format": 99}))
+    with pytest.raises(SweepError, match=r"version 99.* version 1"):
+        seconds(tmp_path)

@@ -1,0 +1,165 @@
+"""A user's project on disk, driven through the real command line."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+
+import psutil
+import yaml
+
+from nni_airflow.engine.planning import plan_run
+from nni_airflow.engine.results import describe_trials
+from nni_airflow.engine.run import Run
+from nni_airflow.spec.loading import load_sweep
+
+PRELUDE = """\
+import json, os, signal, subprocess, sys, time
+import nni
+parameters = nni.get_next_parameter()
+number = nni.get_sequence_id()
+def note(name, text=""):
+    with open(os.path.join(os.environ["NOTES"], name), "a") as file:
+        file.write(f"{text}\\n")
+def wait_for(name):
+    while not os.path.exists(os.path.join(os.environ["NOTES"], name)):
+        time.sleep(0.02)
+"""
+
+
+def uniform(low=0, high=1):
+    return {"_type": "uniform", "_value": [low, high]}
+
+
+def choice(*options):
+    return {"_type": "choice", "_value": list(options)}
+
+
+def eventually(probe, timeout=90):
+    """Waits for a condition. The timeout only keeps a broken test from hanging."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Project:
+    """Trial scripts get `parameters`, `number`, and `note` and `wait_for` to talk to the test."""
+
+    def __init__(self, folder, root, notes):
+        self.folder, self.root, self.notes_folder = folder, root, notes
+        self.file = folder / "config.yml"
+        self.name = "test"
+        self.variables = {}
+        self._started = []
+        folder.mkdir(parents=True)
+        notes.mkdir(parents=True)
+
+    def write(self, script="nni.report_final_result(parameters['x'])", **keys):
+        config = {
+            "experimentName": self.name,
+            "trialCommand": "python trial.py",
+            "searchSpace": {"x": uniform()},
+            "trialConcurrency": 1,
+            "maxTrialNumber": 3,
+            "tuner": {"name": "Random", "classArgs": {"optimize_mode": "maximize"}},
+            "stopGracePeriod": 1,
+            **keys,
+            "env": {"NOTES": str(self.notes_folder), **keys.get("env", {})},
+        }
+        self.add("trial.py", PRELUDE + textwrap.dedent(script))
+        self.add(self.file.name, yaml.safe_dump(config, sort_keys=False))
+        return self
+
+    def add(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def start(self, *flags, command="run", run_id="one", program=(sys.executable, "-m", "nni_airflow")):
+        location = ["--root", str(self.root), *(["--run-id", run_id] if run_id else [])]
+        arguments = [command, str(self.file), *(location if command != "validate" else []), *flags]
+        output = self.notes_folder / f"process-{len(self._started)}"
+        with output.with_suffix(".out").open("w") as out, output.with_suffix(".err").open("w") as err:
+            process = subprocess.Popen([*program, *arguments], stdout=out, stderr=err, env=os.environ | self.variables)
+        process.output, process.errors = output.with_suffix(".out").read_text, output.with_suffix(".err").read_text
+        self._started.append(process)
+        return process
+
+    def cli(self, *flags, code=0, **options):
+        process = self.start(*flags, **options)
+        assert process.wait(300) == code, process.errors()
+        assert code != 2 or "Traceback" not in process.errors()
+        return process
+
+    def run(self, *flags, **options):
+        """Runs the sweep to its end, and returns the summary."""
+        return json.loads(self.cli("--json", *flags, **options).output())
+
+    def refusal(self, *flags, **options):
+        return self.cli(*flags, code=2, **options).errors()
+
+    def plan(self, run_id="one"):
+        return plan_run(load_sweep(self.file), str(self.root), run_id)
+
+    def open(self, run_id="one"):
+        return Run.open(str(self.root / self.name / run_id))
+
+    def trials(self, run_id="one"):
+        if not (self.root / self.name / run_id / "plan.json").exists():
+            return []
+        run = self.open(run_id)
+        return describe_trials(run.read_state(), run)
+
+    def states(self, run_id="one"):
+        return [trial["state"] for trial in self.trials(run_id)]
+
+    def log(self, number=0, run_id="one"):
+        return (self.root / self.name / run_id / "trials" / "search" / str(number) / "trial.log").read_text()
+
+    def notes(self, name):
+        path = self.notes_folder / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def await_notes(self, name, count=1):
+        return eventually(lambda: len(self.notes(name)) >= count and self.notes(name))
+
+    def signal(self, name):
+        (self.notes_folder / name).touch()
+
+    def processes(self):
+        """All that belongs to this project's environments: runners, guardians, trials and their children."""
+        environments = {path.name for path in (self.root / self.name).glob("*/environments/*")}
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("NNI_AIRFLOW_OWNER", "").partition("/")[0] in environments:
+                    found.append(process)
+        return found
+
+    def runner(self):
+        """The one live runner, which is the child of its guardian."""
+        pair = [process for process in self.processes() if process.cmdline()[-1].endswith("runner.zip")]
+        (runner,) = [process for process in pair if process.parent() in pair]
+        return runner
+
+    def clean_up(self):
+        for process in self._started:
+            process.kill()
+            process.wait()
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL)
