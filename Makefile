@@ -10,7 +10,12 @@ demo: .venv/.examples
 # ARGS goes to pytest: make test ARGS="tests/spec -x"
 test: .venv/.dev .peers/nni/.installed
 	tools/install-test-programs
-	$(BIN)/pytest $(or $(ARGS),--numprocesses 2 --dist loadgroup)
+ifdef ARGS
+	$(BIN)/pytest $(ARGS)
+else
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --ignore tests/stores
+	tools/offline $(BIN)/pytest --numprocesses 2 tests/stores
+endif
 
 # mypy does not follow setup.cfg's package_dir, so it checks a copy that is laid out as installed.
 lint: .venv/.dev

@@ -16,8 +16,7 @@ EMPTY_TRIAL = "import nni\n\nnni.report_final_result(nni.get_next_parameter()['x
 
 def run_with_nni(module: str, *arguments: object) -> Any:
     """Runs a module in the peer's Python, with only loopback since NNI calls out. Returns its last line, as JSON."""
-    offline = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
-    command = [*offline, str(NNI_PYTHON), "-m", module, *map(str, arguments)]
+    command = [str(REPOSITORY / "tools" / "offline"), str(NNI_PYTHON), "-m", module, *map(str, arguments)]
     result = subprocess.run(command, cwd=REPOSITORY, stdout=subprocess.PIPE, check=True)
     return json.loads(result.stdout.splitlines()[-1])
 

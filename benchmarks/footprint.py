@@ -14,7 +14,7 @@ import psutil
 from benchmarks.common import REPOSITORY, no_secrets, plan, report, write_empty_sweep
 from nni_airflow.engine.custody import release
 from nni_airflow.engine.provisioning import provision
-from nni_airflow.runner.posix import owned_by
+from nni_airflow.runner.system import owned_by
 
 _IDLE_SECONDS = 20
 _PARSE = """

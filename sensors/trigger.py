@@ -27,9 +27,12 @@ class WatchTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         interval = float(setting("poll_interval"))
         while not (event := await asyncio.to_thread(self._poll)):
-            assert self._watch
-            await asyncio.sleep(min(interval, self._watch.run.sweep.orphan_timeout / 5))
+            await asyncio.sleep(min(interval, self._watch.run.sweep.orphan_timeout / 5) if self._watch else interval)
         yield TriggerEvent(event)
+
+    async def cleanup(self) -> None:
+        if self._watch:
+            await asyncio.to_thread(self._watch.run.disconnect)
 
     def _poll(self) -> dict[str, Any] | None:
         try:
@@ -37,6 +40,9 @@ class WatchTrigger(BaseTrigger):
             outcome = self._watch.poll()
         except SweepError as error:
             return {"error": f"In the triggerer: {error}"}
+        except OSError as error:  # storage comes back, and the task's timeout ends a wait that it does not
+            self.log.warning("The run cannot be read just now: %s", error)
+            return None
         return None if outcome is None else {"outcome": outcome}
 
 

@@ -1,8 +1,11 @@
 import os
+import subprocess
 
 import pytest
 from hypothesis import settings
 
+from tests.support import needs
+from tests.support.hosts import bare_host
 from tests.support.project import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -22,3 +25,17 @@ def project(tmp_path):
     project = Project(tmp_path / "my prøject", tmp_path / "the results", tmp_path / "notes")
     yield project
     project.clean_up()
+
+
+@pytest.fixture
+def host(tmp_path):
+    with bare_host(tmp_path / "host") as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nvml")
+    source = needs.REPOSITORY / "tests" / "support" / "nvml.c"
+    subprocess.run([needs.program("gcc"), "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    return folder

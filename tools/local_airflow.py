@@ -130,6 +130,10 @@ class LocalAirflow:
             time.sleep(0.5)
         raise TimeoutError(f"Waited {timeout:g} seconds for {what}. See the logs in {self.home}.")
 
+    def add_connection(self, name: str, as_json: str) -> None:
+        fields = json.loads(as_json)
+        self.api("POST", "connections", connection_id=name, **fields | {"extra": json.dumps(fields["extra"])})
+
     def unpause(self, dag_id: str) -> None:
         self.wait_for(lambda: self.api("PATCH", f"dags/{dag_id}", is_paused=False), f"the DAG {dag_id}")
 

@@ -31,8 +31,6 @@ def root_of(options: argparse.Namespace, file: SweepFile) -> str:
 
 
 def lookup(reference: Reference) -> str:
-    # Outside a task, Airflow looks in its database only when it takes itself for a server component.
-    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
     from nni_airflow import settings
 
     return settings.lookup(reference)

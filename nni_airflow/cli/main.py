@@ -19,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)
     options = parser.parse_args(arguments)
+    # Outside a task, Airflow looks for connections in its database only if it takes itself for a server component.
+    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
     try:
         return int(options.execute(options))
     except BrokenPipeError:  # as under `| head`

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from nni_airflow.engine import records as r
 from nni_airflow.engine.clock import Clock
+from nni_airflow.engine.collecting import Collector
 from nni_airflow.engine.health import poll_interval
 from nni_airflow.engine.ledger import Ledger, Listener
 from nni_airflow.engine.member import Member
@@ -28,26 +29,33 @@ class Custodian:
         self.state = self.ledger.state
         self._clock = clock
         self._pool: Pool
+        self._collector: Collector
         self._is_closing = False
         self._next_fence_check = 0.0
 
     def take_over(self, variables: Callable[[], Variables] = Variables, listener: Listener | None = None) -> None:
         self.ledger.take_over(self._clock.time(), listener)
         self._pool = Pool(self.run, self.ledger, self._clock, variables)
+        self._collector = Collector(self.run, self.ledger, self._clock)
 
     def close(self, status: r.RunStatus, reason: str | None) -> None:
         """Stops every environment. Trials that are cut short will be rerun if the run is ever resumed."""
         self._is_closing = True
         for member in self._pool.members.values():
             self._pool.retire(member, "it was released")
-        while self._pool.members:
+        self._harvest()
+        while self._pool.members or self._collector.is_busy:
             self._commit_and_wait()
             self._harvest()
+        self._commit()
+        self.ledger.check_still_in_charge()
+        self._collector.clear_sites()
         self.ledger.record(r.Concluded(status, reason))
         self.ledger.commit()
 
     def _harvest(self) -> None:
         self._pool.harvest(self._route, self._abandon)
+        self._collector.turn()
 
     def _commit_and_wait(self) -> None:
         self._commit()
@@ -66,6 +74,7 @@ class Custodian:
         if isinstance(record, r.Finished):
             trial = self.state.stages[record.stage].trials[record.number]
             log.log(logging.WARNING if record.state == "FAILED" else logging.INFO, "%s", headline(trial))
+            self._collector.notice(trial)
         elif isinstance(record, r.Requeued) and record.cause not in ("declined", "interruption"):
             log.warning("Trial %d will be rerun, because %s.", record.number, record.reason)
 
@@ -104,3 +113,4 @@ def release(run: Run, reason: str, status: r.RunStatus = "CANCELED") -> None:
         verdict = (status, reason) if state.status == "RUNNING" else (state.status, state.reason)
         custodian.take_over()
         custodian.close(*verdict)
+        run.disconnect()

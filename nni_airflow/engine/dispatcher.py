@@ -47,6 +47,7 @@ class Dispatcher(Custodian):
         with self._cleanup as cleanup:
             self._search.begin()
             self.take_over(self._variables, self._search.recall)
+            cleanup.callback(self.run.disconnect)
             cleanup.callback(self._pool.disconnect)
             self._adopt()
             while not self._is_interrupted:
@@ -145,9 +146,7 @@ class Dispatcher(Custodian):
 
     def _fill_slots(self) -> None:
         """The tuner is asked only once there is room, so that it knows as many results as it can."""
-        while self.is_short_of_room and (
-            room := find_room(self.state, self._pool.members.values(), self._next_waiting())
-        ):
+        while self.is_short_of_room and (room := find_room(self.state, self._pool.takers(), self._next_waiting())):
             if not self.stage.waiting and not self._suggest():
                 return
             trial = next(iter(self.stage.waiting.values()))
@@ -195,8 +194,7 @@ class Dispatcher(Custodian):
         """Says why trials wait, and ends a wait in which nothing runs at all."""
         now = self._clock.monotonic()
         members, suppliers = self._pool.members.values(), self._pool.suppliers
-        is_starting = any(not (m.is_ready or m.is_retired or suppliers[m.service.name].failures) for m in members)
-        if self.stage.running or is_starting:  # a first start has its own deadline
+        if self.stage.running or self._pool.newcomers:  # a first start has its own deadline
             self._last_busy = now
         reason = None
         if self.is_short_of_room and now - self._last_decision > _EXPLAIN_WAIT_AFTER:
@@ -214,8 +212,12 @@ class Dispatcher(Custodian):
         return Verdict("FAILED", f"No trial could start within capacityTimeout, {limit}: {reasons}.")
 
     def _can_pause(self, after: float) -> bool:
-        """Not while trials run under a runner that this task started and that may end with it."""
-        members = self._pool.members.values()
-        is_tied = any(m.recorded.by_dispatcher and m.service.is_tied_to_starter and m.recorded.jobs for m in members)
         is_quiet = self._clock.monotonic() - self._last_decision >= after
-        return is_quiet and bool(self.stage.running) and self._pool.is_settled and not is_tied
+        if not (is_quiet and self.stage.running and self._pool.is_settled) or self._collector.is_busy:
+            return False
+        return not any(map(self._needs_this_task, self._pool.members.values()))
+
+    def _needs_this_task(self, member: Member) -> bool:
+        """Whether its runner may end with this task, or has its files where no trigger can see them."""
+        is_ours = member.recorded.by_dispatcher or not self.run.is_in_place(member.service.name)
+        return is_ours and member.service.is_tied_to_starter and bool(member.recorded.jobs)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nni_airflow.engine.health import Health
 from nni_airflow.engine.state import Environment
-from nni_airflow.environments.base import EnvironmentService, folder_of
+from nni_airflow.environments.base import EnvironmentService, StartError, folder_of
 from nni_airflow.runner.messages import Card, Command, Event, ProtocolError, Status
 from nni_airflow.transport.channel import Channel, read_events
 
@@ -61,6 +61,6 @@ class Member:
             while (batch := read_events(self.service.site, folder_of(self.id), offset))[1] > offset:
                 remains.events += batch[0]
                 offset = batch[1]
-        except (OSError, ProtocolError) as error:
+        except (OSError, ProtocolError, StartError) as error:
             remains.status = Status("lost", str(error))
         return remains

@@ -49,7 +49,7 @@ def why_no_room(state: State, members: Iterable[Member], trial: Trial | None) ->
 
 
 def _obstacle(state: State, member: Member, card: Card, trial: Trial | None) -> str | None:
-    settings, memory = member.service.gpu_settings, member.service.assignment.sweep.trial_gpu_memory
+    settings, memory = member.service.machine, member.service.assignment.sweep.trial_gpu_memory
     assert settings
     tenants = state.tenants(member.service.name, card.index)
     if card.locked:

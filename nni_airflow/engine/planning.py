@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nni_airflow.engine.custody import release
-from nni_airflow.engine.run import PLAN, Plan, Run, address_of, services_of
+from nni_airflow.engine.run import PLAN, Plan, Run, address_of
 from nni_airflow.engine.snapshot import take_snapshot
 from nni_airflow.engine.support import unsupported
 from nni_airflow.errors import InputError
@@ -81,11 +81,19 @@ def _draft(file: SweepFile, root: str, run_id: str, storage: Storage, staging: P
             code={folder: code[folder] for folder in folders},
             algorithm_code={folder: code[folder].archive for folder in algorithm_folders},
         )
-        for service in services_of(sweep, plan, storage).values():
-            service.check()
+        _check(Run(storage, plan))
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
     return plan
+
+
+def _check(run: Run) -> None:
+    for service in run.services.values():
+        service.check()
+    tuner = run.sweep.algorithm
+    if tuner.name == "PBT" and not run.checkpoints and not tuner.arguments.all_checkpoint_dir:
+        raise InputError("tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or sharedStorage.")
+    run.storage.check()
 
 
 def _algorithms(sweep: Sweep) -> list[Algorithm]:

@@ -39,6 +39,19 @@ class Pool:
         """Whether no environment is on its way up or down."""
         return all(member.is_ready for member in self.members.values())
 
+    @property
+    def newcomers(self) -> list[Member]:
+        """Those that are starting on a service that has not failed."""
+        starting = (member for member in self.members.values() if not member.is_ready and not member.is_retired)
+        return [member for member in starting if not self.suppliers[member.service.name].failures]
+
+    def takers(self) -> list[Member]:
+        """Those that may be given a trial. The first machine to be ready must leave the others their share."""
+        if not any(member.service.reuses for member in self.newcomers):
+            return list(self.members.values())
+        share = math.ceil(self._sweep.trial_concurrency / len(self.suppliers))
+        return [member for member in self.members.values() if len(member.recorded.jobs) < share]
+
     def harvest(self, handle: Callable[[Member, Event], None], abandon: Callable[[Member, str], None]) -> None:
         """Passes on new events, and the environments that have gone with trials still on them."""
         for supplier in self.suppliers.values():
@@ -61,7 +74,7 @@ class Pool:
         """Keeps each service able to run `demand` trials at once, and no more."""
         now = self._clock.monotonic()
         for name, supplier in self.suppliers.items():
-            wanted = math.ceil(demand / supplier.service.slots)
+            wanted = math.ceil(min(demand, supplier.service.capacity) / supplier.service.slots)
             serving = [m for m in self.members.values() if m.service is supplier.service and not m.is_retired]
             for member in [m for m in serving if not m.recorded.jobs]:
                 if member.is_spent or len(serving) > wanted:

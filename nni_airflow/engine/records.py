@@ -135,6 +135,13 @@ class Finished(TrialRecord):
     at: float
 
 
+@dataclass
+class Collected(TrialRecord):
+    """Its log has been copied into the run's folder from where it ran."""
+
+    with_output: bool
+
+
 Record = (
     TookOver
     | Elapsed

@@ -36,11 +36,18 @@ def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: 
         "started": attempt.started if attempt else None,
         "ended": result.at if result else None,
         "reason": trial.reason,
-        "output": run.storage.address(f"{attempt.folder}/{TRIAL_OUTPUT}") if attempt else None,
+        "output": _output(trial, run),
     }
     if not with_intermediates:
         del description["intermediates"]
     return description
+
+
+def _output(trial: Trial, run: Run) -> str | None:
+    attempt = trial.attempt
+    if attempt and (run.is_in_place(attempt.service) or (trial.collected and trial.collected.with_output)):
+        return run.storage.address(f"{attempt.folder}/{TRIAL_OUTPUT}")
+    return None
 
 
 def describe_trials(state: State, run: Run) -> list[Json]:
@@ -62,12 +69,17 @@ def pareto_front(trials: Iterable[Trial], sweep: Sweep) -> list[Trial]:
     return [trial for _, trial in front]
 
 
+def winners(trials: Iterable[Trial], sweep: Sweep) -> list[Trial]:
+    """The trials that a summary names, best first."""
+    return pareto_front(trials, sweep) if len(sweep.objective) > 1 else ranked(trials, sweep)[:1]
+
+
 def summarize(state: State, run: Run) -> Json:
     trials = state.stages[STAGE].trials
     found = Counter(shown_state(trial, state) for trial in trials)
     counts = {name: found[name] for name in typing.get_args(TrialState)}
-    winners = ranked(trials, run.sweep)[:1]
-    best = describe_trial(winners[0], state, run, with_intermediates=False) if winners else None
+    front = [describe_trial(trial, state, run, with_intermediates=False) for trial in winners(trials, run.sweep)]
+    best = front[0] if front else None
     summary: Json = {
         "status": state.status,
         "reason": state.reason,
@@ -78,8 +90,7 @@ def summarize(state: State, run: Run) -> Json:
         "run": run.address,
     }
     if len(run.sweep.objective) > 1:
-        front = pareto_front(trials, run.sweep)
-        summary["pareto"] = [describe_trial(trial, state, run, with_intermediates=False) for trial in front]
+        summary["pareto"] = front
     return summary
 
 

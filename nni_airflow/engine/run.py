@@ -89,7 +89,27 @@ class Run:
 
     @cached_property
     def services(self) -> dict[str, EnvironmentService]:
-        return services_of(self.sweep, self.plan, self.storage)
+        sweep, plan = self.sweep, self.plan
+        return make_services(
+            Assignment(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], self.storage, plan.source)
+            for block in sweep.services
+        )
+
+    def is_in_place(self, service: str) -> bool:
+        """Whether that service's trials write straight into the run's folder."""
+        return self.services[service].site is self.storage
+
+    @property
+    def checkpoints(self) -> str | None:
+        """A folder that every trial sees under one name, if there is one."""
+        if all(map(self.is_in_place, self.services)):
+            return self.storage.address("checkpoints")
+        shared = self.sweep.shared_storage
+        return f"{shared.remote_mount_point}/nni/{self.plan.experiment_id}-checkpoints" if shared else None
+
+    def disconnect(self) -> None:
+        for service in self.services.values():
+            service.disconnect()
 
     def read_state(self) -> State:
         return Ledger(self.storage).refresh()
@@ -109,13 +129,6 @@ class Run:
     def is_over(self, state: State) -> bool:
         """A concluded run that has been provisioned again was cleared, and is about to go on."""
         return state.status != "RUNNING" and not self.unadopted(state)
-
-
-def services_of(sweep: Sweep, plan: Plan, results: Storage) -> dict[str, EnvironmentService]:
-    return make_services(
-        Assignment(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], results)
-        for block in sweep.services
-    )
 
 
 def folder_name(name: str) -> str:

@@ -86,7 +86,7 @@ class Search:
 
     def _build(self) -> None:
         run, sweep = self._run, self._run.sweep
-        checkpoints = run.storage.address("checkpoints")
+        checkpoints = run.checkpoints or ""
         self._tuner = make_tuner(sweep, run.plan.seed, self._unpack_code(sweep.algorithm), checkpoints)
         if sweep.assessor:
             self._assessor = make_assessor(sweep.assessor, self._unpack_code(sweep.assessor))

@@ -12,6 +12,7 @@ from nni_airflow.engine.records import Record, RerunCause, RunStatus, TrialState
 class Attempt:
     """One go at a trial."""
 
+    service: str
     environment: str
     job: str
     gpus: list[int] | None
@@ -39,6 +40,7 @@ class Trial:
     reruns: Counter[RerunCause] = field(default_factory=Counter)
     reason: str | None = None
     result: r.Finished | None = None
+    collected: r.Collected | None = None
 
     @property
     def values(self) -> list[float] | None:
@@ -93,6 +95,8 @@ class State:
 
     def apply(self, record: Record) -> None:
         match record:
+            case r.Collected():
+                self.stages[record.stage].trials[record.number].collected = record
             case r.TrialRecord():
                 self._apply_to_trial(record, self.stages[record.stage])
             case r.Elapsed():
@@ -159,11 +163,13 @@ class State:
                     stage.recent_failures.append(trial)
 
     def _assign(self, trial: Trial, record: r.Assigned, stage: Stage) -> None:
-        trial.attempt = Attempt(record.environment, record.job, record.gpus, record.folder, record.phase)
+        environment = self.environments[record.environment]
+        trial.attempt = Attempt(
+            environment.service, record.environment, record.job, record.gpus, record.folder, record.phase
+        )
         trial.attempts += 1
         trial.state, trial.reason = "RUNNING", None
         stage.running[trial.number] = stage.waiting.pop(trial.number)
-        environment = self.environments[record.environment]
         for gpu in record.gpus or ():
             for neighbour in self.tenants(environment.service, gpu):
                 neighbour.current.shared_a_gpu = trial.attempt.shared_a_gpu = True

@@ -13,8 +13,8 @@ _ARCHITECTURE_TUNERS = ("PPO", "RegularizedEvolutionTuner", "NetworkMorphism")
 def unsupported(sweep: Sweep) -> Iterator[str]:
     for platform in sorted({service.platform for service in sweep.services} - available_platforms()):
         yield (
-            f"trainingService.platform: {platform} is not supported. Run an Airflow worker on that machine, "
-            "send the sweep to it with airflow.queue, and use platform: local."
+            f"trainingService.platform: {platform} is not supported. Use platform: remote, "
+            "which needs only SSH and Python on each machine."
         )
     if sweep.use_annotation:
         yield (

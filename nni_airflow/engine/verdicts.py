@@ -1,7 +1,6 @@
 """What the end of an attempt means for its trial: a result, or another go."""
 
 import re
-import signal
 
 from nni_airflow.engine.records import Finished, Requeued, RerunCause, TrialState
 from nni_airflow.engine.scoring import UnscorableError, score
@@ -32,7 +31,7 @@ def judge(trial: Trial, end: Ended, sweep: Sweep) -> Finished | Requeued:
     if end.exit_code and not trial.current.was_dismissed:
         if trial.current.shared_a_gpu and _OUT_OF_GPU_MEMORY.search(end.tail):
             return _rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
-        return _failed(trial, end, sweep, _describe_exit(end.exit_code))
+        return _failed(trial, end, sweep, f"it {end.problem}")
     try:
         return _finish(trial, "SUCCEEDED", _score(trial, sweep), None, end.at, sweep)
     except UnscorableError as error:
@@ -91,11 +90,3 @@ def _rerun(trial: Trial, cause: RerunCause, reason: str) -> Requeued:
 
 def _with_tail(reason: str, end: Ended) -> str:
     return f"{reason.rstrip('.')}. Its log ends:\n{end.tail}" if end.tail else reason
-
-
-def _describe_exit(code: int) -> str:
-    if code == -signal.SIGKILL:
-        return "it was killed by SIGKILL, as happens when memory runs out"
-    if -code in signal.Signals.__members__.values():
-        return f"it was killed by {signal.Signals(-code).name}"
-    return f"it exited with code {code}"

@@ -90,12 +90,16 @@ class TrialWatch(Watch):
     def poll(self) -> Outcome | None:
         self.ledger.refresh()
         trial = self.trial
-        if (trial and trial.result) or self.run.is_over(self.state):
+        if (trial and self._has_arrived(trial)) or self.run.is_over(self.state):
             return {"ended": True}
         started = trial and trial.attempt and trial.attempt.started
         if self._running_for is not None and started and time.time() - started > self._running_for:
             return {"ended": False}
         return None
+
+    def _has_arrived(self, trial: Trial) -> bool:
+        """Its result, and its log too if that has to be fetched."""
+        return bool(trial.result and (trial.collected or self.run.is_in_place(trial.current.service)))
 
 
 class DecisionWatch(Watch):

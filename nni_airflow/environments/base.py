@@ -1,16 +1,33 @@
 """The contract of an environment service. `tests/environments/test_contract.py` holds every service to it."""
 
+import functools
 import json
+import socket
+import tempfile
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
+from nni_airflow.environments.bundle import runner_zip
 from nni_airflow.errors import SweepError
-from nni_airflow.runner.messages import LEASE, STATUS, STOP, ProtocolError, Settings, Status, check_protocol
+from nni_airflow.runner.codec import to_line
+from nni_airflow.runner.messages import (
+    LEASE,
+    RUNNER,
+    SETTINGS,
+    STATUS,
+    STOP,
+    ProtocolError,
+    Settings,
+    Status,
+    check_protocol,
+)
 from nni_airflow.spec import references
-from nni_airflow.spec.platforms import GpuSettings, ServiceBlock
+from nni_airflow.spec.platforms import MachineSettings, ServiceBlock
 from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.channel import Channel, FileChannel
 from nni_airflow.transport.storage import Storage
@@ -46,6 +63,8 @@ class Assignment:
     experiment_id: str
     code: Code
     results: Storage
+    source: str
+    """The sweep file, for secrets that are masked in `sweep`."""
 
 
 def folder_of(environment: str) -> str:
@@ -60,17 +79,20 @@ class EnvironmentService(ABC):
 
     site: Storage
     """The files that its runners see."""
-    gpu_settings: GpuSettings | None = None
     is_tied_to_starter = False
     """Whether a runner may die with the Airflow task that started it."""
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: Assignment, machine: MachineSettings | None = None) -> None:
         self.assignment = assignment
+        self.machine = machine
+        self._installing = threading.Lock()
         self.name = assignment.block.platform
         self.reuses = assignment.block.reuse_mode
         self.gpus_per_trial = assignment.sweep.gpus_on(assignment.block)
         self.command, self.references = references.split(assignment.sweep.command_on(assignment.block) or "")
-        self.slots = assignment.sweep.trial_concurrency if self.reuses else 1
+        self.capacity = (machine and machine.trial_concurrency) or assignment.sweep.trial_concurrency
+        """How many trials all its environments together run at once."""
+        self.slots = self.capacity if self.reuses else 1
         """How many trials one environment runs at once."""
 
     @classmethod
@@ -100,16 +122,47 @@ class EnvironmentService(ABC):
     def check(self) -> None:  # noqa: B027
         """Raises InputError for what is known, without contacting anything, to be impossible."""
 
+    def clear(self) -> None:  # noqa: B027
+        """Removes the site, unless it is the run's own folder. All environments are stopped by now."""
+
+    def disconnect(self) -> None:  # noqa: B027
+        """Closes connections. Using the service again reopens them."""
+
     def accepts_trials(self, status: Status) -> bool:
         """False for a ready environment that should only finish what it has."""
         return True
 
     def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
         """A channel to a ready runner, which calls `wake` when there may be events."""
+        if status.port:
+            return self._relay(environment, status, epoch, offset, wake)
         return FileChannel(self.site, folder_of(environment), status, epoch, offset, wake)
 
     def renew_lease(self, environment: str) -> None:
         self.site.write(f"{folder_of(environment)}/{LEASE}", str(time.time_ns()).encode())
+
+    def _relay(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
+        from nni_airflow.transport.relay import RelayChannel
+
+        dial = functools.partial(self._dial, status.port) if status.port else None
+        return RelayChannel(self.site, folder_of(environment), epoch, offset, wake, dial)
+
+    def _dial(self, port: int) -> socket.socket:
+        """A connection to a port on the runners' loopback."""
+        connection = socket.create_connection(("127.0.0.1", port))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def _install(self, environment: str) -> None:
+        """Puts on the site what a runner needs. The code goes once, however many environments use it."""
+        archive = self.assignment.code.archive
+        with self._installing:
+            if self.site.read(archive, limit=1) is None:
+                with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
+                    self.assignment.results.download(archive, Path(scratch, "code.zip"))
+                    self.site.upload(archive, Path(scratch, "code.zip"))
+        self.site.write(f"{folder_of(environment)}/{RUNNER}", runner_zip())
+        self.site.write(f"{folder_of(environment)}/{SETTINGS}", to_line(vars(self.render(environment))))
 
     def _settings(self, environment: str) -> Settings:
         sweep = self.assignment.sweep
@@ -124,7 +177,8 @@ class EnvironmentService(ABC):
             gpus_per_trial=self.gpus_per_trial or 0,
             gpu_holder=f"{self.assignment.experiment_id} {self.name}",
             gpu_memory=sweep.trial_gpu_memory,
-            gpu_indices=self.gpu_settings.gpu_indices if self.gpu_settings else None,
+            gpu_indices=self.machine.gpu_indices if self.machine else None,
+            websocket=self.assignment.block.channel == "websocket",
         )
 
     def _read_status(self, environment: str) -> Status | None:
@@ -140,12 +194,15 @@ class EnvironmentService(ABC):
         except (ValueError, KeyError, TypeError):  # a machine that lost power can leave an empty file
             return Status("lost", "its status file is damaged")
 
-    def _ask_to_stop(self, environment: str) -> None:
-        """Waits for the runner to give its trials their grace period, but not for one that is frozen."""
+    def _ask_to_stop(self, environment: str) -> bool:
+        """Gives the runner time for its trials' grace period. False if it has not ended by then."""
+        if self.site.read(f"{folder_of(environment)}/{SETTINGS}", limit=1) is None:
+            return True
         self.site.write(f"{folder_of(environment)}/{STOP}", b"")
         deadline = time.monotonic() + self.assignment.sweep.stop_grace_period + 3
         pause = 0.01
         while (status := self.status([environment]).get(environment)) and not status.has_ended:
             if time.monotonic() > deadline:
-                return
+                return False
             time.sleep(pause := min(pause * 1.3, 0.25))
+        return True

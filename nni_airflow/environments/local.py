@@ -5,18 +5,18 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nni_airflow.environments.base import Assignment, EnvironmentService, StartError, Variables, folder_of
-from nni_airflow.environments.bundle import runner_zip
 from nni_airflow.errors import InputError
 from nni_airflow.runner import posix, shell
-from nni_airflow.runner.codec import to_line
-from nni_airflow.runner.messages import CLAIM, OWNER_VARIABLE, RUNNER, SETTINGS, Settings, Status
+from nni_airflow.runner.messages import CLAIM, OWNER_VARIABLE, RUNNER, Settings, Status
 from nni_airflow.runner.preparation import trial_variables
 from nni_airflow.spec.platforms import LocalBlock
+from nni_airflow.transport.storage import Folder
 
 _NOT_INHERITED = ("AIRFLOW", "_AIRFLOW", "__AIRFLOW")
 
@@ -25,10 +25,12 @@ class LocalService(EnvironmentService):
     is_tied_to_starter = True
 
     def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment)
         assert isinstance(assignment.block, LocalBlock)
-        self.gpu_settings = self._block = assignment.block
-        self.site = assignment.results
+        super().__init__(assignment, assignment.block)
+        self._block = assignment.block
+        # A runner needs real files, which an object store cannot give it.
+        self._scratch = Path(tempfile.gettempdir(), f"nni-airflow-{assignment.experiment_id}")
+        self.site = assignment.results if isinstance(assignment.results, Folder) else Folder(self._scratch)
 
     def render(self, environment: str) -> Settings:
         return replace(
@@ -41,11 +43,11 @@ class LocalService(EnvironmentService):
     def start(self, environment: str, variables: Variables) -> None:
         if self._read_status(environment):
             return
-        folder = folder_of(environment)
-        self.site.write(f"{folder}/{RUNNER}", runner_zip())
-        self.site.write(f"{folder}/{SETTINGS}", to_line(vars(self.render(environment))))
+        if self.site is not self.assignment.results:
+            self._scratch.mkdir(mode=0o700, exist_ok=True)
+        self._install(environment)
         launch = subprocess.run(
-            [sys.executable, "-I", "-S", self.site.address(f"{folder}/{RUNNER}")],
+            [sys.executable, "-I", "-S", self.site.address(f"{folder_of(environment)}/{RUNNER}")],
             input=json.dumps(vars(variables)).encode(),
             env=_inherited_variables() | {OWNER_VARIABLE: environment},
             cwd="/",
@@ -69,6 +71,9 @@ class LocalService(EnvironmentService):
     def stop(self, environment: str) -> None:
         self._ask_to_stop(environment)
         posix.kill_owned(environment)
+
+    def clear(self) -> None:
+        Folder(self._scratch).remove("")
 
     def check(self) -> None:
         sweep = self.assignment.sweep

@@ -23,6 +23,10 @@ class Doorbell:
             door.listen()
             self._doors, self.address = [door], door.getsockname()
 
+    @property
+    def has_visitors(self) -> bool:
+        return bool(self._visitors)
+
     def wait(self, timeout: float) -> None:
         for ready in select.select([self._inside, *self._doors, *self._visitors], [], [], timeout)[0]:
             if ready in self._doors:
@@ -38,7 +42,8 @@ class Doorbell:
         ring(self._knocker)
 
     def ring(self) -> None:
-        for visitor in list(self._visitors):
+        """With no visitor to tell, it ends our own `wait`, so that the next can be shorter."""
+        for visitor in list(self._visitors) or [self._knocker]:
             ring(visitor)
 
 

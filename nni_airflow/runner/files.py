@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
 
@@ -8,7 +9,18 @@ def replace_file(path: Path, data: bytes) -> None:
     """Readers see the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_bytes(data)
-    os.replace(draft, path)
+    for _ in range(100):
+        try:
+            return os.replace(draft, path)
+        except PermissionError:  # Windows refuses while anyone has the file open
+            time.sleep(0.02)
+    return os.replace(draft, path)
+
+
+def write_at(path: Path, offset: int, data: bytes) -> None:
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, 0o666)) as file:
+        file.seek(offset)
+        file.write(data)
 
 
 def read_if_present(path: Path, offset: int = 0, limit: int = -1) -> bytes:
@@ -16,5 +28,5 @@ def read_if_present(path: Path, offset: int = 0, limit: int = -1) -> bytes:
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(limit)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):  # the second is Windows, while the file is being replaced
         return b""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
 from .messages import Card, Settings
-from .posix import owned_by, try_lock, unlock
+from .system import LOCK_FOLDER, owned_by, try_lock, unlock
 
 LOCK_FOLDER_VARIABLE = "NNI_AIRFLOW_GPU_LOCKS"
 _MEGABYTE = 2**20
@@ -27,8 +27,7 @@ class Gpus:
         self._nvml = pynvml
         self._settings = settings
         self._visible = variables.get("CUDA_VISIBLE_DEVICES")
-        # Not TMPDIR, which differs between the users and the jobs that share a host.
-        self._lock_folder = Path(variables.get(LOCK_FOLDER_VARIABLE, "/tmp"))
+        self._lock_folder = Path(variables.get(LOCK_FOLDER_VARIABLE, LOCK_FOLDER))
         self._uuids: dict[int, str] = {}
         self._free_when_idle: dict[int, int] = {}
         self._locks: dict[int, int] = {}
@@ -131,7 +130,7 @@ class Gpus:
 
 
 def _lock_card(path: Path, holder: str) -> int | None:
-    """Runners of one `holder` share the lock. Its name is written under an exclusive lock, and read under a shared one."""
+    """Runners of one `holder` share the lock. Its name is written only under an exclusive one."""
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL))
         os.chmod(path, 0o666)  # other users' sweeps need it too

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Mapping
 
-from . import shell
 from .files import replace_file
 from .messages import (
     TRIAL_LOG,
@@ -26,8 +25,8 @@ from .messages import (
     Started,
 )
 from .output import Log, Masker
-from .posix import ProcessTree
 from .reports import MAX_REPORTS, MetricsFile, PrintedMetrics, ReportError
+from .system import ProcessTree, compose
 
 _POLL_SECONDS = 0.025
 
@@ -86,7 +85,9 @@ class Job:
         copier.join(5)  # only a process that escaped both its group and its mark can still hold the pipe
         problem = problem or self._catching(self._forward_the_rest, tree.process.returncode)
         cause = "broken" if problem else self._stop_cause or "exit"
-        return Ended(self.start.job, time.time(), cause, tree.process.returncode, problem, log.tail())
+        return Ended(
+            self.start.job, time.time(), cause, tree.process.returncode, problem or tree.describe_exit(), log.tail()
+        )
 
     def clean_up(self) -> None:
         shutil.rmtree(self._private, ignore_errors=True)
@@ -97,7 +98,7 @@ class Job:
         output.mkdir(parents=True, exist_ok=True)
         (self._private / ".nni").mkdir(parents=True)
         self._write_parameters("parameter.cfg", start.number, start.parameters)
-        command, values = shell.compose(start.command, [str(output) if v is None else v for v in start.values])
+        command, values = compose(start.command, [str(output) if v is None else v for v in start.values])
         variables = {
             **host.variables,
             **values,

@@ -16,16 +16,18 @@ from pathlib import Path
 
 from .files import read_if_present
 from .messages import CLAIM, RUNNER_LOG, SETTINGS, STATUS, ProtocolError, Settings, Status, check_protocol
-from .posix import run_detached, try_lock
 from .runner import Runner, write_status
+from .system import guard, hand_off, try_lock
 from .workspace import Workspace
 
 
 def main() -> None:
     folder = Path(sys.argv[0]).resolve().parent
-    given = json.load(sys.stdin.buffer)
-    if not _claim(folder):
+    piped = sys.stdin.buffer.read()
+    if hand_off(piped, folder) or not _claim(folder):
         return
+    os.chdir(folder.anchor)  # so that no folder of ours is in use when it is to be removed
+    given = json.loads(piped)
     document = json.loads((folder / SETTINGS).read_bytes())
     try:
         check_protocol(document.get("protocol"))
@@ -49,7 +51,7 @@ def main() -> None:
         Workspace(folder, folder.parent.parent / settings.code, settings).remove()
         write_status(folder, status)
 
-    run_detached(serve, conclude, folder / RUNNER_LOG)
+    guard(serve, conclude, folder / RUNNER_LOG)
 
 
 def _claim(folder: Path) -> bool:

@@ -7,6 +7,7 @@ A *job* is one process tree: one attempt of a trial, or of several trials if it 
 from __future__ import annotations
 
 import json
+import struct
 from dataclasses import dataclass, field
 from typing import Any, Iterable, Union
 
@@ -22,6 +23,7 @@ EVENTS = "events.jsonl"
 COMMANDS = "commands"  # holds <epoch>.jsonl for each dispatcher; only the highest is obeyed
 LEASE = "lease"  # renewed by changing its content, so that no two clocks are ever compared
 STOP = "stop"
+TOKEN = "token"  # admits its bearer to the WebSocket
 CLAIM = "claim"  # locked for as long as the runner lives
 RUNNER_LOG = "runner.log"
 SETUP_LOG = "setup.log"
@@ -29,6 +31,10 @@ SETUP_LOG = "setup.log"
 # The files of a trial's folder.
 TRIAL_LOG = "trial.log"
 TRIAL_OUTPUT = "output"
+
+MAX_READ = 8 * 2**20  # above the longest message, and small enough that no runner holds up the others
+FRAME_HEADER = struct.Struct(">QQ")
+"""Starts each WebSocket frame: its bytes' offset in the sender's file, and how much of the other's is stored."""
 
 OWNER_VARIABLE = "NNI_AIRFLOW_OWNER"
 """Marks every process of an environment, so that one that leaves its process group is still found."""
@@ -63,6 +69,7 @@ class Settings:
     """Runners with the same holder may share a card, since one dispatcher counts their trials."""
     gpu_memory: float | None = None
     gpu_indices: list[int] | None = None
+    websocket: bool = False
     path_prefix: str | None = None
     origin: str | None = None
     """The code's real folder, where that is on the runner's machine."""
@@ -78,6 +85,7 @@ class Status:
     beat: int = 0
     host: str = ""
     doorbell: str | None = None
+    port: int | None = None
     cards: list[dict[str, Any]] = field(default_factory=list)
     protocol: int = PROTOCOL
 
@@ -165,9 +173,10 @@ class Ended:
     job: str
     at: float
     cause: str
-    """`exit`, `killed`, `timeout`, `broken` (see `problem`), `shutdown` or `declined` (it never began)."""
+    """`exit`, `killed`, `timeout`, `broken`, `shutdown` or `declined` (it never began)."""
     exit_code: int | None = None
     problem: str = ""
+    """What broke, or else how it exited, in words that follow "it"."""
     tail: str = ""
 
 

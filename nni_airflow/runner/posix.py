@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,8 +14,9 @@ from pathlib import Path
 from typing import Callable, Mapping
 
 from .messages import OWNER_VARIABLE
+from .shell import SHELL
 
-SHELL = shutil.which("bash") or "/bin/sh"  # NNI runs trial commands under bash
+LOCK_FOLDER = "/tmp"  # not TMPDIR, which differs between the users and the jobs that share a host
 _PR_SET_CHILD_SUBREAPER = 36
 _strangers: set[int] = set()  # processes known to have no owner, so that a scan reads only new ones
 
@@ -47,6 +47,14 @@ class ProcessTree:
         deadline = time.monotonic() + 5  # a process in uninterruptible I/O must not hold the slot
         while self._signal(signal.SIGKILL) and time.monotonic() < deadline:
             time.sleep(0.02)
+
+    def describe_exit(self) -> str:
+        code = self.process.returncode or 0
+        if code == -signal.SIGKILL:
+            return "was killed by SIGKILL, as happens when memory runs out"
+        if -code in signal.Signals.__members__.values():
+            return f"was killed by {signal.Signals(-code).name}"
+        return f"exited with code {code}"
 
     def _signal(self, number: int) -> bool:
         self.process.poll()  # until it is reaped, a dead leader still takes signals
@@ -101,7 +109,12 @@ def unlock(descriptor: int) -> None:
     fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-def run_detached(work: Callable[[], None], afterwards: Callable[[int], None], log: Path) -> None:
+def hand_off(given: bytes, folder: Path) -> bool:
+    """No second launch is needed where `guard` can fork."""
+    return False
+
+
+def guard(work: Callable[[], None], afterwards: Callable[[int], None], log: Path) -> None:
     """Returns at once, leaving `work` running in a session of its own, under a guardian process.
 
     The guardian inherits every orphan. However `work` ends, even by SIGKILL, the guardian kills what is

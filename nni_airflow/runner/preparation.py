@@ -10,11 +10,11 @@ import threading
 from pathlib import Path
 from typing import Mapping
 
-from . import shell
 from .job import Host
 from .messages import SETUP_LOG
 from .output import Log
-from .posix import ProcessTree
+from .shell import CommandError
+from .system import ProcessTree, check
 
 _STANDIN_MODULES = ("__init__", "_handover", "assessor", "trial", "tuner", "utils")
 
@@ -26,7 +26,7 @@ class PreparationError(Exception):
 def trial_variables(inherited: Mapping[str, str], given: Mapping[str, str], path_prefix: str | None) -> dict[str, str]:
     variables = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **inherited, **given}
     variables.pop("NNI_TRIAL_COMMAND_CHANNEL", None)  # it would send metrics to some NNI manager
-    return _prepend(variables, "PATH", path_prefix) if path_prefix else variables
+    return _prepend(variables, "PATH", os.path.expanduser(path_prefix)) if path_prefix else variables
 
 
 def standin_package(scratch: Path) -> Path:
@@ -61,13 +61,13 @@ def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: t
                 tree.end(0)
     copier.join(0.5)
     if tree.process.returncode:
-        raise PreparationError(f"setupCommand exited with code {tree.process.returncode}.\n{log.tail()}".strip())
+        raise PreparationError(f"setupCommand {tree.describe_exit()}.\n{log.tail()}".strip())
 
 
 def check_command(host: Host) -> None:
     try:
-        shell.check(host.settings.command, host.code, host.variables)
-    except shell.CommandError as error:
+        check(host.settings.command, host.code, host.variables)
+    except CommandError as error:
         raise PreparationError(f"trialCommand {error}") from None
 
 

@@ -20,6 +20,7 @@ from .mailbox import Lease, Mailbox
 from .messages import STATUS, STOP, Command, Ended, Event, GpuReport, Kill, Settings, Start, Started, Status
 from .output import Masker
 from .preparation import PreparationError, check_command, install_standin, run_setup, standin_package, trial_variables
+from .websocket import WebSocketServer
 from .workspace import Workspace
 
 _TICK_SECONDS = 0.1
@@ -46,6 +47,9 @@ class Runner:
         self._doorbell = Doorbell(scratch)
         self._lease = Lease(folder, settings.orphan_timeout)
         self._status = Status("starting", "running setupCommand", doorbell=self._doorbell.address)
+        self._socket = WebSocketServer(folder, self._doorbell.interrupt) if settings.websocket else None
+        self._status.port = self._socket.port if self._socket else None
+        self._last_event = time.monotonic()
         self._gpus: Gpus | None = None
         self._reported_cards: list[Any] | None = None
         self._survey_mutex = threading.Lock()
@@ -68,7 +72,7 @@ class Runner:
             else:
                 for command in self._mailbox.receive() if self._status.state == "ready" else ():
                     self._obey(command)
-                self._doorbell.wait(_TICK_SECONDS)
+                self._doorbell.wait(self._pause())
         for job in list(self._jobs.values()):
             job.stop("shutdown")
         for thread in self._threads:
@@ -82,6 +86,12 @@ class Runner:
             self._end = Status(state, self._host.masker.mask_text(reason))
             self._ending.set()
             self._doorbell.interrupt()
+
+    def _pause(self) -> float:
+        """Where no one can ring, look often just after an event, since that is when a command is likely."""
+        if self._doorbell.has_visitors or (self._socket and self._socket.is_connected):
+            return _TICK_SECONDS
+        return min(0.002 + (time.monotonic() - self._last_event) / 10, _TICK_SECONDS)
 
     def _prepare(self) -> None:
         try:
@@ -106,7 +116,8 @@ class Runner:
         self._next_beat = time.monotonic() + min(_BEAT_SECONDS, self._settings.orphan_timeout / 5)
         self._status.beat += 1
         self._survey_gpus()
-        write_status(self._folder, self._status)
+        with suppress(PermissionError):  # on Windows, a reader that keeps the file open costs a beat
+            write_status(self._folder, self._status)
 
     def _obey(self, command: Command) -> None:
         job = self._jobs.get(command.job)
@@ -147,8 +158,12 @@ class Runner:
 
     def _emit(self, event: Event) -> None:
         self._mailbox.send(event)
-        if not isinstance(event, Started):  # nothing waits for it, so it rides with the next
-            self._doorbell.ring()
+        if isinstance(event, Started):  # nothing waits for it, so it rides with the next
+            return
+        self._last_event = time.monotonic()
+        self._doorbell.ring()
+        if self._socket:
+            self._socket.announce_events()
 
     def _spawn(self, work: Callable[[], None]) -> None:
         def guarded() -> None:

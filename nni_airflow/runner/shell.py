@@ -1,4 +1,4 @@
-"""Puts values into a shell command so that they stay text, and checks that a command can start.
+"""Puts values into a POSIX shell command so that they stay text, and checks that a command can start.
 
 A value never enters the command's source. It travels in a variable, and its place gets an expansion of that
 variable, quoted to suit its surroundings.
@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 from typing import Mapping, Sequence
 
-from .posix import SHELL
-
+SHELL = shutil.which("bash") or "/bin/sh"  # NNI runs trial commands under bash
+NO_PROGRAM_FROM_PARAMETERS = "has a reference where a program belongs, and a parameter may not choose the program."
 _SLOT = "\0"  # stands for a reference while the command is scanned; no command can hold one
 
 _SUBSTITUTION = r"\$\(\(|\$\(|`"
@@ -51,7 +52,7 @@ def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str
         opens_word = command[-1:] == stack[-1] and stack[-1] in ("'", '"')
         context = stack[-2] if opens_word else stack[-1]
         if context in ("", "(", "`") and "((" not in stack and _BEFORE_A_PROGRAM.search(command):
-            raise CommandError("has a reference where a program belongs, and a parameter may not choose the program.")
+            raise CommandError(NO_PROGRAM_FROM_PARAMETERS)
         if is_escaped:  # a last $ or backslash would change the meaning of the expansion
             command = f"{command[:-1]}\\{command[-1]}"
         name = f"NNI_VALUE_{len(variables)}"
@@ -92,7 +93,7 @@ def check(pieces: Sequence[str], folder: Path | None, variables: Mapping[str, st
         raise CommandError(f"is not a valid shell line: {syntax.stderr.splitlines()[0]}. Check its quotes.")
     if folder is None:
         return
-    program, script = first_words(command)
+    program, script = _first_words(command)
     search = [SHELL, "-c", 'command -v -- "$0"', program]
     if program and subprocess.run(search, cwd=folder, env=variables, capture_output=True).returncode:
         if "/" in program:
@@ -102,7 +103,7 @@ def check(pieces: Sequence[str], folder: Path | None, variables: Mapping[str, st
         raise CommandError(f"runs {script!r}, which is not in trialCodeDirectory. Check the name and .nniignore.")
 
 
-def first_words(command: str) -> tuple[str, str]:
+def _first_words(command: str) -> tuple[str, str]:
     """The program and the script that the command cannot do without; empty where that is not certain."""
     if re.search(r"[;\n]|\|\||\(\)", command.strip()):  # it may go on after its first part fails
         return "", ""

@@ -1,13 +1,14 @@
 """The `trainingService` blocks, one for each platform, and `sharedStorage`."""
 
 from importlib.metadata import entry_points
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.spec import references
 from nni_airflow.spec.fields import (
+    AnyCase,
     Block,
     Count,
     GpuIndices,
@@ -27,9 +28,10 @@ _NNI_IMAGE = "msranni/nni:latest"
 TrialCommand = Annotated[Text, AfterValidator(lambda text: references.check(text, ("parameters", "trial")))]
 
 
-class GpuSettings(Block):
-    """How one machine's cards may be used."""
+class MachineSettings(Block):
+    """How one machine may be used."""
 
+    trial_concurrency: PositiveCount | None = Field(None, description="The most trials at once on this machine.")
     use_active_gpu: bool = Field(False, description="Use cards that other programs are using.")
     max_trial_number_per_gpu: PositiveCount | None = Field(
         None, description="Trials that may share a card: 1, or as many as trialGpuMemory allows."
@@ -45,33 +47,42 @@ class ServiceBlock(Block):
 
     platform: str
     reuse_mode: bool = Field(True, description="False gives each trial a fresh environment.")
+    channel: Annotated[Literal["file", "websocket"], AnyCase] = "file"
     trial_command: TrialCommand | None = None
     trial_code_directory: LocalFolder | None = None
     trial_gpu_number: Count | None = None
 
     @property
-    def machines(self) -> list[GpuSettings]:
+    def machines(self) -> list[MachineSettings]:
         """The machines whose cards we share out ourselves."""
         return []
 
 
-class LocalBlock(GpuSettings, ServiceBlock):
+class LocalBlock(MachineSettings, ServiceBlock):
     platform: Literal["local"]
     python_path: LocalPath | None = Field(None, description="A folder to put first on the trials' PATH.")
 
     @property
-    def machines(self) -> list[GpuSettings]:
+    def machines(self) -> list[MachineSettings]:
         return [self]
 
 
-class Machine(GpuSettings):
-    host: Text
-    port: int = Field(22, ge=1, le=65535)
-    user: Text
+class Machine(MachineSettings):
+    conn_id: Text | None = Field(None, description="An Airflow SSH connection. Keys beside it override its fields.")
+    host: Text | None = None
+    port: int | None = Field(None, ge=1, le=65535)
+    user: Text | None = None
     password: Secret | None = None
     ssh_key_file: LocalPath | None = None
     ssh_passphrase: Secret | None = None
-    python_path: Text | None = None
+    python_path: Text | None = Field(None, description="The folder of the machine's Python. It goes first on PATH.")
+    work_directory: Text | None = Field(None, description="Where our files go, instead of ~/.nni-airflow.")
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        if not self.conn_id and not (self.host and self.user):
+            raise InputError("names no machine. Give connId, or host and user.")
+        return self
 
 
 class RemoteBlock(ServiceBlock):
@@ -79,7 +90,7 @@ class RemoteBlock(ServiceBlock):
     machine_list: list[Machine] = Field(min_length=1)
 
     @property
-    def machines(self) -> list[GpuSettings]:
+    def machines(self) -> list[MachineSettings]:
         return list(self.machine_list)
 
 

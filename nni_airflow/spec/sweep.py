@@ -20,6 +20,7 @@ from nni_airflow.errors import InputError, brief
 from nni_airflow.spec import references
 from nni_airflow.spec.algorithms import AssessorBlock, Mode, TunerBlock
 from nni_airflow.spec.fields import (
+    AnyCase,
     Block,
     Count,
     LocalFolder,
@@ -130,6 +131,9 @@ class Sweep(Block):
         None, description="Runs once in each environment, before its first trial."
     )
     env: dict[VariableName, VariableValue] = Field({}, description="Variables for set-up and trials.")
+    keep_outputs: Annotated[Literal["best", "all"], AnyCase] = Field(
+        "best", description="Whose outputs are fetched from other machines, or into an object store."
+    )
     trial_gpu_number: Count | None = Field(None, description="Cards for each trial; 0 hides them all.")
     trial_gpu_memory: Megabytes | None = Field(None, description="What one trial needs on each card.")
 

@@ -7,18 +7,31 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from nni_airflow.runner import doorbell
-from nni_airflow.runner.messages import COMMANDS, EVENTS, Command, Event, Hello, ProtocolError, Status, decode, encode
+from nni_airflow.runner.messages import (
+    COMMANDS,
+    EVENTS,
+    MAX_READ,
+    Command,
+    Event,
+    Hello,
+    ProtocolError,
+    Status,
+    decode,
+    encode,
+)
 from nni_airflow.transport.storage import Storage
 
-_READ_LIMIT = 8 * 2**20  # above the longest message, and small enough that no runner holds up the others
+
+def decode_events(data: bytes) -> tuple[list[Event], int]:
+    events, length = decode(data)
+    if not length and len(data) >= MAX_READ:
+        raise ProtocolError(f"a message is longer than the limit of {MAX_READ:,} bytes")
+    return events, length
 
 
 def read_events(site: Storage, folder: str, offset: int) -> tuple[list[Event], int]:
     """Some of the events from `offset` on, and the offset after them."""
-    data = site.read(f"{folder}/{EVENTS}", offset, _READ_LIMIT) or b""
-    events, length = decode(data)
-    if not length and len(data) == _READ_LIMIT:
-        raise ProtocolError(f"a message is longer than the limit of {_READ_LIMIT:,} bytes")
+    events, length = decode_events(site.read(f"{folder}/{EVENTS}", offset, MAX_READ) or b"")
     return events, offset + length
 
 
@@ -42,7 +55,7 @@ class Channel(ABC):
 
 
 class FileChannel(Channel):
-    """Over a folder. If the runner is on this machine, each side rings when it has written."""
+    """Over a local folder, without a thread in between. Each side rings when it has written."""
 
     def __init__(
         self, site: Storage, folder: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]
@@ -54,19 +67,20 @@ class FileChannel(Channel):
         self._wake = wake
         self._bell = socket.socket(socket.AF_UNIX)
         self._closed = threading.Event()
-        site.write(self._commands, encode([Hello()]))
+        self._sent = 0
+        self._write(encode([Hello()]))
         with suppress(OSError):
             self._bell.connect(status.doorbell or "")
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, commands: Sequence[Command]) -> None:
-        self._site.append(self._commands, encode(commands))
+        self._write(encode(commands))
         doorbell.ring(self._bell)
 
     def receive(self) -> list[Event]:
         before = self.offset
         events, self.offset = read_events(self._site, self._folder, before)
-        if self.offset - before > _READ_LIMIT // 2:
+        if self.offset - before > MAX_READ // 2:
             self._wake()
         return events
 
@@ -74,6 +88,10 @@ class FileChannel(Channel):
         self._closed.set()
         with suppress(OSError):
             self._bell.shutdown(socket.SHUT_RDWR)
+
+    def _write(self, data: bytes) -> None:
+        self._site.append(self._commands, self._sent, data)
+        self._sent += len(data)
 
     def _listen(self) -> None:
         with self._bell, suppress(OSError):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nni_airflow.errors import InputError
+from nni_airflow.runner.files import write_at
 
 
 class Storage(ABC):
@@ -31,12 +31,16 @@ class Storage(ABC):
         """Writes whole and durably, only if absent: of several writers, all but one get FileExistsError."""
 
     @abstractmethod
-    def append(self, path: str, data: bytes) -> None:
-        """For a file with one writer. Readers may see a part."""
+    def append(self, path: str, offset: int, data: bytes) -> None:
+        """Writes at `offset`, so that doing it again after a failure is harmless. Readers may see a part."""
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
-        """What is directly in `folder`, sorted; nothing if it does not exist."""
+        """What is directly in `folder` and not hidden, sorted; nothing if it does not exist."""
+
+    @abstractmethod
+    def files(self, folder: str) -> list[str]:
+        """The paths of all files under `folder`, sorted. Links to folders are not followed."""
 
     @abstractmethod
     def upload(self, path: str, source: Path) -> None:
@@ -48,6 +52,9 @@ class Storage(ABC):
     @abstractmethod
     def remove(self, path: str) -> None:
         """Removes a file or a whole folder, if it exists."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raises InputError if `create` cannot be trusted here."""
 
 
 class Folder(Storage):
@@ -85,15 +92,18 @@ class Folder(Storage):
         finally:
             os.close(folder)
 
-    def append(self, path: str, data: bytes) -> None:
-        with self._with_parents(path).open("ab") as file:
-            file.write(data)
+    def append(self, path: str, offset: int, data: bytes) -> None:
+        write_at(self._with_parents(path), offset, data)
 
     def names(self, folder: str) -> list[str]:
         try:
             return sorted(name for name in os.listdir(self.root / folder) if not name.startswith("."))
         except (FileNotFoundError, NotADirectoryError):
             return []
+
+    def files(self, folder: str) -> list[str]:
+        paths = (Path(parent, name) for parent, _, names in os.walk(self.root / folder) for name in names)
+        return sorted(path.relative_to(self.root).as_posix() for path in paths if path.is_file())
 
     def upload(self, path: str, source: Path) -> None:
         with self._draft(path) as draft:
@@ -121,12 +131,17 @@ class Folder(Storage):
         draft = self._with_parents(path).with_name(f".{uuid.uuid4().hex}")
         try:
             yield draft
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.address(path)) from None  # not the draft's name
         finally:
             with suppress(OSError):
                 draft.unlink()
 
 
 def open_storage(address: str) -> Storage:
-    if "://" in address:
-        raise InputError(f"The results root must be a folder, and {address} is a URL. Give a path.")
-    return Folder(Path(address))
+    """`address` is a path, or a URL that Airflow's object storage can open."""
+    if "://" not in address.removeprefix("file://"):
+        return Folder(Path(address.removeprefix("file://")))
+    from nni_airflow.transport.object_store import ObjectStore
+
+    return ObjectStore(address)

@@ -1,13 +1,14 @@
 """The sweeps that the tests run under a real scheduler."""
 
+from tests.support.hosts import remote
 from tests.support.project import Project, choice
 
 GRID = {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}
 NO_TRIAL_TASKS = {"trialTasks": 0}
 HOLD = """
     if number == 1:
-        child = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print(os.getpid(), flush=True); time.sleep(900)"
-        note("pids", int(subprocess.Popen([sys.executable, "-c", child], stdout=-1).stdout.readline()))
+        child = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print(os.getpid()); time.sleep(900)"
+        note("pids", int(subprocess.Popen([sys.executable, "-uc", child], stdout=-1).stdout.readline()))
         note("pids", os.getpid())
         wait_for("go")
     note("finished", number)
@@ -16,7 +17,11 @@ HOLD = """
 
 SWEEPS = {
     "mixed": {
-        "script": "print('the trial speaks', os.environ['SECRET']); import numpy; nni.report_final_result(numpy.float32(parameters['x']))",
+        "script": """
+            import numpy
+            print("the trial speaks", os.environ["SECRET"])
+            nni.report_final_result(numpy.float32(parameters["x"]))
+        """,
         "searchSpace": {"x": choice(0.5, "nan", 0.5, 0.25)},
         "tuner": GRID,
         "maxTrialNumber": None,
@@ -39,17 +44,25 @@ SWEEPS = {
     "failed_running": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
     "failed_deferred": {"script": HOLD},
     "paused": {"script": HOLD, "airflow": NO_TRIAL_TASKS},
+    "remote": {
+        "script": HOLD,
+        "setupCommand": 'until [ -e "$NOTES/set-up" ]; do sleep 0.1; done',
+        "trainingService": remote({"connId": "trial_box"}, {"connId": "no_python"}),
+        "airflow": NO_TRIAL_TASKS,
+    },
     "twice": {"maxTrialNumber": 1, "airflow": NO_TRIAL_TASKS},
 }
 
 DAG_FILE = """\
+from datetime import datetime
 from pathlib import Path
 from airflow.sdk import DAG, task
 from airflow.sdk.exceptions import AirflowSkipException
-from nni_airflow import build_dags, sweep
+from nni_airflow import build_dag, build_dags, sweep
 
 folder = Path(__file__).parent / "sweeps"
 build_dags(folder)
+build_dag(folder.parent / "nightly" / "config.yml", dag_id="overdue", start_date=datetime(2020, 1, 1))
 
 with DAG("two_sweeps"):
     first = sweep(folder / "twice" / "config.yml")

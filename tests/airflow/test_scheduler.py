@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.hosts import bare_host
 from tests.support.project import eventually, is_alive
+from tools.local_sshd import LocalSshd
 
 pytestmark = pytest.mark.xdist_group("airflow")
 
@@ -168,8 +170,37 @@ def test_the_hand_written_example_hands_its_winner_on(airflow):
 
 
 def test_the_scheduled_example_runs_without_input(airflow):
-    airflow.unpause("nightly")
-    (found,) = airflow.wait_for(lambda: airflow.api("GET", "dags/nightly/dagRuns")["dag_runs"], "a scheduled run")
-    run = f"dags/nightly/dagRuns/{found['dag_run_id']}"
+    airflow.unpause("overdue")  # the nightly example, with a start date in the past
+    (found,) = airflow.wait_for(lambda: airflow.api("GET", "dags/overdue/dagRuns")["dag_runs"], "a scheduled run")
+    run = f"dags/overdue/dagRuns/{found['dag_run_id']}"
     assert (found["run_type"], airflow.final_state(run)) == ("scheduled", "success")
     assert sum(airflow.xcom(run, "result")["trials"].values()) == 8
+
+
+@pytest.fixture(scope="module")
+def trial_box(airflow, tmp_path_factory):
+    with bare_host(tmp_path_factory.mktemp("ssh") / "host") as host:
+        airflow.add_connection("trial_box", json.dumps(host.connection()))
+        yield host
+
+
+def test_the_ssh_example_brings_back_its_logs_and_its_model(airflow, trial_box):
+    run = airflow.trigger("ssh_pool", conf={"maxTrialNumber": 3})
+    assert airflow.final_state(run) == "success"
+    assert "epoch 9: loss" in log(airflow, run, "search.trial", 2)
+    assert "slope" in Path(airflow.xcom(run, "result")["best"]["output"], "model.json").read_text()
+    assert not list(trial_box.home.iterdir())
+
+
+def test_triggers_poll_over_ssh_and_one_bad_host_does_not_fail_the_run(airflow, projects, trial_box, tmp_path):
+    with LocalSshd(tmp_path / "host", 'PATH=/nowhere exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"') as no_python:
+        airflow.add_connection("no_python", json.dumps(no_python.connection()))
+        project, run = projects["remote"], airflow.trigger("remote")
+        airflow.wait_for(lambda: states(airflow, run, "ready") == ["deferred", "failed"], "one host to be waited for")
+        assert "python3: not found" in log(airflow, run, "ready", 1)
+        project.signal("set-up")
+        eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
+        await_state(airflow, run, "dispatch", "deferred")
+        project.signal("go")
+        assert airflow.final_state(run) == "success"
+    assert [trial["attempts"] for trial in project.trials(run_id(run))] == [1, 1, 1]

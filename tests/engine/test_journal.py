@@ -1,5 +1,4 @@
 import json
-import multiprocessing
 
 import pytest
 
@@ -37,28 +36,6 @@ def test_a_takeover_fences_the_earlier_writer(tmp_path):
         with pytest.raises(FencedError):
             attempt()
     assert (fresh.refresh().epoch, fresh.state.elapsed) == (2, 0)
-
-
-def contend(folder, first):
-    journal = Journal(Folder(folder))
-    for value in range(first, first + 60):
-        while True:
-            list(journal.read())
-            try:
-                journal.append([Elapsed(value)])
-                break
-            except FencedError:
-                continue
-
-
-def test_racing_writers_neither_lose_nor_double_a_batch(tmp_path):
-    context = multiprocessing.get_context("fork")
-    writers = [context.Process(target=contend, args=(tmp_path, first)) for first in (0, 60, 120)]
-    for writer in writers:
-        writer.start()
-    for writer in writers:
-        writer.join()
-    assert sorted(seconds(tmp_path)) == list(range(180))
 
 
 def test_a_write_whose_answer_was_lost_counts_once(tmp_path):

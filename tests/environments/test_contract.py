@@ -1,17 +1,19 @@
-"""What every environment service must do. A new platform adds a fixture to PLATFORMS, and nothing else."""
+"""What every environment service must do, over both channels. A new platform adds a fixture to PLATFORMS."""
 
+import itertools
 import json
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from nni_airflow.engine.provisioning import new_environment_id
-from nni_airflow.environments.base import Variables, folder_of
-from nni_airflow.runner.messages import Ended, Kill, Metrics, Start, Started
+from nni_airflow.environments.base import folder_of
+from nni_airflow.runner.messages import Ended, Kill, Metrics, Started
+from tests.support.harness import Harness, job
+from tests.support.hosts import machine, remote
 from tests.support.project import eventually, is_alive
 
-PLATFORMS = ["local_block"]
+PLATFORMS = ["local_block", "remote_block"]
 
 
 @pytest.fixture
@@ -19,51 +21,18 @@ def local_block():
     return {"platform": "local"}
 
 
-class Harness:
-    def __init__(self, project, block):
-        self.project, self.block = project, block
-        self.id = new_environment_id("contract")
-        self.events = []
-
-    def prepare(self, script="", **keys):
-        run = self.project.write(script, trainingService=self.block, trialConcurrency=4, **keys).plan()
-        (self.service,) = run.services.values()
-        return self
-
-    def start(self, environment=None):
-        self.service.start(environment or self.id, Variables({"NOTES": str(self.project.notes_folder)}))
-        return self
-
-    def status(self):
-        return self.service.status([self.id]).get(self.id)
-
-    def await_state(self, state):
-        return eventually(lambda: (status := self.status()).state == state and status)
-
-    def connect(self, epoch=1, offset=0):
-        self.woken = threading.Event()
-        self.channel = self.service.connect(self.id, self.await_state("ready"), epoch, offset, self.woken.set)
-        return self.channel
-
-    def await_ends(self, count):
-        def ends():
-            self.events += self.channel.receive()
-            return len(found := [event for event in self.events if isinstance(event, Ended)]) >= count and found
-
-        return eventually(ends)
+@pytest.fixture
+def remote_block(host, monkeypatch):
+    block = remote(machine(host, "box", variables := {}))
+    monkeypatch.setenv(*variables.popitem())
+    return block
 
 
-def job(number):
-    return Start(f"job-{number}", number, f"trials/search/{number}", ["python trial.py"], [], {"x": number})
-
-
-@pytest.fixture(params=PLATFORMS)
+@pytest.fixture(params=itertools.product(PLATFORMS, ["file", "websocket"]), ids="-".join)
 def harness(request, project):
-    harness = Harness(project, request.getfixturevalue(request.param))
-    yield harness
-    if hasattr(harness, "channel"):
-        harness.channel.close()
-    harness.service.stop(harness.id)
+    platform, channel = request.param
+    with Harness(project, request.getfixturevalue(platform) | {"channel": channel}) as harness:
+        yield harness
 
 
 def test_render_is_pure(harness):
@@ -124,9 +93,9 @@ def test_a_new_channel_goes_on_from_an_offset_and_silences_the_old_one(harness):
 
 
 STUBBORN_FAMILY = """
-    child = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print(os.getpid(), flush=True); time.sleep(600)"
+    child = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print(os.getpid()); time.sleep(600)"
     for options in ({}, {"start_new_session": True}, {"env": {}}):
-        note("pids", int(subprocess.Popen([sys.executable, "-c", child], stdout=-1, **options).stdout.readline()))
+        note("pids", int(subprocess.Popen([sys.executable, "-uc", child], stdout=-1, **options).stdout.readline()))
     signal.signal(signal.SIGTERM, lambda *_: note("checkpoint"))
     note("pids", os.getpid())
     time.sleep(600)

@@ -122,7 +122,7 @@ def test_grid_search_has_nnis_order():
 
 
 def test_a_huge_grid_is_not_listed():
-    space = dict.fromkeys("abc", {"_type": "randint", "_value": [0, 10**12]})
+    space = {name: {"_type": "randint", "_value": [0, 10**12]} for name in "abc"}
     assert search(tuner_for("GridSearch", space), bowl, 2)[1] == {"a": 0, "b": 0, "c": 1}
 
 

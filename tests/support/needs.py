@@ -11,12 +11,18 @@ CORPUS = REPOSITORY.parent / "shared" / "corpus"
 OFFLINE = ["unshare", "--map-root-user", "--net"]  # the real NNI calls out by default
 
 
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This needs {what}. See `make test`.")
+
+
 def program(name):
     """A program on PATH, or one under the repository."""
-    found = shutil.which(REPOSITORY / name if "/" in name else name)
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; `make test` installs it")
-    return str(found)
+    found = shutil.which(REPOSITORY / name if "/" in name else name, path=f"{os.environ['PATH']}:/usr/sbin")
+    return str(found or lacking(name))
+
+
+def file(name):
+    return REPOSITORY / name if (REPOSITORY / name).exists() else lacking(name)
 
 
 def python_with_nni():

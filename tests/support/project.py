@@ -12,10 +12,12 @@ from contextlib import suppress
 import psutil
 import yaml
 
+from nni_airflow.engine.ledger import Ledger
 from nni_airflow.engine.planning import plan_run
 from nni_airflow.engine.results import describe_trials
 from nni_airflow.engine.run import Run
 from nni_airflow.spec.loading import load_sweep
+from nni_airflow.transport.storage import open_storage
 
 PRELUDE = """\
 import json, os, signal, subprocess, sys, time
@@ -63,6 +65,8 @@ class Project:
         self.file = folder / "config.yml"
         self.name = "test"
         self.variables = {}
+        self.environments = set()
+        """Those that no journal knows."""
         self._started = []
         folder.mkdir(parents=True)
         notes.mkdir(parents=True)
@@ -96,6 +100,7 @@ class Project:
         with output.with_suffix(".out").open("w") as out, output.with_suffix(".err").open("w") as err:
             process = subprocess.Popen([*program, *arguments], stdout=out, stderr=err, env=os.environ | self.variables)
         process.output, process.errors = output.with_suffix(".out").read_text, output.with_suffix(".err").read_text
+        process.json = lambda: json.loads(process.output())
         self._started.append(process)
         return process
 
@@ -107,7 +112,7 @@ class Project:
 
     def run(self, *flags, **options):
         """Runs the sweep to its end, and returns the summary."""
-        return json.loads(self.cli("--json", *flags, **options).output())
+        return self.cli("--json", *flags, **options).json()
 
     def refusal(self, *flags, **options):
         return self.cli(*flags, code=2, **options).errors()
@@ -116,10 +121,10 @@ class Project:
         return plan_run(load_sweep(self.file), str(self.root), run_id)
 
     def open(self, run_id="one"):
-        return Run.open(str(self.root / self.name / run_id))
+        return Run.open(f"{self.root}/{self.name}/{run_id}")
 
     def trials(self, run_id="one"):
-        if not (self.root / self.name / run_id / "plan.json").exists():
+        if not open_storage(f"{self.root}/{self.name}/{run_id}").read("plan.json"):
             return []
         run = self.open(run_id)
         return describe_trials(run.read_state(), run)
@@ -128,7 +133,7 @@ class Project:
         return [trial["state"] for trial in self.trials(run_id)]
 
     def log(self, number=0, run_id="one"):
-        return (self.root / self.name / run_id / "trials" / "search" / str(number) / "trial.log").read_text()
+        return self.open(run_id).storage.read(f"trials/search/{number}/trial.log").decode()
 
     def notes(self, name):
         path = self.notes_folder / name
@@ -142,7 +147,10 @@ class Project:
 
     def processes(self):
         """All that belongs to this project's environments: runners, guardians, trials and their children."""
-        environments = {path.name for path in (self.root / self.name).glob("*/environments/*")}
+        environments, runs = set(self.environments), open_storage(f"{self.root}/{self.name}")
+        for storage in (open_storage(runs.address(name)) for name in runs.names("")):
+            state = Ledger(storage).refresh()
+            environments |= {*state.environments, *state.closed_environments}
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):

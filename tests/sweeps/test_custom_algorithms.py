@@ -119,7 +119,8 @@ def test_an_algorithms_exception_fails_the_sweep_and_keeps_all_results(project):
 
 
 def test_a_custom_assessor_stops_trials(project, program):
-    script = "for step in (float('nan'), number): nni.report_intermediate_result({'default': step})\nnumber or time.sleep(600)"
+    script = "for step in (float('nan'), number): nni.report_intermediate_result({'default': step})"
+    script += "\nnumber or time.sleep(600)"
     assessor = {"className": "mine.Strict", "codeDirectory": "algorithms"}
     write(project, script, keys={"assessor": assessor, "maxTrialNumber": 2}).run(program=program)
     assert project.states() == ["EARLY_STOPPED", "SUCCEEDED"]

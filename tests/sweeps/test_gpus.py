@@ -2,30 +2,20 @@
 
 import json
 import socket
-import subprocess
 
 import pytest
 
-from tests.support import needs
 from tests.support.project import eventually
 
 IDLE = "16384 0 0 ok"
 HOLD = "note('cards', os.environ['CUDA_VISIBLE_DEVICES']); wait_for('go'); nni.report_final_result(1)"
 
 
-@pytest.fixture(scope="module")
-def library_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("nvml")
-    source = needs.REPOSITORY / "tests" / "support" / "nvml.c"
-    subprocess.run([needs.program("gcc"), "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
-    return folder
-
-
 @pytest.fixture
-def set_cards(project, library_folder, tmp_path, monkeypatch):
+def set_cards(project, nvml_library, tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     project.variables = {
-        "LD_LIBRARY_PATH": str(library_folder),
+        "LD_LIBRARY_PATH": str(nvml_library),
         "FAKE_NVML": str(tmp_path / "cards"),
         "NNI_AIRFLOW_GPU_LOCKS": str(tmp_path),
     }

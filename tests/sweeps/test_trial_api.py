@@ -96,7 +96,10 @@ def test_asking_twice_without_a_result_gives_none(project):
 
 @pytest.mark.parametrize("flags", [[], ["-I"]], ids=["stand-in", "real"])
 def test_numpy_scalars(project, flags):
-    script = "import numpy as np; nni.report_final_result({'default': np.float32(0.5), 'n': np.int64(2), 'a': np.array(1.5)})"
+    script = """
+        import numpy as np
+        nni.report_final_result({"default": np.float32(0.5), "n": np.int64(2), "a": np.array(1.5)})
+    """
     project.write(script, trialCommand=offline(needs.python_with_nni(), *flags, "trial.py"), maxTrialNumber=1)
     assert project.run()["best"]["metrics"] == {"default": 0.5, "n": 2, "a": 1.5}
 
@@ -125,7 +128,7 @@ def test_outside_a_sweep_a_script_runs_standalone(python):
     [
         "assert nni.load(nni.dump([1])) == [1]",
         "from nni.common.serializer import dump; assert dump is nni.dump",
-        "import nni.tuner; from nni.algorithms.hpo.random_tuner import RandomTuner as R; assert issubclass(R, nni.tuner.Tuner)",
+        "import nni.tuner, nni.algorithms.hpo.random_tuner as r; assert issubclass(r.RandomTuner, nni.tuner.Tuner)",
         "from nni.utils import json2space; from nni import Experiment",
     ],
 )

@@ -1,0 +1,152 @@
+"""One SSH connection to one machine, reused, and reopened with backoff."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import paramiko
+from airflow.providers.ssh.hooks.ssh import SSHHook
+
+TIMEOUT = 30.0
+"""For any one answer. After that the link counts as dropped."""
+_LONGEST_PAUSE = 15.0
+_SESSIONS = 4  # sshd allows ten to a connection by default
+
+logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # it logs a traceback for each error that it then raises
+
+
+class _Talkative:
+    """A channel without what the login shell printed first. Text has no NUL, and SFTP's first byte is one."""
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._channel = channel
+        self._has_begun = False
+
+    def recv(self, size: int) -> bytes:
+        while not self._has_begun:
+            if (byte := self._channel.recv(1)) in (b"\0", b""):
+                self._has_begun = True
+                return byte
+        return self._channel.recv(size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._channel, name)
+
+
+class SshLink:
+    """Safe to use from several threads. Whatever goes wrong with the link is a ConnectionError."""
+
+    def __init__(self, make_hook: Callable[[], SSHHook]) -> None:
+        self._make_hook = make_hook
+        self._client: paramiko.SSHClient | None = None
+        self._idle: list[paramiko.SFTPClient] = []
+        self._connecting = threading.Lock()
+        self._sessions = threading.Semaphore(_SESSIONS)
+        self._problem, self._pause, self._retry_at = "", 0.0, 0.0
+
+    def run(self, command: str, stdin: bytes, timeout: float) -> str:
+        """All that the command prints."""
+        with self._sessions, self._in_use() as transport, transport.open_session(timeout=TIMEOUT) as channel:
+            channel.settimeout(timeout)
+            channel.set_combine_stderr(True)
+            channel.exec_command(command)
+            with suppress(OSError):  # a command that does not exist reads nothing
+                channel.sendall(stdin)
+                channel.shutdown_write()
+            output = channel.makefile("rb").read()
+            if not transport.is_active():
+                raise EOFError
+        return output.decode(errors="replace")
+
+    @contextmanager
+    def sftp(self) -> Iterator[paramiko.SFTPClient]:
+        """A session for this thread alone. Errors about files pass as the OSError that they are."""
+        with self._sessions, self._in_use() as transport:
+            client = self._take_idle(transport) or self._open_sftp(transport)
+            try:
+                yield client
+            finally:
+                self._idle.append(client)
+
+    def dial(self, port: int) -> paramiko.Channel:
+        """A connection to the machine's own loopback."""
+        with self._in_use() as transport:
+            channel = transport.open_channel("direct-tcpip", ("127.0.0.1", port), ("127.0.0.1", 0), timeout=TIMEOUT)
+        vars(channel)["family"] = socket.AF_UNSPEC  # all that it lacks to pass for a socket
+        return channel
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[paramiko.Transport]:
+        transport = self._connect()
+        try:
+            yield transport
+        except paramiko.ChannelException as error:  # the server refused this one thing, and the link is fine
+            raise ConnectionError(f"the SSH server refused a channel: {error.text}") from None
+        except (paramiko.SSHException, paramiko.SFTPError, EOFError, TimeoutError) as error:
+            transport.close()
+            raise ConnectionError(f"the SSH link dropped ({str(error) or type(error).__name__})") from None
+
+    def _take_idle(self, transport: paramiko.Transport) -> paramiko.SFTPClient | None:
+        with suppress(IndexError):
+            while True:
+                channel = (client := self._idle.pop()).get_channel()
+                if channel and not channel.closed and channel.get_transport() is transport:
+                    return client
+        return None
+
+    @staticmethod
+    def _open_sftp(transport: paramiko.Transport) -> paramiko.SFTPClient:
+        channel = transport.open_session(timeout=TIMEOUT)
+        channel.settimeout(TIMEOUT)
+        channel.invoke_subsystem("sftp")
+        return paramiko.SFTPClient(_Talkative(channel))  # type: ignore[arg-type]
+
+    def _connect(self) -> paramiko.Transport:
+        with self._connecting:
+            transport = self._client.get_transport() if self._client else None
+            if transport and transport.is_active():
+                return transport
+            if time.monotonic() < self._retry_at:
+                raise ConnectionError(self._problem)
+            hook = None
+            try:
+                hook = self._make_hook()  # anew, since a proxy command serves only one connection
+                self._client = hook.get_conn()
+            except Exception as error:
+                self._problem = _explain(error, hook)
+                self._pause = min(self._pause * 2 or 0.25, _LONGEST_PAUSE)
+                self._retry_at = time.monotonic() + self._pause
+                raise ConnectionError(self._problem) from None
+            self._pause = 0
+            transport = self._client.get_transport()
+            assert transport
+            if isinstance(transport.sock, socket.socket):  # small messages must not wait for one another
+                transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return transport
+
+
+def _explain(error: Exception, hook: SSHHook | None) -> str:
+    if not hook:
+        return f"its SSH settings cannot be used: {error}"
+    host, port = hook.remote_host, hook.port
+    if isinstance(error, paramiko.BadHostKeyException):
+        return (
+            f"the host key of {host} is not the one on record. If the machine was reinstalled, "
+            "replace the key in ~/.ssh/known_hosts, or in the connection's host_key extra."
+        )
+    if "not found in known_hosts" in str(error):
+        return (
+            f"the host key of {host} is not known. Check it, then add it where Airflow's tasks and triggerer run: "
+            f"`ssh-keyscan -p {port} {host} >> ~/.ssh/known_hosts`, or put it in the connection's host_key extra."
+        )
+    if isinstance(error, paramiko.AuthenticationException) or "authentication methods" in str(error):
+        return f"{hook.username}@{host} refused the login ({error}). Check the user, and the key or the password."
+    return f"{host}, port {port}, cannot be reached over SSH: {str(error) or type(error).__name__}"

@@ -1,0 +1,287 @@
+"""Sweeps over a real sshd, on a host that has a bare Python 3.8."""
+
+import crypt
+import getpass
+import os
+import stat
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+
+from nni_airflow.engine.dispatcher import Dispatcher
+from tests.support import needs
+from tests.support.hosts import bare_host, machine, remote
+from tests.support.project import choice, eventually
+from tools.local_sshd import SFTP_SERVER, LocalSshd
+
+GRID = {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}
+HOLD = "note('began', os.environ['HOME']); wait_for('go'); nni.report_final_result(parameters['x'])"
+SAVE = """
+    print("the log of", number)
+    os.makedirs(os.environ["NNI_OUTPUT_DIR"] + "/deep")
+    open(os.environ["NNI_OUTPUT_DIR"] + "/deep/model é.txt", "w").write(str(parameters["x"]))
+    nni.report_final_result(parameters["x"])
+"""
+
+
+def on(project, host, channel="file", **keys):
+    return remote(machine(host, "box", project.variables, **keys), channel=channel)
+
+
+@pytest.fixture
+def second_host(tmp_path):
+    with bare_host(tmp_path / "second") as host:
+        yield host
+
+
+@pytest.mark.parametrize("channel", ["file", "websocket"])
+def test_a_bare_machine_runs_trials_with_no_way_back_to_us(project, host, channel):
+    project.variables["AIRFLOW_VAR_KEY"] = "a-secret-value"
+    script = """
+        assert sys.version_info[:2] == (3, 8) and not [name for name in os.environ if name.startswith("AIRFLOW")]
+        print(os.environ["SECRET"])
+        note("began"); wait_for("go")
+        nni.report_intermediate_result(number)
+        nni.report_final_result(parameters["x"])
+    """
+    keys = {"trialConcurrency": 3, "env": {"SECRET": "<% $variables.key %>"}}
+    process = project.write(script, trainingService=on(project, host, channel), **keys).start()
+    project.await_notes("began", 3)
+    assert not [c for c in psutil.Process(process.pid).net_connections() if c.status == psutil.CONN_LISTEN]
+    (site,) = (host.home / ".nni-airflow").iterdir()
+    assert stat.S_IMODE(site.stat().st_mode) == 0o700
+    assert not [path for path in site.rglob("*") if path.is_file() and b"a-secret-value" in path.read_bytes()]
+    project.signal("go")
+    assert process.wait() == 0
+    assert [(t["state"], t["intermediates"]) for t in project.trials()] == [("SUCCEEDED", [n]) for n in range(3)]
+    assert [project.log(n) for n in range(3)] == ["***\n"] * 3
+    assert "without a WebSocket" not in process.errors()
+    assert host.link.connections == 1
+    assert not list(host.home.iterdir())
+    assert not project.processes()
+
+
+@pytest.mark.parametrize(("keep", "kept"), [("best", [1, 5]), ("all", [1, 5, 3])])
+def test_logs_and_the_needed_outputs_come_back(project, host, keep, kept):
+    keys = {"searchSpace": {"x": choice(1, 5, 3)}, "tuner": GRID, "keepOutputs": keep}
+    summary = project.write(SAVE, trainingService=on(project, host), **keys).run()
+    outputs = [Path(trial["output"]) for trial in project.trials() if trial["output"]]
+    assert [int((output / "deep" / "model é.txt").read_text()) for output in outputs] == kept
+    assert Path(summary["best"]["output"]) == project.root / "test/one/trials/search/1/output"
+    assert project.log(2) == "the log of 2\n"
+
+
+@pytest.mark.parametrize("channel", ["file", "websocket"])
+def test_a_dropped_link_costs_nothing(project, host, channel):
+    script = """
+        note("pids", os.getpid())
+        for step in range(1, 11):
+            nni.report_intermediate_result(step)
+            if step == 3:
+                wait_for("cut")
+        nni.report_final_result(1)
+    """
+    process = project.write(script, trainingService=on(project, host, channel), maxTrialNumber=1).start()
+    eventually(lambda: [trial["intermediates"] for trial in project.trials()] == [[1, 2, 3]])
+    host.link.cut()
+    project.signal("cut")
+    time.sleep(5)
+    host.link.is_up = True
+    assert process.wait() == 0
+    assert (project.trials()[0]["intermediates"], len(project.notes("pids"))) == (list(range(1, 11)), 1)
+
+
+def test_trials_outlive_the_dispatcher_and_the_next_adopts_them(project, host):
+    process = project.write(HOLD, trainingService=on(project, host), trialConcurrency=2).start()
+    project.await_notes("began", 2)
+    process.kill()
+    project.signal("go")
+    project.run("--resume")
+    assert [trial["attempts"] for trial in project.trials()] == [1, 1, 1]
+    assert not list(host.home.iterdir())
+
+
+def test_code_is_sent_once_though_a_killed_runner_is_replaced(project, host):
+    process = project.write(HOLD, trainingService=on(project, host), maxTrialNumber=1).start()
+    project.await_notes("began")
+    (archive,) = host.home.glob(".nni-airflow/*/code/*")
+    before = archive.stat()
+    project.runner().kill()
+    project.await_notes("began", 2)
+    assert (archive.stat().st_ino, archive.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    project.signal("go")
+    assert process.wait() == 0
+
+
+def test_local_and_remote_machines_share_the_trials_within_their_limits(project, host, second_host):
+    machines = machine(host, "a", project.variables), machine(second_host, "b", project.variables, trialConcurrency=1)
+    services = [{"platform": "local"}, remote(*machines)]
+    process = project.write(HOLD, trainingService=services, trialConcurrency=6, maxTrialNumber=6).start()
+    homes = Counter(project.await_notes("began", 6))
+    assert homes[str(second_host.home)] == 1
+    assert {homes[str(host.home)], homes[os.environ["HOME"]]} == {2, 3}
+    project.signal("go")
+    assert process.wait() == 0
+
+
+def test_an_unreachable_host_is_a_warning_and_joins_when_it_returns(project, host, second_host):
+    second_host.link.cut()
+    machines = [
+        machine(h, name, project.variables, trialConcurrency=1) for h, name in ((host, "a"), (second_host, "b"))
+    ]
+    process = project.write(HOLD, trainingService=remote(*machines), trialConcurrency=2).start()
+    project.await_notes("began")
+    eventually(lambda: "No environment could start on b" in process.errors())
+    second_host.link.is_up = True
+    assert project.await_notes("began", 2) == [str(host.home), str(second_host.home)]
+    project.signal("go")
+    assert process.wait() == 0
+    assert "Traceback" not in process.errors()
+
+
+def test_the_trials_of_a_host_that_stays_away_move_to_another(project, host, second_host):
+    machines = machine(host, "a", project.variables), machine(second_host, "b", project.variables)
+    process = project.write(HOLD, trainingService=remote(*machines), trialConcurrency=2, orphanTimeout=8).start()
+    project.await_notes("began", 2)
+    second_host.link.cut()
+    assert project.await_notes("began", 3)[2] == str(host.home)
+    project.signal("go")
+    assert process.wait() == 0
+    assert sorted(trial["attempts"] for trial in project.trials()) == [1, 1, 2]
+    eventually(lambda: not project.processes())
+
+
+def in_nnis_words(project, host, **keys):
+    """A machine without a connection, and with a home of its own on our side, for known_hosts."""
+    project.variables["HOME"] = str(project.notes_folder)
+    return remote({"host": "127.0.0.1", "port": host.link.port, "user": getpass.getuser(), **keys})
+
+
+def trust(project, host, key=None):
+    (project.notes_folder / ".ssh").mkdir(exist_ok=True)
+    (project.notes_folder / ".ssh/known_hosts").write_text(f"[127.0.0.1]:{host.link.port} {key or host.host_key}\n")
+
+
+def test_host_keys_are_checked_and_the_error_says_how_to_add_one(project, host, second_host):
+    subprocess.run(["ssh-keygen", "-q", "-p", "-P", "", "-N", "open sesame", "-f", host.key], check=True)
+    project.write(trainingService=in_nnis_words(project, host, sshKeyFile=str(host.key), sshPassphrase="open sesame"))
+    assert f"ssh-keyscan -p {host.link.port} 127.0.0.1 >> ~/.ssh/known_hosts" in project.run(code=1)["reason"]
+    trust(project, host, second_host.host_key)
+    assert "not the one on record" in project.run("--resume", code=1)["reason"]
+    trust(project, host)
+    assert project.run("--resume")["trials"]["SUCCEEDED"] == 3
+    assert not [path for path in project.root.rglob("*") if path.is_file() and b"open sesame" in path.read_bytes()]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root's sshd can check a password")
+def test_a_password_from_the_sweep_file(project, tmp_path):
+    (tmp_path / "shadow").write_text(f"root:{crypt.crypt('135790')}:19000:0:99999:7:::\n")
+    with_own_shadow = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount --bind {tmp_path}/shadow /etc/shadow && exec "$@"',
+        "-",
+    ]
+    options = ["PasswordAuthentication yes", "PermitRootLogin yes"]
+    with bare_host(tmp_path / "host", options=options, wrapper=with_own_shadow) as host:
+        trust(project, host)
+        project.write(trainingService=in_nnis_words(project, host, password="wrong"))
+        assert "refused the login" in project.run(code=1)["reason"]
+        project.write(trainingService=in_nnis_words(project, host, password=135790))
+        assert project.run("--resume")["trials"]["SUCCEEDED"] == 3
+
+
+def test_without_python_the_hosts_own_words_are_shown_and_python_path_fixes_it(project, tmp_path):
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    (tmp_path / "my python's").symlink_to(Path(needs.python38()).parent)
+    with LocalSshd(tmp_path / "host", f'PATH={tools} exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"') as host:
+        reason = project.write(trainingService=on(project, host)).run(code=1)["reason"]
+        assert "python3: not found" in reason
+        assert "pythonPath" in reason
+        assert not list(host.home.glob("*/*"))
+        keys = {"pythonPath": str(tmp_path / "my python's"), "workDirectory": str(tmp_path / "scratch space")}
+        assert project.write(trainingService=on(project, host, **keys)).run("--resume")["trials"]["SUCCEEDED"] == 3
+        assert not list((tmp_path / "scratch space").iterdir())
+
+
+def test_powershell_as_the_login_shell(project, tmp_path):
+    (tmp_path / "my python's").symlink_to(Path(needs.python38()).parent)
+    login = f"""
+        [ "$SSH_ORIGINAL_COMMAND" = {SFTP_SERVER} ] && exec {SFTP_SERVER}
+        export POWERSHELL_TELEMETRY_OPTOUT=1 POWERSHELL_UPDATECHECK=Off DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1
+        export DOTNET_ROOT={needs.REPOSITORY}/.peers/pwsh/lib/dotnet
+        exec {" ".join(needs.OFFLINE)} {needs.program(".peers/pwsh/bin/pwsh")} -c "$SSH_ORIGINAL_COMMAND"
+    """
+    with LocalSshd(tmp_path / "host", login) as host:
+        script = "assert sys.version_info[:2] == (3, 8); nni.report_final_result(1)"
+        project.write(script, trainingService=on(project, host, pythonPath=str(tmp_path / "my python's")))
+        assert project.run()["trials"]["SUCCEEDED"] == 3
+
+
+def test_without_port_forwarding_the_files_carry_the_messages(project, tmp_path):
+    with bare_host(tmp_path / "host", options=["AllowTcpForwarding no"]) as host:
+        assert "Using files" in project.write(trainingService=on(project, host, "websocket")).cli().errors()
+    assert project.states() == ["SUCCEEDED"] * 3
+
+
+def test_each_machine_has_its_own_gpu_settings(project, host, tmp_path, nvml_library):
+    (tmp_path / "cards").write_text("1024 0 0 ok\n" * 3)
+    login = host.folder / "login"
+    variables = f"LD_LIBRARY_PATH={nvml_library} FAKE_NVML={tmp_path}/cards NNI_AIRFLOW_GPU_LOCKS={tmp_path}"
+    login.write_text(f"export {variables}\n{login.read_text()}")
+    script = "note('began', os.environ['CUDA_VISIBLE_DEVICES']); wait_for('go'); nni.report_final_result(1)"
+    a = machine(host, "box", project.variables, gpuIndices=0)
+    b = machine(host, "box", project.variables, gpuIndices=2, maxTrialNumberPerGpu=2)
+    process = project.write(script, trainingService=remote(a, b), trialGpuNumber=1, trialConcurrency=3).start()
+    assert sorted(project.await_notes("began", 3)) == ["0", "2", "2"]
+    project.signal("go")
+    assert process.wait() == 0
+
+
+def nfs(local, remote_point, mounted="usermount"):
+    points = {"localMountPoint": str(local), "remoteMountPoint": str(remote_point), "localMounted": mounted}
+    return {"storageType": "NFS", "nfsServer": "files", "exportedDirectory": "/export", **points}
+
+
+def test_shared_storage_is_used_where_mounted_and_never_mounted_by_us(project, host, tmp_path):
+    ours, theirs = tmp_path / "our mount", tmp_path / "their mount"
+    ours.mkdir()
+    service = on(project, host)
+    project.write(SAVE, trainingService=service, sharedStorage=nfs(ours, theirs, "nnimount"))
+    assert f"sudo mount -t nfs files:/export '{ours}'" in project.refusal()
+    project.write(SAVE, trainingService=service, sharedStorage=nfs(ours, theirs))
+    assert f"sudo mount -t nfs files:/export '{theirs}'" in project.run(code=1)["reason"]
+    theirs.symlink_to(ours)
+    assert list(Path(project.run("--resume")["best"]["output"]).rglob("*.txt"))
+    assert not list(host.home.iterdir()) + list((ours / "nni").iterdir())
+
+
+def test_pbt_across_machines_needs_a_common_folder(project, host):
+    assert "all_checkpoint_dir" in project.write(trainingService=on(project, host), tuner={"name": "PBT"}).refusal()
+
+
+def test_a_poll_costs_the_same_however_many_trials_came_before(project, host, monkeypatch):
+    """Counts the bytes that the dispatcher reads from the host for each trial."""
+    service = remote(machine(host, "box", variables := {}))
+    monkeypatch.setenv(*variables.popitem())
+    keys = {"trialCommand": "echo s=1", "objective": {"pattern": "s=(.*)"}, "maxTrialNumber": 200}
+    run = project.write(trainingService=service, **keys).plan()
+    site, dispatcher, read_by_fifty = run.services["box"].site, Dispatcher(run, lookup=None), Counter()
+    read = site.read
+
+    def counting_read(path, *arguments, **options):
+        data = read(path, *arguments, **options)
+        read_by_fifty[dispatcher.stage.ended.total() // 50] += len(data or b"") * path.endswith(".jsonl")
+        return data
+
+    monkeypatch.setattr(site, "read", counting_read)
+    monkeypatch.setattr(site, "names", lambda folder: pytest.fail("listed a folder") if folder else ["any"])
+    assert dispatcher.dispatch()
+    assert read_by_fifty[3] == pytest.approx(read_by_fifty[0], rel=0.2)

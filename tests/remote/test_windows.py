@@ -1,0 +1,165 @@
+"""Windows CPython under Wine, with cmd.exe as the login shell, behind a real sshd."""
+
+import json
+import os
+import shlex
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import needs
+from tests.support.hosts import machine, remote
+from tests.support.project import choice, eventually
+from tools.local_sshd import SFTP_SERVER, LocalSshd
+
+pytestmark = pytest.mark.xdist_group("wine")
+
+GRID = {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}
+# Wine's own `cmd /c` mangles quotes, and a detached child would hold its standard error open.
+THROUGH_CMD = (
+    "import os, subprocess; e = os.environ; "
+    "os._exit(subprocess.call(e['SSH_ORIGINAL_COMMAND'], shell=True, stderr=subprocess.STDOUT))"
+)
+
+
+def on_drive_z(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+@pytest.fixture(scope="module")
+def wine(tmp_path_factory):
+    """The variables of a Wine prefix that is ready."""
+    needs.program("wine")
+    variables = {
+        "WINEPREFIX": str(tmp_path_factory.mktemp("wine")),
+        "WINEDEBUG": "-all",
+        "WINEDLLOVERRIDES": "mscoree,mshtml=;winedbg.exe=d",
+        "LANG": "C.UTF-8",  # for Linux's file names. Windows programs still get code pages 1252 and 437
+    }
+
+    def run(*command):
+        subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    for command in (["wineboot", "-i"], ["wine", "winecfg", "-v", "win10"], ["wineserver", "-w"], ["wineserver", "-p"]):
+        run(*command)
+    run("wine", "cmd", "/c", "ver")
+    yield variables
+    run("wineserver", "-k")
+
+
+@pytest.fixture
+def windows(wine, tmp_path):
+    python = on_drive_z(needs.file(".peers/winpy/python.exe"))
+    home = Path(wine["WINEPREFIX"], "drive_c", "users", "测试 user")
+    home.mkdir(exist_ok=True)
+    login = f"""
+        export {shlex.join(f"{name}={value}" for name, value in wine.items())}
+        cd {shlex.quote(str(home))}
+        [ "$SSH_ORIGINAL_COMMAND" = {SFTP_SERVER} ] && exec {SFTP_SERVER}
+        exec wine {shlex.quote(python)} -c {shlex.quote(THROUGH_CMD)} 2>/dev/null
+    """
+    with LocalSshd(tmp_path / "host", login) as host:
+        host.home, host.python_path = home, python.rpartition("\\")[0]
+        yield host
+
+
+def write(project, windows, script, channel="file", **keys):
+    box = machine(windows, "box", project.variables, pythonPath=windows.python_path)
+    project.write(script, trainingService=remote(box, channel=channel), tuner=GRID, **keys)
+    text = project.file.read_text().replace(str(project.notes_folder), json.dumps(on_drive_z(project.notes_folder)))
+    project.file.write_bytes(f"# 学习率\n{text}".replace("\n", "\r\n").encode())
+    return project
+
+
+def sleepers(project):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if project.notes_folder.parent.name in "".join(process.cmdline()) and "sleeper" in "".join(
+                process.cmdline()
+            ):
+                found.append(process)
+    return found
+
+
+@pytest.mark.parametrize("channel", ["file", "websocket"])
+def test_trials_run_in_a_chinese_folder_with_readable_logs(project, windows, channel):
+    script = """
+        import locale
+        assert sys.platform == "win32" and locale.getpreferredencoding() == "cp1252"
+        print("学习率", os.getcwd())
+        print("score=" + str(parameters["x"]))
+        open(os.path.join(sys.argv[1], "模型.txt"), "w").write("saved")
+    """
+    keys = {"objective": {"pattern": "score=(.*)$"}, "searchSpace": {"x": choice(1, 2)}, "setupCommand": "echo ready"}
+    write(project, windows, script, channel, trialCommand="python trial.py <% $trial.output %>", **keys)
+    best = project.run()["best"]
+    assert project.states() == ["SUCCEEDED"] * 2
+    assert project.log().startswith("学习率 C:\\users\\测试 user\\.nni-airflow\\")
+    assert (best["value"], Path(best["output"], "模型.txt").read_text()) == (2, "saved")
+    assert not list(windows.home.iterdir())
+
+
+def test_values_stay_text_in_cmd(project, windows):
+    values = ["a b", "", "%PATH%", "x & echo run", "ends\\", "é!^<>|"]
+    write(
+        project,
+        windows,
+        "assert sys.argv[1:] == [parameters['x'], '--x=' + parameters['x']], sys.argv; nni.report_final_result(1)",
+        trialCommand='python trial.py <% $parameters.x %> "--x=<% $parameters.x %>"',
+        searchSpace={"x": choice(*values)},
+        maxTrialNumber=None,
+    ).run()
+    assert [trial["reason"] for trial in project.trials()] == [None] * len(values)
+
+
+def test_exit_codes_are_read_as_signed(project, windows):
+    script = "os._exit(parameters['x'])"
+    write(project, windows, script, searchSpace={"x": choice(-1, -1073741819)}).run(code=1)
+    assert [trial["reason"] for trial in project.trials()] == [
+        "it exited with code -1",
+        "it exited with code -1073741819 (0xC0000005)",
+    ]
+
+
+FAMILY = """
+    sleeper = [sys.executable, "-c", "import time; time.sleep(600)", "sleeper", os.environ["NOTES"]]
+    subprocess.Popen(sleeper, creationflags=subprocess.DETACHED_PROCESS)
+    note("began")
+    wait_for("go")
+    nni.report_final_result(1)
+"""
+
+
+@pytest.mark.parametrize("ending", ["exit", "interrupt", "killed runner"])
+def test_a_job_object_ends_the_whole_tree(project, windows, ending):
+    process = write(project, windows, FAMILY, searchSpace={"x": choice(1)}, orphanTimeout=20, maxTrialLosses=0).start()
+    eventually(lambda: project.notes("began") and sleepers(project))
+    if ending == "exit":
+        project.signal("go")
+    elif ending == "interrupt":
+        process.terminate()
+    else:
+        (runner,) = [
+            p for p in psutil.process_iter(["cmdline"]) if "测试 user" in str(p.info) and "--detached" in str(p.info)
+        ]
+        runner.kill()
+    eventually(lambda: not sleepers(project))
+    assert process.wait() == (0 if ending == "exit" else 1)
+
+
+def test_a_status_file_that_is_held_open_does_no_harm(project, windows):
+    script = """
+        with open(os.path.join("..", "..", "status.json")):
+            time.sleep(6)
+        nni.report_final_result(1)
+    """
+    write(project, windows, script, searchSpace={"x": choice(1)}).run()
+    assert project.trials()[0]["attempts"] == 1
+
+
+def test_python3_is_named_as_the_mistake(project, windows):
+    assert "Python is `python`" in write(project, windows, "", trialCommand="python3 trial.py").run(code=1)["reason"]

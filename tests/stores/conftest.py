@@ -1,0 +1,81 @@
+"""MinIO and Azurite. `make test` runs this folder through tools/offline, since cloud clients call out by default."""
+
+import json
+import os
+import socket
+import subprocess
+import uuid
+from contextlib import suppress
+
+import pytest
+
+from nni_airflow.transport.storage import open_storage
+from tests.support import needs
+from tests.support.project import eventually
+from tools.local_airflow import free_port
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _only_loopback():
+    if not os.environ.get("ONLY_LOOPBACK"):
+        needs.lacking("a network namespace; run these tests through tools/offline")
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+class Server:
+    def __init__(self, name, scheme, command, port, connection, variables):
+        self.name, self.scheme, self.command, self.port, self.variables = name, scheme, command, port, variables
+        os.environ[f"AIRFLOW_CONN_{name.upper()}"] = json.dumps(connection)
+
+    def start(self):
+        self.process = subprocess.Popen(self.command, env=os.environ | self.variables, stdout=subprocess.DEVNULL)
+        eventually(self._listens)
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
+    def new_root(self):
+        bucket = uuid.uuid4().hex
+        root = f"{self.scheme}://{self.name}@{bucket}/the root"
+        open_storage(root)._fs.mkdir(bucket)
+        return root
+
+    def _listens(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+        return False
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory, _private_airflow_home):
+    port = free_port()
+    command = [needs.program(".peers/minio/bin/minio"), "server", tmp_path_factory.mktemp("minio"), "--quiet"]
+    extra = {"endpoint_url": f"http://127.0.0.1:{port}", "config_kwargs": {"retries": {"max_attempts": 1}}}
+    connection = {"conn_type": "aws", "login": "testkey", "password": "testsecret", "extra": extra}
+    variables = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": "testsecret", "MINIO_BROWSER": "off"}
+    server = Server("minio", "s3", [*command, "--address", f"127.0.0.1:{port}"], port, connection, variables)
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory, _private_airflow_home):
+    port, key = free_port(), "dGVzdGtleQ=="
+    command = [needs.program(".peers/azurite/node_modules/.bin/azurite-blob"), "--blobHost", "127.0.0.1"]
+    command += ["--blobPort", str(port), "--location", tmp_path_factory.mktemp("azurite")]
+    command += ["--disableTelemetry", "--silent", "--skipApiVersionCheck"]
+    address = (
+        f"DefaultEndpointsProtocol=http;AccountName=test;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/test;"
+    )
+    connection = {"conn_type": "wasb", "extra": {"connection_string": address}}
+    server = Server("azurite", "abfs", command, port, connection, {"AZURITE_ACCOUNTS": f"test:{key}"})
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(params=["minio", "azurite"])
+def store(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,97 @@
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from nni_airflow.engine.journal import Journal
+from nni_airflow.engine.records import Finished
+from nni_airflow.errors import InputError
+from nni_airflow.transport.storage import open_storage
+from tests.support.project import eventually
+from tests.transport.contract import StorageContract
+from tools.local_airflow import LocalAirflow, free_port
+
+SCRIPT = """
+    note("began", number)
+    print("the log of", number)
+    if number == 2:
+        wait_for("go")
+    open(os.environ["NNI_OUTPUT_DIR"] + "/model", "w").write(str(parameters["x"]))
+    nni.report_final_result(parameters["x"])
+"""
+
+
+class TestObjectStore(StorageContract):
+    @pytest.fixture
+    def open_again(self, store):
+        root = store.new_root()
+        return lambda: open_storage(root)
+
+
+def assert_whole(project, summary, count):
+    run = project.open()
+    assert [r.number for r in Journal(run.storage).read() if isinstance(r, Finished)] == list(range(count))
+    assert sorted(map(int, project.notes("began"))) == list(range(count))
+    assert float(open_storage(summary["best"]["output"]).read("model")) == summary["best"]["value"]
+    assert [project.log(number) for number in range(count)] == [f"the log of {n}\n" for n in range(count)]
+    assert not Path(tempfile.gettempdir(), f"nni-airflow-{run.plan.experiment_id}").exists()
+
+
+def test_of_two_dispatchers_on_a_store_one_is_fenced_and_nothing_is_lost(project, store):
+    project.root = store.new_root()
+    first = project.write(SCRIPT, maxTrialNumber=12).start()
+    project.await_notes("began", 3)
+    first.send_signal(signal.SIGSTOP)
+    second = project.start("--resume", "--json")
+    eventually(lambda: "to adopt" in second.errors())
+    project.signal("go")
+    first.send_signal(signal.SIGCONT)
+    assert (first.wait(), second.wait()) == (1, 0)
+    assert "taken over" in first.errors()
+    assert_whole(project, second.json(), 12)
+    assert len(project.cli("--format", "json", command="trials", run_id=None).json()) == 12
+
+
+def test_an_outage_gives_a_clear_error_and_the_run_resumes(project, minio):
+    project.root = minio.new_root()
+    process = project.write(SCRIPT, maxTrialNumber=5).start()
+    project.await_notes("began", 3)
+    minio.stop()
+    try:
+        project.signal("go")
+        assert process.wait() == 1
+    finally:
+        minio.start()
+    last_line = process.errors().splitlines()[-1]
+    assert last_line.startswith(project.root)
+    assert "--resume" in last_line
+    assert "Traceback" not in process.errors()
+    assert_whole(project, project.run("--resume"), 5)
+
+
+def test_a_store_that_cannot_create_only_if_absent_is_refused(project, minio, monkeypatch):
+    with pytest.raises(InputError, match="only if it is absent"):
+        open_storage("memory://anything")
+    project.root = minio.new_root()
+    store = open_storage(project.root)._fs
+    put = store.pipe_file
+    monkeypatch.setattr(store, "pipe_file", lambda path, data, mode=None: put(path, data))  # ignores the condition
+    with pytest.raises(InputError, match="If-None-Match"):
+        project.write().plan()
+
+
+def test_under_a_real_scheduler_the_root_can_be_a_store(project, minio, tmp_path):
+    project.root = minio.new_root()
+    project.write(SCRIPT).add("dag.py", f"from nni_airflow import build_dag\nbuild_dag({str(project.file)!r})")
+    variables = {"AIRFLOW__NNI__ROOT": project.root}
+    with LocalAirflow(tmp_path / "home", project.folder, free_port(), variables) as airflow:
+        airflow.add_connection("minio", os.environ["AIRFLOW_CONN_MINIO"])
+        run = airflow.trigger("test", dag_run_id="one")
+        last_trial = f"{run}/taskInstances/search.trial/2"
+        airflow.wait_for(lambda: airflow.api("GET", last_trial)["state"] == "deferred", "a trial task to defer")
+        project.signal("go")
+        assert airflow.final_state(run) == "success"
+        assert airflow.xcom(run, "search.trial", 2)["state"] == "SUCCEEDED"
+        assert_whole(project, airflow.xcom(run, "result"), 3)

@@ -1,0 +1,33 @@
+import json
+
+import pytest
+
+from nni_airflow.transport.sftp import SftpFolder
+from nni_airflow.transport.storage import Folder
+from tests.transport.contract import StorageContract
+
+
+class TestFolder(StorageContract):
+    @pytest.fixture
+    def open_again(self, tmp_path):
+        return lambda: Folder(tmp_path / "root")
+
+
+class TestSftp(StorageContract):
+    @pytest.fixture
+    def open_again(self, host, monkeypatch):
+        from airflow.providers.ssh.hooks.ssh import SSHHook
+
+        from nni_airflow.transport.ssh import SshLink
+
+        monkeypatch.setenv("AIRFLOW_CONN_BOX", json.dumps(host.connection()))
+        link = SshLink(lambda: SSHHook("box", conn_retry_attempts=1))
+        yield lambda: SftpFolder(lambda: link, "some/root")
+        link.close()
+
+    def test_a_dropped_link_is_an_error_and_never_a_missing_file(self, storage, host):
+        storage.write("f", b"x")
+        host.link.cut()
+        for _ in range(3):
+            with pytest.raises(OSError, match=r"SSH|Socket is closed|reset|pipe"):
+                storage.read("f")
