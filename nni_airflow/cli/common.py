@@ -2,7 +2,8 @@ import argparse
 import json
 import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nni_airflow.spec.loading import SweepFile
@@ -24,10 +25,9 @@ def root_of(options: argparse.Namespace, file: SweepFile) -> str:
         return str(options.root if "://" in options.root else os.path.abspath(os.path.expanduser(options.root)))
     if file.sweep.experiment_working_directory:
         return file.sweep.experiment_working_directory
-    with redirect_stdout(sys.stderr):  # importing Airflow takes seconds, and it logs to stdout
-        from nni_airflow.settings import default_root
+    from nni_airflow.settings import default_root  # importing Airflow takes seconds
 
-        return default_root()
+    return default_root()
 
 
 def lookup(reference: Reference) -> str:
@@ -43,3 +43,17 @@ def print_notes(file: SweepFile) -> None:
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Custom tuners, NNI and Airflow all print, and stdout is for the result alone."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)

@@ -1,16 +1,14 @@
 """Run a sweep in the foreground."""
 
 import argparse
-import os
 import secrets
 import shlex
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
-from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of
+from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of, stdout_to_stderr
 from nni_airflow.cli.progress import Progress, logging_to_stderr
 from nni_airflow.engine.custody import release
 from nni_airflow.engine.dispatcher import Dispatcher
@@ -34,11 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     file = load_sweep(options.file)
     print_notes(file)
-    with _stdout_to_stderr(), logging_to_stderr():
+    with stdout_to_stderr(), logging_to_stderr():
         run = _plan(file, options)
         print(f"Results: {run.address}", file=sys.stderr)
         _dispatch(run)
-    summary = summarize(run.read_state(), run)
+        summary = summarize(run.read_state(), run)
     if options.json:
         print_json(summary)
     else:
@@ -102,17 +100,3 @@ def _dispatch(run: Run) -> None:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Custom tuners, NNI and Airflow all print, and stdout is for the summary alone."""
-    sys.stdout.flush()
-    original = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(original, 1)
-        os.close(original)

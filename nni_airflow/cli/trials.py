@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nni_airflow.cli.common import add_run_arguments, print_json, root_of
+from nni_airflow.cli.common import add_run_arguments, print_json, root_of, stdout_to_stderr
 from nni_airflow.engine.results import Json, describe_trials, format_parameters, summarize
 from nni_airflow.engine.run import Plan, Run, address_of, latest_run
 from nni_airflow.errors import InputError, suggest
@@ -38,8 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    run = _find_run(options)
-    state = run.read_state()
+    with stdout_to_stderr():
+        run = _find_run(options)
+        state = run.read_state()
     trials = describe_trials(state, run)
     match options.format:
         case "json":

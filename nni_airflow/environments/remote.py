@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from nni_airflow.environments import mounts
 from nni_airflow.environments.base import Assignment, EnvironmentService, StartError, Variables, folder_of
@@ -128,7 +128,8 @@ class RemoteService(EnvironmentService):
             hook.look_for_keys = False
         elif machine.ssh_passphrase:
             key_file = Path(machine.ssh_key_file or "~/.ssh/id_rsa").expanduser()
-            hook.pkey = paramiko.PKey.from_path(key_file, machine.ssh_passphrase.get_secret_value().encode())
+            passphrase: Any = machine.ssh_passphrase.get_secret_value().encode()  # its annotation says str
+            hook.pkey = paramiko.PKey.from_path(key_file, passphrase)
         return hook
 
     def _with_secrets(self) -> Machine:

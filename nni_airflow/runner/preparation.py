@@ -14,7 +14,7 @@ from .job import Host
 from .messages import SETUP_LOG
 from .output import Log
 from .shell import CommandError
-from .system import ProcessTree, check
+from .system import ProcessTree, check, compose
 
 _STANDIN_MODULES = ("__init__", "_handover", "assessor", "trial", "tuner", "utils")
 
@@ -50,7 +50,7 @@ def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: t
     if not command:
         return
     log = Log(folder / SETUP_LOG, host.masker)
-    tree = ProcessTree(command, host.code, variables, f"{host.settings.environment}/setup")
+    tree = ProcessTree(compose([command], [])[0], host.code, variables, f"{host.settings.environment}/setup")
     copier = threading.Thread(target=log.copy_from, args=(tree.process.stdout,), daemon=True)
     copier.start()
     while tree.process.returncode is None:

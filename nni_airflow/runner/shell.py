@@ -43,7 +43,8 @@ class CommandError(ValueError):
 
 def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str, str]]:
     """The command with `values` between its `pieces`, and the variables that carry them."""
-    command, variables = pieces[0], {}
+    command = pieces[0]
+    variables: dict[str, str] = {}
     for (stack, is_escaped), value, piece in zip(_surroundings(_SLOT.join(pieces)), values, pieces[1:]):
         if stack[-1] == "<<'":
             raise CommandError("has a reference in a quoted here-document. Write <<EOF without quotes.")
@@ -63,7 +64,8 @@ def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str
 
 def _surroundings(command: str) -> list[tuple[list[str], bool]]:
     """For each slot, the contexts that are open there, and whether a $ or a backslash stands right before it."""
-    found, stack, position = [], [""], 0
+    found: list[tuple[list[str], bool]] = []
+    stack, position = [""], 0
     delimiter, due = "", ""  # a here-document's body begins after the line that announces it
     while True:
         closer, openers, _ = _CONTEXTS[stack[-1]]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Callable, Mapping
 
 from .messages import OWNER_VARIABLE, RUNNER_LOG, STATUS
+from .windows_shell import find_program
 
 assert sys.platform == "win32"
 import msvcrt  # noqa: E402
@@ -61,13 +62,12 @@ def _new_job(process: int, name: str | None = None) -> wintypes.HANDLE:
 
 
 class ProcessTree:
-    """A cmd.exe command and all that it starts."""
+    """A command line and all that it starts."""
 
     def __init__(self, command: str, folder: Path, variables: Mapping[str, str], owner: str) -> None:
-        expansion = "on" if "!NNI_VALUE_" in command else "off"  # on, it would eat a command's own `!`
-        command = " && ".join(line for line in command.splitlines() if line.strip())
         self.process = subprocess.Popen(
-            f'"{os.environ.get("COMSPEC", "cmd.exe")}" /d /v:{expansion} /s /c "{command}"',
+            command,
+            executable=find_program(command, folder, variables),
             cwd=folder,
             env={**variables, OWNER_VARIABLE: owner},
             stdin=subprocess.DEVNULL,

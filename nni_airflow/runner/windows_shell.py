@@ -1,10 +1,12 @@
-"""Puts values into a cmd.exe command so that they stay text, and checks that a command can start.
+"""Puts values into a Windows command so that they stay text, and checks that a command can start.
 
-A value travels in a variable with delayed expansion, which cmd.exe does after it has parsed the line.
+cmd.exe has no quoting that holds for all text. So a command that does not need it runs without it, and one that
+does takes only values that quotes protect.
 """
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -12,36 +14,51 @@ from typing import Mapping, Sequence
 
 from .shell import NO_PROGRAM_FROM_PARAMETERS, CommandError
 
-_PARSES_AGAIN = re.compile(r"(?<!\|)\|(?!\|)|\.(bat|cmd)\b|\b(call|cmd|powershell|pwsh|conda)\b", re.I)
 _BUILT_IN = re.compile(r"call|cd|chdir|copy|del|dir|echo|exit|for|if|md|mkdir|move|path|pushd|rem|set|start|type", re.I)
+_PLAIN_PYTHON_OR_EXE = re.compile(r'\s*(python[\d.]*|py|\S+\.exe|"[^"]+\.exe")\s[^&|<>%^\n]*', re.I)
 
 
 def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str, str]]:
-    command, variables = pieces[0], {}
-    for index, (value, piece) in enumerate(zip(values, pieces[1:])):
-        is_quoted = command.count('"') % 2
+    """The whole command line, with `values` between its `pieces`. No variables are needed."""
+    needs_cmd = not _PLAIN_PYTHON_OR_EXE.fullmatch("_".join(pieces).rstrip())
+    command = pieces[0]
+    is_quoted = False
+    for before, value, after in zip(pieces, values, pieces[1:]):
+        is_quoted ^= bool(before.count('"') % 2)
         if re.search(r'(\A|[&|(\n])\s*"\Z' if is_quoted else r"(\A|[&|(\n])\s*\Z", command):
             raise CommandError(NO_PROGRAM_FROM_PARAMETERS)
-        if re.search(r'["&|<>^%!$`;\r\n]', value) and _PARSES_AGAIN.search(" ".join(pieces)):
-            raise CommandError(f"has a pipe, a batch file or a second shell, which would run part of {value!r}.")
+        if needs_cmd and re.search(r'["%\r\n]', value):
+            raise CommandError(
+                f"needs cmd.exe, which would not take {value!r} as text. Make it one call of python or an .exe."
+            )
         # A program splits its command line itself: there, backslashes are special only before a quote.
-        meets_quote = not is_quoted or piece.startswith('"')
         escaped = re.sub(r'(\\*)"', r'\1\1\\"', value)
-        escaped = re.sub(r"(\\+)\Z", r"\1\1", escaped) if meets_quote else escaped
-        if text := escaped if is_quoted else f'"{escaped}"':  # an empty variable does not exist
-            variables[f"NNI_VALUE_{index}"] = text
-            command += f"!NNI_VALUE_{index}!"
-        command += piece
-    return command, variables
+        if not is_quoted or after.startswith('"'):
+            escaped = re.sub(r"(\\+)\Z", r"\1\1", escaped)
+        command += (escaped if is_quoted else f'"{escaped}"') + after
+    if needs_cmd:
+        lines = " && ".join(line for line in command.splitlines() if line.strip())
+        return f'cmd.exe /d /v:off /s /c "{lines}"', {}
+    return command.strip(), {}
+
+
+def find_program(command: str, folder: Path, variables: Mapping[str, str]) -> str | None:
+    """By the trial's PATH. Left to itself, Windows would search the runner's."""
+    first = re.match(r'\s*(?:"([^"]*)"|(\S*))', command)
+    assert first
+    name = first[1] or first[2]
+    if os.path.dirname(name):
+        return shutil.which(folder / name)
+    return shutil.which(name, path=f"{folder};{variables.get('PATH', '')}")
 
 
 def check(pieces: Sequence[str], folder: Path | None, variables: Mapping[str, str]) -> None:
-    command, _ = compose(pieces, ["0"] * (len(pieces) - 1))
-    words = re.match(r"\s*([\w.-]+)(?:\s+([\w./\\-]+\.py)(?=\s|$)|\s|$)", command)
+    compose(pieces, ["0"] * (len(pieces) - 1))
+    words = re.match(r"\s*([\w.-]+)(?:\s+([\w./\\-]+\.py)(?=\s|$)|\s|$)", "_".join(pieces))
     if folder is None or not words or _BUILT_IN.fullmatch(words[1]):
         return
     program, script = words.groups()
-    if not shutil.which(program, path=f"{folder};{variables.get('PATH', '')}"):
+    if not find_program(program, folder, variables):
         fix = "On Windows, Python is `python`" if program == "python3" else "Correct it, or set pythonPath"
         raise CommandError(f"runs {program!r}, which is not on PATH. {fix}.")
     if script and program.startswith("python") and not (folder / script).exists():

@@ -80,7 +80,7 @@ def plain(value: Any) -> Any:
 
 
 def _where_not_json(value: Any) -> str:
-    path = []
+    path: list[str] = []
     while (
         isinstance(value, dict) and len(path) < MAX_DEPTH and (culprits := [k for k in value if not _is_json(value[k])])
     ):

@@ -1,4 +1,4 @@
-"""The `trainingService` blocks, one for each platform, and `sharedStorage`."""
+"""The `trainingService` blocks of machines, and `sharedStorage`."""
 
 from importlib.metadata import entry_points
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -14,7 +14,6 @@ from nni_airflow.spec.fields import (
     GpuIndices,
     LocalFolder,
     LocalPath,
-    Megabytes,
     PositiveCount,
     Secret,
     Text,
@@ -23,7 +22,6 @@ from nni_airflow.spec.fields import (
 
 SERVICE_ENTRY_POINTS = "nni_airflow.environments"
 NO_CALLING_HOME = "workers never connect back to Airflow"
-_NNI_IMAGE = "msranni/nni:latest"
 
 TrialCommand = Annotated[Text, AfterValidator(lambda text: references.check(text, ("parameters", "trial")))]
 
@@ -94,102 +92,6 @@ class RemoteBlock(ServiceBlock):
         return list(self.machine_list)
 
 
-class OpenpaiBlock(ServiceBlock):
-    platform: Literal["openpai"]
-    host: Annotated[Text, AfterValidator(lambda host: host if "://" in host else f"https://{host}")]
-    username: Text
-    token: Secret
-    trial_cpu_number: PositiveCount
-    trial_memory_size: Megabytes
-    storage_config_name: Text
-    local_storage_mount_point: LocalPath
-    container_storage_mount_point: Text
-    virtual_cluster: Text | None = None
-    docker_image: Text = _NNI_IMAGE
-    openpai_config: dict[str, Any] | None = None
-    openpai_config_file: LocalPath | None = None
-
-
-class ClusterStorage(Block):
-    storage_type: Literal["nfs", "azureStorage"]
-    server: Text | None = None
-    path: Text | None = None
-    azure_account: Text | None = None
-    azure_share: Text | None = None
-    key_vault_name: Text | None = None
-    key_vault_key: Text | None = None
-
-
-class Role(Block):
-    command: Text
-    gpu_number: Count = 0
-    cpu_number: PositiveCount
-    memory_size: Megabytes
-    docker_image: Text = _NNI_IMAGE
-
-
-class KubeflowRole(Role):
-    replicas: PositiveCount
-    code_directory: LocalPath | None = None
-
-
-class KubeflowBlock(ServiceBlock):
-    platform: Literal["kubeflow"]
-    operator: Literal["tf-operator", "pytorch-operator"]
-    api_version: Text
-    storage: ClusterStorage
-    worker: KubeflowRole | None = None
-    ps: KubeflowRole | None = None
-    master: KubeflowRole | None = None
-    namespace: Text = "default"
-
-
-class CompletionPolicy(Block):
-    min_failed_task_count: int
-    min_succeed_task_count: int
-
-
-class TaskRole(Role):
-    name: Text
-    task_number: PositiveCount
-    framework_attempt_completion_policy: CompletionPolicy
-
-
-class FrameworkControllerBlock(ServiceBlock):
-    platform: Literal["frameworkcontroller"]
-    storage: ClusterStorage
-    task_roles: list[TaskRole] = Field(min_length=1)
-    service_account_name: Text | None = None
-    namespace: Text = "default"
-
-
-class AmlBlock(ServiceBlock):
-    platform: Literal["aml"]
-    subscription_id: Text
-    resource_group: Text
-    workspace_name: Text
-    compute_target: Text
-    docker_image: Text = _NNI_IMAGE
-    max_trial_number_per_gpu: PositiveCount = 1
-
-
-class DlcBlock(ServiceBlock):
-    platform: Literal["dlc"]
-    type: Text = "Worker"
-    job_type: Text = "TFJob"
-    image: Text
-    pod_count: PositiveCount
-    ecs_spec: Text
-    region: Text
-    workspace_id: Text
-    nas_data_source_id: Text
-    oss_data_source_id: Text | None = None
-    access_key_id: Text
-    access_key_secret: Secret
-    local_storage_mount_point: LocalPath
-    container_storage_mount_point: Text
-
-
 class PluginBlock(ServiceBlock):
     """A platform that another package provides. Its service checks the extra keys."""
 
@@ -208,15 +110,13 @@ class SharedStorage(Block):
     container_name: Text | None = None
 
 
-BLOCKS: dict[str, type[ServiceBlock]] = {
-    "local": LocalBlock,
-    "remote": RemoteBlock,
-    "openpai": OpenpaiBlock,
-    "kubeflow": KubeflowBlock,
-    "frameworkcontroller": FrameworkControllerBlock,
-    "aml": AmlBlock,
-    "dlc": DlcBlock,
-}
+_MACHINE_BLOCKS: dict[str, type[ServiceBlock]] = {"local": LocalBlock, "remote": RemoteBlock}
+
+
+def all_blocks() -> dict[str, type[ServiceBlock]]:
+    from nni_airflow.spec.clusters import BLOCKS  # merely defining them would slow every DAG's parsing
+
+    return _MACHINE_BLOCKS | BLOCKS
 
 
 def parse_service(block: Any, context: Any) -> BaseModel:
@@ -225,7 +125,8 @@ def parse_service(block: Any, context: Any) -> BaseModel:
     if written is None:
         raise InputError("names no platform. Write it like {platform: local}.")
     platform = str(written).strip().lower()
-    if platform not in BLOCKS and platform not in entry_points(group=SERVICE_ENTRY_POINTS).names:
-        raise InputError(f"platform {brief(written)} is not known. {suggest(platform, BLOCKS)}")
+    blocks = _MACHINE_BLOCKS if platform in _MACHINE_BLOCKS else all_blocks()
+    if platform not in blocks and platform not in entry_points(group=SERVICE_ENTRY_POINTS).names:
+        raise InputError(f"platform {brief(written)} is not known. {suggest(platform, blocks)}")
     others = {key: value for key, value in block.items() if key.lower() != "platform"}
-    return BLOCKS.get(platform, PluginBlock).model_validate({"platform": platform, **others}, context=context)
+    return blocks.get(platform, PluginBlock).model_validate({"platform": platform, **others}, context=context)

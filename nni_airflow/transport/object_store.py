@@ -1,5 +1,6 @@
 """A prefix in an object store, through Airflow's `ObjectStoragePath`: `s3://CONNECTION@BUCKET/PREFIX`."""
 
+import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,8 @@ from nni_airflow.transport.storage import Storage
 
 # fsspec's own way to create a file only if absent is to look and then write. These ask the store instead.
 _WITH_CONDITIONAL_WRITES = ("s3", "s3a", "abfs", "abfss", "az", "adl", "gs", "gcs")
+
+logging.getLogger("azure").setLevel(logging.WARNING)  # it logs thirty lines for each poll
 
 
 class ObjectStore(Storage):

@@ -96,6 +96,7 @@ def test_a_serialised_dag_holds_no_secret(project):
 PARSE = """
 import json, runpy, sys
 from airflow.sdk import DAG
+DAG("first")  # Airflow does some work of its own for the first one
 touched = []
 def record(event, arguments):
     if event in ("socket.connect", "subprocess.Popen", "sqlite3.connect", "os.mkdir") or (

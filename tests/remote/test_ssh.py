@@ -1,6 +1,5 @@
 """Sweeps over a real sshd, on a host that has a bare Python 3.8."""
 
-import crypt
 import getpass
 import os
 import stat
@@ -179,7 +178,8 @@ def test_host_keys_are_checked_and_the_error_says_how_to_add_one(project, host, 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root's sshd can check a password")
 def test_a_password_from_the_sweep_file(project, tmp_path):
-    (tmp_path / "shadow").write_text(f"root:{crypt.crypt('135790')}:19000:0:99999:7:::\n")
+    hashed = subprocess.check_output(["openssl", "passwd", "-6", "135790"], text=True).strip()
+    (tmp_path / "shadow").write_text(f"root:{hashed}:19000:0:99999:7:::\n")
     with_own_shadow = [
         "unshare",
         "--mount",

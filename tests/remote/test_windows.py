@@ -103,13 +103,17 @@ def test_trials_run_in_a_chinese_folder_with_readable_logs(project, windows, cha
     assert not list(windows.home.iterdir())
 
 
-def test_values_stay_text_in_cmd(project, windows):
-    values = ["a b", "", "%PATH%", "x & echo run", "ends\\", "é!^<>|"]
+@pytest.mark.parametrize(
+    ("prefix", "values"),
+    [("", ["", "%PATH%", '" & echo run', "ends\\", "é!^<>|\nx"]), ("cd . && ", ["", "x & echo run", "é <>| \\"])],
+    ids=["directly", "through cmd"],
+)
+def test_values_stay_text(project, windows, prefix, values):
     write(
         project,
         windows,
         "assert sys.argv[1:] == [parameters['x'], '--x=' + parameters['x']], sys.argv; nni.report_final_result(1)",
-        trialCommand='python trial.py <% $parameters.x %> "--x=<% $parameters.x %>"',
+        trialCommand=prefix + 'python trial.py <% $parameters.x %> "--x=<% $parameters.x %>"',
         searchSpace={"x": choice(*values)},
         maxTrialNumber=None,
     ).run()

@@ -9,14 +9,16 @@ from nni_airflow.runner.windows_shell import compose
 
 
 @given(st.text(alphabet='a "\\%!&', max_size=8).map(lambda text: f"a {text}"))
-def test_a_value_is_quoted_as_a_program_will_read_it(value):
-    assert compose(["train ", ""], [value]) == (
-        "train !NNI_VALUE_0!",
-        {"NNI_VALUE_0": subprocess.list2cmdline([value])},
-    )
+def test_a_plain_command_gets_any_value_without_cmd(value):
+    expected = subprocess.list2cmdline(["python", "t.py", value, value])
+    assert compose(["python t.py ", ' "', '"'], [value, value]) == (expected, {})
 
 
-@pytest.mark.parametrize("template", ["train @ | more", "train.bat @", "call train @", "cd x && @"])
-def test_what_would_run_part_of_a_value_is_refused(template):
+def test_any_other_command_goes_through_cmd_with_its_values_in_quotes():
+    assert compose(["cd x\ntrain ", ""], ["a & b"])[0] == 'cmd.exe /d /v:off /s /c "cd x && train "a & b""'
+
+
+@pytest.mark.parametrize("template", ["python t.py @ | more", "train.bat @", "python t.py %X% @", "cd x && @"])
+def test_what_cmd_would_run_part_of_is_refused(template):
     with pytest.raises(CommandError):
-        compose(template.split("@"), ["a & calc"])
+        compose(template.split("@"), ['" & calc'])
