@@ -8,7 +8,7 @@ from optuna import samplers
 from optuna.exceptions import ExperimentalWarning
 
 from nni_airflow.search.base import Tuner
-from nni_airflow.search.studies import HistoryTuner, SamplerFactory, StatefulTuner
+from nni_airflow.search.studies import HistoryTuner, RefiningTuner, SamplerFactory, StatefulTuner
 from nni_airflow.spec.algorithms import TpeSettings
 from nni_airflow.spec.space import Space
 
@@ -16,7 +16,10 @@ from nni_airflow.spec.space import Space
 def sampler_tuner(name: str, arguments: Any, space: Space, seed: int, objectives: int) -> Tuner:
     match name:
         case "TPE":
-            return HistoryTuner(space, seed, objectives, tpe(arguments.tpe_args or TpeSettings()))
+            sampler = tpe(arguments.tpe_args or TpeSettings())
+            if objectives == 1:
+                return RefiningTuner(space, seed, sampler)
+            return HistoryTuner(space, seed, objectives, sampler)
         case "GP":
             gp = _factory(
                 samplers.GPSampler, n_startup_trials=arguments.cold_start_num, warn_independent_sampling=False

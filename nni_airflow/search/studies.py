@@ -1,5 +1,6 @@
 """Tuners on Optuna's samplers. Optuna sees each choice as an index, and each number as a quantile."""
 
+import math
 import random
 from collections.abc import Callable, Iterator
 
@@ -93,6 +94,44 @@ class HistoryTuner(RandomTuner):
 
     def tell(self, number: int, outcome: Outcome) -> None:
         self._study.close(self._tickets.pop(number), outcome)
+
+
+class RefiningTuner(HistoryTuner):
+    """Later on, it mostly moves the best point in only a few parameters, to where the sampler wants those.
+
+    A joint sample changes every parameter at once, which seldom keeps what was right about the best point. On
+    rugged problems whose parameters act alone, that loses to NNI's one-parameter-at-a-time TPE.
+    """
+
+    _RESULTS_FIRST = 30
+    _SHARE = 0.75
+
+    def __init__(self, space: Space, seed: int, sampler: SamplerFactory) -> None:
+        super().__init__(space, seed, 1, sampler)
+        self._points: dict[int, Point] = {}
+        self._results = 0
+        self._best: tuple[float, Point] = math.inf, {}
+
+    def candidates(self, generator: random.Random) -> Iterator[Point]:
+        for point in super().candidates(generator):
+            is_refining = self._results >= self._RESULTS_FIRST and generator.random() < self._SHARE
+            yield self._blend(point, generator) if is_refining else point
+
+    def remember(self, number: int, point: Point) -> None:
+        super().remember(number, point)
+        self._points[number] = point
+
+    def tell(self, number: int, outcome: Outcome) -> None:
+        super().tell(number, outcome)
+        self._results += outcome.losses is not None
+        self._best = min(self._best, (outcome.loss, self._points.pop(number)), key=lambda entry: entry[0])
+
+    def _blend(self, sampled: Point, generator: random.Random) -> Point:
+        top = [dimension.key for dimension in self._space.dimensions]
+        moved = generator.sample(top, min(generator.randint(1, max(len(top) // 3, 2)), len(top)))
+        best = self._best[1]
+        blend = best | sampled | {key: best[key] for key in top if key not in moved}
+        return self._space.point(lambda dimension: blend[dimension.key])
 
 
 class StatefulTuner(RandomTuner):

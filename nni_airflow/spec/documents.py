@@ -12,6 +12,12 @@ from nni_airflow.errors import InputError, brief
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 500_000  # counted with aliases expanded, which is what an alias bomb inflates
+_SYNTAX_FIXES = {
+    rb"^ *\t": "Indent with spaces, not tabs.",
+    "\N{NO-BREAK SPACE}".encode(): "Replace the no-break space there by an ordinary one.",
+    rb"^```": "Remove the ``` lines.",
+    rb"(^|\s)//": "Remove the // comment.",
+}
 
 
 class _Loader(yaml.CSafeLoader):
@@ -161,8 +167,9 @@ def _describe_syntax(error: yaml.MarkedYAMLError, data: bytes) -> str:
     assert mark is not None
     if "nesting depth" in str(error.problem):  # libyaml's own limit, which it meets while looking ahead
         return str(_too_deep())
-    has_tab = b"\t" in b"".join(data.splitlines()[mark.line : mark.line + 1])
-    fix = "Indent with spaces, not tabs." if has_tab else "Check indentation, brackets and quotes there."
+    near = b"\n".join(data.splitlines()[max(mark.line - 1, 0) : mark.line + 1])
+    fixes = (fix for pattern, fix in _SYNTAX_FIXES.items() if re.search(pattern, near, re.M))
+    fix = next(fixes, "Check indentation, brackets and quotes there.")
     problem = " ".join(filter(None, [error.context, error.problem]))
     # The line itself is not quoted: it may hold a password.
     return f"line {mark.line + 1}, column {mark.column + 1}: not valid YAML or JSON: {problem}. {fix}"

@@ -74,6 +74,8 @@ def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepF
     if sweep.search_space_file:
         try:
             sweep.search_space = read_document(Path(sweep.search_space_file), reading.notes)
+            if sweep.search_space is None:
+                raise InputError(f"{sweep.search_space_file} is empty. Write the parameters into it.")
         except InputError as error:
             raise InputError(f"{path}: searchSpaceFile: {error}") from None
     _refuse(list(problems_of(sweep, complete=complete)), str(path))

@@ -63,7 +63,7 @@ def test_a_tuner_rebuilt_from_its_history_goes_on_as_the_unbroken_one(name):
     def suggestions(crashes):
         tuner, schedule = tuner_for(name, NESTED), random.Random(5)
         history, given, running = [], [], []
-        while len(given) < 26:
+        while len(given) < (26 if name == "GP" else 50):
             if len(given) in crashes:
                 tuner = tuner_for(name, NESTED)
                 for method, *arguments in history:
@@ -79,7 +79,7 @@ def test_a_tuner_rebuilt_from_its_history_goes_on_as_the_unbroken_one(name):
             tuner.tell(number, outcome)
         return given
 
-    assert suggestions(crashes={5, 11, 17, 24}) == suggestions(crashes=())
+    assert suggestions(crashes={5, 11, 17, 24, 41}) == suggestions(crashes=())
 
 
 @pytest.mark.parametrize("name", POINT_TUNERS)

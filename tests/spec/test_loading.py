@@ -115,6 +115,7 @@ ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" f
     ("text", "expected"),
     [
         ("", "is empty"),
+        ("a:\u00a01\nb: 2", "no-break space"),
         ("- a", "a sweep file is a mapping"),
         (b"a: caf\xe9", "Save the file as UTF-8"),
         ("#" * 5 * 2**20, "limit of 4 MB"),
