@@ -27,13 +27,15 @@ def lookup(reference: Reference) -> str:
     if root == "variables":
         value = Variable.get(".".join(path), default=None)
         if value is None:
-            raise InputError("Airflow has no such variable. Add it under Admin, Variables.")
+            raise InputError("Airflow has no such variable. Add it under Admin, Variables, or set AIRFLOW_VAR_<KEY>.")
         return as_text(value)
     *names, field = path
     try:
         connection = Connection.get(".".join(names))
     except AirflowNotFoundException:
-        raise InputError("Airflow has no such connection. Add it under Admin, Connections.") from None
+        raise InputError(
+            "Airflow has no such connection. Add it under Admin, Connections, or set AIRFLOW_CONN_<ID>."
+        ) from None
     fields = connection.extra_dejson | {name: getattr(connection, name) for name in _CONNECTION_FIELDS}
     if fields.get(field) is None:
         present = [name for name, value in fields.items() if value is not None]

@@ -2,12 +2,16 @@
 
 import argparse
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from nni_airflow.engine.custody import release
-from nni_airflow.engine.results import summary_lines
+from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.results import headline, summary_lines
 from nni_airflow.engine.run import PLAN, Run
+from nni_airflow.spec.sweep import STAGE
+from nni_airflow.transport.storage import Folder
 from tools.local_airflow import LocalAirflow, free_port
 
 PROJECT = Path(__file__).resolve().parent.parent
@@ -26,7 +30,9 @@ def main() -> int:
         with suppress(KeyboardInterrupt), airflow:
             if not _run_quickstart(airflow):
                 return 1
-            print("\nAirflow is still up, with more examples to trigger. Ctrl-C stops it.", flush=True)
+            print(f"All trials: .venv/bin/nni-airflow trials dags/quickstart/config.yml --root {airflow.root}")
+            print(f"\nAirflow is still up, with more examples to trigger. Your own DAGs go in {PROJECT / 'dags'}.")
+            print("Ctrl-C stops it.", flush=True)
             signal.pause()
     finally:
         # Runners are made to outlive Airflow, for a restart to adopt them. Here nothing should.
@@ -41,11 +47,22 @@ def _run_quickstart(airflow: LocalAirflow) -> bool:
     run = airflow.trigger("quickstart")
     page = f"{airflow.url}/{run.replace('dagRuns', 'runs')}"
     print(f"Tuning a support vector machine. Watch the trials at\n  {page}/tasks/search.trial/mapped\n", flush=True)
+    _show_progress(airflow, run)
     if airflow.final_state(run) != "success":
         print(f"The quick start failed. The tasks' logs are in {airflow.home / 'logs'}.")
         return False
     print(*summary_lines(airflow.xcom(run, "result")), sep="\n")
     return True
+
+
+def _show_progress(airflow: LocalAirflow, run: str) -> None:
+    folder, shown = airflow.root / "quickstart" / run.rpartition("/")[2], set()
+    while airflow.api("GET", run)["state"] not in ("success", "failed"):
+        for trial in Ledger(Folder(folder)).refresh().stages[STAGE].trials:
+            if trial.result and trial.number not in shown:
+                shown.add(trial.number)
+                print(headline(trial), flush=True)
+        time.sleep(1)
 
 
 def _stop(*_: object) -> None:

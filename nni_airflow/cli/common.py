@@ -1,5 +1,6 @@
 import argparse
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -33,12 +34,18 @@ def root_of(options: argparse.Namespace, file: SweepFile) -> str:
 def lookup(reference: Reference) -> str:
     from nni_airflow import settings
 
+    # Without a database, which the command line does not need, each look-up there logs a traceback.
+    logging.getLogger("airflow.sdk.execution_time.context").setLevel(logging.CRITICAL)
     return settings.lookup(reference)
 
 
 def print_notes(file: SweepFile) -> None:
     for note in file.notes:
         print(f"Note: {note}", file=sys.stderr)
+    if not file.sweep.max_trial_number and not file.sweep.max_experiment_duration:
+        print(
+            "Note: without maxTrialNumber or maxExperimentDuration, it runs while the tuner has more.", file=sys.stderr
+        )
 
 
 def print_json(document: Any) -> None:

@@ -27,4 +27,5 @@ def execute(options: argparse.Namespace) -> int:
     else:
         shown = {key: value for key, value in document.items() if value not in (None, {})}
         print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, default_flow_style=None), end="")
+    print(f"{file.path} is valid.", file=sys.stderr)
     return 0

@@ -3,7 +3,8 @@
 import functools
 import logging
 import tempfile
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,20 +17,27 @@ from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.messages import TRIAL_LOG, TRIAL_OUTPUT
-from nni_airflow.transport.storage import Storage
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2.0
-_TRIES_AT_THE_END = 5
+_TRIES = 3  # for a file that cannot be copied. A machine that is out of reach is tried until it answers
+
+
+@dataclass
+class _Fetch:
+    trial: Trial
+    with_output: bool
+    failures: int = 0
+    problem: str = "it was not reached in time"
 
 
 @dataclass
 class _Queue:
-    due: list[tuple[Collected, str]] = field(default_factory=list)
-    """Each with its trial's folder."""
-    copying: Future[None] | None = None
-    failures: int = 0
+    due: deque[_Fetch] = field(default_factory=deque)
+    given_up: list[_Fetch] = field(default_factory=list)
+    copying: Future[bool] | None = None
+    is_cut_off: bool = False
     retry_at: float = 0.0
 
 
@@ -46,10 +54,20 @@ class Collector:
 
     @property
     def is_busy(self) -> bool:
-        """Whether there is copying to do that has not just failed, time after time."""
-        return any(
-            queue.copying or (queue.due and queue.failures < _TRIES_AT_THE_END) for queue in self._queues.values()
-        )
+        """Whether there is anything to fetch from a machine that answers."""
+        return any(queue.due and not queue.is_cut_off for queue in self._queues.values())
+
+    @property
+    def awaits_a_winner(self) -> bool:
+        return any(self._is_winner(fetch.trial) for queue in self._queues.values() for fetch in queue.due)
+
+    @property
+    def missing_winner(self) -> str | None:
+        """Why a trial that the summary names has no output here yet."""
+        for service, queue in self._queues.items():
+            for fetch in (fetch for fetch in (*queue.given_up, *queue.due) if self._is_winner(fetch.trial)):
+                return f"The output of trial {fetch.trial.number} cannot be fetched from {service}: {fetch.problem}"
+        return None
 
     def notice(self, trial: Trial) -> None:
         """`trial` has finished."""
@@ -57,20 +75,19 @@ class Collector:
         self._want(trial)
 
     def turn(self) -> None:
-        for service, queue in self._queues.items():
+        for queue in self._queues.values():
             if queue.copying and queue.copying.done():
-                self._take(service, queue, queue.copying)
+                self._take(queue, queue.copying)
             if queue.due and not queue.copying and self._clock.monotonic() >= queue.retry_at:
-                site = self._run.services[service].site
-                queue.copying = self._clock.in_background(functools.partial(self._copy, site, *queue.due[0]))
+                queue.copying = self._clock.in_background(functools.partial(self._copy, queue.due[0]))
 
-    def clear_sites(self) -> None:
+    def clear_sites(self, in_use: Collection[str]) -> None:
         """Blocks. A site that still has something of ours to give is kept, for a resumed run to fetch."""
-        owing = [name for name, queue in self._queues.items() if queue.due]
+        owing = [name for name, queue in self._queues.items() if queue.due or queue.given_up]
         for name in owing:
             log.warning("Some logs or outputs are still on %s. Resume the run to fetch them.", name)
         services = self._run.services
-        kept = {services[name].site.address() for name in owing}
+        kept = {services[name].site.address() for name in (*owing, *in_use)}
         clearing = {n: self._clock.in_background(s.clear) for n, s in services.items() if s.site.address() not in kept}
         for name, future in clearing.items():
             try:
@@ -79,36 +96,39 @@ class Collector:
                 if name in self._queues:
                     log.warning("%s is left on %s: %s", services[name].site.address(), name, error)
 
+    def _is_winner(self, trial: Trial) -> bool:
+        return any(trial is winner for winner in self._winners)
+
     def _want(self, trial: Trial) -> None:
-        attempt = trial.current
-        if self._run.is_in_place(attempt.service):
+        if self._run.is_in_place(trial.current.service):
             return
-        with_output = self._run.sweep.keep_outputs == "all" or any(trial is winner for winner in self._winners)
+        with_output = self._run.sweep.keep_outputs == "all" or self._is_winner(trial)
         if not trial.collected or (with_output and not trial.collected.with_output):
-            self._queues[attempt.service].due.append(
-                (Collected(trial.stage, trial.number, with_output), attempt.folder)
-            )
+            self._queues[trial.current.service].due.append(_Fetch(trial, with_output))
 
-    def _take(self, service: str, queue: _Queue, copying: Future[None]) -> None:
-        queue.copying = None
+    def _take(self, queue: _Queue, copying: Future[bool]) -> None:
+        fetch, was_cut_off = queue.due.popleft(), queue.is_cut_off
+        queue.copying, queue.is_cut_off = None, isinstance(copying.exception(), ConnectionError)
         try:
-            copying.result()
+            self._ledger.record(Collected(fetch.trial.stage, fetch.trial.number, copying.result()))
         except OSError as error:
-            if not queue.failures:
-                log.warning(
-                    "Trial %d's files cannot be fetched from %s yet: %s", queue.due[0][0].number, service, error
-                )
-            queue.failures += 1
+            fetch.problem = str(error)
+            fetch.failures += not queue.is_cut_off
+            if fetch.failures == _TRIES or (queue.is_cut_off and not was_cut_off):
+                log.warning("The files of trial %d cannot be fetched: %s", fetch.trial.number, error)
+            (queue.due if fetch.failures < _TRIES else queue.given_up).append(fetch)
             queue.retry_at = self._clock.monotonic() + _RETRY_SECONDS
-            queue.due.append(queue.due.pop(0))  # one unreadable file must not hold up the rest
-        else:
-            queue.failures = 0
-            self._ledger.record(queue.due.pop(0)[0])
 
-    def _copy(self, site: Storage, wanted: Collected, folder: str) -> None:
-        results = self._run.storage
-        for path in site.files(f"{folder}/{TRIAL_OUTPUT}") if wanted.with_output else ():
+    def _copy(self, fetch: _Fetch) -> bool:
+        """Blocks. Returns whether the output came too."""
+        attempt, results = fetch.trial.current, self._run.storage
+        site = self._run.services[attempt.service].site
+        text = site.read(f"{attempt.folder}/{TRIAL_LOG}")
+        if text is None:  # the site has been cleared, or the trial never began
+            return False
+        results.write(f"{attempt.folder}/{TRIAL_LOG}", text)
+        for path in site.files(f"{attempt.folder}/{TRIAL_OUTPUT}") if fetch.with_output else ():
             with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
                 site.download(path, Path(scratch, "file"))
                 results.upload(path, Path(scratch, "file"))
-        results.write(f"{folder}/{TRIAL_LOG}", site.read(f"{folder}/{TRIAL_LOG}") or b"")
+        return fetch.with_output

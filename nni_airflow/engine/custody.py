@@ -19,6 +19,8 @@ from nni_airflow.runner.messages import Card, Ended, Event, GpuReport, Metrics, 
 
 log = logging.getLogger(__name__)
 
+_WAIT_FOR_WINNER = 300.0
+
 
 class Custodian:
     """Records results and can end the run, but starts nothing. That needs no tuner, and no secrets."""
@@ -30,7 +32,6 @@ class Custodian:
         self._clock = clock
         self._pool: Pool
         self._collector: Collector
-        self._is_closing = False
         self._next_fence_check = 0.0
 
     def take_over(self, variables: Callable[[], Variables] = Variables, listener: Listener | None = None) -> None:
@@ -40,16 +41,22 @@ class Custodian:
 
     def close(self, status: r.RunStatus, reason: str | None) -> None:
         """Stops every environment. Trials that are cut short will be rerun if the run is ever resumed."""
-        self._is_closing = True
-        for member in self._pool.members.values():
-            self._pool.retire(member, "it was released")
+        self._pool.close()
         self._harvest()
-        while self._pool.members or self._collector.is_busy:
+        patience = min(self.run.sweep.orphan_timeout, _WAIT_FOR_WINNER) if status == "SUCCEEDED" else 0
+        deadline = self._clock.monotonic() + patience
+        while (
+            self._pool.members
+            or self._collector.is_busy
+            or (self._collector.awaits_a_winner and self._clock.monotonic() < deadline)
+        ):
             self._commit_and_wait()
             self._harvest()
+        if status == "SUCCEEDED" and (problem := self._collector.missing_winner):
+            status, reason = "FAILED", f"{problem.rstrip('.')}. Resume the run to try again."
         self._commit()
         self.ledger.check_still_in_charge()
-        self._collector.clear_sites()
+        self._collector.clear_sites(in_use=[environment.service for environment in self.state.environments.values()])
         self.ledger.record(r.Concluded(status, reason))
         self.ledger.commit()
 
@@ -99,7 +106,7 @@ class Custodian:
 
     def _abandon(self, member: Member, reason: str) -> None:
         for trial in list(member.recorded.jobs.values()):
-            if self._is_closing:
+            if self._pool.is_closing:
                 self._record(r.Requeued(trial.stage, trial.number, "interruption", "the sweep ended before it did"))
             else:
                 self._record(judge_loss(trial, reason, self._clock.time(), self.run.sweep))
@@ -109,7 +116,7 @@ def release(run: Run, reason: str, status: r.RunStatus = "CANCELED") -> None:
     """Leaves nothing of `run` running, whoever is or was dispatching it."""
     custodian = Custodian(run, Clock())
     state = custodian.ledger.refresh()
-    if not run.is_over(state):
+    if state.environments or not run.is_over(state):
         verdict = (status, reason) if state.status == "RUNNING" else (state.status, state.reason)
         custodian.take_over()
         custodian.close(*verdict)

@@ -20,13 +20,13 @@ class Health:
         self._sweep = sweep
         self.watched_since = self._answered = self._heard = now
         self._beat = 0
-        self._was_cut_off = False
+        self.is_cut_off = False
 
     def after_poll(self, status: Status, now: float) -> Status:
         """`status`, or else the end that its silence or its slowness amounts to."""
-        if status.beat != self._beat or self._was_cut_off:
+        if status.beat != self._beat or self.is_cut_off:
             self._beat, self._heard = status.beat, now
-        self._answered, self._was_cut_off = now, False
+        self._answered, self.is_cut_off = now, False
         silence = min(self._sweep.orphan_timeout, _LONGEST_SILENCE)
         if status.has_ended:
             return status
@@ -39,7 +39,7 @@ class Health:
 
     def after_failed_poll(self, error: Exception, now: float) -> Status | None:
         """A failed poll is no loss, until the runner must have ended itself for want of a lease."""
-        self._was_cut_off = True
+        self.is_cut_off = True
         if now - self._answered > self._sweep.orphan_timeout + self._sweep.stop_grace_period:
             return Status("lost", f"it has been out of reach for longer than orphanTimeout: {error}")
         return None

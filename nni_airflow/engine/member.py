@@ -1,6 +1,8 @@
 """One environment as a dispatcher holds it: what is in flight for it, beside what the journal knows."""
 
+import time
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from nni_airflow.engine.health import Health
@@ -9,13 +11,17 @@ from nni_airflow.environments.base import EnvironmentService, StartError, folder
 from nni_airflow.runner.messages import Card, Command, Event, ProtocolError, Status
 from nni_airflow.transport.channel import Channel, read_events
 
+_PATIENCE = 8.0
+
 
 @dataclass
 class Remains:
     """What a stopped environment leaves: the events not yet received, and its own account of its end."""
 
-    events: list[Event]
-    status: Status | None
+    events: list[Event] = field(default_factory=list)
+    status: Status | None = None
+    problem: str | None = None
+    """Why it could not be stopped."""
 
 
 @dataclass
@@ -49,18 +55,30 @@ class Member:
         return self.is_ready and self.status is not None and not self.service.accepts_trials(self.status)
 
     @property
+    def may_be_alive(self) -> bool:
+        return self.was_started or self.status is not None or self.recorded.was_used
+
+    @property
     def has_free_slot(self) -> bool:
-        return self.is_ready and not self.is_spent and len(self.recorded.jobs) < self.service.slots
+        is_usable = self.is_ready and not self.is_spent and not self.health.is_cut_off
+        return is_usable and len(self.recorded.jobs) < self.service.slots
 
     def stop(self, offset: int) -> Remains:
-        """Blocks. One that is out of reach is left to its lease."""
-        remains = Remains([], None)
-        try:
-            self.service.stop(self.id)
-            remains.status = self.service.status([self.id]).get(self.id)
+        """Blocks. A short break in the link is waited out."""
+        deadline = time.monotonic() + _PATIENCE * self.may_be_alive
+        while True:
+            try:
+                return self._stop_and_drain(offset)
+            except (OSError, StartError) as error:
+                if time.monotonic() >= deadline:
+                    return Remains(problem=str(error))
+                time.sleep(0.5)
+
+    def _stop_and_drain(self, offset: int) -> Remains:
+        self.service.stop(self.id)
+        remains = Remains(status=self.service.status([self.id]).get(self.id))
+        with suppress(ProtocolError):
             while (batch := read_events(self.service.site, folder_of(self.id), offset))[1] > offset:
                 remains.events += batch[0]
                 offset = batch[1]
-        except (OSError, ProtocolError, StartError) as error:
-            remains.status = Status("lost", str(error))
         return remains

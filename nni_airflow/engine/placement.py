@@ -36,7 +36,9 @@ def find_room(state: State, members: Iterable[Member], trial: Trial | None) -> R
 def why_no_room(state: State, members: Iterable[Member], trial: Trial | None) -> list[str]:
     reasons = []
     for member in members:
-        if not member.is_ready and not member.is_retired and member.status:
+        if member.health.is_cut_off:
+            reasons.append(f"{member.service.name} is out of reach")
+        elif not member.is_ready and not member.is_retired and member.status:
             reasons.append(f"{member.service.name} is {member.status.reason}")
         elif member.has_free_slot and (needed := member.service.gpus_per_trial):
             if len(member.cards) < needed:

@@ -12,10 +12,10 @@ from nni_airflow.engine.run import PLAN, Plan, Run, address_of
 from nni_airflow.engine.snapshot import take_snapshot
 from nni_airflow.engine.support import unsupported
 from nni_airflow.errors import InputError
-from nni_airflow.search.catalogue import check_installed
+from nni_airflow.search.catalogue import check_importable
 from nni_airflow.spec.algorithms import Algorithm
 from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.masking import holds_secrets, masked
+from nni_airflow.spec.masking import masked
 from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.storage import Storage, open_storage
 
@@ -64,13 +64,10 @@ def _draft(file: SweepFile, root: str, run_id: str, storage: Storage, staging: P
     folders = {sweep.code_on(service) for service in sweep.services}
     algorithm_folders = {block.code_directory for block in _algorithms(sweep) if block.code_directory}
     results = [Path(root), Path(address_of(root, file.name))]
-    withheld = [file.path] if holds_secrets(sweep) else []
     try:
         for block in _algorithms(sweep):
-            check_installed(block)
-        code = {
-            folder: take_snapshot(Path(folder), results, staging, withheld) for folder in folders | algorithm_folders
-        }
+            check_importable(block)
+        code = {folder: take_snapshot(Path(folder), results, staging, file) for folder in folders | algorithm_folders}
         plan = Plan(
             run_id=run_id,
             experiment_id=secrets.token_hex(4),
@@ -104,7 +101,7 @@ def _merge(stored: Plan, draft: Plan) -> Plan:
     """Limits and the like follow the file. So does a custom algorithm's code, so that its bugs can be fixed."""
     fixed = {key: stored.sweep[key] for key in _FIXED_KEYS}
     ignored = [key for key, value in fixed.items() if draft.sweep[key] != value]
-    if {code.archive for code in draft.code.values()} != {code.archive for code in stored.code.values()}:
+    if {code.fingerprint for code in draft.code.values()} != {code.fingerprint for code in stored.code.values()}:
         ignored.append("the files in trialCodeDirectory")
     if ignored:
         log.warning("This run keeps what it began with. These changes need a new run: %s.", ", ".join(ignored))

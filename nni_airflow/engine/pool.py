@@ -15,6 +15,7 @@ from nni_airflow.engine.run import Run
 from nni_airflow.engine.supplier import Supplier
 from nni_airflow.environments.base import StartError, Variables
 from nni_airflow.runner.messages import Card, Event, ProtocolError, Status
+from nni_airflow.spec.fields import format_duration
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Pool:
         self._variables = variables
         self.suppliers = {name: Supplier(service) for name, service in run.services.items()}
         self.members: dict[str, Member] = {}
+        self.is_closing = False
         for service, ticket in run.unadopted(ledger.state).items():
             ledger.record(r.EnvironmentOpened(ticket.environment, service, by_dispatcher=False))
         for environment in ledger.state.environments:
@@ -64,11 +66,22 @@ class Pool:
                 remains = member.stopping.result()
                 for event in remains.events:
                     handle(member, event)
-                is_news = remains.status and remains.status.has_ended and remains.status.state != "stopped"
-                own_reason = remains.status.reason if remains.status and is_news else None
-                abandon(member, own_reason or str(member.recorded.retired_because))
-                self._ledger.record(r.EnvironmentClosed(member.id))
                 del self.members[member.id]
+                if remains.problem and self.is_closing and member.may_be_alive:
+                    # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
+                    log.warning("%s cannot be stopped, and will end with its lease: %s", member.id, remains.problem)
+                    continue
+                is_news = remains.status and remains.status.state in ("failed", "lost")
+                abandon(
+                    member,
+                    remains.status.reason if remains.status and is_news else str(member.recorded.retired_because),
+                )
+                self._ledger.record(r.EnvironmentClosed(member.id))
+
+    def close(self) -> None:
+        self.is_closing = True
+        for member in self.members.values():
+            self.retire(member, "it was released")
 
     def scale(self, demand: int) -> None:
         """Keeps each service able to run `demand` trials at once, and no more."""
@@ -124,7 +137,7 @@ class Pool:
         try:
             yield from member.channel.receive() if member.channel else ()
         except ProtocolError as error:
-            self._lose(member, Status("failed", f"its runner is refused: {error}"))
+            self._lose(member, Status("failed", f"its channel failed: {error}"))
 
     def _stop(self, member: Member) -> None:
         if member.stopping or member.starting:
@@ -160,6 +173,7 @@ class Pool:
             try:
                 started.result()
             except (StartError, OSError) as error:
+                member.was_started = False
                 self._lose(member, Status("unreachable", str(error)))
 
     def _take_poll(self, supplier: Supplier) -> None:
@@ -171,18 +185,27 @@ class Pool:
             statuses = polled.result()
         except OSError as error:
             for member in members:
-                if not member.recorded.was_used and not member.is_ready:
-                    self._lose(member, Status("unreachable", str(error)))
-                elif end := member.health.after_failed_poll(error, now):
-                    self._lose(member, end)
+                self._miss(member, error, now)
             return
         for member in members:
+            if member.health.is_cut_off:
+                log.info("%s answers again.", member.service.name)
             if status := statuses.get(member.id):
                 self._update(member, member.health.after_poll(status, now))
             elif member.was_started or member.recorded.was_used:
                 self._lose(member, Status("lost", "its files are gone"))
             else:
                 member.needs_start = True
+
+    def _miss(self, member: Member, error: OSError, now: float) -> None:
+        if not member.may_be_alive:
+            self._lose(member, Status("unreachable", str(error)))
+            return
+        if not member.health.is_cut_off:
+            limit = format_duration(self._sweep.orphan_timeout)
+            log.warning("%s is out of reach, and counts as lost after %s: %s", member.service.name, limit, error)
+        if end := member.health.after_failed_poll(error, now):
+            self._lose(member, end)
 
     def _update(self, member: Member, status: Status) -> None:
         if status.has_ended:

@@ -11,6 +11,8 @@ from pathspec import GitIgnoreSpec
 
 from nni_airflow.environments.base import Code
 from nni_airflow.errors import InputError
+from nni_airflow.spec.loading import SweepFile
+from nni_airflow.spec.masking import holds_secrets
 
 MAX_BYTES = 2**30
 MAX_FILES = 50_000
@@ -19,12 +21,9 @@ _IGNORE_FILE = ".nniignore"
 _Rules = list[tuple[str, GitIgnoreSpec]]
 
 
-def take_snapshot(folder: Path, results: Collection[Path], staging: Path, withheld: Collection[Path] = ()) -> Code:
-    """Writes the archive under `staging`, named by its content.
-
-    `results` are folders to pass over, and `withheld` files to treat as ignored.
-    """
-    walk = _Walk(folder, results, withheld)
+def take_snapshot(folder: Path, results: Collection[Path], staging: Path, file: SweepFile) -> Code:
+    """Writes the archive under `staging`, named by its content. `results` are folders to pass over."""
+    walk = _Walk(folder, results, withheld=[file.path] if holds_secrets(file.sweep) else [])
     draft = staging / "draft.zip"
     try:
         entries = list(walk.entries())
@@ -35,11 +34,13 @@ def take_snapshot(folder: Path, results: Collection[Path], staging: Path, withhe
         raise InputError(
             f"{error.filename} cannot be copied with the code: {error.strerror}. List it in {_IGNORE_FILE}."
         ) from None
-    with draft.open("rb") as file:
-        name = f"code/{hashlib.file_digest(file, 'sha256').hexdigest()[:20]}.zip"
+    with draft.open("rb") as content:
+        name = f"code/{hashlib.file_digest(content, 'sha256').hexdigest()[:20]}.zip"
     (staging / "code").mkdir(exist_ok=True)
     draft.replace(staging / name)
-    return Code(name, walk.left_out)
+    sweep_file = os.path.relpath(file.path.resolve(), folder)
+    others = [(member.filename, member.CRC) for member in archive.infolist() if member.filename != sweep_file]
+    return Code(name, walk.left_out, hashlib.sha256(repr(others).encode()).hexdigest()[:20])
 
 
 def _add(archive: zipfile.ZipFile, path: Path, name: str) -> None:

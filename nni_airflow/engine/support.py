@@ -1,5 +1,6 @@
 """What NNI's configs can ask for and we cannot run. It is refused by name, with the nearest alternative."""
 
+import importlib.util
 from collections.abc import Iterator
 
 from nni_airflow.environments.catalogue import available_platforms
@@ -16,6 +17,8 @@ def unsupported(sweep: Sweep) -> Iterator[str]:
             f"trainingService.platform: {platform} is not supported. Use platform: remote, "
             "which needs only SSH and Python on each machine."
         )
+    if sweep.algorithm.name == "GP" and not importlib.util.find_spec("torch"):
+        yield "tuner: GP needs PyTorch. Install nni-airflow with its [gp] extra, or use TPE."
     if sweep.use_annotation:
         yield (
             "useAnnotation: annotations are not supported. Put the parameters in searchSpace, "

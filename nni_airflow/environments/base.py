@@ -44,6 +44,8 @@ class Code:
     archive: str
     """Its path in the run's storage."""
     left_out: list[str]
+    fingerprint: str
+    """Of all but the sweep file, whose limits may change without the code having changed."""
 
 
 @dataclass(frozen=True)

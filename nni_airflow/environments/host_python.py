@@ -32,7 +32,9 @@ class HostPython:
             _, found, answer = output.rpartition(f"\n{errands.ANSWER}")
             if found:
                 self._commands = [command]
-                return json.loads(answer.splitlines()[0])
+                if "error" in (outcome := json.loads(answer.splitlines()[0])):
+                    raise StartError(f"its Python could not {errand}: {outcome['error']}")
+                return outcome["result"]
             last_line = [line for line in ("no output", *output.splitlines()) if line.strip()][-1]
             complaints.append(f"`{command.removesuffix(' -')}` gave: {last_line[:200]}")
         raise StartError(

@@ -11,7 +11,7 @@ def check_mounted(storage: SharedStorage) -> None:
     point = storage.local_mount_point
     # Under `nnimount`, the folder is an empty mount point until someone mounts it.
     if not (os.path.ismount(point) if storage.local_mounted == "nnimount" else os.path.isdir(point)):
-        raise InputError(f"sharedStorage: {point} is not mounted. {advice(storage, point)}")
+        raise InputError(f"sharedStorage: {point} is not mounted. Run: {advice(storage, point)}")
 
 
 def advice(storage: SharedStorage, point: str) -> str:
@@ -23,4 +23,4 @@ def advice(storage: SharedStorage, point: str) -> str:
         container = f"--container-name={storage.container_name or 'CONTAINER'}"
         blobfuse = shlex.join(["blobfuse2", "mount", point, container, "--tmp-path=/tmp/blobfuse"])
         mount = f"AZURE_STORAGE_ACCOUNT={account} AZURE_STORAGE_ACCESS_KEY=KEY {blobfuse}"
-    return f"Mount it there: sudo mkdir -p {shlex.quote(point)} && {mount}"
+    return f"sudo mkdir -p {shlex.quote(point)} && {mount}"

@@ -41,7 +41,9 @@ class RemoteService(EnvironmentService):
         else:
             # Machines may have one home folder between them, so each has its own site there.
             block = assignment.sweep.services.index(assignment.block)
-            parent = (machine.work_directory or ".nni-airflow").replace("\\", "/").removeprefix("~/").rstrip("/")
+            parent = re.sub(r"^~(?=/|$)", ".", (machine.work_directory or ".nni-airflow").replace("\\", "/")).rstrip(
+                "/"
+            )
             self._path_on_host = f"{parent}/{assignment.experiment_id}-{block}-{position}"
             self.site = SftpFolder(self._connection, re.sub(r"^(?=[A-Za-z]:/)", "/", self._path_on_host))
 
@@ -56,10 +58,15 @@ class RemoteService(EnvironmentService):
     def start(self, environment: str, variables: Variables) -> None:
         if self._read_status(environment):
             return
+        if isinstance(self.site, Folder):
+            self.site.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._install(environment)
         problem = self._python.call("launch", self._runner(environment), {OWNER_VARIABLE: environment}, vars(variables))
         if problem == "missing" and (shared := self.assignment.sweep.shared_storage):
-            raise StartError(f"it does not see the shared storage. {mounts.advice(shared, shared.remote_mount_point)}")
+            raise StartError(
+                f"it does not see {self._path_on_host}. If that is mounted, give the SSH user Airflow's uid. "
+                f"If not: {mounts.advice(shared, shared.remote_mount_point)}"
+            )
         if problem == "missing":
             raise StartError(f"its shell does not see {self._path_on_host}. Give workDirectory as a full path.")
         if problem:

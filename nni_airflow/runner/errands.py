@@ -3,6 +3,7 @@
 So no shell does more than start Python. It has to parse on any Python at all, in order to say which that is.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -45,12 +46,17 @@ def remove(folder):  # type: (str) -> None
             break
         time.sleep(0.1)
     parent = os.path.dirname(folder)
-    if os.path.basename(parent) == ".nni-airflow" and os.path.isdir(parent) and not os.listdir(parent):
-        os.rmdir(parent)
+    if os.path.basename(parent) == ".nni-airflow":
+        with contextlib.suppress(OSError):
+            os.rmdir(parent)
 
 
 def answer(call):  # type: (str) -> None
     if sys.version_info[:2] < (3, 8):  # noqa: UP036
         sys.exit("this is Python " + sys.version.split()[0])
     name, arguments = json.loads(call)
-    sys.stdout.write("\n" + ANSWER + json.dumps(globals()[name](*arguments)) + "\n")
+    try:
+        outcome = {"result": globals()[name](*arguments)}
+    except Exception as error:
+        outcome = {"error": repr(error)}
+    sys.stdout.write("\n" + ANSWER + json.dumps(outcome) + "\n")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 import time
 from pathlib import Path
 
-from .files import read_if_present
+from .files import read_if_present, write_at
 from .messages import COMMANDS, EVENTS, LEASE, Command, Event, Hello, decode, encode
+
+_FULL_DISK_SECONDS = 60
 
 
 class Mailbox:
@@ -18,6 +21,7 @@ class Mailbox:
         self._epoch = -1
         self._offset = 0
         self._events = folder / EVENTS
+        self._sent = 0
         self._mutex = threading.Lock()
         self._append(encode([Hello()]))
 
@@ -35,9 +39,17 @@ class Mailbox:
         self._append(encode([event]))
 
     def _append(self, data: bytes) -> None:
-        # NFS shows a write to other machines when the file is closed.
-        with self._mutex, self._events.open("ab") as file:
-            file.write(data)
+        with self._mutex:
+            deadline = time.monotonic() + _FULL_DISK_SECONDS
+            while True:
+                try:
+                    write_at(self._events, self._sent, data)  # which closes the file, so that NFS shows the write
+                    break
+                except OSError as error:
+                    if error.errno not in (errno.ENOSPC, errno.EDQUOT) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.5)
+            self._sent += len(data)
 
 
 class Lease:

@@ -64,6 +64,11 @@ def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: t
         raise PreparationError(f"setupCommand {tree.describe_exit()}.\n{log.tail()}".strip())
 
 
+def check_python_path(folder: str | None) -> None:
+    if folder and not os.path.isdir(os.path.expanduser(folder)):
+        raise PreparationError(f"pythonPath {folder} is not a folder. Name the one that holds python.")
+
+
 def check_command(host: Host) -> None:
     try:
         check(host.settings.command, host.code, host.variables)

@@ -19,7 +19,15 @@ from .job import Host, Job
 from .mailbox import Lease, Mailbox
 from .messages import STATUS, STOP, Command, Ended, Event, GpuReport, Kill, Settings, Start, Started, Status
 from .output import Masker
-from .preparation import PreparationError, check_command, install_standin, run_setup, standin_package, trial_variables
+from .preparation import (
+    PreparationError,
+    check_command,
+    check_python_path,
+    install_standin,
+    run_setup,
+    standin_package,
+    trial_variables,
+)
 from .websocket import WebSocketServer
 from .workspace import Workspace
 
@@ -95,6 +103,7 @@ class Runner:
 
     def _prepare(self) -> None:
         try:
+            check_python_path(self._settings.path_prefix)
             if self._settings.gpus_per_trial:
                 gpus = Gpus(self._settings, self._host.variables)
                 gpus.check_enough()
@@ -116,7 +125,7 @@ class Runner:
         self._next_beat = time.monotonic() + min(_BEAT_SECONDS, self._settings.orphan_timeout / 5)
         self._status.beat += 1
         self._survey_gpus()
-        with suppress(PermissionError):  # on Windows, a reader that keeps the file open costs a beat
+        with suppress(OSError):  # a full disk costs a beat, and so does a reader on Windows
             write_status(self._folder, self._status)
 
     def _obey(self, command: Command) -> None:

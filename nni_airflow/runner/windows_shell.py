@@ -15,7 +15,7 @@ from typing import Mapping, Sequence
 from .shell import NO_PROGRAM_FROM_PARAMETERS, CommandError
 
 _BUILT_IN = re.compile(r"call|cd|chdir|copy|del|dir|echo|exit|for|if|md|mkdir|move|path|pushd|rem|set|start|type", re.I)
-_PLAIN_PYTHON_OR_EXE = re.compile(r'\s*(python[\d.]*|py|\S+\.exe|"[^"]+\.exe")\s[^&|<>%^\n]*', re.I)
+_PLAIN_PYTHON_OR_EXE = re.compile(r'\s*(python[\d.]*|py|\S+\.exe|"[^"]+\.exe") [^&|<>%^\n]*', re.I)
 
 
 def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str, str]]:
@@ -36,10 +36,13 @@ def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str
         if not is_quoted or after.startswith('"'):
             escaped = re.sub(r"(\\+)\Z", r"\1\1", escaped)
         command += (escaped if is_quoted else f'"{escaped}"') + after
-    if needs_cmd:
-        lines = " && ".join(line for line in command.splitlines() if line.strip())
-        return f'cmd.exe /d /v:off /s /c "{lines}"', {}
-    return command.strip(), {}
+    return f'cmd.exe /d /v:off /s /c "{_as_one_line(command)}"' if needs_cmd else command.strip(), {}
+
+
+def _as_one_line(command: str) -> str:
+    """`if`, `for` and `rem` would swallow what follows them, and `set` would keep a space before `&&`."""
+    lines = [line.strip() for line in command.splitlines() if not re.match(r"\s*(rem\b|::|$)", line, re.I)]
+    return "&&".join(f"({line})" if re.match(r"(if|for)\b", line, re.I) else line for line in lines)
 
 
 def find_program(command: str, folder: Path, variables: Mapping[str, str]) -> str | None:

@@ -1,9 +1,7 @@
 """From a sweep's algorithm blocks to objects. Optuna and numpy are imported only by sweeps that use them."""
 
-import importlib.util
 from pathlib import Path
 
-from nni_airflow.errors import InputError
 from nni_airflow.search.assessors import CurvefittingAssessor, MedianstopAssessor
 from nni_airflow.search.base import Assessor, Tuner
 from nni_airflow.search.pbt import PbtTuner
@@ -15,9 +13,7 @@ from nni_airflow.spec.sweep import Sweep
 _SIMPLE = {"Random": RandomTuner, "GridSearch": GridTuner, "Anneal": AnnealTuner}
 
 
-def check_installed(block: Algorithm) -> None:
-    if block.name == "GP" and not importlib.util.find_spec("torch"):
-        raise InputError("tuner: GP needs PyTorch. Install nni-airflow with its [gp] extra, or use TPE.")
+def check_importable(block: Algorithm) -> None:
     if not block.is_built_in:
         from nni_airflow.search.foreign import load_class
 

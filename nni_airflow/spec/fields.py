@@ -73,6 +73,8 @@ class Block(BaseModel):
     )
     obsolete: ClassVar[dict[str, str]] = {}
     """NNI's keys that change nothing here, each with the reason."""
+    meant_by: ClassVar[dict[str, str]] = {}
+    """What other tuners call some keys, folded, where the closest spelling would mislead."""
 
     @model_validator(mode="before")
     @classmethod
@@ -85,7 +87,9 @@ class Block(BaseModel):
             del block[key]
             note(info, f"{key} is ignored: {cls.obsolete[key]}.")
         unknown = [key for key in block if key not in known] if cls.model_config["extra"] == "forbid" else []
-        problems = [f"unknown key {brief(key)}. {suggest(key, known)}" for key in unknown[:10]]
+        problems = [
+            f"unknown key {brief(key)}. {suggest(cls.meant_by.get(fold(key), key), known)}" for key in unknown[:10]
+        ]
         if problems and not (info.context and info.context.is_legacy):
             raise InputError("\n".join(problems))
         for problem in problems:

@@ -111,6 +111,10 @@ class Sweep(Block):
         "tunerGpuIndices": "the tuner runs inside the dispatch task",
         "multiPhase": "any trial may ask for new parameters after its final result",
     }
+    meant_by: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("maxtrials", "ntrials", "numtrials", "trials", "numsamples"), "maxTrialNumber"),
+        **dict.fromkeys(("maxexecduration", "maxduration", "timeout"), "maxExperimentDuration"),
+    }
 
     experiment_name: Text | None = Field(None, description="Names the DAG and the results folder.")
     experiment_type: Literal["hpo"] = "hpo"

@@ -20,6 +20,7 @@ from nni_airflow.runner.messages import (
     Command,
     Event,
     Hello,
+    ProtocolError,
     encode,
 )
 from nni_airflow.transport.channel import Channel, decode_events
@@ -28,6 +29,7 @@ from nni_airflow.transport.storage import Storage
 log = logging.getLogger(__name__)
 
 _REDIAL_SECONDS = 5.0
+_MOST_FAULTS = 240  # in a row, a quarter of a second apart
 
 
 class RelayChannel(Channel):
@@ -54,8 +56,9 @@ class RelayChannel(Channel):
         self._nudges: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._last_traffic = time.monotonic()
         self._is_closed = False
+        self._fault: Exception | None = None
         self.is_on_socket = False
-        threading.Thread(target=self._relay, daemon=True).start()
+        threading.Thread(target=self._run, daemon=True).start()
 
     def send(self, commands: Sequence[Command]) -> None:
         with self._mutex:
@@ -63,6 +66,8 @@ class RelayChannel(Channel):
         self._nudges.put(None)
 
     def receive(self) -> list[Event]:
+        if self._fault:
+            raise ProtocolError(str(self._fault))
         with self._mutex:
             events, length = decode_events(self._inbound)
             self._inbound, self.offset = self._inbound[length:], self.offset + length
@@ -72,8 +77,15 @@ class RelayChannel(Channel):
         self._is_closed = True
         self._nudges.put(None)
 
+    def _run(self) -> None:
+        try:
+            self._relay()
+        except Exception as error:
+            self._fault = error
+            self._wake()
+
     def _relay(self) -> None:
-        next_dial = 0.0
+        next_dial, faults = 0.0, 0
         while not self._is_closed:
             if self._dial and time.monotonic() >= next_dial:
                 try:
@@ -85,7 +97,11 @@ class RelayChannel(Channel):
                 self._use_files()
                 # After any traffic, more is likely at once. In a long trial, two polls a second will do.
                 self._pause(min(0.002 + (time.monotonic() - self._last_traffic) / 10, 0.5))
-            except OSError:  # whether the environment is lost is for the status polls to say
+                faults = 0
+            except OSError as error:
+                faults += not isinstance(error, ConnectionError)  # a dropped link is for the status polls to judge
+                if faults > _MOST_FAULTS:
+                    raise
                 time.sleep(0.25)
 
     def _use_files(self) -> None:

@@ -50,10 +50,13 @@ class SshLink:
 
     def run(self, command: str, stdin: bytes, timeout: float) -> str:
         """All that the command prints."""
-        with self._sessions, self._in_use() as transport, transport.open_session(timeout=TIMEOUT) as channel:
+        with (
+            self._sessions,
+            self._in_use() as transport,
+            self._session(transport, lambda c: c.exec_command(command)) as channel,
+        ):
             channel.settimeout(timeout)
             channel.set_combine_stderr(True)
-            channel.exec_command(command)
             with suppress(OSError):  # a command that does not exist reads nothing
                 channel.sendall(stdin)
                 channel.shutdown_write()
@@ -69,6 +72,8 @@ class SshLink:
             client = self._take_idle(transport) or self._open_sftp(transport)
             try:
                 yield client
+            except UnicodeError as error:
+                raise OSError(f"a file's name is not UTF-8: {error.args[1]!r}. Rename it.") from None
             finally:
                 self._idle.append(client)
 
@@ -102,12 +107,25 @@ class SshLink:
                     return client
         return None
 
-    @staticmethod
-    def _open_sftp(transport: paramiko.Transport) -> paramiko.SFTPClient:
-        channel = transport.open_session(timeout=TIMEOUT)
+    def _open_sftp(self, transport: paramiko.Transport) -> paramiko.SFTPClient:
+        channel = self._session(transport, lambda channel: channel.invoke_subsystem("sftp"))
         channel.settimeout(TIMEOUT)
-        channel.invoke_subsystem("sftp")
         return paramiko.SFTPClient(_Talkative(channel))  # type: ignore[arg-type]
+
+    @staticmethod
+    def _session(transport: paramiko.Transport, request: Callable[[paramiko.Channel], None]) -> paramiko.Channel:
+        try:
+            channel = transport.open_session(timeout=TIMEOUT)
+        except paramiko.ChannelException:
+            raise ConnectionError(f"sshd refused a session. Its MaxSessions must be {2 * _SESSIONS} or more.") from None
+        watchdog = threading.Timer(TIMEOUT, transport.close)  # paramiko would wait for the answer for ever
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            request(channel)
+        finally:
+            watchdog.cancel()
+        return channel
 
     def _connect(self) -> paramiko.Transport:
         with self._connecting:

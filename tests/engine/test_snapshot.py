@@ -4,10 +4,13 @@ import pytest
 
 from nni_airflow.engine import snapshot
 from nni_airflow.errors import InputError
+from nni_airflow.spec.loading import load_sweep
 
 
 def take(project):
-    code = snapshot.take_snapshot(project.folder, [project.folder / "runs"], project.notes_folder)
+    (file := project.notes_folder / "config.yml").write_text("{trialCommand: x, tuner: {name: TPE}}")
+    sweep_file = load_sweep(file, complete=False)
+    code = snapshot.take_snapshot(project.folder, [project.folder / "runs"], project.notes_folder, sweep_file)
     with zipfile.ZipFile(project.notes_folder / code.archive) as archive:
         return code, {name for name in archive.namelist() if not name.endswith(("/", ".nniignore"))}
 

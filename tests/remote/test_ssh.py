@@ -14,7 +14,7 @@ import pytest
 from nni_airflow.engine.dispatcher import Dispatcher
 from tests.support import needs
 from tests.support.hosts import bare_host, machine, remote
-from tests.support.project import choice, eventually
+from tests.support.project import choice, eventually, is_alive
 from tools.local_sshd import SFTP_SERVER, LocalSshd
 
 GRID = {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}
@@ -285,3 +285,52 @@ def test_a_poll_costs_the_same_however_many_trials_came_before(project, host, mo
     monkeypatch.setattr(site, "names", lambda folder: pytest.fail("listed a folder") if folder else ["any"])
     assert dispatcher.dispatch()
     assert read_by_fifty[3] == pytest.approx(read_by_fifty[0], rel=0.2)
+
+
+def test_a_break_during_set_up_is_reported_and_waited_out(project, host):
+    setup = 'echo >> "$NOTES/set-up"; until [ -e "$NOTES/go" ]; do sleep 0.1; done'
+    process = project.write(trainingService=on(project, host), setupCommand=setup).start()
+    eventually(lambda: "is running setupCommand" in process.errors())
+    host.link.cut()
+    eventually(lambda: "box is out of reach, and counts as lost after 30m" in process.errors())
+    host.link.is_up = True
+    project.signal("go")
+    assert process.wait() == 0
+    assert len(project.notes("set-up")) == 1
+
+
+def test_a_runner_that_could_not_be_stopped_is_stopped_before_any_rerun(project, host):
+    script = "note('pids', os.getpid()); wait_for('go'); nni.report_final_result(1)"
+    process = project.write(script, trainingService=on(project, host), maxTrialNumber=1).start()
+    (first,) = project.await_notes("pids")
+    host.link.cut()
+    process.terminate()
+    assert process.wait() == 1
+    assert "will end with its lease" in process.errors()
+    host.link.is_up = True
+    process = project.start("--resume")
+    project.await_notes("pids", 2)
+    assert not is_alive(first)
+    project.signal("go")
+    assert process.wait() == 0
+
+
+def test_a_winners_output_that_cannot_be_fetched_fails_the_sweep_until_it_can(project, host):
+    script = "number or open(os.environb[b'NNI_OUTPUT_DIR'] + b'/caf\\xe9', 'w'); nni.report_final_result(-number)"
+    summary = project.write(script, trainingService=on(project, host), maxTrialNumber=2).run(code=1)
+    assert "trial 0 cannot be fetched from box: a file's name is not UTF-8" in summary["reason"]
+    (culprit,) = host.home.rglob("caf*")
+    culprit.rename(culprit.with_name("café"))
+    assert Path(project.run("--resume")["best"]["output"], "café").exists()
+
+
+def test_asking_for_outputs_that_are_gone_invents_none_and_keeps_the_logs(project, host):
+    keys = {"trainingService": on(project, host), "searchSpace": {"x": choice(5, 1)}, "tuner": GRID}
+    project.write(SAVE, **keys).run()
+    project.write(SAVE, keepOutputs="all", **keys).run("--resume")
+    assert (project.trials()[1]["output"], project.log(1)) == (None, "the log of 1\n")
+
+
+def test_a_misspelt_python_path_is_not_passed_over(project, host):
+    service = on(project, host, pythonPath="/no/such/bin")
+    assert "pythonPath /no/such/bin is not a folder" in project.write(trainingService=service).run(code=1)["reason"]

@@ -15,7 +15,8 @@ def test_a_plain_command_gets_any_value_without_cmd(value):
 
 
 def test_any_other_command_goes_through_cmd_with_its_values_in_quotes():
-    assert compose(["cd x\ntrain ", ""], ["a & b"])[0] == 'cmd.exe /d /v:off /s /c "cd x && train "a & b""'
+    command, _ = compose(["prep.exe\nrem why\nif exist a del a\nset A=1\ntrain ", ""], ["a & b"])
+    assert command == 'cmd.exe /d /v:off /s /c "prep.exe&&(if exist a del a)&&set A=1&&train "a & b""'
 
 
 @pytest.mark.parametrize("template", ["python t.py @ | more", "train.bat @", "python t.py %X% @", "cd x && @"])

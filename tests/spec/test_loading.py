@@ -68,6 +68,7 @@ def test_gpu_indices(load, written, indices):
 @pytest.mark.parametrize(
     ("addition", "expected"),
     [
+        ("maxTrials: 2", ["Did you mean 'maxTrialNumber'?"]),
         ("trialConcurency: 2", ["'trialConcurency'", "Did you mean 'trialConcurrency'?"]),
         ("trainingService: {platform: local, useActivGpu: true}", ["trainingService", "'useActiveGpu'?"]),
         ("trainingService: [{platform: local}, {platform: remot}]", ["trainingService[1]", "'remote'?"]),

@@ -66,6 +66,7 @@ def test_an_existing_run_needs_resume_or_force(project):
     project.write().run()
     before = project.trials()
     assert "--resume" in project.refusal()
+    assert "need a new run" not in project.write(maxExperimentDuration="1h").cli("--resume").errors()
     project.write("1 / 0", maxTrialNumber=4, inputs={"new": 1})
     assert "need a new run: inputs, the files in trialCodeDirectory" in project.cli("--resume").errors()
     assert project.trials()[:3] == before
@@ -94,6 +95,7 @@ def test_force_ends_a_run_that_is_still_going(project):
         ({"trialCommand": "pyhton trial.py"}, "'pyhton', which is not on PATH"),
         ({"trialCommand": "python trail.py"}, "'trail.py', which is not in trialCodeDirectory"),
         ({"env": {"A": "<% $connections.gone.password %>"}}, "no such connection"),
+        ({"env": {"A": "<% $variables.gone %>"}}, "no such variable"),
     ],
 )
 def test_bad_input_gets_one_message_and_touches_no_result(project, keys, message):
