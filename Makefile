@@ -13,7 +13,7 @@ test: .venv/.dev .peers/nni/.installed
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --ignore tests/stores
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 10 --ignore tests/stores
 	tools/offline $(BIN)/pytest --numprocesses 2 tests/stores
 endif
 

@@ -1,6 +1,5 @@
 import argparse
 import json
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -34,8 +33,6 @@ def root_of(options: argparse.Namespace, file: SweepFile) -> str:
 def lookup(reference: Reference) -> str:
     from nni_airflow import settings
 
-    # Without a database, which the command line does not need, each look-up there logs a traceback.
-    logging.getLogger("airflow.sdk.execution_time.context").setLevel(logging.CRITICAL)
     return settings.lookup(reference)
 
 

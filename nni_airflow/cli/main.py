@@ -21,6 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     # Outside a task, Airflow looks for connections in its database only if it takes itself for a server component.
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+    # And where there is no database, which the command line does not need, it logs a traceback for each look-up.
+    os.environ.setdefault("AIRFLOW__LOGGING__NAMESPACE_LEVELS", "task=CRITICAL")
     try:
         return int(options.execute(options))
     except BrokenPipeError:  # as under `| head`
