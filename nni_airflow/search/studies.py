@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 from collections.abc import Callable, Iterator
 
 import optuna
@@ -97,24 +98,27 @@ class HistoryTuner(RandomTuner):
 
 
 class RefiningTuner(HistoryTuner):
-    """Later on, it mostly moves the best point in only a few parameters, to where the sampler wants those.
+    """Mends the two ways in which multivariate TPE loses to NNI's, which takes one parameter at a time.
 
-    A joint sample changes every parameter at once, which seldom keeps what was right about the best point. On
-    rugged problems whose parameters act alone, that loses to NNI's one-parameter-at-a-time TPE.
+    A joint sample changes every parameter at once, and so seldom keeps what was right about the best point. Later
+    on, most suggestions therefore move that point in only a few parameters, to where the sampler wants those.
+
+    On a plateau, every further tie draws the sampler back to it. So a tie with the best is told as a poor result.
     """
 
     _RESULTS_FIRST = 30
     _SHARE = 0.75
+    _TIE = 1e-4  # of the way from a typical early loss to the best
 
     def __init__(self, space: Space, seed: int, sampler: SamplerFactory) -> None:
         super().__init__(space, seed, 1, sampler)
         self._points: dict[int, Point] = {}
-        self._results = 0
+        self._losses: list[float] = []
         self._best: tuple[float, Point] = math.inf, {}
 
     def candidates(self, generator: random.Random) -> Iterator[Point]:
         for point in super().candidates(generator):
-            is_refining = self._results >= self._RESULTS_FIRST and generator.random() < self._SHARE
+            is_refining = len(self._losses) >= self._RESULTS_FIRST and generator.random() < self._SHARE
             yield self._blend(point, generator) if is_refining else point
 
     def remember(self, number: int, point: Point) -> None:
@@ -122,9 +126,13 @@ class RefiningTuner(HistoryTuner):
         self._points[number] = point
 
     def tell(self, number: int, outcome: Outcome) -> None:
-        super().tell(number, outcome)
-        self._results += outcome.losses is not None
+        super().tell(number, Outcome(None, stopped_early=True) if self._is_tie(outcome.loss) else outcome)
+        self._losses += outcome.losses or ()
         self._best = min(self._best, (outcome.loss, self._points.pop(number)), key=lambda entry: entry[0])
+
+    def _is_tie(self, loss: float) -> bool:
+        early, best = self._losses[:10], self._best[0]
+        return len(early) == 10 and abs(loss - best) <= self._TIE * (statistics.median(early) - best)
 
     def _blend(self, sampled: Point, generator: random.Random) -> Point:
         top = [dimension.key for dimension in self._space.dimensions]
