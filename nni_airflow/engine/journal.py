@@ -34,6 +34,7 @@ class Journal:
         self._storage = storage
         self._writer = uuid.uuid4().hex[:12]
         self._length = 0
+        self._latest = b""
         self._unpacked: list[bytes] = []
 
     def read(self) -> Iterator[Record]:
@@ -45,6 +46,7 @@ class Journal:
 
     def append(self, records: Sequence[Record]) -> None:
         """Durable on return. Raises FencedError if anyone else has written since this object last read."""
+        self.check_not_replaced()
         path = _batch_path(self._length)
         data = to_line({"format": FORMAT, "writer": self._writer, "records": list(map(CODEC.pack, records))})
         try:
@@ -64,6 +66,11 @@ class Journal:
     def has_more(self) -> bool:
         return self._storage.read(_batch_path(self._length), limit=1) is not None
 
+    def check_not_replaced(self) -> None:
+        """Starting a run over deletes its journal, and with it the batch that would have fenced us."""
+        if self._length and self._storage.read(_batch_path(self._length - 1)) != self._latest:
+            raise FencedError
+
     def check_whole(self) -> None:
         """Refuses to go on after a gap, which would bury the results beyond it."""
         names = self._storage.names("journal")
@@ -76,6 +83,7 @@ class Journal:
 
     def _advance(self, data: bytes) -> None:
         self._length += 1
+        self._latest = data
         self._unpacked = [*self._unpacked, data] if self._length % PACK_SIZE else []
 
     def _next_pack(self) -> list[tuple[bytes, list[Record]]]:

@@ -38,6 +38,7 @@ class Ledger:
             try:
                 self._journal.append([TookOver(now)])
             except FencedError:
+                self._journal.check_not_replaced()
                 self.refresh(listener)
             else:
                 self.state.apply(TookOver(now))
@@ -53,5 +54,6 @@ class Ledger:
             self._uncommitted = []
 
     def check_still_in_charge(self) -> None:
+        self._journal.check_not_replaced()
         if self._journal.has_more():
             raise FencedError

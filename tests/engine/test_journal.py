@@ -38,6 +38,15 @@ def test_a_takeover_fences_the_earlier_writer(tmp_path):
     assert (fresh.refresh().epoch, fresh.state.elapsed) == (2, 0)
 
 
+def test_a_writer_whose_run_was_started_over_is_fenced_too(tmp_path):
+    stale = filled(tmp_path, 3)
+    Folder(tmp_path).remove("journal")
+    filled(tmp_path, 3)
+    with pytest.raises(FencedError):
+        stale.append([Elapsed(9)])
+    assert seconds(tmp_path) == [0, 1, 2]
+
+
 def test_a_write_whose_answer_was_lost_counts_once(tmp_path):
     class Forgetful(Folder):
         def create(self, path, data):

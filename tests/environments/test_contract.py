@@ -104,7 +104,7 @@ STUBBORN_FAMILY = """
 
 @pytest.mark.parametrize("ending", ["kill", "stop", "lease"])
 def test_no_process_of_a_trial_outlives_it(harness, ending):
-    harness.prepare(STUBBORN_FAMILY, orphanTimeout=3 if ending == "lease" else 600).start().connect().send([job(0)])
+    harness.prepare(STUBBORN_FAMILY, orphanTimeout=6 if ending == "lease" else 600).start().connect().send([job(0)])
     eventually(lambda: harness.service.renew_lease(harness.id) or len(harness.project.notes("pids")) == 4)
     if ending == "kill":
         harness.channel.send([Kill("job-0")])

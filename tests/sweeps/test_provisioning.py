@@ -1,0 +1,45 @@
+"""The hand-over from the provision task to the dispatcher."""
+
+import subprocess
+import sys
+
+import pytest
+
+from nni_airflow.engine.dispatcher import Dispatcher
+from nni_airflow.engine.provisioning import provision
+from nni_airflow.engine.watches import ReadyWatch
+from tests.support.project import eventually
+
+PROVISION_ELSEWHERE = """
+import socket, sys
+from nni_airflow.engine.provisioning import provision
+from nni_airflow.engine.run import Run
+socket.sethostname("another-worker")
+provision(Run.open(sys.argv[1]), "local", lookup=None)
+"""
+
+
+def test_provisioning_twice_starts_one_environment_and_the_dispatcher_adopts_it(project):
+    run = project.write(setupCommand='echo >> "$NOTES/set-up"').plan()
+    (environment,) = {provision(run, "local", lookup=None).environment for _ in range(2)}
+    assert Dispatcher(run, lookup=None).dispatch()
+    assert {trial["environment"] for trial in project.trials()} == {environment}
+    assert len(project.notes("set-up")) == 1
+
+
+@pytest.mark.parametrize("fate", ["on another machine", "dead"])
+def test_the_dispatcher_starts_its_own_where_provisions_is_of_no_use(project, fate):
+    run = project.write("time.sleep(1); nni.report_final_result(1)", maxTrialNumber=1).plan()
+    subprocess.run(["unshare", "--map-root-user", "--uts", sys.executable, "-c", PROVISION_ELSEWHERE, run.address])
+    provisioned = run.ticket("local").environment
+    project.environments.add(provisioned)
+    eventually(ReadyWatch(run, "local").poll)
+    if fate == "dead":
+        runner = project.runner()
+        for process in (runner.parent(), runner):
+            process.kill()
+    assert Dispatcher(run, lookup=None).dispatch(pause_after=0.1), "it paused, though its runner may die with it"
+    (trial,) = project.trials()
+    assert (trial["state"], trial["attempts"]) == ("SUCCEEDED", 1)
+    assert trial["environment"] != provisioned
+    assert not project.processes()
