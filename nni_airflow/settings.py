@@ -1,12 +1,11 @@
 """What the engine is given from Airflow: the `[nni]` settings, connections and variables."""
 
-import os
-
 from airflow.sdk import Connection, Variable, conf
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.provider import DEFAULTS
+from nni_airflow.spec.fields import absolute_address
 from nni_airflow.spec.references import Reference, as_text
 
 _CONNECTION_FIELDS = ("host", "port", "login", "password", "schema", "conn_type", "extra")
@@ -17,8 +16,7 @@ def setting(name: str) -> str:
 
 
 def default_root() -> str:
-    root = setting("root")
-    return root if "://" in root else os.path.abspath(os.path.expanduser(root))
+    return absolute_address(setting("root"))
 
 
 def lookup(reference: Reference) -> str:

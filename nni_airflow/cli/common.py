@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from nni_airflow.spec.fields import absolute_address
 from nni_airflow.spec.loading import SweepFile
 from nni_airflow.spec.references import Reference
 
@@ -22,7 +23,7 @@ def add_run_arguments(parser: argparse.ArgumentParser, default_run: str) -> None
 
 def root_of(options: argparse.Namespace, file: SweepFile) -> str:
     if options.root:
-        return str(options.root if "://" in options.root else os.path.abspath(os.path.expanduser(options.root)))
+        return absolute_address(options.root)
     if file.sweep.experiment_working_directory:
         return file.sweep.experiment_working_directory
     from nni_airflow.settings import default_root  # importing Airflow takes seconds

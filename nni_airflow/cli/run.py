@@ -15,6 +15,7 @@ from nni_airflow.engine.dispatcher import Dispatcher
 from nni_airflow.engine.planning import plan_run
 from nni_airflow.engine.results import summarize, summary_lines
 from nni_airflow.engine.run import PLAN, Run, address_of, latest_run
+from nni_airflow.engine.state import State
 from nni_airflow.engine.variables import resolve_variables
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import SweepFile, load_sweep
@@ -35,8 +36,7 @@ def execute(options: argparse.Namespace) -> int:
     with stdout_to_stderr(), logging_to_stderr():
         run = _plan(file, options)
         print(f"Results: {run.address}", file=sys.stderr)
-        _dispatch(run)
-        summary = summarize(run.read_state(), run)
+        summary = summarize(_dispatch(run), run)
     if options.json:
         print_json(summary)
     else:
@@ -78,7 +78,7 @@ def _choose_run_id(file: SweepFile, root: str, options: argparse.Namespace) -> s
     return str(options.run_id)
 
 
-def _dispatch(run: Run) -> None:
+def _dispatch(run: Run) -> State:
     dispatcher = Dispatcher(run, lookup)
 
     def interrupt(*_: object) -> None:
@@ -91,8 +91,10 @@ def _dispatch(run: Run) -> None:
     try:
         with Progress(dispatcher) as progress:
             is_over = dispatcher.dispatch(on_turn=progress.update)
-        if not is_over:
-            release(run, unfinished)
+        if is_over:
+            return dispatcher.state
+        release(run, unfinished)
+        return run.read_state()
     except OSError:  # there is no retry here to adopt the trials
         with suppress(OSError):
             release(run, unfinished)

@@ -58,10 +58,10 @@ def _find_run(options: argparse.Namespace) -> Run:
     file = load_sweep(options.file, complete=False)
     root = root_of(options, file)
     folder = address_of(root, file.name)
-    latest = None if options.run_id is not None else latest_run(root, file.name)
-    if latest:
-        return latest
-    if options.run_id is not None:
+    if options.run_id is None:
+        if latest := latest_run(root, file.name):
+            return latest
+    else:
         storage = open_storage(address_of(root, file.name, options.run_id))
         if plan := Plan.read(storage):
             return Run(storage, plan)

@@ -23,6 +23,11 @@ class Remains:
     problem: str | None = None
     """Why it could not be stopped."""
 
+    @property
+    def own_reason(self) -> str | None:
+        """Why it ended, unless that was because we asked."""
+        return self.status.reason if self.status and self.status.state in ("failed", "lost") else None
+
 
 @dataclass
 class Member:

@@ -71,11 +71,7 @@ class Pool:
                     # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
                     log.warning("%s cannot be stopped, and will end with its lease: %s", member.id, remains.problem)
                     continue
-                is_news = remains.status and remains.status.state in ("failed", "lost")
-                abandon(
-                    member,
-                    remains.status.reason if remains.status and is_news else str(member.recorded.retired_because),
-                )
+                abandon(member, remains.own_reason or str(member.recorded.retired_because))
                 self._ledger.record(r.EnvironmentClosed(member.id))
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ def read_document(path: Path, notes: list[str]) -> Any:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
     try:
         if len(data) > MAX_BYTES:
-            raise InputError(f"is larger than the limit of {MAX_BYTES // 2**20} MB. Keep data out of it.")
+            raise _too_large()
         return plain(_parse(data, path.name, notes))
     except yaml.MarkedYAMLError as error:
         raise InputError(f"{path}: {_describe_syntax(error, data)}") from None
@@ -74,7 +74,7 @@ def plain(value: Any) -> Any:
             "Use text, finite numbers, true, false, null, lists and mappings."
         ) from None
     if len(text) > MAX_BYTES:
-        raise InputError(f"is larger than the limit of {MAX_BYTES // 2**20} MB. Keep data out of it.")
+        raise _too_large()
     copy = json.loads(text)
     level = [copy]
     for _ in range(MAX_DEPTH + 1):
@@ -156,6 +156,10 @@ def _check_yaml_limits(data: bytes) -> None:
                 f"holds more than {MAX_VALUES:,} values or {MAX_BYTES // 2**20} MB once its YAML aliases "
                 "are expanded. Use fewer aliases."
             )
+
+
+def _too_large() -> InputError:
+    return InputError(f"is larger than the limit of {MAX_BYTES // 2**20} MB. Keep data out of it.")
 
 
 def _too_deep() -> InputError:

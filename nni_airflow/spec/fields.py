@@ -162,6 +162,11 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def absolute_address(address: str) -> str:
+    """A URL as it is, and a path in full."""
+    return address if "://" in address else os.path.abspath(os.path.expanduser(address))
+
+
 def format_duration(seconds: float) -> str:
     """Seconds in the sweep file's notation."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
