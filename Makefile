@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := -m pip install --quiet --constraint constraints.txt
+# uv installs several times as fast as pip.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+PINNED := --python .venv --constraint constraints.txt
 
 .PHONY: demo test lint format bench schema clean
 
@@ -41,18 +43,21 @@ clean:
 	rm -rf .venv .peers .demo build *.egg-info
 
 .venv/.examples: setup.cfg constraints.txt
-	@echo "Installing Airflow and nni-airflow into .venv. This takes a few minutes, once."
+	@echo "Installing Airflow and nni-airflow into .venv. This takes a minute or two, once."
 	$(PYTHON) -m venv .venv
-	$(BIN)/python $(PIP_INSTALL) --editable '.[examples]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	$(INSTALL) $(PINNED) --editable '.[examples]'
 	@touch $@
 
+# PyTorch comes through pip, whose settings may point to a small CPU build.
 .venv/.dev: .venv/.examples
-	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,gp]'
+	$(INSTALL) $(PINNED) --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt torch
 	@touch $@
 
 # The real NNI, as a peer for tests and benchmarks. Its Metis tuner needs the old SciPy, and DNGO needs pybnn.
-.peers/nni/.installed:
-	$(PYTHON) -m venv --clear .peers/nni
-	.peers/nni/bin/python -m pip install --quiet nni==3.0 'setuptools<80' 'scipy<1.11'
-	.peers/nni/bin/python -m pip install --quiet --no-deps pybnn==0.0.5 emcee==3.1.6
+.peers/nni/.installed: | .venv/.examples
+	$(PYTHON) -m venv --clear --without-pip .peers/nni
+	$(INSTALL) --python .peers/nni nni==3.0 'setuptools<80' 'scipy<1.11'
+	$(INSTALL) --python .peers/nni --no-deps pybnn==0.0.5 emcee==3.1.6
 	@touch $@
