@@ -12,6 +12,7 @@ demo: .venv/.examples
 # ARGS goes to pytest: make test ARGS="tests/spec -x"
 test: .venv/.dev .peers/nni/.installed
 	tools/install-test-programs
+	$(BIN)/python -m compileall -q nni_airflow operators sensors
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else

@@ -73,8 +73,7 @@ def form_changes(sweep: Sweep, prefix: str, params: Mapping[str, Any]) -> dict[s
 
 def _refuse_code(sweep: Sweep, space: dict[str, Any]) -> None:
     """A command like `bash -c '... <% $parameters.x %>'` runs its values, and triggering must not mean that."""
-    commands = [sweep.command_on(service) or "" for service in sweep.services]
-    if any("$parameters" in command and _EVALUATES_ITS_TEXT.search(command) for command in commands):
+    if any("$parameters" in command and _EVALUATES_ITS_TEXT.search(command) for command in sweep.commands):
         for text in _texts(space) - _texts(sweep.search_space):
             if not re.fullmatch(r"[\w.+-]*", text):
                 raise InputError(

@@ -8,6 +8,16 @@ _DESCRIPTIONS = {
     "defer_after": "Seconds without a decision after which the dispatch task frees its worker slot.",
     "poll_interval": "Seconds between the polls of a deferred task.",
 }
+_OPENPAI_CONNECTION = {
+    "connection-type": "openpai",
+    "hook-name": "OpenPAI",
+    "hook-class-name": "nni_airflow.hooks.openpai.OpenPaiHook",
+    "ui-field-behaviour": {
+        "hidden-fields": ["schema", "extra"],
+        "relabeling": {"login": "User name", "password": "Token"},
+        "placeholders": {"host": "https://pai.example.com"},
+    },
+}
 
 
 def get_provider_info() -> dict[str, Any]:
@@ -25,5 +35,7 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "nni-airflow",
         "name": "NNI sweeps",
         "description": "Hyperparameter sweeps on reusable environments.",
+        "hooks": [{"integration-name": "OpenPAI", "python-modules": ["nni_airflow.hooks.openpai"]}],
+        "connection-types": [_OPENPAI_CONNECTION],
         "config": {"nni": {"description": "Settings of nni-airflow.", "options": options}},
     }

@@ -37,7 +37,11 @@ class DispatchOperator(RunOperator):
             raise AirflowException("Dispatch was stopped. Its trials go on, for a retry to adopt or release to end.")
         if not is_over:
             self.log.info("Nothing needs deciding, so this task waits without a worker slot.")
-            arguments = {"epoch": dispatcher.state.epoch, "short_of_room": dispatcher.is_short_of_room}
+            arguments = {
+                "epoch": dispatcher.state.epoch,
+                "short_of_room": dispatcher.is_short_of_room,
+                "awaited": dispatcher.awaited,
+            }
             self.defer(trigger=WatchTrigger(run.address, "decision", arguments), method_name="execute")
 
     def on_kill(self) -> None:

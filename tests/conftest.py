@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 
@@ -7,6 +8,9 @@ from hypothesis import settings
 from tests.support import needs
 from tests.support.hosts import bare_host
 from tests.support.project import Project
+
+logging.getLogger("httpx").setLevel(logging.WARNING)
+pytest_plugins = ["tests.support.clusters"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -11,7 +11,8 @@ MAY_IMPORT = {
     "spec": {"errors"},
     "search": {"errors", "spec"},
     "transport": {"errors", "runner"},
-    "environments": {"errors", "runner", "spec", "transport"},
+    "hooks": {"transport"},
+    "environments": {"errors", "runner", "spec", "transport", "hooks"},
     "engine": {"errors", "runner", "spec", "transport", "environments", "search"},
 }
 

@@ -1,10 +1,13 @@
 import argparse
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import yaml
 
 from nni_airflow.spec.fields import absolute_address
 from nni_airflow.spec.loading import SweepFile
@@ -48,6 +51,24 @@ def print_notes(file: SweepFile) -> None:
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        is_numeric = re.fullmatch(r"[-+.\d]+[eE][-+]?\d+|0o\d+|[yYnN]", text)  # to other parsers, if not to this
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", text, "|" if "\n" in text else "'" if is_numeric else None
+        )
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def print_yaml(document: Any) -> None:
+    print(yaml.dump(document, Dumper=_Dumper, explicit_start=True, sort_keys=False, allow_unicode=True), end="")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from nni_airflow import __version__
-from nni_airflow.cli import run, schema, trials, validate
+from nni_airflow.cli import protocol, render, run, schema, trials, validate
 from nni_airflow.errors import InputError, SweepError
 
 
@@ -13,16 +13,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="nni-airflow", description="Hyperparameter sweeps, without a scheduler.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (validate, run, trials, schema):
+    for module in (validate, run, trials, render, protocol, schema):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)
     options = parser.parse_args(arguments)
-    # Outside a task, Airflow looks for connections in its database only if it takes itself for a server component.
-    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
-    # And where there is no database, which the command line does not need, it logs a traceback for each look-up.
-    os.environ.setdefault("AIRFLOW__LOGGING__NAMESPACE_LEVELS", "task=CRITICAL")
+    configure_airflow()
     try:
         return int(options.execute(options))
     except BrokenPipeError:  # as under `| head`
@@ -39,3 +36,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 1
+
+
+def configure_airflow() -> None:
+    """To be called before Airflow is imported."""
+    # Outside a task, Airflow looks for connections in its database only if it takes itself for a server component.
+    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+    # And where there is no database, which the command line does not need, it logs a traceback for each look-up.
+    os.environ.setdefault("AIRFLOW__LOGGING__NAMESPACE_LEVELS", "task=CRITICAL")

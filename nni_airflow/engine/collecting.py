@@ -47,6 +47,7 @@ class Collector:
     def __init__(self, run: Run, ledger: Ledger, clock: Clock) -> None:
         self._run, self._ledger, self._clock = run, ledger, clock
         self._queues: dict[str, _Queue] = defaultdict(_Queue)
+        """For each site: by the name of its service, or of its environment if it has its own."""
         finished = [trial for stage in ledger.state.stages.values() for trial in stage.trials if trial.result]
         self._winners = winners(finished, run.sweep)
         for trial in finished:
@@ -69,13 +70,20 @@ class Collector:
                 return f"The output of trial {fetch.trial.number} cannot be fetched from {service}: {fetch.problem}"
         return None
 
+    def needs(self, environment: str) -> bool:
+        """Whether stopping it now would lose files that are being fetched."""
+        queue = self._queues.get(environment)
+        return bool(queue and queue.due and not queue.is_cut_off)
+
     def notice(self, trial: Trial) -> None:
         """`trial` has finished."""
         self._winners = winners([*self._winners, trial], self._run.sweep)
         self._want(trial)
 
     def turn(self) -> None:
-        for queue in self._queues.values():
+        for name, queue in list(self._queues.items()):
+            if name not in self._run.services and not (queue.due or queue.given_up):
+                del self._queues[name]
             if queue.copying and queue.copying.done():
                 self._take(queue, queue.copying)
             if queue.due and not queue.copying and self._clock.monotonic() >= queue.retry_at:
@@ -86,15 +94,15 @@ class Collector:
         owing = [name for name, queue in self._queues.items() if queue.due or queue.given_up]
         for name in owing:
             log.warning("Some logs or outputs are still on %s. Resume the run to fetch them.", name)
-        services = self._run.services
-        kept = {services[name].site.address() for name in (*owing, *in_use)}
-        clearing = {n: self._clock.in_background(s.clear) for n, s in services.items() if s.site.address() not in kept}
+        sites = {name: service.site.address() for name, service in self._run.services.items() if service.site}
+        kept = {sites.get(name) for name in (*owing, *in_use)}
+        clearing = {n: self._clock.in_background(self._run.services[n].clear) for n in sites if sites[n] not in kept}
         for name, future in clearing.items():
             try:
                 future.result()
             except (OSError, SweepError) as error:
                 if name in self._queues:
-                    log.warning("%s is left on %s: %s", services[name].site.address(), name, error)
+                    log.warning("%s is left on %s: %s", sites[name], name, error)
 
     def _is_winner(self, trial: Trial) -> bool:
         return any(trial is winner for winner in self._winners)
@@ -104,7 +112,10 @@ class Collector:
             return
         with_output = self._run.sweep.keep_outputs == "all" or self._is_winner(trial)
         if not trial.collected or (with_output and not trial.collected.with_output):
-            self._queues[trial.current.service].due.append(_Fetch(trial, with_output))
+            has_one_site = self._run.services[trial.current.service].site
+            self._queues[trial.current.service if has_one_site else trial.current.environment].due.append(
+                _Fetch(trial, with_output)
+            )
 
     def _take(self, queue: _Queue, copying: Future[bool]) -> None:
         fetch, was_cut_off = queue.due.popleft(), queue.is_cut_off
@@ -122,13 +133,15 @@ class Collector:
     def _copy(self, fetch: _Fetch) -> bool:
         """Blocks. Returns whether the output came too."""
         attempt, results = fetch.trial.current, self._run.storage
-        site = self._run.services[attempt.service].site
-        text = site.read(f"{attempt.folder}/{TRIAL_LOG}")
-        if text is None:  # the site has been cleared, or the trial never began
-            return False
-        results.write(f"{attempt.folder}/{TRIAL_LOG}", text)
+        service = self._run.services[attempt.service]
+        site = service.site_of(attempt.environment)
+        for path in (f"{attempt.folder}/{name}" for name in service.logs):
+            if (text := site.read(path)) is None:  # the site is gone, or the trial never began
+                return False
+            results.write(path, text)
         for path in site.files(f"{attempt.folder}/{TRIAL_OUTPUT}") if fetch.with_output else ():
             with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
                 site.download(path, Path(scratch, "file"))
                 results.upload(path, Path(scratch, "file"))
-        return fetch.with_output
+        # A site that ended meanwhile would have listed no files.
+        return fetch.with_output and site.read(f"{attempt.folder}/{TRIAL_LOG}", limit=1) is not None

@@ -15,7 +15,7 @@ from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Trial
 from nni_airflow.engine.verdicts import judge, judge_loss
 from nni_airflow.environments.base import Variables
-from nni_airflow.runner.messages import Card, Ended, Event, GpuReport, Metrics, Started
+from nni_airflow.runner.messages import Card, Ended, Event, GpuReport, Metrics, Started, Status
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class Custodian:
 
     def _commit_and_wait(self) -> None:
         self._commit()
-        self._clock.sleep(self._pool.act())
+        self._clock.sleep(self._pool.act(self._collector.needs))
 
     def _commit(self) -> None:
         if self.ledger.is_dirty:
@@ -104,12 +104,12 @@ class Custodian:
             case Ended():
                 self._record(judge(trial, event, self.run.sweep))
 
-    def _abandon(self, member: Member, reason: str) -> None:
+    def _abandon(self, member: Member, end: Status) -> None:
         for trial in list(member.recorded.jobs.values()):
             if self._pool.is_closing:
                 self._record(r.Requeued(trial.stage, trial.number, "interruption", "the sweep ended before it did"))
             else:
-                self._record(judge_loss(trial, reason, self._clock.time(), self.run.sweep))
+                self._record(judge_loss(trial, end, self._clock.time(), self.run.sweep))
 
 
 def release(run: Run, reason: str, status: r.RunStatus = "CANCELED") -> None:

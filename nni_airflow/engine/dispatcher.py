@@ -76,6 +76,11 @@ class Dispatcher(Custodian):
     def is_short_of_room(self) -> bool:
         return len(self.stage.running) < self._demand()
 
+    @property
+    def awaited(self) -> list[str]:
+        """The environments that are not ready yet."""
+        return [member.id for member in self._pool.members.values() if not member.is_ready]
+
     def _adopt(self) -> None:
         self._last_decision = self._last_busy = self._clock.monotonic()
         self._zero = self._last_busy - self.state.elapsed
@@ -94,7 +99,7 @@ class Dispatcher(Custodian):
         self._fill_slots()
         if not self._demand():
             return self._failure() or final_verdict(self.stage, self._sweep)
-        self._pool.scale(self._demand())
+        self._pool.scale(self._demand(), may_grow=self.stage.is_stalled)
         if verdict := self._watch_waiting():
             return verdict
         try:
@@ -185,9 +190,8 @@ class Dispatcher(Custodian):
     def _failure(self) -> Verdict | None:
         if self._search.failure:
             return Verdict("FAILED", self._search.failure)
-        suppliers = self._pool.suppliers.values()
-        if not self.stage.running and all(s.is_hopeless(bool(self.stage.trials)) for s in suppliers):
-            return Verdict("FAILED", "\n".join(str(supplier.problem) for supplier in suppliers))
+        if not self.stage.running and self._pool.is_hopeless:
+            return Verdict("FAILED", "\n".join(str(supplier.problem) for supplier in self._pool.suppliers.values()))
         return failure_limit_verdict(self.stage, self._sweep)
 
     def _watch_waiting(self) -> Verdict | None:
@@ -215,9 +219,11 @@ class Dispatcher(Custodian):
         is_quiet = self._clock.monotonic() - self._last_decision >= after
         if not (is_quiet and self.stage.running and self._pool.is_settled) or self._collector.is_busy:
             return False
+        if self._pool.has_lingerers:
+            return False
         return not any(map(self._needs_this_task, self._pool.members.values()))
 
     def _needs_this_task(self, member: Member) -> bool:
         """Whether its runner may end with this task, or has its files where no trigger can see them."""
         is_ours = member.recorded.by_dispatcher or not self.run.is_in_place(member.service.name)
-        return is_ours and member.service.is_tied_to_starter and bool(member.recorded.jobs)
+        return is_ours and member.service.is_tied_to_starter and bool(member.recorded.jobs or not member.is_ready)

@@ -24,9 +24,9 @@ class Remains:
     """Why it could not be stopped."""
 
     @property
-    def own_reason(self) -> str | None:
-        """Why it ended, unless that was because we asked."""
-        return self.status.reason if self.status and self.status.state in ("failed", "lost") else None
+    def own_end(self) -> Status | None:
+        """How it ended, unless that was because we asked."""
+        return self.status if self.status and self.status.has_ended and self.status.state != "stopped" else None
 
 
 @dataclass
@@ -36,6 +36,9 @@ class Member:
     recorded: Environment
     health: Health
     needs_start: bool
+    is_retry: bool
+    """Whether its service had just failed to start another."""
+    idle_since: float | None = None
     was_started: bool = False
     starting: Future[None] | None = None
     stopping: Future[Remains] | None = None
@@ -83,7 +86,7 @@ class Member:
         self.service.stop(self.id)
         remains = Remains(status=self.service.status([self.id]).get(self.id))
         with suppress(ProtocolError):
-            while (batch := read_events(self.service.site, folder_of(self.id), offset))[1] > offset:
+            while (batch := read_events(self.service.site_of(self.id), folder_of(self.id), offset))[1] > offset:
                 remains.events += batch[0]
                 offset = batch[1]
         return remains

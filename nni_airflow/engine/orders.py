@@ -3,8 +3,8 @@
 from typing import Any
 
 from nni_airflow.engine.state import Trial
-from nni_airflow.environments.base import EnvironmentService
-from nni_airflow.runner.messages import Command, Kill, NewParameters, Start
+from nni_airflow.environments.base import EnvironmentService, secret_variable
+from nni_airflow.runner.messages import TRIAL_OUTPUT, Command, Kill, NewParameters, Start
 from nni_airflow.spec import references
 from nni_airflow.spec.references import Reference
 from nni_airflow.spec.sweep import Sweep
@@ -26,8 +26,7 @@ def orders_for(trial: Trial, service: EnvironmentService) -> list[Command]:
             job=attempt.job,
             number=trial.number,
             folder=attempt.folder,
-            command=service.command,
-            values=[_value(reference, trial, parameters) for reference in service.references],
+            commands={role: _fill(*command, trial, parameters) for role, command in service.commands.items()},
             parameters=parameters,
             timeout=sweep.max_trial_duration,
             log_limit=int(sweep.max_trial_log_size * 2**20),
@@ -42,9 +41,18 @@ def orders_for(trial: Trial, service: EnvironmentService) -> list[Command]:
     return orders
 
 
-def _value(reference: Reference, trial: Trial, parameters: Any) -> str | None:
+def _fill(pieces: list[str], found: list[Reference], trial: Trial, parameters: Any) -> list[Any]:
+    parts: list[Any] = pieces[:1]
+    for reference, piece in zip(found, pieces[1:], strict=True):
+        parts += [_value(reference, trial, parameters), piece]
+    return parts
+
+
+def _value(reference: Reference, trial: Trial, parameters: Any) -> str | dict[str, str]:
+    if reference[0] == "secrets":
+        return {"variable": secret_variable(reference)}
     if reference[0] == "trial":
-        return str(trial.number) if reference[1] == "number" else None
+        return str(trial.number) if reference[1] == "number" else {"path": f"{trial.current.folder}/{TRIAL_OUTPUT}"}
     try:
         return references.as_text(references.dig(parameters, reference[1:]))
     except KeyError:  # it belongs to a branch of a nested choice that this trial did not take

@@ -10,7 +10,7 @@ from pathlib import Path
 from nni_airflow.engine.custody import release
 from nni_airflow.engine.run import PLAN, Plan, Run, address_of
 from nni_airflow.engine.snapshot import take_snapshot
-from nni_airflow.engine.support import unsupported
+from nni_airflow.engine.support import check_supported
 from nni_airflow.errors import InputError
 from nni_airflow.search.catalogue import check_importable
 from nni_airflow.spec.algorithms import Algorithm
@@ -59,8 +59,7 @@ def plan_run(file: SweepFile, root: str, run_id: str, *, start_over: bool = Fals
 def _draft(file: SweepFile, root: str, run_id: str, storage: Storage, staging: Path) -> Plan:
     sweep = file.sweep
     file.check_complete()
-    if problems := list(unsupported(sweep)):
-        raise InputError("\n".join(f"{file.path}: {problem}" for problem in problems))
+    check_supported(file)
     folders = {sweep.code_on(service) for service in sweep.services}
     algorithm_folders = {block.code_directory for block in _algorithms(sweep) if block.code_directory}
     results = [Path(root), Path(address_of(root, file.name))]
@@ -89,7 +88,7 @@ def _check(run: Run) -> None:
         service.check()
     tuner = run.sweep.algorithm
     if tuner.name == "PBT" and not run.checkpoints and not tuner.arguments.all_checkpoint_dir:
-        raise InputError("tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or sharedStorage.")
+        raise InputError("tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or shared storage.")
     run.storage.check()
 
 

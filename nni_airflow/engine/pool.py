@@ -12,12 +12,15 @@ from nni_airflow.engine.ledger import Ledger
 from nni_airflow.engine.member import Member
 from nni_airflow.engine.provisioning import new_environment_id
 from nni_airflow.engine.run import Run
+from nni_airflow.engine.sizing import environments_wanted
 from nni_airflow.engine.supplier import Supplier
 from nni_airflow.environments.base import StartError, Variables
 from nni_airflow.runner.messages import Card, Event, ProtocolError, Status
 from nni_airflow.spec.fields import format_duration
 
 log = logging.getLogger(__name__)
+
+_LINGER = 60.0
 
 
 class Pool:
@@ -38,23 +41,35 @@ class Pool:
 
     @property
     def is_settled(self) -> bool:
-        """Whether no environment is on its way up or down."""
-        return all(member.is_ready for member in self.members.values())
+        """Whether all that is left to do is to wait: no environment is being started or stopped."""
+        return all(member.status and not member.is_retired for member in self.members.values())
+
+    @property
+    def has_lingerers(self) -> bool:
+        """Whether an environment that costs something is idle, and so about to be stopped."""
+        return any(m.service.is_elastic and m.is_ready and not m.recorded.jobs for m in self.members.values())
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether no service can be expected to give an environment. A retry alone gives no hope."""
+        if any(not member.is_retired and (member.is_ready or not member.is_retry) for member in self.members.values()):
+            return False
+        has_ever_worked = any(stage.trials for stage in self._ledger.state.stages.values())
+        return all(supplier.is_hopeless(has_ever_worked) for supplier in self.suppliers.values())
 
     @property
     def newcomers(self) -> list[Member]:
-        """Those that are starting on a service that has not failed."""
-        starting = (member for member in self.members.values() if not member.is_ready and not member.is_retired)
-        return [member for member in starting if not self.suppliers[member.service.name].failures]
+        """Those that are starting, other than after a failure."""
+        return [m for m in self.members.values() if not (m.is_ready or m.is_retired or m.is_retry)]
 
     def takers(self) -> list[Member]:
         """Those that may be given a trial. The first machine to be ready must leave the others their share."""
-        if not any(member.service.reuses for member in self.newcomers):
+        if not any(member.service.reuses and not member.service.is_elastic for member in self.newcomers):
             return list(self.members.values())
         share = math.ceil(self._sweep.trial_concurrency / len(self.suppliers))
         return [member for member in self.members.values() if len(member.recorded.jobs) < share]
 
-    def harvest(self, handle: Callable[[Member, Event], None], abandon: Callable[[Member, str], None]) -> None:
+    def harvest(self, handle: Callable[[Member, Event], None], abandon: Callable[[Member, Status], None]) -> None:
         """Passes on new events, and the environments that have gone with trials still on them."""
         for supplier in self.suppliers.values():
             self._take_poll(supplier)
@@ -71,7 +86,7 @@ class Pool:
                     # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
                     log.warning("%s cannot be stopped, and will end with its lease: %s", member.id, remains.problem)
                     continue
-                abandon(member, remains.own_reason or str(member.recorded.retired_because))
+                abandon(member, remains.own_end or Status("lost", str(member.recorded.retired_because)))
                 self._ledger.record(r.EnvironmentClosed(member.id))
 
     def close(self) -> None:
@@ -79,18 +94,26 @@ class Pool:
         for member in self.members.values():
             self.retire(member, "it was released")
 
-    def scale(self, demand: int) -> None:
-        """Keeps each service able to run `demand` trials at once, and no more."""
+    def scale(self, demand: int, *, may_grow: bool) -> None:
+        """Keeps the pool able to run `demand` trials at once. If that `may_grow`, idle environments linger."""
         now = self._clock.monotonic()
-        for name, supplier in self.suppliers.items():
-            wanted = math.ceil(min(demand, supplier.service.capacity) / supplier.service.slots)
-            serving = [m for m in self.members.values() if m.service is supplier.service and not m.is_retired]
-            for member in [m for m in serving if not m.recorded.jobs]:
-                if member.is_spent or len(serving) > wanted:
+        serving: dict[str, list[Member]] = {name: [] for name in self.suppliers}
+        for member in self.members.values():
+            member.idle_since = None if member.recorded.jobs else member.idle_since or now
+            if not member.is_retired:
+                serving[member.service.name].append(member)
+        for name, wanted in environments_wanted(demand, self.suppliers, serving).items():
+            supplier, members = self.suppliers[name], serving[name]
+            for member in sorted((m for m in members if m.idle_since), key=lambda m: m.is_ready):
+                lingers = may_grow and member.service.reuses and now - (member.idle_since or now) < _LINGER
+                if member.is_spent or (len(members) > wanted and not lingers):
                     self.retire(member, "it is no longer needed")
-                    serving.remove(member)
-            missing = wanted - sum(not (m.is_spent and supplier.service.reuses) for m in serving)
-            for _ in range(missing if now >= supplier.next_start else 0):
+                    members.remove(member)
+            missing = wanted - sum(not (m.is_spent and supplier.service.reuses) for m in members)
+            if supplier.failures:  # one at a time is enough to find out whether it works again
+                is_trying = any(member.is_retry and not member.is_ready for member in members)
+                missing = 0 if is_trying or now < supplier.next_start else min(missing, 1)
+            for _ in range(missing):
                 environment = new_environment_id(name)
                 self._ledger.record(r.EnvironmentOpened(environment, name, by_dispatcher=True))
                 self._enrol(environment, needs_start=True)
@@ -104,11 +127,12 @@ class Pool:
             if member.channel and member.channel.offset != member.recorded.offset:
                 self._ledger.record(r.EventsConsumed(member.id, member.channel.offset))
 
-    def act(self) -> float:
+    def act(self, is_needed: Callable[[str], bool]) -> float:
         """Carries out what has been committed. Returns how long the next turn can wait."""
         for member in self.members.values():
             if member.is_retired:
-                self._stop(member)
+                if not is_needed(member.id):
+                    self._stop(member)
             elif member.needs_start:
                 start = functools.partial(member.service.start, member.id, self._variables())
                 member.needs_start, member.was_started = False, True
@@ -125,9 +149,11 @@ class Pool:
 
     def _enrol(self, environment: str, *, needs_start: bool) -> None:
         recorded = self._ledger.state.environments[environment]
-        service = self.suppliers[recorded.service].service
+        supplier = self.suppliers[recorded.service]
         health = Health(self._sweep, self._clock.monotonic())
-        self.members[environment] = Member(environment, service, recorded, health, needs_start)
+        self.members[environment] = Member(
+            environment, supplier.service, recorded, health, needs_start, supplier.failures > 0
+        )
 
     def _receive(self, member: Member) -> Iterator[Event]:
         try:
@@ -155,7 +181,7 @@ class Pool:
             return supplier.next_poll - now
         # A runner that has only just been started is likely to be ready any moment.
         ages = [now - member.health.watched_since for member in members if not member.is_ready]
-        supplier.next_poll = now + min([interval, *(0.01 + age / 10 for age in ages)])
+        supplier.next_poll = now + min([interval, *(supplier.service.shortest_poll + age / 10 for age in ages)])
         if renew := now >= supplier.next_renewal:
             supplier.next_renewal = now + lease_interval(self._sweep)
         supplier.polled = tuple(member.id for member in members)

@@ -102,10 +102,10 @@ class Run:
     @property
     def checkpoints(self) -> str | None:
         """A folder that every trial sees under one name, if there is one."""
-        if all(map(self.is_in_place, self.services)):
-            return self.storage.address("checkpoints")
-        shared = self.sweep.shared_storage
-        return f"{shared.remote_mount_point}/nni/{self.plan.experiment_id}-checkpoints" if shared else None
+        if shared := self.sweep.shared_storage:
+            return f"{shared.remote_mount_point}/nni/{self.plan.experiment_id}-checkpoints"
+        folders = {service.checkpoints for service in self.services.values()}
+        return folders.pop() if len(folders) == 1 else None
 
     def disconnect(self) -> None:
         for service in self.services.values():

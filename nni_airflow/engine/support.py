@@ -4,6 +4,8 @@ import importlib.util
 from collections.abc import Iterator
 
 from nni_airflow.environments.catalogue import available_platforms
+from nni_airflow.errors import InputError
+from nni_airflow.spec.loading import SweepFile
 from nni_airflow.spec.space import is_architecture_search
 from nni_airflow.spec.sweep import Sweep
 
@@ -11,11 +13,16 @@ _NESTED_CHOICES = "Describe the architecture's options as a search space of nest
 _ARCHITECTURE_TUNERS = ("PPO", "RegularizedEvolutionTuner", "NetworkMorphism")
 
 
+def check_supported(file: SweepFile) -> None:
+    if problems := list(unsupported(file.sweep)):
+        raise InputError("\n".join(f"{file.path}: {problem}" for problem in problems))
+
+
 def unsupported(sweep: Sweep) -> Iterator[str]:
     for platform in sorted({service.platform for service in sweep.services} - available_platforms()):
         yield (
-            f"trainingService.platform: {platform} is not supported. Use platform: remote, "
-            "which needs only SSH and Python on each machine."
+            f"trainingService.platform: {platform} is not supported. Use platform: kubernetes, "
+            "or platform: remote, which needs only SSH and Python on each machine."
         )
     if sweep.algorithm.name == "GP" and not importlib.util.find_spec("torch"):
         yield "tuner: GP needs PyTorch. Install nni-airflow with its [gp] extra, or use TPE."

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from nni_airflow.environments.base import Variables
 from nni_airflow.errors import InputError
 from nni_airflow.spec import references
+from nni_airflow.spec.fields import MASK
 from nni_airflow.spec.loading import load_sweep
-from nni_airflow.spec.masking import MASK
 from nni_airflow.spec.references import Reference
 from nni_airflow.spec.sweep import Sweep
 

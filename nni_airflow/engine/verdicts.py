@@ -5,7 +5,7 @@ import re
 from nni_airflow.engine.records import Finished, Requeued, RerunCause, TrialState
 from nni_airflow.engine.scoring import UnscorableError, score
 from nni_airflow.engine.state import Trial
-from nni_airflow.runner.messages import Ended
+from nni_airflow.runner.messages import Ended, Status
 from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.sweep import Sweep
 
@@ -38,8 +38,10 @@ def judge(trial: Trial, end: Ended, sweep: Sweep) -> Finished | Requeued:
         return _failed(trial, end, sweep, str(error))
 
 
-def judge_loss(trial: Trial, reason: str, now: float, sweep: Sweep) -> Finished | Requeued:
-    reason = f"its environment was lost: {reason}"
+def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished | Requeued:
+    if end.state == "exhausted":  # the trial's own doing, and it would do it again
+        return _failed(trial, Ended(trial.current.job, now, "broken"), sweep, f"it ran out of memory: {end.reason}")
+    reason = f"its environment was lost: {end.reason}"
     if trial.reruns["loss"] < sweep.max_trial_losses:
         return _rerun(trial, "loss", reason)
     return _finish(trial, "FAILED", None, f"{reason}. maxTrialLosses is {sweep.max_trial_losses}", now, sweep)

@@ -2,7 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,14 +11,14 @@ from nni_airflow.engine.health import Health, lease_interval
 from nni_airflow.engine.ledger import Ledger
 from nni_airflow.engine.results import ranked
 from nni_airflow.engine.run import Run
-from nni_airflow.engine.state import Environment, Trial
-from nni_airflow.environments.base import folder_of
+from nni_airflow.engine.state import Trial
+from nni_airflow.environments.base import EnvironmentService, folder_of
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.messages import Event, GpuReport, Metrics, ProtocolError, Started, Status
 from nni_airflow.transport.channel import read_events
 
 BEST_SHOWN = 10
-_RETRY_MISSING_SERVICE_AFTER = 600.0
+_RETRY_STARTING_AFTER = 600.0
 
 
 Outcome = dict[str, Any]
@@ -52,7 +53,8 @@ class ReadyWatch(Watch):
             try:
                 status = self._service.status([self._environment]).get(self._environment)
                 if status and not status.has_ended:
-                    self._service.renew_lease(self._environment)
+                    with suppress(OSError):  # a Pod that is not running yet has nowhere to keep it
+                        self._service.renew_lease(self._environment)
                 self.status = self._health.after_poll(status or Status("lost", "its files are gone"), time.monotonic())
             except OSError as error:
                 self.status = self._health.after_failed_poll(error, time.monotonic()) or self.status
@@ -105,11 +107,12 @@ class TrialWatch(Watch):
 class DecisionWatch(Watch):
     """Stands in for a paused dispatcher: renews the leases, until something needs a decision."""
 
-    def __init__(self, run: Run, epoch: int, short_of_room: bool) -> None:
+    def __init__(self, run: Run, epoch: int, short_of_room: bool, awaited: Sequence[str] = ()) -> None:
         super().__init__(run)
         self.ledger.refresh()
         self._epoch = epoch
         self._short_of_room = short_of_room
+        self._awaited = awaited
         self._began = self._next_renewal = time.monotonic()
         self._offsets = {id: environment.offset for id, environment in self.state.environments.items()}
         self._health = {id: Health(run.sweep, self._began) for id in self._offsets}
@@ -123,26 +126,35 @@ class DecisionWatch(Watch):
         now = time.monotonic()
         if renew := now >= self._next_renewal:
             self._next_renewal = now + lease_interval(self.run.sweep)
-        is_service_missing = len({e.service for e in self.state.environments.values()}) < len(self.run.services)
-        if is_service_missing and now - self._began > _RETRY_MISSING_SERVICE_AFTER:
+        by_service = defaultdict(list)
+        for id, environment in self.state.environments.items():
+            by_service[environment.service].append(id)
+        lacks_environments = len(by_service) < len(self.run.services) or self._short_of_room
+        if lacks_environments and now - self._began > _RETRY_STARTING_AFTER:
             return True
-        return any(self._needs_decision(id, e, renew) for id, e in self.state.environments.items())
+        return any(self._needs_decision(self.run.services[name], ids, renew) for name, ids in by_service.items())
 
-    def _needs_decision(self, id: str, environment: Environment, renew: bool) -> bool:
-        service = self.run.services[environment.service]
+    def _needs_decision(self, service: EnvironmentService, ids: list[str], renew: bool) -> bool:
         try:
-            status = service.status([id]).get(id)
-            if not status or self._health[id].after_poll(status, time.monotonic()).has_ended:
-                return True
-            if renew:
-                with suppress(OSError):
-                    service.renew_lease(id)
-            events, self._offsets[id] = read_events(service.site, folder_of(id), self._offsets[id])
+            statuses = service.status(ids)
+            return any(self._has_news(service, id, statuses.get(id), renew) for id in ids)
         except ProtocolError:
             return True
         except OSError as error:
-            return self._health[id].after_failed_poll(error, time.monotonic()) is not None
-        return any(map(self._matters, events))
+            return any(self._health[id].after_failed_poll(error, time.monotonic()) for id in ids)
+
+    def _has_news(self, service: EnvironmentService, id: str, status: Status | None, renew: bool) -> bool:
+        if not status or self._health[id].after_poll(status, time.monotonic()).has_ended:
+            return True
+        if renew:
+            with suppress(OSError):
+                service.renew_lease(id)
+        if status.state != "ready" or id in self._awaited:
+            return status.state == "ready"
+        with suppress(ConnectionError):  # the statuses tell whether it lasts
+            events, self._offsets[id] = read_events(service.site_of(id), folder_of(id), self._offsets[id])
+            return any(map(self._matters, events))
+        return False
 
     def _matters(self, event: Event) -> bool:
         if isinstance(event, Metrics):

@@ -1,6 +1,7 @@
 """The contract of an environment service. `tests/environments/test_contract.py` holds every service to it."""
 
 import functools
+import hashlib
 import json
 import socket
 import tempfile
@@ -8,9 +9,10 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from nni_airflow.environments.bundle import runner_zip
 from nni_airflow.errors import SweepError
@@ -21,6 +23,7 @@ from nni_airflow.runner.messages import (
     SETTINGS,
     STATUS,
     STOP,
+    TRIAL_LOG,
     ProtocolError,
     Settings,
     Status,
@@ -28,8 +31,9 @@ from nni_airflow.runner.messages import (
 )
 from nni_airflow.spec import references
 from nni_airflow.spec.platforms import MachineSettings, ServiceBlock
+from nni_airflow.spec.references import Reference
 from nni_airflow.spec.sweep import Sweep
-from nni_airflow.transport.channel import Channel, FileChannel
+from nni_airflow.transport.channel import Channel
 from nni_airflow.transport.storage import Storage
 
 
@@ -73,14 +77,24 @@ def folder_of(environment: str) -> str:
     return f"environments/{environment}"
 
 
+def secret_variable(reference: Reference) -> str:
+    """The variable that carries one of an OpenPAI job's secrets to its runner."""
+    return f"NNI_SECRET_{hashlib.sha256(repr(reference).encode()).hexdigest()[:12].upper()}"
+
+
 class EnvironmentService(ABC):
     """One machine or one cluster. Retries, reuse and bookkeeping are not its business.
 
     Making one contacts nothing. The four verbs may block, and are called from several threads.
     """
 
-    site: Storage
-    """The files that its runners see."""
+    site: Storage | None
+    """The files that all its runners see. None if each has its own, which end with it."""
+    checkpoints: str | None = None
+    """A folder that all its trials see under this name, and that outlives them."""
+    is_elastic = False
+    """Whether each environment is extra capacity, and costs its owner something while it lasts."""
+    shortest_poll = 0.01
     is_tied_to_starter = False
     """Whether a runner may die with the Airflow task that started it."""
 
@@ -91,7 +105,8 @@ class EnvironmentService(ABC):
         self.name = assignment.block.platform
         self.reuses = assignment.block.reuse_mode
         self.gpus_per_trial = assignment.sweep.gpus_on(assignment.block)
-        self.command, self.references = references.split(assignment.sweep.command_on(assignment.block) or "")
+        self.logs = [TRIAL_LOG]
+        """The names of each trial's logs."""
         self.capacity = (machine and machine.trial_concurrency) or assignment.sweep.trial_concurrency
         """How many trials all its environments together run at once."""
         self.slots = self.capacity if self.reuses else 1
@@ -121,6 +136,24 @@ class EnvironmentService(ABC):
     def stop(self, environment: str) -> None:
         """Returns once nothing of it runs. Harmless for one that has ended or never began."""
 
+    def manifests(self, environment: str) -> list[dict[str, Any]]:
+        """What `start` would give the platform, with secrets masked. Pure."""
+        return [vars(self.render(environment))]
+
+    def preamble(self) -> str:
+        """Shell lines that go before each trial's command."""
+        return ""
+
+    @functools.cached_property
+    def commands(self) -> dict[str, tuple[list[str], list[Reference]]]:
+        """By role, the trial command's literal pieces, and the references between them."""
+        texts = self.assignment.sweep.commands_on(self.assignment.block)
+        return {role: references.split(self.preamble() + (text or "")) for role, text in texts.items()}
+
+    def site_of(self, environment: str) -> Storage:
+        assert self.site
+        return self.site
+
     def check(self) -> None:  # noqa: B027
         """Raises InputError for what is known, without contacting anything, to be impossible."""
 
@@ -136,20 +169,15 @@ class EnvironmentService(ABC):
 
     def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
         """A channel to a ready runner, which calls `wake` when there may be events."""
-        if status.port:
-            return self._relay(environment, status, epoch, offset, wake)
-        return FileChannel(self.site, folder_of(environment), status, epoch, offset, wake)
-
-    def renew_lease(self, environment: str) -> None:
-        self.site.write(f"{folder_of(environment)}/{LEASE}", str(time.time_ns()).encode())
-
-    def _relay(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
         from nni_airflow.transport.relay import RelayChannel
 
-        dial = functools.partial(self._dial, status.port) if status.port else None
-        return RelayChannel(self.site, folder_of(environment), epoch, offset, wake, dial)
+        dial = functools.partial(self._dial, environment, status.port) if status.port else None
+        return RelayChannel(self.site_of(environment), folder_of(environment), epoch, offset, wake, dial)
 
-    def _dial(self, port: int) -> socket.socket:
+    def renew_lease(self, environment: str) -> None:
+        self.site_of(environment).write(f"{folder_of(environment)}/{LEASE}", str(time.time_ns()).encode())
+
+    def _dial(self, environment: str, port: int) -> socket.socket:
         """A connection to a port on the runners' loopback."""
         connection = socket.create_connection(("127.0.0.1", port))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -158,13 +186,13 @@ class EnvironmentService(ABC):
     def _install(self, environment: str) -> None:
         """Puts on the site what a runner needs. The code goes once, however many environments use it."""
         archive = self.assignment.code.archive
-        with self._installing:
-            if self.site.read(archive, limit=1) is None:
+        with self._installing if self.site else nullcontext():
+            if self.site_of(environment).read(archive, limit=1) is None:
                 with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
                     self.assignment.results.download(archive, Path(scratch, "code.zip"))
-                    self.site.upload(archive, Path(scratch, "code.zip"))
-        self.site.write(f"{folder_of(environment)}/{RUNNER}", runner_zip())
-        self.site.write(f"{folder_of(environment)}/{SETTINGS}", to_line(vars(self.render(environment))))
+                    self.site_of(environment).upload(archive, Path(scratch, "code.zip"))
+        self.site_of(environment).write(f"{folder_of(environment)}/{RUNNER}", runner_zip())
+        self.site_of(environment).write(f"{folder_of(environment)}/{SETTINGS}", to_line(vars(self.render(environment))))
 
     def _settings(self, environment: str) -> Settings:
         sweep = self.assignment.sweep
@@ -172,7 +200,7 @@ class EnvironmentService(ABC):
             environment=environment,
             experiment=self.assignment.experiment_id,
             code=self.assignment.code.archive,
-            command=self.command,
+            commands={role: [pieces] for role, (pieces, _) in self.commands.items()},
             setup_command=sweep.setup_command,
             orphan_timeout=sweep.orphan_timeout,
             grace_period=sweep.stop_grace_period,
@@ -184,7 +212,7 @@ class EnvironmentService(ABC):
         )
 
     def _read_status(self, environment: str) -> Status | None:
-        data = self.site.read(f"{folder_of(environment)}/{STATUS}")
+        data = self.site_of(environment).read(f"{folder_of(environment)}/{STATUS}")
         if data is None:
             return None
         try:
@@ -198,9 +226,9 @@ class EnvironmentService(ABC):
 
     def _ask_to_stop(self, environment: str) -> bool:
         """Gives the runner time for its trials' grace period. False if it has not ended by then."""
-        if self.site.read(f"{folder_of(environment)}/{SETTINGS}", limit=1) is None:
+        if self.site_of(environment).read(f"{folder_of(environment)}/{SETTINGS}", limit=1) is None:
             return True
-        self.site.write(f"{folder_of(environment)}/{STOP}", b"")
+        self.site_of(environment).write(f"{folder_of(environment)}/{STOP}", b"")
         deadline = time.monotonic() + self.assignment.sweep.stop_grace_period + 3
         pause = 0.01
         while (status := self.status([environment]).get(environment)) and not status.has_ended:

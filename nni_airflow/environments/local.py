@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +16,14 @@ from nni_airflow.runner import posix, shell
 from nni_airflow.runner.messages import CLAIM, OWNER_VARIABLE, RUNNER, Settings, Status
 from nni_airflow.runner.preparation import trial_variables
 from nni_airflow.spec.platforms import LocalBlock
-from nni_airflow.transport.storage import Folder
+from nni_airflow.transport.channel import Channel, FileChannel
+from nni_airflow.transport.storage import Folder, Storage
 
 _NOT_INHERITED = ("AIRFLOW", "_AIRFLOW", "__AIRFLOW")
 
 
 class LocalService(EnvironmentService):
+    site: Storage
     is_tied_to_starter = True
 
     def __init__(self, assignment: Assignment) -> None:
@@ -31,6 +33,7 @@ class LocalService(EnvironmentService):
         # A runner needs real files, which an object store cannot give it.
         self._scratch = Path(tempfile.gettempdir(), f"nni-airflow-{assignment.experiment_id}")
         self.site = assignment.results if isinstance(assignment.results, Folder) else Folder(self._scratch)
+        self.checkpoints = self.site.address("checkpoints") if self.site is assignment.results else None
 
     def render(self, environment: str) -> Settings:
         return replace(
@@ -81,9 +84,14 @@ class LocalService(EnvironmentService):
         is_knowable = not sweep.setup_command and "PATH" not in sweep.env
         folder = Path(sweep.code_on(self._block)) if is_knowable else None
         try:
-            shell.check(self.command, folder, trial_variables(_inherited_variables(), {}, self._path_prefix()))
+            shell.check(self.commands[""][0], folder, trial_variables(_inherited_variables(), {}, self._path_prefix()))
         except shell.CommandError as error:
             raise InputError(f"trialCommand: {error}") from None
+
+    def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
+        if status.port:
+            return super().connect(environment, status, epoch, offset, wake)
+        return FileChannel(self.site, folder_of(environment), status, epoch, offset, wake)
 
     def accepts_trials(self, status: Status) -> bool:
         """Under Celery or the Kubernetes executor, provision may have run on another machine."""

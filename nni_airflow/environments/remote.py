@@ -3,7 +3,7 @@
 import re
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -15,9 +15,8 @@ from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import OWNER_VARIABLE, RUNNER, Settings, Status
 from nni_airflow.spec.loading import load_sweep
 from nni_airflow.spec.platforms import Machine, RemoteBlock
-from nni_airflow.transport.channel import Channel
 from nni_airflow.transport.sftp import SftpFolder
-from nni_airflow.transport.storage import Folder
+from nni_airflow.transport.storage import Folder, Storage
 
 if TYPE_CHECKING:
     from airflow.providers.ssh.hooks.ssh import SSHHook
@@ -28,6 +27,8 @@ _CONNECT_SECONDS = 10
 
 
 class RemoteService(EnvironmentService):
+    site: Storage
+
     def __init__(self, assignment: Assignment, machine: Machine, position: int) -> None:
         super().__init__(assignment, machine)
         self.name = str(machine.conn_id or machine.host)
@@ -98,10 +99,7 @@ class RemoteService(EnvironmentService):
         if shared := self.assignment.sweep.shared_storage:
             mounts.check_mounted(shared)
 
-    def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
-        return self._relay(environment, status, epoch, offset, wake)
-
-    def _dial(self, port: int) -> socket.socket:
+    def _dial(self, environment: str, port: int) -> socket.socket:
         return cast(socket.socket, self._connection().dial(port))
 
     def _runner(self, environment: str) -> str:

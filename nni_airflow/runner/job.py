@@ -13,6 +13,7 @@ from typing import Any, Callable, Mapping
 
 from .files import replace_file
 from .messages import (
+    NODE_LOG,
     TRIAL_LOG,
     TRIAL_OUTPUT,
     Ended,
@@ -42,6 +43,16 @@ class Host:
     variables: Mapping[str, str]
     masker: Masker
     emit: Callable[[Event], None]
+    rank: int
+
+    @property
+    def role(self) -> str:
+        return str(self.settings.nodes[self.rank]["role"]) if self.settings.nodes else ""
+
+    def resolve(self, value: Any) -> str:
+        if not isinstance(value, dict):
+            return str(value)
+        return str(self.site / value["path"]) if "path" in value else self.variables[value["variable"]]
 
 
 class Job:
@@ -98,7 +109,11 @@ class Job:
         output.mkdir(parents=True, exist_ok=True)
         (self._private / ".nni").mkdir(parents=True)
         self._write_parameters("parameter.cfg", start.number, start.parameters)
-        command, values = compose(start.command, [str(output) if v is None else v for v in start.values])
+        parts = start.commands[host.role]
+        command, values = compose(parts[::2], [host.resolve(value) for value in parts[1::2]])
+        code = host.code
+        if host.settings.copies_code:
+            code = shutil.copytree(host.code, self._private / "code", symlinks=True)
         variables = {
             **host.variables,
             **values,
@@ -107,7 +122,7 @@ class Job:
             "MULTI_PHASE": "true",
             "NNI_SYS_DIR": str(self._private),
             "NNI_OUTPUT_DIR": str(output),
-            "NNI_CODE_DIR": str(host.code),
+            "NNI_CODE_DIR": str(code),
             "NNI_EXP_ID": host.settings.experiment,
             "NNI_TRIAL_JOB_ID": f"{host.settings.experiment}_{start.number}",
             "NNI_TRIAL_SEQ_ID": str(start.number),
@@ -115,8 +130,8 @@ class Job:
         if start.gpus is not None:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, start.gpus))
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order that NVML numbers them in
-        log = Log(output.parent / TRIAL_LOG, host.masker)
-        return ProcessTree(command, host.code, variables, f"{host.settings.environment}/{start.job}"), log
+        log = Log(output.parent / (NODE_LOG.format(host.rank) if host.rank else TRIAL_LOG), host.masker)
+        return ProcessTree(command, code, variables, f"{host.settings.environment}/{start.job}"), log
 
     def _write_parameters(self, name: str, number: int, parameters: dict[str, Any] | None) -> None:
         record = {

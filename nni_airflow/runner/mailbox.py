@@ -15,12 +15,12 @@ _FULL_DISK_SECONDS = 60
 
 
 class Mailbox:
-    def __init__(self, folder: Path) -> None:
-        self._commands = folder / COMMANDS
+    def __init__(self, environment: Path, own: Path) -> None:
+        self._commands = environment / COMMANDS
         self._commands.mkdir(exist_ok=True)
         self._epoch = -1
         self._offset = 0
-        self._events = folder / EVENTS
+        self._events = own / EVENTS
         self._sent = 0
         self._mutex = threading.Lock()
         self._append(encode([Hello()]))

@@ -27,9 +27,12 @@ TOKEN = "token"  # admits its bearer to the WebSocket
 CLAIM = "claim"  # locked for as long as the runner lives
 RUNNER_LOG = "runner.log"
 SETUP_LOG = "setup.log"
+ENTRY = "entry.sh"  # what a container runs
+NODES = "nodes"  # holds a folder for each node but the first, with its own status, events and set-up log
 
 # The files of a trial's folder.
 TRIAL_LOG = "trial.log"
+NODE_LOG = "rank-{}.log"  # for each node but the first
 TRIAL_OUTPUT = "output"
 
 MAX_READ = 8 * 2**20  # above the longest message, and small enough that no runner holds up the others
@@ -38,6 +41,12 @@ FRAME_HEADER = struct.Struct(">QQ")
 
 OWNER_VARIABLE = "NNI_AIRFLOW_OWNER"
 """Marks every process of an environment, so that one that leaves its process group is still found."""
+
+# What a container is told.
+ROLE_VARIABLE = "NNI_NODE_ROLE"
+INDEX_VARIABLE = "NNI_NODE_INDEX"
+ADDRESS_VARIABLE = "NNI_AIRFLOW_ADDRESS"
+SEALED_VARIABLE = "NNI_AIRFLOW_VARIABLES"  # the sweep's `env`, as JSON in hex, which no platform tries to expand
 
 
 class ProtocolError(ValueError):
@@ -59,8 +68,8 @@ class Settings:
     environment: str
     experiment: str
     code: str
-    command: list[str]
-    """The trial command's literal pieces, checked before the runner calls itself ready."""
+    commands: dict[str, list[list[str]]]
+    """By role, the literal pieces of each trial command. They are checked before the runner calls itself ready."""
     setup_command: str | None
     orphan_timeout: float
     grace_period: float
@@ -74,16 +83,32 @@ class Settings:
     origin: str | None = None
     """The code's real folder, where that is on the runner's machine."""
     left_out: list[str] = field(default_factory=list)
+    nodes: list[dict[str, Any]] = field(default_factory=list)
+    """A `Node` for each container, by rank. A machine has none."""
+    node_variables: dict[str, str] = field(default_factory=dict)
+    """For trials. In a value, `@3@` is the address of rank 3, and `@rank@` the node's own rank."""
+    copies_code: bool = False
+    """Whether each trial works in a fresh copy of the code."""
     protocol: int = PROTOCOL
+
+
+@dataclass
+class Node:
+    role: str
+    index: int
+    enough: int | None
+    """A trial has succeeded once this many nodes of the role have."""
 
 
 @dataclass
 class Status:
     state: str
-    """`starting`, `ready`, or one of the ends: `stopped`, `failed` (for a reason that will recur), `lost`."""
+    """`starting`, `ready`, or one of the ends: `stopped`, `failed` (for a reason that will recur), `lost`, and
+    `exhausted` (lost, because its trial took more than it has)."""
     reason: str = ""
     beat: int = 0
     host: str = ""
+    address: str = ""
     doorbell: str | None = None
     port: int | None = None
     cards: list[dict[str, Any]] = field(default_factory=list)
@@ -125,9 +150,11 @@ class Start:
     job: str
     number: int
     folder: str
-    command: list[str]
-    values: list[str | None]
-    """What stands between the command's pieces. None is the trial's output folder."""
+    commands: dict[str, list[Any]]
+    """By role: literal pieces, with a value between each two.
+
+    A value is text, or `{"path": ...}` for a path on the site, or `{"variable": ...}` for a secret by its name.
+    """
     parameters: dict[str, Any]
     timeout: float | None = None
     log_limit: int | None = None

@@ -114,12 +114,8 @@ def hand_off(given: bytes, folder: Path) -> bool:
     return False
 
 
-def guard(work: Callable[[], None], afterwards: Callable[[int], None], log: Path) -> None:
-    """Returns at once, leaving `work` running in a session of its own, under a guardian process.
-
-    The guardian inherits every orphan. However `work` ends, even by SIGKILL, the guardian kills what is
-    left and calls `afterwards` with its exit code.
-    """
+def guard(work: Callable[[], None], afterwards: Callable[[int], object], log: Path) -> None:
+    """Returns at once, leaving `work` supervised in a session of its own. `afterwards` gets its exit code."""
     if os.fork():
         return
     os.setsid()
@@ -127,6 +123,11 @@ def guard(work: Callable[[], None], afterwards: Callable[[int], None], log: Path
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    afterwards(supervise(work))
+
+
+def supervise(work: Callable[[], None]) -> int:
+    """Does `work` in a child, and inherits every orphan. However that ends, even by SIGKILL, nothing is left."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     worker = os.fork()
@@ -138,7 +139,7 @@ def guard(work: Callable[[], None], afterwards: Callable[[int], None], log: Path
     while pid != worker:
         pid, status = os.wait()
     _kill_children()
-    afterwards(-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
 def _kill_children() -> None:

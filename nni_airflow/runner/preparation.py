@@ -71,7 +71,8 @@ def check_python_path(folder: str | None) -> None:
 
 def check_command(host: Host) -> None:
     try:
-        check(host.settings.command, host.code, host.variables)
+        for pieces in host.settings.commands[host.role]:
+            check(pieces, host.code, host.variables)
     except CommandError as error:
         raise PreparationError(f"trialCommand {error}") from None
 

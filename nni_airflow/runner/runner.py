@@ -9,9 +9,10 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable
 
 from .codec import to_line
+from .crew import join_crew, node_folder
 from .doorbell import Doorbell
 from .files import replace_file
 from .gpus import GpuError, Gpus, essence
@@ -42,20 +43,23 @@ def write_status(folder: Path, status: Status) -> None:
 
 class Runner:
     def __init__(
-        self, folder: Path, settings: Settings, scratch: Path, env: Mapping[str, str], secrets: Sequence[str]
+        self, folder: Path, settings: Settings, scratch: Path, workspace: Workspace, given: Any, rank: int
     ) -> None:
-        site = folder.parent.parent
         self._folder = folder
+        self._own = node_folder(folder, rank)
         self._settings = settings
-        self._workspace = Workspace(folder, site / settings.code, settings)
-        self._setup_variables = trial_variables(os.environ, env, settings.path_prefix)
-        variables = install_standin(self._setup_variables, scratch)
-        self._host = Host(settings, site, self._workspace.code, scratch, variables, Masker(secrets), self._emit)
-        self._mailbox = Mailbox(folder)
+        self._workspace = workspace
+        self._setup_variables = trial_variables(os.environ, given["env"], settings.path_prefix)
+        variables, masker = install_standin(self._setup_variables, scratch), Masker(given["secrets"])
+        self._host = Host(settings, folder.parent.parent, workspace.code, scratch, variables, masker, self._emit, rank)
+        self._crew = join_crew(folder, self._host)
+        self._mailbox = Mailbox(folder, self._own)
         self._doorbell = Doorbell(scratch)
         self._lease = Lease(folder, settings.orphan_timeout)
         self._status = Status("starting", "running setupCommand", doorbell=self._doorbell.address)
-        self._socket = WebSocketServer(folder, self._doorbell.interrupt) if settings.websocket else None
+        self._socket: WebSocketServer | None = None
+        if settings.websocket and not rank:  # a container's loopback is its own, and its user is not Airflow's
+            self._socket = WebSocketServer(folder, self._doorbell.interrupt, 0o644 if settings.nodes else 0o600)
         self._status.port = self._socket.port if self._socket else None
         self._last_event = time.monotonic()
         self._gpus: Gpus | None = None
@@ -68,8 +72,9 @@ class Runner:
         self._ending = threading.Event()
         self._end = Status("stopped")
 
-    def serve(self) -> Status:
+    def serve(self, address: str) -> Status:
         """Returns how the environment ended, once its trials are gone."""
+        self._status.address = address
         self._spawn(self._prepare)
         while not self._ending.is_set():
             self._beat()
@@ -77,6 +82,8 @@ class Runner:
                 self.end("stopped", "it was released")
             elif self._lease.has_run_out():
                 self.end("stopped", f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
+            elif end := self._crew.watch(self._jobs):
+                self.end(end.state, end.reason)
             else:
                 for command in self._mailbox.receive() if self._status.state == "ready" else ():
                     self._obey(command)
@@ -109,11 +116,14 @@ class Runner:
                 gpus.check_enough()
                 self._gpus = gpus
             self._workspace.create()
-            run_setup(self._host, self._folder, self._setup_variables, self._ending)
+            run_setup(self._host, self._own, self._setup_variables, self._ending)
             check_command(self._host)
             self._workspace.offer(standin_package(self._host.scratch))  # after set-up, which may package the code
         except (GpuError, PreparationError, OSError) as error:
             self.end("failed", f"on {socket.gethostname()}, {error}")
+            return
+        self._crew.assemble(self._status, self._ending)
+        if self._ending.is_set():
             return
         self._survey_gpus()
         self._status.state, self._status.reason, self._next_beat = "ready", "", 0
@@ -126,14 +136,14 @@ class Runner:
         self._status.beat += 1
         self._survey_gpus()
         with suppress(OSError):  # a full disk costs a beat, and so does a reader on Windows
-            write_status(self._folder, self._status)
+            write_status(self._own, self._status)
 
     def _obey(self, command: Command) -> None:
         job = self._jobs.get(command.job)
         if isinstance(command, Start):
             if command.job not in self._seen:
                 self._seen.add(command.job)
-                job = self._jobs[command.job] = Job(command, self._host)
+                job = self._jobs[command.job] = self._crew.make_job(command)
                 self._spawn(lambda: self._run(job))
         elif job and isinstance(command, Kill):
             job.stop("killed")

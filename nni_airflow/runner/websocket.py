@@ -30,11 +30,11 @@ _REQUEST = re.compile(rb"GET /(\d+)/(\d+) ")  # the epoch, and the offset in the
 class WebSocketServer:
     """Listens on loopback. Only who can read the environment's token file gets in."""
 
-    def __init__(self, folder: Path, on_commands: Callable[[], None]) -> None:
+    def __init__(self, folder: Path, on_commands: Callable[[], None], token_mode: int = 0o600) -> None:
         self._folder = folder
         self._on_commands = on_commands
         self._token = secrets.token_hex(32).encode()
-        with open(folder / TOKEN, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with open(folder / TOKEN, "wb", opener=lambda path, flags: os.open(path, flags, token_mode)) as file:
             file.write(self._token)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sessions: list[_Session] = []

@@ -164,7 +164,7 @@ def hand_off(given: bytes, folder: Path) -> bool:
     return True
 
 
-def guard(work: Callable[[], None], afterwards: Callable[[int], None], log: Path) -> None:
+def guard(work: Callable[[], None], afterwards: Callable[[int], object], log: Path) -> None:
     """No guardian is needed: however this process ends, its jobs close, and that ends their processes."""
     try:
         work()

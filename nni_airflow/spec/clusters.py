@@ -1,115 +1,347 @@
-"""The `trainingService` blocks of clusters and clouds."""
+"""The `trainingService` blocks of clusters."""
 
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_serializer, model_validator
 
-from nni_airflow.spec.fields import Block, Count, LocalPath, Megabytes, PositiveCount, Secret, Text
-from nni_airflow.spec.platforms import ServiceBlock
+from nni_airflow.errors import InputError, brief
+from nni_airflow.spec import protocol, references
+from nni_airflow.spec.documents import read_document
+from nni_airflow.spec.fields import (
+    MASK,
+    AnyCase,
+    Block,
+    Count,
+    LocalFolder,
+    LocalPath,
+    Megabytes,
+    PositiveCount,
+    Secret,
+    Text,
+    fold,
+    note,
+)
+from nni_airflow.spec.platforms import ServiceBlock, TrialCommand
+from nni_airflow.spec.pod_template import check_pod_template
+from nni_airflow.spec.roles import MAX_NODES, Role, by_rank
 
-_NNI_IMAGE = "msranni/nni:latest"
+NNI_IMAGE = "msranni/nni:latest"
+_STORAGE_KEYS = {"nfs": ("server", "path"), "pvc": ("claimName",), "azureStorage": ("azureShare",)}
+_AS_OPENPAI_RUNS_IT = 'set -eu\n[ -z "${BASH-}" ] || set -o pipefail\n'
 
 
-class OpenpaiBlock(ServiceBlock):
+def _cores(value: Any) -> Any:
+    return int(value[:-1]) / 1000 if isinstance(value, str) and re.fullmatch(r"\d{1,9}m", value) else value
+
+
+def _storage_type(written: Any) -> Any:
+    return next((kind for kind in _STORAGE_KEYS if fold(kind) == fold(written)), written)
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise InputError(f"{brief(path)} is a path in the container, so it must start with /.")
+    return path.rstrip("/")
+
+
+Cores = Annotated[float, Field(gt=0), BeforeValidator(_cores, json_schema_input_type=float | str)]
+ContainerPath = Annotated[Text, AfterValidator(_absolute)]
+
+
+class ClusterBlock(ServiceBlock):
+    """An environment is one or more containers, and runs one trial at a time."""
+
+    conn_id: Text | None = Field(None, description="The Airflow connection to the cluster.")
+    trial_concurrency: PositiveCount | None = Field(None, description="The most environments on this cluster.")
+
+    @property
+    def job(self) -> protocol.Job | None:
+        """The OpenPAI job that gives it its roles, if one does."""
+        return None
+
+    def roles(self, gpus: int) -> list[Role]:
+        """In the order of their ranks. `gpus` is the sweep's `trialGpuNumber`."""
+        return by_rank(list(self._roles(gpus)))
+
+    def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
+        return {role.name: default for role in self.roles(0)}
+
+    def _roles(self, gpus: int) -> Iterator[Role]:
+        raise NotImplementedError
+
+    @property
+    def node_count(self) -> int:
+        return sum(role.count for role in self.roles(0))
+
+    def _check_size(self) -> None:
+        if self.node_count > MAX_NODES:
+            raise InputError(f"a trial has {self.node_count} nodes, above the limit of {MAX_NODES}. Use fewer.")
+
+
+class JobBlock(ClusterBlock):
+    """A cluster that can take its roles from an OpenPAI job."""
+
+    openpai_config: dict[str, Any] | None = Field(None, description="An OpenPAI job, whose parameters are tuned.")
+    openpai_config_file: LocalPath | None = Field(None, description="The same, in a file.")
+
+    @cached_property
+    def job(self) -> protocol.Job | None:
+        return protocol.parse_job(self.openpai_config) if self.openpai_config else None
+
+    def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
+        if not self.job:
+            return super().commands(default, tuned)
+        return {role.name: _AS_OPENPAI_RUNS_IT + self.job.entrypoint(role.name, tuned) for role in self.roles(0)}
+
+    @model_validator(mode="after")
+    def _read_job(self, info: ValidationInfo) -> Self:
+        if info.context and self.openpai_config_file:
+            if self.openpai_config:
+                raise InputError("openpaiConfig and openpaiConfigFile are both given. Remove one.")
+            self.openpai_config = protocol.read_job_document(Path(self.openpai_config_file))
+        try:
+            if job := self.job:
+                for role in job.task_roles:
+                    entrypoint = references.check(job.entrypoint(role), ("parameters", "trial", "secrets"))
+                    for reference in references.split(entrypoint)[1]:
+                        if reference[0] == "secrets":
+                            job.secret(reference)
+        except InputError as error:
+            raise InputError("\n".join(f"openpaiConfig: {line}" for line in str(error).splitlines())) from None
+        return self
+
+    @field_serializer("openpai_config")
+    def _mask_job(self, job: dict[str, Any] | None) -> dict[str, Any] | None:
+        return job and masked_job(job)
+
+
+def masked_job(job: dict[str, Any]) -> dict[str, Any]:
+    def mask(value: Any, is_secret: bool) -> Any:
+        if isinstance(value, dict):
+            return {key: mask(item, is_secret or key in ("secrets", "password")) for key, item in value.items()}
+        if isinstance(value, list):
+            return [mask(item, is_secret) for item in value]
+        return MASK if is_secret and "$secrets" not in str(value) else value
+
+    return job | {key: mask(job[key], key == "secrets") for key in ("secrets", "prerequisites", "extras") if key in job}
+
+
+class OpenpaiBlock(JobBlock):
     platform: Literal["openpai"]
-    host: Annotated[Text, AfterValidator(lambda host: host if "://" in host else f"https://{host}")]
-    username: Text
-    token: Secret
-    trial_cpu_number: PositiveCount
-    trial_memory_size: Megabytes
+    channel: Annotated[Literal["file"], AnyCase] = "file"
+    host: Annotated[Text, AfterValidator(lambda host: host if "://" in host else f"https://{host}")] | None = None
+    username: Text | None = None
+    token: Secret | None = None
+    trial_cpu_number: PositiveCount | None = None
+    trial_memory_size: Megabytes | None = None
     storage_config_name: Text
     local_storage_mount_point: LocalPath
-    container_storage_mount_point: Text
+    container_storage_mount_point: ContainerPath
     virtual_cluster: Text | None = None
-    docker_image: Text = _NNI_IMAGE
-    openpai_config: dict[str, Any] | None = None
-    openpai_config_file: LocalPath | None = None
+    docker_image: Text = NNI_IMAGE
+
+    def _roles(self, gpus: int) -> Iterator[Role]:
+        if self.job:
+            yield from self.job.roles()
+        else:
+            yield Role("taskrole", 1, self.docker_image, self.trial_cpu_number, self.trial_memory_size, gpus, 1)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.conn_id and not (self.host and self.username and self.token):
+            raise InputError("names no cluster. Give connId, or host, username and token.")
+        if not self.job and not (self.trial_cpu_number and self.trial_memory_size):
+            raise InputError("gives no size for a trial. Give trialCpuNumber and trialMemorySize, or openpaiConfig.")
+        self._check_size()
+        return self
 
 
 class ClusterStorage(Block):
-    storage_type: Literal["nfs", "azureStorage"]
+    """A volume that every Pod mounts."""
+
+    storage_type: Annotated[Literal["nfs", "pvc", "azureStorage"], BeforeValidator(_storage_type)]
+    local_mount_point: LocalPath | None = Field(None, description="Where Airflow has it mounted, if it has.")
+    container_mount_point: ContainerPath = Field("/tmp/mount", description="Where Pods have it.")
+    claim_name: Text | None = None
     server: Text | None = None
     path: Text | None = None
     azure_account: Text | None = None
     azure_share: Text | None = None
+    secret_name: Text | None = Field(None, description="A Secret that holds the Azure account's name and key.")
     key_vault_name: Text | None = None
     key_vault_key: Text | None = None
 
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        given = self.model_dump(exclude_none=True)
+        for kind, keys in _STORAGE_KEYS.items():
+            for key in keys:
+                if (kind == self.storage_type) != (key in given):
+                    fix = f"needs {key}. Add it" if key not in given else f"has no {key}. Remove it"
+                    raise InputError(f"storageType {self.storage_type} {fix}.")
+        from_vault = self.azure_account and self.key_vault_name and self.key_vault_key
+        if self.storage_type == "azureStorage" and not (self.secret_name or from_vault):
+            raise InputError("has no key to the share. Give secretName, or azureAccount, keyVaultName and keyVaultKey.")
+        return self
 
-class Role(Block):
-    command: Text
-    gpu_number: Count = 0
-    cpu_number: PositiveCount
-    memory_size: Megabytes
-    docker_image: Text = _NNI_IMAGE
+
+class PodsBlock(ClusterBlock):
+    """The platforms that are built on Kubernetes."""
+
+    namespace: Text | None = Field(None, description="The default is the connection's, else `default`.")
+    service_account_name: Text | None = None
+    storage: ClusterStorage | None = None
+    pod_template: dict[str, Any] = Field({}, description="A Pod's metadata and spec, to build on.")
+    pod_template_file: LocalPath | None = Field(None, description="The same, in a file.")
+
+    @model_validator(mode="after")
+    def _read_template(self, info: ValidationInfo) -> Self:
+        if info.context and self.pod_template_file:
+            if self.pod_template:
+                raise InputError("podTemplate and podTemplateFile are both given. Remove one.")
+            self.pod_template = read_document(Path(self.pod_template_file), info.context.notes)
+        check_pod_template(self.pod_template)
+        return self
+
+    def _check_size(self) -> None:
+        super()._check_size()
+        if self.node_count > 1 and not self.storage:
+            raise InputError(f"a trial's {self.node_count} nodes meet on a shared volume. Add storage.")
 
 
-class KubeflowRole(Role):
-    replicas: PositiveCount
-    code_directory: LocalPath | None = None
+class KubernetesBlock(PodsBlock):
+    platform: Literal["kubernetes"]
+    docker_image: Text | None = Field(None, description="Any image with Python 3.8 or later.")
+    trial_cpu_number: Cores | None = Field(None, description="For each Pod.")
+    trial_memory_size: Megabytes | None = Field(None, description="For each Pod.")
+    nodes: PositiveCount = Field(1, description="Pods that run one trial together.")
+
+    def _roles(self, gpus: int) -> Iterator[Role]:
+        sizes = self.trial_cpu_number, self.trial_memory_size, gpus
+        yield Role("worker", self.nodes, self.docker_image, *sizes, self.nodes)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        containers = self.pod_template.get("spec", {}).get("containers")
+        if not self.docker_image and not (containers and containers[0].get("image")):
+            raise InputError("dockerImage: is missing. Name an image with Python, like python:3.11-slim.")
+        self._check_size()
+        return self
 
 
-class KubeflowBlock(ServiceBlock):
+class RoleBlock(Block):
+    command: TrialCommand | None = Field(None, description="The default is trialCommand.")
+    gpu_number: Count | None = Field(None, description="The default is trialGpuNumber.")
+    cpu_number: Cores | None = None
+    memory_size: Megabytes | None = None
+    docker_image: Text = NNI_IMAGE
+
+    def as_role(self, name: str, count: int, gpus: int, enough: int | None) -> Role:
+        gpus = gpus if self.gpu_number is None else self.gpu_number
+        return Role(name, count, self.docker_image, self.cpu_number, self.memory_size, gpus, enough)
+
+
+class KubeflowRole(RoleBlock):
+    replicas: PositiveCount = 1
+    code_directory: LocalFolder | None = None
+
+
+class KubeflowBlock(PodsBlock):
     platform: Literal["kubeflow"]
-    operator: Literal["tf-operator", "pytorch-operator"]
-    api_version: Text
-    storage: ClusterStorage
+    operator: Annotated[Literal["tf-operator", "pytorch-operator"], AnyCase]
+    api_version: Text = "v1"
+    master: KubeflowRole | None = None
     worker: KubeflowRole | None = None
     ps: KubeflowRole | None = None
-    master: KubeflowRole | None = None
-    namespace: Text = "default"
+
+    @property
+    def _given(self) -> dict[str, KubeflowRole]:
+        return {name: role for name in ("master", "worker", "ps") if (role := getattr(self, name))}
+
+    def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
+        return {name: role.command or default for name, role in self._given.items()}
+
+    def _roles(self, gpus: int) -> Iterator[Role]:
+        # As under the operators: the master's success is the job's, and without a master, the workers'.
+        for name, role in self._given.items():
+            decides = name == ("master" if self.master else "worker")
+            yield role.as_role(name, role.replicas, gpus, role.replicas if decides else None)
+
+    @model_validator(mode="after")
+    def _is_whole(self, info: ValidationInfo) -> Self:
+        if not self.master and not self.worker:
+            raise InputError("has no role that trains. Add worker, or master.")
+        if self.master and self.master.replicas > 1:
+            raise InputError(f"master.replicas: is {self.master.replicas}, but a job has one master. Add workers.")
+        if self.ps and self.operator == "pytorch-operator":
+            raise InputError("ps: a PyTorchJob has no parameter servers. Use master, or operator: tf-operator.")
+        folders = {role.code_directory for role in self._given.values() if role.code_directory}
+        if len(folders) > 1:
+            raise InputError(f"its roles have the codeDirectory {sorted(folders)}. Give all of them one folder.")
+        self.trial_code_directory = self.trial_code_directory or next(iter(folders), None)
+        if self.api_version.removeprefix("kubeflow.org/") != "v1":
+            note(info, f"apiVersion {self.api_version} is no longer served by Kubeflow, so v1 is used.")
+        self._check_size()
+        return self
 
 
 class CompletionPolicy(Block):
-    min_failed_task_count: int
-    min_succeed_task_count: int
+    min_failed_task_count: int = Field(1, description="In a trial, the first failure counts whatever this says.")
+    min_succeed_task_count: int = Field(description="-1 for a role whose success does not end the trial.")
 
 
-class TaskRole(Role):
+class FrameworkRole(RoleBlock):
     name: Text
-    task_number: PositiveCount
-    framework_attempt_completion_policy: CompletionPolicy
+    task_number: PositiveCount = 1
+    framework_attempt_completion_policy: CompletionPolicy | None = None
 
 
-class FrameworkControllerBlock(ServiceBlock):
+class FrameworkControllerBlock(JobBlock, PodsBlock):
     platform: Literal["frameworkcontroller"]
-    storage: ClusterStorage
-    task_roles: list[TaskRole] = Field(min_length=1)
-    service_account_name: Text | None = None
-    namespace: Text = "default"
+    task_roles: list[FrameworkRole] = Field([])
+
+    def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
+        return {role.name: role.command or default for role in self.task_roles} or super().commands(default, tuned)
+
+    def _roles(self, gpus: int) -> Iterator[Role]:
+        if self.job:
+            yield from self.job.roles()
+        for role in self.task_roles:
+            policy = role.framework_attempt_completion_policy
+            enough = policy.min_succeed_task_count if policy else role.task_number
+            yield role.as_role(role.name, role.task_number, gpus, enough if enough > 0 else None)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.task_roles) == bool(self.job):
+            raise InputError("needs either taskRoles, or an OpenPAI job in openpaiConfigFile. Give one of the two.")
+        check_framework_names([role.name for role in self.roles(0)])
+        self._check_size()
+        return self
 
 
-class AmlBlock(ServiceBlock):
-    platform: Literal["aml"]
-    subscription_id: Text
-    resource_group: Text
-    workspace_name: Text
-    compute_target: Text
-    docker_image: Text = _NNI_IMAGE
-    max_trial_number_per_gpu: PositiveCount = 1
+def framework_name(role: str) -> str:
+    """FrameworkController allows only lower-case letters and digits."""
+    return re.sub(r"[^a-z0-9]", "", role.lower())
 
 
-class DlcBlock(ServiceBlock):
-    platform: Literal["dlc"]
-    type: Text = "Worker"
-    job_type: Text = "TFJob"
-    image: Text
-    pod_count: PositiveCount
-    ecs_spec: Text
-    region: Text
-    workspace_id: Text
-    nas_data_source_id: Text
-    oss_data_source_id: Text | None = None
-    access_key_id: Text
-    access_key_secret: Secret
-    local_storage_mount_point: LocalPath
-    container_storage_mount_point: Text
+def check_framework_names(roles: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for role in roles:
+        if not 0 < len(name := framework_name(role)) <= 63:
+            raise InputError(f"taskRoles: {brief(role)} must have from 1 to 63 letters and digits. Rename it.")
+        if name in seen:
+            raise InputError(f"taskRoles: {seen[name]!r} and {role!r} are both {name!r} on the cluster. Rename one.")
+        seen[name] = role
 
 
 BLOCKS: dict[str, type[ServiceBlock]] = {
-    "openpai": OpenpaiBlock,
+    "kubernetes": KubernetesBlock,
     "kubeflow": KubeflowBlock,
     "frameworkcontroller": FrameworkControllerBlock,
-    "aml": AmlBlock,
-    "dlc": DlcBlock,
+    "openpai": OpenpaiBlock,
 }

@@ -57,7 +57,7 @@ def _shape(entry: object) -> Any:
 
 
 def _reference_problems(sweep: Sweep, names: dict[str, Any]) -> Iterator[str]:
-    for command in {sweep.command_on(service) or "" for service in sweep.services}:
+    for command in sweep.commands:
         for reference in references.split(command)[1]:
             if reference[0] == "parameters":
                 try:
@@ -70,11 +70,8 @@ def _reference_problems(sweep: Sweep, names: dict[str, Any]) -> Iterator[str]:
 
 
 def _command_problems(sweep: Sweep) -> Iterator[str]:
-    for service in sweep.services:
-        # On these two platforms each role has its own command.
-        if not sweep.command_on(service) and service.platform not in ("kubeflow", "frameworkcontroller"):
-            yield "trialCommand: is missing. Write it like trialCommand: python train.py."
-            return
+    if "" in sweep.commands:
+        yield "trialCommand: is missing. Write it like trialCommand: python train.py."
 
 
 def _objective_problems(sweep: Sweep) -> Iterator[str]:

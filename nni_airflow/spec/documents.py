@@ -43,7 +43,16 @@ _Loader.add_implicit_resolver(
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def read_document(path: Path, notes: list[str]) -> Any:
+class _ProtocolLoader(_Loader):
+    """As OpenPAI's server reads YAML: `yes`, `no`, `on` and `off` are text."""
+
+
+_ProtocolLoader.add_constructor(
+    "tag:yaml.org,2002:bool", lambda _, node: {"true": True, "false": False}.get(node.value.lower(), node.value)
+)
+
+
+def read_document(path: Path, notes: list[str], *, yes_is_true: bool = True) -> Any:
     """The content of a JSON or YAML file. What is legal but suspect is added to `notes`."""
     try:
         with path.open("rb") as file:
@@ -53,7 +62,7 @@ def read_document(path: Path, notes: list[str]) -> Any:
     try:
         if len(data) > MAX_BYTES:
             raise _too_large()
-        return plain(_parse(data, path.name, notes))
+        return plain(_parse(data, path.name, notes, _Loader if yes_is_true else _ProtocolLoader))
     except yaml.MarkedYAMLError as error:
         raise InputError(f"{path}: {_describe_syntax(error, data)}") from None
     except yaml.reader.ReaderError as error:
@@ -108,7 +117,7 @@ def _from_array(value: Any) -> Any:
     raise TypeError(brief(value))
 
 
-def _parse(data: bytes, name: str, notes: list[str]) -> Any:
+def _parse(data: bytes, name: str, notes: list[str], yaml_loader: type[_Loader]) -> Any:
     def note_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for key, value in pairs:
@@ -124,7 +133,7 @@ def _parse(data: bytes, name: str, notes: list[str]) -> Any:
     except ValueError:
         pass  # NNI's order: JSON first, whatever the file is called
     _check_yaml_limits(data)
-    loader = _Loader(data)
+    loader = yaml_loader(data)
     document = loader.get_single_data()
     for key in loader.repeated_keys:
         notes.append(f"{name}, line {key.start_mark.line + 1}: {key.value!r} is given twice; this one counts.")

@@ -1,19 +1,16 @@
 """Keeps secrets that are written in a sweep file out of everything that is printed or stored."""
 
 import json
-import re
 from typing import Any
 
 from nni_airflow.spec import references
+from nni_airflow.spec.fields import MASK, is_secret_name
 from nni_airflow.spec.sweep import Sweep
-
-MASK = "**********"  # what pydantic writes for a secret field
-_SENSITIVE = re.compile(r"(secret|token|passw(or)?d|passphrase|(api|access|secret|private|account)_?key(_id)?)$", re.I)
 
 
 def is_literal_secret(name: str, value: str) -> bool:
     """Whether an `env` entry looks like a secret that is written out, rather than referred to."""
-    return bool(_SENSITIVE.search(name)) and not references.split(value)[1]
+    return is_secret_name(name) and not references.split(value)[1]
 
 
 def masked(sweep: Sweep) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The `trainingService` blocks of machines, and `sharedStorage`."""
 
+from collections.abc import Collection
 from importlib.metadata import entry_points
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -54,6 +55,10 @@ class ServiceBlock(Block):
     def machines(self) -> list[MachineSettings]:
         """The machines whose cards we share out ourselves."""
         return []
+
+    def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
+        """What a trial runs, by the role of its nodes. `tuned` names the parameters that the sweep gives."""
+        return {"": default}
 
 
 class LocalBlock(MachineSettings, ServiceBlock):
@@ -114,9 +119,9 @@ _MACHINE_BLOCKS: dict[str, type[ServiceBlock]] = {"local": LocalBlock, "remote":
 
 
 def all_blocks() -> dict[str, type[ServiceBlock]]:
-    from nni_airflow.spec.clusters import BLOCKS  # merely defining them would slow every DAG's parsing
+    from nni_airflow.spec import clouds, clusters  # merely defining them would slow every DAG's parsing
 
-    return _MACHINE_BLOCKS | BLOCKS
+    return _MACHINE_BLOCKS | clusters.BLOCKS | clouds.BLOCKS
 
 
 def parse_service(block: Any, context: Any) -> BaseModel:

@@ -5,13 +5,14 @@ from pydantic import ValidationError
 from nni_airflow.errors import brief
 
 _MAX_LINES = 20
-_SECRET_KEYS = {"password", "sshPassphrase", "token", "storageAccountKey", "accessKeySecret", "env"}
+_SECRET_KEYS = {"password", "sshPassphrase", "token", "storageAccountKey", "accessKeySecret", "env", "secrets"}
 _WORDING = {
     "model_type": "should be a mapping of keys to values",
     "dict_type": "should be a mapping of keys to values",
     "string_type": "should be text; put it in quotes",
     "string_too_short": "should not be empty",
     "string_pattern_mismatch": "holds a character that is not allowed there",
+    "list_type": "should be a list; start each entry with a dash",
     "too_short": "should not be empty",
 }
 

@@ -15,7 +15,9 @@ _FORMS = {
     "trial": (re.compile(r"output|number"), "$trial.output or $trial.number"),
     "connections": (re.compile(r".+\.[^.]+"), "$connections.ID.FIELD"),
     "variables": (re.compile(r".+"), "$variables.KEY"),
+    "secrets": (re.compile(r".+"), "$secrets.NAME"),
 }
+_HOMES = {**dict.fromkeys(("connections", "variables"), "env, which keeps it secret"), "secrets": "an OpenPAI job"}
 
 
 def split(text: str) -> tuple[list[str], list[Reference]]:
@@ -38,8 +40,7 @@ def check(text: str, roots: Collection[str]) -> str:
         if root not in _FORMS:
             raise InputError(f"{show(reference)} refers to nothing known. {suggest(root, roots or _FORMS)}")
         if root not in roots:
-            home = "trialCommand" if root in ("parameters", "trial") else "env, which keeps it secret"
-            raise InputError(f"{show(reference)} cannot stand here. Put it in {home}.")
+            raise InputError(f"{show(reference)} cannot stand here. Put it in {_HOMES.get(root, 'trialCommand')}.")
         pattern, form = _FORMS[root]
         if not pattern.fullmatch(path):
             raise InputError(f"{show(reference)} is not a whole reference. Write {form}.")

@@ -31,6 +31,7 @@ from nni_airflow.spec.fields import (
     PositiveSeconds,
     Seconds,
     Text,
+    lookup,
     note,
 )
 from nni_airflow.spec.platforms import (
@@ -178,10 +179,23 @@ class Sweep(Block):
             return limit
         return min(limit, parse_space(self.search_space).size)
 
+    @property
+    def commands(self) -> set[str]:
+        """All that trials run, on any service."""
+        return {command or "" for service in self.services for command in self.commands_on(service).values()}
+
+    def _parameter_names(self) -> set[str]:
+        space = self.search_space if isinstance(self.search_space, dict) else {}
+        if self.algorithm.name == "Batch":
+            options = (option for choice in space.values() for option in lookup(choice, "_value") or ())
+            space = {name: None for option in options if isinstance(option, dict) for name in option}
+        return {*space, *self.inputs, *self.algorithm.traits.adds}
+
     # A service's own block wins over the top level.
 
-    def command_on(self, service: ServiceBlock) -> str | None:
-        return service.trial_command or self.trial_command
+    def commands_on(self, service: ServiceBlock) -> dict[str, str | None]:
+        """By role."""
+        return service.commands(service.trial_command or self.trial_command, self._parameter_names())
 
     def code_on(self, service: ServiceBlock) -> str:
         return service.trial_code_directory or self.trial_code_directory

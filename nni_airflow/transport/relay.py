@@ -123,7 +123,7 @@ class RelayChannel(Channel):
             compression=None,
             max_size=2 * MAX_READ,
             close_timeout=1,
-            logger=_QUIET,
+            logger=QUIET,
         ) as connection:
             reader = threading.Thread(target=self._read_socket, args=(connection,), daemon=True)
             self.is_on_socket, sent = True, self._stored
@@ -171,4 +171,4 @@ class RelayChannel(Channel):
             self._nudges.get(timeout=seconds)
 
 
-_QUIET = logging.Logger("websocket", logging.CRITICAL)  # a dropped socket is routine here, and its log has the token
+QUIET = logging.Logger("websocket", logging.CRITICAL)  # a dropped socket is routine here, and its log has the token

@@ -138,6 +138,34 @@ class Folder(Storage):
                 draft.unlink()
 
 
+class SharedFolder(Folder):
+    """On a share whose other side runs as another user. So all that is made there is open to all."""
+
+    def append(self, path: str, offset: int, data: bytes) -> None:
+        super().append(path, offset, data)
+        if not offset:
+            _open_up(self.root / path, 0o666)
+
+    def _with_parents(self, path: str) -> Path:
+        missing = [folder for folder in (self.root / path).parents if not folder.is_dir()]
+        for folder in reversed(missing):
+            folder.mkdir(exist_ok=True)
+            _open_up(folder, 0o777)
+        return self.root / path
+
+    @contextmanager
+    def _draft(self, path: str) -> Iterator[Path]:
+        with super()._draft(path) as draft:
+            draft.touch()
+            _open_up(draft, 0o666)
+            yield draft
+
+
+def _open_up(path: Path, mode: int) -> None:
+    with suppress(PermissionError):  # Azure Files has one mode for the whole mount
+        path.chmod(mode)
+
+
 def open_storage(address: str) -> Storage:
     """`address` is a path, or a URL that Airflow's object storage can open."""
     if "://" not in address.removeprefix("file://"):

@@ -112,7 +112,7 @@ frameworkcontrollerConfig:
     service = config["trainingService"]
     assert (config["trialCommand"], config["tuner"]["name"]) == ("go", "Hyperband")
     assert service["taskRoles"][0]["frameworkAttemptCompletionPolicy"]["minSucceedTaskCount"] == 2
-    assert list(filter(None, service["storage"].values())) == ["azureStorage", "a", "s", "v", "k"]
+    assert list(filter(None, service["storage"].values())) == ["azureStorage", "/tmp/mount", "a", "s", "v", "k"]
 
 
 AML = {"platform": "aml", "subscriptionId": "s", "resourceGroup": "r", "workspaceName": "w", "computeTarget": "c"}

@@ -37,7 +37,9 @@ class Harness:
         return self.service.status([self.id]).get(self.id)
 
     def await_state(self, state):
-        return eventually(lambda: (status := self.status()).state == state and status)
+        status = eventually(lambda: ((status := self.status()).state == state or status.has_ended) and status)
+        assert status.state == state, status.reason
+        return status
 
     def connect(self, epoch=1, offset=0):
         self.woken = threading.Event()
@@ -54,5 +56,9 @@ class Harness:
 
 def job(number, **parameters):
     return Start(
-        f"job-{number}", number, f"trials/search/{number}", ["python trial.py"], [], parameters or {"x": number}
+        f"job-{number}",
+        number,
+        f"trials/search/{number}",
+        {role: ["python trial.py"] for role in ("", "worker", "taskrole")},
+        parameters or {"x": number},
     )

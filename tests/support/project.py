@@ -1,10 +1,7 @@
 """A user's project on disk, driven through the real command line."""
 
 import json
-import os
 import signal
-import subprocess
-import sys
 import textwrap
 import time
 from contextlib import suppress
@@ -18,6 +15,7 @@ from nni_airflow.engine.results import describe_trials
 from nni_airflow.engine.run import Run
 from nni_airflow.spec.loading import load_sweep
 from nni_airflow.transport.storage import open_storage
+from tests.support.launching import launch
 
 PRELUDE = """\
 import json, os, signal, subprocess, sys, time
@@ -93,12 +91,11 @@ class Project:
         path.write_text(textwrap.dedent(text))
         return path
 
-    def start(self, *flags, command="run", run_id="one", program=(sys.executable, "-m", "nni_airflow")):
+    def start(self, *flags, command="run", run_id="one", program=None):
         location = ["--root", str(self.root), *(["--run-id", run_id] if run_id else [])]
-        arguments = [command, str(self.file), *(location if command != "validate" else []), *flags]
+        arguments = [command, str(self.file), *(location if command not in ("validate", "render") else []), *flags]
         output = self.notes_folder / f"process-{len(self._started)}"
-        with output.with_suffix(".out").open("w") as out, output.with_suffix(".err").open("w") as err:
-            process = subprocess.Popen([*program, *arguments], stdout=out, stderr=err, env=os.environ | self.variables)
+        process = launch(program, arguments, self.variables, output.with_suffix(".out"), output.with_suffix(".err"))
         process.output, process.errors = output.with_suffix(".out").read_text, output.with_suffix(".err").read_text
         process.json = lambda: json.loads(process.output())
         self._started.append(process)

@@ -1,0 +1,207 @@
+"""What all clusters have in common: an environment is a set of containers that a platform starts when it can."""
+
+import json
+import logging
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from nni_airflow.environments.base import Assignment, EnvironmentService, Variables, folder_of, secret_variable
+from nni_airflow.environments.boot import boot_script, entry_script
+from nni_airflow.errors import InputError
+from nni_airflow.runner.codec import to_line
+from nni_airflow.runner.messages import ENTRY, NODE_LOG, Node, Settings, Status
+from nni_airflow.spec import references
+from nni_airflow.spec.clusters import ClusterBlock
+from nni_airflow.spec.loading import load_sweep
+from nni_airflow.transport.storage import SharedFolder
+
+log = logging.getLogger(__name__)
+
+Survey = TypeVar("Survey")
+
+SUBMITTED, _END = "submitted", "end.json"  # in the run's folder, since a platform forgets what it has deleted
+_SHARE_DELAY = 90.0  # NFS may remember for a minute that a file does not exist
+_PARALLEL_READS = 16
+
+
+class ClusterService(EnvironmentService, Generic[Survey]):
+    """A `Survey` is the platform's one answer about all of the run's environments."""
+
+    is_elastic = True
+    shortest_poll = 0.2
+    survey_lifetime = 0.0
+    """For how long one survey answers every poll."""
+
+    def __init__(self, assignment: Assignment, container_mount: str, local_mount: str | None) -> None:
+        super().__init__(assignment)
+        block, sweep = assignment.block, assignment.sweep
+        assert isinstance(block, ClusterBlock)
+        self.roles = block.roles(self.gpus_per_trial or 0)
+        self.nodes = [Node(role.name, index, role.enough) for role in self.roles for index in range(role.count)]
+        self.logs += [NODE_LOG.format(rank) for rank in range(1, len(self.nodes))]
+        self.gpus_per_trial = None  # the platform hands out the cards
+        self.capacity, self.slots = block.trial_concurrency or sweep.trial_concurrency, 1
+        self.job = block.job
+        self.local_mount = local_mount
+        self.root_in_container = f"{container_mount}/nni/{assignment.experiment_id}"
+        self.site = SharedFolder(Path(local_mount, "nni", assignment.experiment_id)) if local_mount else None
+        self._submitted: dict[str, float] = {}
+        self._has_run: set[str] = set()
+        self._last_heard: dict[str, Status] = {}
+        self._latest: tuple[float, Survey] | None = None
+        self._is_cut_off = False
+        self._surveying = threading.Lock()
+
+    @abstractmethod
+    def submit(self, environment: str, sealed_variables: str) -> None:
+        """Has the platform run `boot` on each node. Doing it twice makes one."""
+
+    @abstractmethod
+    def survey(self) -> Survey: ...
+
+    @abstractmethod
+    def sight(self, environment: str, survey: Survey) -> Status:
+        """The platform's own view, in which `ready` means that all containers run."""
+
+    @abstractmethod
+    def withdraw(self, environment: str) -> None:
+        """Has the platform end and forget it. Harmless for one that it does not know."""
+
+    def node_variables(self) -> dict[str, str]:
+        addresses = ",".join(f"@{rank}@" for rank in range(len(self.nodes)))
+        return {"NNI_NODE_RANK": "@rank@", "NNI_NODE_COUNT": str(len(self.nodes)), "NNI_NODE_ADDRESSES": addresses}
+
+    def boot(self, environment: str) -> str:
+        entry = f"{self.root_in_container}/{folder_of(environment)}/{ENTRY}"
+        if not self.site:
+            return boot_script(entry, self.assignment.sweep.orphan_timeout, "Airflow did not reach this Pod in time.")
+        return boot_script(entry, _SHARE_DELAY, f"Airflow wrote it under {self.local_mount}. Is that the same share?")
+
+    def check(self) -> None:
+        if self.local_mount and not Path(self.local_mount).is_dir():
+            raise InputError(f"trainingService: {self.local_mount} is not a folder. Mount the share there.")
+
+    def render(self, environment: str) -> Settings:
+        return replace(
+            self._settings(environment),
+            nodes=[vars(node) for node in self.nodes],
+            node_variables=self.node_variables(),
+            copies_code=self.job is not None,  # jobs download and clone as if the container were new
+        )
+
+    def start(self, environment: str, variables: Variables) -> None:
+        if self._was_submitted(environment):
+            return
+        if self.site:
+            self._install(environment)
+        self.submit(environment, self._seal(variables))
+        self.note(environment, SUBMITTED)
+
+    def status(self, environments: Sequence[str]) -> dict[str, Status]:
+        submitted = [environment for environment in environments if self._was_submitted(environment)]
+        if not submitted:
+            return {}
+        taken, survey = self._survey()
+
+        def judge(environment: str) -> Status:
+            if taken < self._submitted[environment]:
+                return self._merge(environment, Status("starting", "waiting for the cluster"))
+            return self._merge(environment, self.sight(environment, survey))
+
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            return dict(zip(submitted, pool.map(judge, submitted), strict=True))
+
+    def stop(self, environment: str) -> None:
+        if status := self.status([environment]).get(environment):
+            if status.beat and not status.has_ended:
+                with suppress(OSError):  # withdrawing it ends it too, only less gently
+                    self._ask_to_stop(environment)
+                status = self.status([environment])[environment]
+            end = status if status.has_ended else Status("stopped", "it was released")
+            self.note(environment, _END, to_line(vars(end)))
+        self.withdraw(environment)
+
+    def clear(self) -> None:
+        if self.site:
+            self.site.remove("")
+
+    def note(self, environment: str, name: str, content: bytes = b"") -> None:
+        self.assignment.results.write(f"{folder_of(environment)}/{name}", content)
+
+    def noted(self, environment: str, name: str) -> bytes | None:
+        return self.assignment.results.read(f"{folder_of(environment)}/{name}")
+
+    def unmasked(self) -> Any:
+        """This service's block as the sweep file has it, with the secrets that the stored plan lacks."""
+        position = self.assignment.sweep.services.index(self.assignment.block)
+        blocks = load_sweep(self.assignment.source, complete=False).sweep.services[position:]
+        if not blocks or blocks[0].platform != self.assignment.block.platform:
+            raise InputError(f"{self.assignment.source} no longer lists {self.name}, and only it had the secrets.")
+        return blocks[0]
+
+    def _install(self, environment: str) -> None:
+        super()._install(environment)
+        self.site_of(environment).write(f"{folder_of(environment)}/{ENTRY}", entry_script(environment))
+
+    def _hear(self, environment: str, seen: Status) -> Status | None:
+        """What the runner says of itself."""
+        return self._read_status(environment)
+
+    def _merge(self, environment: str, seen: Status) -> Status:
+        if seen.state == "ready":
+            self._has_run.add(environment)
+        elif seen.state == "starting" and environment in self._has_run:
+            seen = Status("lost", "the cluster took it back")
+        if seen.state != "ready" and (end := self.noted(environment, _END)):
+            return Status(**json.loads(end))
+        try:
+            own = self._hear(environment, seen)
+        except ConnectionError as error:  # one node's silence is not the cluster's
+            own = self._last_heard.get(environment, Status("starting", f"out of reach: {error}"))
+        if own:
+            self._last_heard[environment] = own
+        if seen.has_ended:  # the platform knows better why a runner was lost
+            return own if own and own.state in ("stopped", "failed") else seen
+        if own and (own.state != "starting" or seen.state == "ready"):
+            return own
+        return Status("starting", seen.reason or "starting its runner", beat=own.beat if own else 0)
+
+    def _was_submitted(self, environment: str) -> bool:
+        if environment not in self._submitted and self.noted(environment, SUBMITTED) is not None:
+            self._submitted[environment] = time.monotonic()
+        return environment in self._submitted
+
+    def _survey(self) -> tuple[float, Survey]:
+        """Threads that ask at the same time share one call."""
+        oldest = time.monotonic() - self.survey_lifetime
+        with self._surveying:
+            if self._latest and self._latest[0] >= oldest:
+                return self._latest
+            began = time.monotonic()
+            try:
+                self._latest, self._is_cut_off = (began, self.survey()), False
+            except OSError as error:
+                if not self._latest or not self.site:
+                    raise
+                if not self._is_cut_off:  # the runners' own beats, on the share, still tell whether they live
+                    log.warning("%s cannot be asked, so the sweep goes on with what runs: %s", self.name, error)
+                self._is_cut_off = True
+            return self._latest
+
+    def _seal(self, variables: Variables) -> str:
+        env, secrets = dict(variables.env), list(variables.secrets)
+        if self.job and self.job.secrets:
+            job = self.unmasked().job
+            for role in job.task_roles:
+                for reference in references.split(job.entrypoint(role))[1]:
+                    if reference[0] == "secrets":
+                        secrets.append(job.secret(reference))
+                        env[secret_variable(reference)] = secrets[-1]
+        return json.dumps({"env": env, "secrets": secrets}).encode().hex()

@@ -1,0 +1,1 @@
+"""The platforms that are built on Kubernetes: plain Pods, Kubeflow and FrameworkController."""

@@ -1,0 +1,135 @@
+"""The three ways to come by Pods: to create them, or to have one of two operators do it."""
+
+from abc import abstractmethod
+
+from nni_airflow.environments.base import Assignment
+from nni_airflow.environments.kubernetes import pai_variables
+from nni_airflow.environments.kubernetes.manifests import (
+    FRAMEWORK,
+    POD,
+    Kind,
+    Manifest,
+    framework_role,
+    from_field,
+    retry_policy,
+)
+from nni_airflow.environments.kubernetes.service import PodsService
+from nni_airflow.runner.messages import Status
+from nni_airflow.spec.clusters import KubeflowBlock, framework_name
+from nni_airflow.spec.roles import Role
+
+_FIRST_FRAMEWORK_PORT = 4000  # NNI's
+_KEPT_WHEN_FINISHED = 3600
+
+
+class KubernetesService(PodsService):
+    kind, container = POD, "trial"
+
+    def workloads(self, environment: str) -> list[Manifest]:
+        pods = []
+        for index in range(len(self.nodes)):
+            pod = self.pod(environment, self.roles[0], str(index))
+            name = {"name": f"{self.name_of(environment)}-{index}"}
+            pods.append(POD.make(self.metadata(environment) | name | pod["metadata"], spec=pod["spec"]))
+        return pods
+
+    def first_pod(self, environment: str) -> str:
+        return f"{self.name_of(environment)}-0"
+
+    def explain_missing(self, environment: str, pods: list[Manifest]) -> Status:
+        present = {pod["metadata"]["name"] for pod in pods}
+        names = (f"{self.name_of(environment)}-{index}" for index in range(len(self.nodes)))
+        gone = next(name for name in names if name not in present)
+        return Status("lost", f"the Pod {gone} was deleted{self.trouble(gone)}")
+
+
+class _OperatedService(PodsService):
+    """The platform's retries are turned off: the dispatcher reruns a trial itself, as a new attempt."""
+
+    @abstractmethod
+    def conclusion(self, workload: Manifest) -> str | None:
+        """The operator's account of its end, if it has ended."""
+
+    def explain_missing(self, environment: str, pods: list[Manifest]) -> Status:
+        name = self.name_of(environment)
+        for workload in self.find(self.kind, environment):
+            if account := self.conclusion(workload):
+                return Status("lost", f"the {self.kind.name} {name} has ended ({account})")
+            return Status("starting", f"waiting for the operator to make the Pods of {name}{self.trouble(name)}")
+        return Status("lost", f"the {self.kind.name} {name} was deleted")
+
+
+class KubeflowService(_OperatedService):
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment)
+        assert isinstance(assignment.block, KubeflowBlock)
+        if assignment.block.operator == "pytorch-operator":
+            self.kind, self.container = Kind("kubeflow.org/v1", "PyTorchJob"), "pytorch"
+            self._replicas, self._types = "pytorchReplicaSpecs", {"master": "Master", "worker": "Worker"}
+        else:
+            self.kind, self.container = Kind("kubeflow.org/v1", "TFJob"), "tensorflow"
+            self._replicas, self._types = "tfReplicaSpecs", {"master": "Chief", "worker": "Worker", "ps": "PS"}
+
+    def workloads(self, environment: str) -> list[Manifest]:
+        index = from_field("metadata.labels['training.kubeflow.org/replica-index']")
+        replicas = {
+            self._types[role.name]: {
+                "replicas": role.count,
+                "restartPolicy": "Never",
+                "template": self.pod(environment, role, index),
+            }
+            for role in self.roles
+        }
+        policy = {"cleanPodPolicy": "None", "ttlSecondsAfterFinished": _KEPT_WHEN_FINISHED}
+        return [self.kind.make(self.metadata(environment), spec={"runPolicy": policy, self._replicas: replicas})]
+
+    def first_pod(self, environment: str) -> str:
+        return f"{self.name_of(environment)}-{self._types[self.roles[0].name].lower()}-0"
+
+    def conclusion(self, workload: Manifest) -> str | None:
+        for condition in workload.get("status", {}).get("conditions", ()):
+            if condition["type"] in ("Succeeded", "Failed") and condition["status"] == "True":
+                return f"{condition.get('reason')}: {condition.get('message')}"
+        return None
+
+
+class FrameworkControllerService(_OperatedService):
+    kind, container = FRAMEWORK, "framework"
+
+    def name_of(self, environment: str) -> str:
+        return framework_name(super().name_of(environment))
+
+    def workloads(self, environment: str) -> list[Manifest]:
+        roles = [
+            framework_role(role, 1, -1, {"retryPolicy": retry_policy(None), "pod": self._role_pod(environment, role)})
+            for role in self.roles
+        ]
+        spec = {"executionType": "Start", "retryPolicy": retry_policy(None), "taskRoles": roles}
+        return [FRAMEWORK.make(self.metadata(environment), spec=spec)]
+
+    def first_pod(self, environment: str) -> str:
+        return f"{self.name_of(environment)}-{framework_name(self.roles[0].name)}-0"
+
+    def conclusion(self, workload: Manifest) -> str | None:
+        status = workload.get("status") or {}
+        if status.get("state") != "Completed":
+            return None
+        completion = status["attemptStatus"]["completionStatus"]
+        return f"{completion['phrase']}: {completion.get('diagnostics', '')}"
+
+    def node_variables(self) -> dict[str, str]:
+        """Also what frameworkbarrier would give. The runners have met already, so it is not needed."""
+        variables = super().node_variables()
+        for port, role in enumerate(self.roles, _FIRST_FRAMEWORK_PORT):
+            addresses = [f"@{rank}@" for rank, node in enumerate(self.nodes) if node.role == role.name]
+            prefix = f"FB_{framework_name(role.name).upper()}"
+            variables[f"{prefix}_IPS"], variables[f"{prefix}_PORT"] = ",".join(addresses), str(port)
+            variables[f"{prefix}_ADDRESSES"] = ",".join(f"{address}:{port}" for address in addresses)
+        return variables
+
+    def preamble(self) -> str:
+        return pai_variables.preamble(self.job) if self.job else ""
+
+    def _role_pod(self, environment: str, role: Role) -> Manifest:
+        variables = pai_variables.of_role(self.job, role.name, pai_variables.DEFAULT_USER) if self.job else {}
+        return self.pod(environment, role, pai_variables.TASK_INDEX, **variables)

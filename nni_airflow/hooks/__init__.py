@@ -1,0 +1,1 @@
+"""Airflow hooks, for the one platform that no other provider covers."""

@@ -1,0 +1,132 @@
+"""Stand-ins for Kubeflow's training operator and FrameworkController: they make a job's Pods as those do."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from tools.cluster.control_plane import ControlPlane, Json, path_of
+
+_KINDS = {"PyTorchJob": "kubeflow.org", "TFJob": "kubeflow.org", "Framework": "frameworkcontroller.microsoft.com"}
+_ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+
+def _record(**fields: Json) -> Json:
+    return {"type": "object", "properties": fields}
+
+
+_NAME, _INTEGER = {"type": "string", "pattern": "^[a-z0-9]{1,63}$"}, {"type": "integer", "minimum": -2}
+_RETRIES = _record(fancyRetryPolicy={"type": "boolean"}, maxRetryCount=_INTEGER)
+_ROLE = _record(
+    name=_NAME,
+    taskNumber=_INTEGER,
+    frameworkAttemptCompletionPolicy=_record(minFailedTaskCount=_INTEGER, minSucceededTaskCount=_INTEGER),
+    task=_record(retryPolicy=_RETRIES, podGracefulDeletionTimeoutSec=_INTEGER, pod=_ANYTHING),
+)
+_FRAMEWORK = _record(
+    metadata=_record(name=_NAME),
+    spec=_record(
+        executionType={"type": "string", "enum": ["Create", "Start", "Stop"]},
+        retryPolicy=_RETRIES,
+        taskRoles={"type": "array", "items": _ROLE},
+    ),
+    status=_ANYTHING,
+)
+
+
+def definitions(published: Path) -> Iterator[Json]:
+    """Kubeflow's own, if they are in the folder `published`. Without them, its jobs are not validated."""
+    for kind, group in _KINDS.items():
+        plural = f"{kind.lower()}s"
+        if (file := published / f"{group}_{plural}.yaml").exists():
+            yield yaml.load(file.read_bytes(), yaml.CSafeLoader)
+            continue
+        schema = {"openAPIV3Schema": _FRAMEWORK if kind == "Framework" else _ANYTHING}
+        versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+        yield {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{plural}.{group}"},
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": versions,
+            },
+        }
+
+
+class Operators:
+    """Like the real ones, they make a Pod again if it is deleted while its job lives."""
+
+    def __init__(self, control: ControlPlane) -> None:
+        self._control = control
+        self._jobs: dict[str, Json] = {}
+        for kind, group in _KINDS.items():
+            control.watch(f"/apis/{group}/v1/{kind.lower()}s", self._notice_job)
+        control.watch("/api/v1/pods", self._notice_pod)
+
+    def _notice_job(self, change: str, job: Json) -> None:
+        if change == "DELETED":
+            self._jobs.pop(job["metadata"]["uid"], None)
+        elif job["metadata"]["uid"] not in self._jobs:
+            self._jobs[job["metadata"]["uid"]] = job
+            threading.Thread(target=self._make_pods, args=(job,), daemon=True).start()
+
+    def _notice_pod(self, change: str, pod: Json) -> None:
+        for owner in pod["metadata"].get("ownerReferences", ()) if change == "DELETED" else ():
+            if job := self._jobs.get(owner["uid"]):
+                threading.Thread(target=self._make_pods, args=(job,), daemon=True).start()
+
+    def _make_pods(self, job: Json) -> None:
+        for pod in _framework_pods(job) if job["kind"] == "Framework" else _kubeflow_pods(job):
+            while self._control.client.get(path_of(job)).is_success:
+                try:
+                    self._control.create(pod)
+                    break
+                except ValueError as error:
+                    if "already exists" in str(error):
+                        break
+                    self._control.warn(job, "FailedCreatePod", f"Error creating: {error}")
+                    time.sleep(1)
+
+
+def _kubeflow_pods(job: Json) -> Iterator[Json]:
+    name, is_torch = job["metadata"]["name"], job["kind"] == "PyTorchJob"
+    replicas = job["spec"]["pytorchReplicaSpecs" if is_torch else "tfReplicaSpecs"]
+    hosts = {kind.lower(): [f"{name}-{kind.lower()}-{n}" for n in range(s["replicas"])] for kind, s in replicas.items()}
+    assert set(replicas) <= ({"Master", "Worker"} if is_torch else {"Chief", "Master", "PS", "Worker", "Evaluator"})
+    for kind, spec in replicas.items():
+        assert spec["template"]["spec"]["containers"][0]["name"] == ("pytorch" if is_torch else "tensorflow")
+        for index, host in enumerate(hosts[kind.lower()]):
+            variables = {}
+            if not is_torch:
+                variables = {
+                    "TF_CONFIG": json.dumps({"cluster": hosts, "task": {"type": kind.lower(), "index": index}})
+                }
+            elif "Master" in replicas:
+                size, rank = sum(map(len, hosts.values())), index + (kind == "Worker")
+                variables = {"MASTER_ADDR": hosts["master"][0], "WORLD_SIZE": str(size), "RANK": str(rank)}
+            yield _pod(
+                job, host, spec["template"], variables, labels={"training.kubeflow.org/replica-index": str(index)}
+            )
+
+
+def _framework_pods(job: Json) -> Iterator[Json]:
+    for role in job["spec"]["taskRoles"]:
+        for index in range(role["taskNumber"]):
+            known = {"FC_TASKROLE_NAME": role["name"], "FC_TASK_INDEX": str(index)}
+            name = f"{job['metadata']['name']}-{role['name']}-{index}"
+            yield _pod(job, name, role["task"]["pod"], known, labels=known, annotations=known)
+
+
+def _pod(job: Json, name: str, template: Json, variables: dict[str, str], **marks: dict[str, str]) -> Json:
+    pod: Json = json.loads(json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {}} | template))
+    owner = {key: job[key] for key in ("apiVersion", "kind")} | {key: job["metadata"][key] for key in ("name", "uid")}
+    pod["metadata"] |= {"name": name, "namespace": job["metadata"]["namespace"], "ownerReferences": [owner]}
+    pod["metadata"] |= {key: pod["metadata"].get(key, {}) | value for key, value in marks.items()}
+    pod["spec"]["containers"][0]["env"] += [{"name": key, "value": value} for key, value in variables.items()]
+    return pod
