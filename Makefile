@@ -34,6 +34,7 @@ format: .venv/.dev
 
 # ARGS names the benchmarks to run: make bench ARGS=throughput
 bench: .venv/.dev .peers/nni/.installed
+	tools/install-test-programs
 	$(BIN)/python -m compileall -q nni_airflow operators sensors
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -3,7 +3,7 @@ import importlib
 import os
 import platform
 
-BENCHMARKS = ("throughput", "ssh", "footprint", "quality", "early_stopping")
+BENCHMARKS = ("throughput", "ssh", "cluster", "footprint", "quality", "early_stopping")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Exits with 1 if a target is missed.")
 parser.add_argument("names", nargs="*", help=f"default: {' '.join(BENCHMARKS)}")

@@ -152,6 +152,13 @@ class LocalAirflow:
         path = f"{run}/taskInstances/{task_id}/xcomEntries/{key}?map_index={map_index}&deserialize=true"
         return self.api("GET", path)["value"]
 
+    def log(self, run: str, task_id: str, map_index: int = -1) -> str:
+        """Of the latest try."""
+        task = f"{run}/taskInstances/{task_id}"
+        attempt = self.api("GET", task if map_index < 0 else f"{task}/{map_index}")["try_number"]
+        lines = self.api("GET", f"{task}/logs/{attempt}?map_index={map_index}")["content"]
+        return "\n".join(line["event"] for line in lines)
+
     def log_in(self) -> None:
         login = {"username": "admin", "password": self.password}
         answer = self.wait_for(

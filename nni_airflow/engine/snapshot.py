@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec
 from nni_airflow.environments.base import Code
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.masking import holds_secrets
+from nni_airflow.spec.masking import files_with_secrets
 
 MAX_BYTES = 2**30
 MAX_FILES = 50_000
@@ -23,7 +23,7 @@ _Rules = list[tuple[str, GitIgnoreSpec]]
 
 def take_snapshot(folder: Path, results: Collection[Path], staging: Path, file: SweepFile) -> Code:
     """Writes the archive under `staging`, named by its content. `results` are folders to pass over."""
-    walk = _Walk(folder, results, withheld=[file.path] if holds_secrets(file.sweep) else [])
+    walk = _Walk(folder, results, withheld=files_with_secrets(file))
     draft = staging / "draft.zip"
     try:
         entries = list(walk.entries())

@@ -50,7 +50,8 @@ class ClusterService(EnvironmentService, Generic[Survey]):
         self.capacity, self.slots = block.trial_concurrency or sweep.trial_concurrency, 1
         self.job = block.job
         self.local_mount = local_mount
-        self.root_in_container = f"{container_mount}/nni/{assignment.experiment_id}"
+        self._container_mount = container_mount
+        self.root_in_container = f"{container_mount.rstrip('/')}/nni/{assignment.experiment_id}"
         self.site = SharedFolder(Path(local_mount, "nni", assignment.experiment_id)) if local_mount else None
         self._submitted: dict[str, float] = {}
         self._has_run: set[str] = set()
@@ -85,6 +86,8 @@ class ClusterService(EnvironmentService, Generic[Survey]):
         return boot_script(entry, _SHARE_DELAY, f"Airflow wrote it under {self.local_mount}. Is that the same share?")
 
     def check(self) -> None:
+        if not self._container_mount.startswith("/"):
+            raise InputError(f"trainingService: {self._container_mount!r} is in a container, so it must start with /.")
         if self.local_mount and not Path(self.local_mount).is_dir():
             raise InputError(f"trainingService: {self.local_mount} is not a folder. Mount the share there.")
 
@@ -167,8 +170,11 @@ class ClusterService(EnvironmentService, Generic[Survey]):
             own = self._last_heard.get(environment, Status("starting", f"out of reach: {error}"))
         if own:
             self._last_heard[environment] = own
-        if seen.has_ended:  # the platform knows better why a runner was lost
-            return own if own and own.state in ("stopped", "failed") else seen
+        if seen.has_ended and own and own.has_ended:  # a lost runner seldom knows the cause
+            both = seen.reason if own.reason in seen.reason else f"{seen.reason}, and {own.reason}"
+            return Status(seen.state, both) if own.state == "lost" else own
+        if seen.has_ended:
+            return seen
         if own and (own.state != "starting" or seen.state == "ready"):
             return own
         return Status("starting", seen.reason or "starting its runner", beat=own.beat if own else 0)

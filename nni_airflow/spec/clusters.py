@@ -42,14 +42,7 @@ def _storage_type(written: Any) -> Any:
     return next((kind for kind in _STORAGE_KEYS if fold(kind) == fold(written)), written)
 
 
-def _absolute(path: str) -> str:
-    if not path.startswith("/"):
-        raise InputError(f"{brief(path)} is a path in the container, so it must start with /.")
-    return path.rstrip("/")
-
-
 Cores = Annotated[float, Field(gt=0), BeforeValidator(_cores, json_schema_input_type=float | str)]
-ContainerPath = Annotated[Text, AfterValidator(_absolute)]
 
 
 class ClusterBlock(ServiceBlock):
@@ -140,7 +133,7 @@ class OpenpaiBlock(JobBlock):
     trial_memory_size: Megabytes | None = None
     storage_config_name: Text
     local_storage_mount_point: LocalPath
-    container_storage_mount_point: ContainerPath
+    container_storage_mount_point: Text
     virtual_cluster: Text | None = None
     docker_image: Text = NNI_IMAGE
 
@@ -165,7 +158,7 @@ class ClusterStorage(Block):
 
     storage_type: Annotated[Literal["nfs", "pvc", "azureStorage"], BeforeValidator(_storage_type)]
     local_mount_point: LocalPath | None = Field(None, description="Where Airflow has it mounted, if it has.")
-    container_mount_point: ContainerPath = Field("/tmp/mount", description="Where Pods have it.")
+    container_mount_point: Text = Field("/tmp/mount", description="Where Pods have it.")
     claim_name: Text | None = None
     server: Text | None = None
     path: Text | None = None

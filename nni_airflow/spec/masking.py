@@ -1,10 +1,12 @@
 """Keeps secrets that are written in a sweep file out of everything that is printed or stored."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from nni_airflow.spec import references
 from nni_airflow.spec.fields import MASK, is_secret_name
+from nni_airflow.spec.loading import SweepFile
 from nni_airflow.spec.sweep import Sweep
 
 
@@ -19,5 +21,9 @@ def masked(sweep: Sweep) -> dict[str, Any]:
     return sweep.model_dump(mode="json") | {"env": env}
 
 
-def holds_secrets(sweep: Sweep) -> bool:
-    return MASK in json.dumps(masked(sweep))
+def files_with_secrets(file: SweepFile) -> list[Path]:
+    """The sweep file and the OpenPAI jobs that it names, if any of them has a secret written out."""
+    if MASK not in json.dumps(masked(file.sweep)):
+        return []
+    jobs = (getattr(block, "openpai_config_file", None) for block in file.sweep.services)
+    return [file.path, *map(Path, filter(None, jobs))]

@@ -50,6 +50,13 @@ SWEEPS = {
         "trainingService": remote({"connId": "trial_box"}, {"connId": "no_python"}),
         "airflow": NO_TRIAL_TASKS,
     },
+    "crowded": {
+        "script": "wait_for('go'); nni.report_final_result(1)",
+        "trialConcurrency": 2,
+        "trialGpuNumber": 2,
+        "trainingService": {"platform": "kubernetes", "connId": "trial_cluster", "dockerImage": "python"},
+        "airflow": NO_TRIAL_TASKS,
+    },
     "twice": {"maxTrialNumber": 1, "airflow": NO_TRIAL_TASKS},
 }
 

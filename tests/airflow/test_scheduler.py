@@ -27,12 +27,6 @@ def await_state(airflow, run, task_id, state):
     airflow.wait_for(lambda: set(states(airflow, run, task_id)) == {state}, f"{task_id} to be {state}")
 
 
-def log(airflow, run, task_id, map_index=-1):
-    attempt = instances(airflow, run)[task_id, map_index]["try_number"]
-    lines = airflow.api("GET", f"{run}/taskInstances/{task_id}/logs/{attempt}?map_index={map_index}")["content"]
-    return "\n".join(line["event"] for line in lines)
-
-
 def run_id(run):
     return run.rpartition("/")[2]
 
@@ -45,9 +39,9 @@ def test_trials_show_as_tasks_and_a_failed_one_leaves_the_run_green(airflow):
     assert states(airflow, run, "search.trial") == ["success", "failed", "success", "skipped"]
     labels = [instances(airflow, run)["search.trial", n]["rendered_map_index"] for n in range(3)]
     assert labels == ["#00 score 0.5: x=0.5", "#01 failed: x=nan", "#02 score 0.25: x=0.25"]
-    assert "the trial speaks ***-***" in log(airflow, run, "search.trial", 0)
-    assert "not a finite number" in log(airflow, run, "search.trial", 1)
-    assert "Trial 2 succeeded with 0.25" in log(airflow, run, "dispatch")
+    assert "the trial speaks ***-***" in airflow.log(run, "search.trial", 0)
+    assert "not a finite number" in airflow.log(run, "search.trial", 1)
+    assert "Trial 2 succeeded with 0.25" in airflow.log(run, "dispatch")
 
     summary, trials = airflow.xcom(run, "result"), [airflow.xcom(run, "search.trial", n) for n in range(3)]
     assert (summary["best"]["value"], summary["best"]["parameters"]) == (0.5, {"x": 0.5})
@@ -69,14 +63,14 @@ def test_a_failed_sweep_is_red_though_its_teardown_succeeds(airflow, dag_id, cul
         ["success"],
         ["failed"],
     ]
-    assert reason in log(airflow, run, "result")
+    assert reason in airflow.log(run, "result")
     assert airflow.xcom(run, "result")["status"] == "FAILED"
 
 
 def test_a_bad_value_in_the_form_fails_the_plan_by_name(airflow):
     run = airflow.trigger("form", conf={"maxExperimentDuration": "soon"})
     assert airflow.final_state(run) == "failed"
-    assert "The trigger form: maxExperimentDuration: 'soon'" in log(airflow, run, "plan")
+    assert "The trigger form: maxExperimentDuration: 'soon'" in airflow.log(run, "plan")
 
 
 def test_a_broken_file_shows_its_problem_and_spares_the_others(airflow):
@@ -107,7 +101,7 @@ def test_a_retry_adopts_the_trials_of_a_killed_dispatch_task(airflow, projects):
     project, run = projects["killed"], airflow.trigger("killed")
     eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
     os.kill(instances(airflow, run)["dispatch", -1]["pid"], signal.SIGKILL)
-    airflow.wait_for(lambda: "1 to adopt" in log(airflow, run, "dispatch"), "the retry")
+    airflow.wait_for(lambda: "1 to adopt" in airflow.log(run, "dispatch"), "the retry")
     project.signal("go")
     assert airflow.final_state(run) == "success"
     assert [trial["attempts"] for trial in project.trials(run_id(run))] == [1, 1, 1]
@@ -187,7 +181,7 @@ def trial_box(airflow, tmp_path_factory):
 def test_the_ssh_example_brings_back_its_logs_and_its_model(airflow, trial_box):
     run = airflow.trigger("ssh_pool", conf={"maxTrialNumber": 3})
     assert airflow.final_state(run) == "success"
-    assert "epoch 9: loss" in log(airflow, run, "search.trial", 2)
+    assert "epoch 9: loss" in airflow.log(run, "search.trial", 2)
     assert "slope" in Path(airflow.xcom(run, "result")["best"]["output"], "model.json").read_text()
     assert not list(trial_box.home.iterdir())
 
@@ -197,7 +191,7 @@ def test_triggers_poll_over_ssh_and_one_bad_host_does_not_fail_the_run(airflow, 
         airflow.add_connection("no_python", json.dumps(no_python.connection()))
         project, run = projects["remote"], airflow.trigger("remote")
         airflow.wait_for(lambda: states(airflow, run, "ready") == ["deferred", "failed"], "one host to be waited for")
-        assert "python3: not found" in log(airflow, run, "ready", 1)
+        assert "python3: not found" in airflow.log(run, "ready", 1)
         project.signal("set-up")
         eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
         await_state(airflow, run, "dispatch", "deferred")

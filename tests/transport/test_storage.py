@@ -1,9 +1,13 @@
 import json
+import subprocess
+from contextlib import ExitStack, closing
 
 import pytest
 
+from nni_airflow.transport.porter import BOOTSTRAP, ContainerFolder
 from nni_airflow.transport.sftp import SftpFolder
 from nni_airflow.transport.storage import Folder
+from tests.support import needs
 from tests.transport.contract import StorageContract
 
 
@@ -11,6 +15,28 @@ class TestFolder(StorageContract):
     @pytest.fixture
     def open_again(self, tmp_path):
         return lambda: Folder(tmp_path / "root")
+
+
+class LocalPipe:
+    def __init__(self):
+        self.process = subprocess.Popen([needs.python38(), "-c", BOOTSTRAP], stdin=-1, stdout=-1)
+
+    def send(self, data):
+        self.process.stdin.write(data)
+        self.process.stdin.flush()
+
+    def receive(self):
+        return self.process.stdout.read1()
+
+    def close(self):
+        self.process.communicate()
+
+
+class TestContainerFolder(StorageContract):
+    @pytest.fixture
+    def open_again(self, tmp_path):
+        with ExitStack() as cleanup:
+            yield lambda: cleanup.enter_context(closing(ContainerFolder(LocalPipe, str(tmp_path))))
 
 
 class TestSftp(StorageContract):

@@ -95,15 +95,15 @@ class ControlPlane:
 
     def create(self, manifest: Json, path: str | None = None) -> Json:
         path = path or path_of(manifest, named=False)
-        response = self.client.post(path, json=manifest, params={"fieldValidation": "Strict"})
+        response = self.client.post(httpx.URL(path).copy_add_param("fieldValidation", "Strict"), json=manifest)
         if response.is_error:
             raise ValueError(response.json()["message"])
         return dict(response.json())
 
     def patch(self, path: str, changes: Json) -> None:
-        """Harmless for an object that is gone."""
+        """Harmless for an object that is gone, or has been replaced by one with another uid."""
         response = self.client.patch(path, json=changes, headers={"Content-Type": "application/merge-patch+json"})
-        if response.is_error and response.status_code != 404:
+        if response.is_error and response.status_code not in (404, 409) and "metadata.uid" not in response.text:
             raise ValueError(response.json()["message"])
 
     def warn(self, subject: Json, reason: str, message: str) -> None:

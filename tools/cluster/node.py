@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
+import httpx
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import ServerConnection, serve
 from websockets.typing import Subprotocol
@@ -139,6 +140,8 @@ class RunningPod:
                 if error.args != complaint:
                     self._complain(*error.args)
                 pause, complaint = 0.1, error.args
+            except httpx.HTTPError:  # its owner, or the control plane, is gone
+                break
         return None
 
     def _complain(self, reason: str, message: str) -> None:
@@ -229,7 +232,10 @@ class RunningPod:
         entry = {"name": self._spec["name"], "image": self._spec["image"], "state": state}
         entry |= {"imageID": "", "ready": phase == "Running", "restartCount": 0}
         status = {"phase": phase, "podIP": self.address, "containerStatuses": [entry], **self._account}
-        self._control.patch(f"{path_of(self.manifest)}/status", {"status": status})
+        self._control.patch(
+            f"{path_of(self.manifest)}/status",
+            {"metadata": {"uid": self.manifest["metadata"]["uid"]}, "status": status},
+        )
 
 
 def _expand(text: str, variables: dict[str, str]) -> str:

@@ -57,8 +57,8 @@ class PodsService(ClusterService[Pods]):
     def __init__(self, assignment: Assignment) -> None:
         assert isinstance(assignment.block, PodsBlock)
         self.block, storage = assignment.block, assignment.block.storage
-        self._mount_point = storage.container_mount_point if storage else volumes.PRIVATE_MOUNT_POINT
-        super().__init__(assignment, self._mount_point, storage.local_mount_point if storage else None)
+        mount_point = storage.container_mount_point if storage else volumes.PRIVATE_MOUNT_POINT
+        super().__init__(assignment, mount_point, storage.local_mount_point if storage else None)
         self.checkpoints = f"{self.root_in_container}-checkpoints" if storage else None
         self._api: Namespace | None = None
         self._sites: dict[str, ContainerFolder] = {}
@@ -103,7 +103,7 @@ class PodsService(ClusterService[Pods]):
             self.container,
             ["sh", "-c", self.boot(environment)],
             env,
-            mounts={self._mount_point: volumes.volume(self.block.storage, secret)},
+            mounts={self._container_mount: volumes.volume(self.block.storage, secret)},
             labels=self._labels(environment),
             pull_secret=secret if ".dockerconfigjson" in self._secret_keys else None,
             grace_period=self.assignment.sweep.stop_grace_period + _SLACK,

@@ -1,0 +1,51 @@
+"""The cluster examples under a real scheduler."""
+
+import pytest
+
+from tests.support.clusters import Team, need_containers
+from tests.support.openpai import OpenPai
+from tests.support.project import eventually
+
+pytestmark = pytest.mark.xdist_group("airflow")
+
+
+@pytest.fixture(scope="module")
+def team(airflow, cluster, tmp_path_factory):
+    team = Team(cluster, tmp_path_factory.mktemp("share"))
+    team.add_claim("nni-share", team.share)
+    airflow.add_connection("trial_cluster", team.connection)
+    return team
+
+
+def run_example(airflow, platform):
+    run = airflow.trigger(f"on_{platform}", conf={"maxTrialNumber": 1})
+    assert airflow.final_state(run) == "success"
+    assert "node 0 of 127." in airflow.log(run, "search.trial", 0)
+    assert airflow.xcom(run, "result")["best"]["value"] < 100
+
+
+@pytest.mark.parametrize("platform", ["kubernetes", "kubeflow", "frameworkcontroller"])
+def test_an_example_runs_on_kubernetes(airflow, team, platform):
+    run_example(airflow, platform)
+    eventually(lambda: not team.leftovers())
+
+
+def test_the_openpai_example_runs(airflow, share):
+    need_containers()
+    file = airflow.home / "dags" / "clusters" / "openpai.yml"
+    file.write_text(file.read_text().replace("/mnt/openpai", str(share)))
+    with OpenPai(share) as server:
+        airflow.add_connection("openpai_default", server.connection)
+        run_example(airflow, "openpai")
+        assert [job.is_stopped for job in server.jobs.values()] == [True]
+
+
+def test_dispatch_defers_while_a_pod_waits_for_a_node(airflow, team, projects, monkeypatch):
+    project = projects["crowded"]
+    monkeypatch.setattr(team.node, "everywhere", {str(project.notes_folder): project.notes_folder})
+    run = airflow.trigger("crowded")
+    airflow.wait_for(lambda: airflow.api("GET", f"{run}/taskInstances/dispatch")["state"] == "deferred", "a pause")
+    assert sorted(pod["status"]["phase"] for pod in team.items("pods")) == ["Pending", "Running"]
+    project.signal("go")
+    assert airflow.final_state(run) == "success"
+    eventually(lambda: not team.leftovers())
