@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.common import plan, report, write_empty_sweep
 from benchmarks.throughput import rate_of
@@ -23,7 +24,11 @@ def main() -> bool:
         import nni_airflow.environments.kubernetes.api  # noqa: F401  (so that no variant pays for importing Airflow)
 
         mounted = {"storage": {"storageType": "pvc", "claimName": "share", "localMountPoint": str(share)}}
-        variants = {"reuse": mounted, "reuse, through the API": {}, "reuseMode: false": mounted | {"reuseMode": False}}
+        variants: dict[str, dict[str, Any]] = {
+            "reuse": mounted,
+            "reuse, through the API": {},
+            "reuseMode: false": mounted | {"reuseMode": False},
+        }
         seconds = []
         for number, (label, keys) in enumerate(variants.items()):
             service = {"platform": "kubernetes", "connId": "cluster", "dockerImage": "python", **keys}

@@ -1,7 +1,24 @@
-"""An Airflow DAG that recurs: it retunes a linear model every night, and stops poor trials early."""
+"""Two Airflow DAGs: one retunes a linear model every night, and the other runs only when that has really improved."""
 
 from pathlib import Path
 
+from airflow.sdk import Asset, dag, task
+
 from nni_airflow import build_dag
 
-dag = build_dag(Path(__file__).parent / "nightly" / "config.yml", max_active_runs=1)
+retune = build_dag(Path(__file__).parent / "nightly" / "config.yml", max_active_runs=1)
+champion = Asset("nightly.champion")
+
+
+@dag(schedule=champion, tags=["example"])
+def nightly_deploy():
+    @task
+    def deploy(triggering_asset_events):
+        promotion = triggering_asset_events[champion][-1].extra
+        print(f"Deploying {promotion['output']}: {promotion['parameters']} scores {promotion['value']:.4f}.")
+        return promotion
+
+    deploy()
+
+
+nightly_deploy()

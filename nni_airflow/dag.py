@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, TaskGroup, TriggerRule, XComArg
+from airflow.sdk import DAG, Asset, TaskGroup, TriggerRule, XComArg
 from airflow.sdk.definitions._internal.contextmanager import DagContext
 from airflow.sdk.exceptions import AirflowTimetableInvalid
 
@@ -24,7 +24,7 @@ from nni_airflow.operators import (
 from nni_airflow.sensors import BeginSensor, ReadySensor, TrialSensor
 from nni_airflow.spec.discovery import find_sweep_files, guess_dag_id
 from nni_airflow.spec.loading import SweepFile, as_dag_id, load_sweep
-from nni_airflow.spec.sweep import STAGE
+from nni_airflow.spec.pipeline import last_of
 
 # With few worker slots, dozens of trial sensors must not come before the tasks that they wait for.
 _URGENT: dict[str, Any] = {"priority_weight": 100, "weight_rule": "absolute"}
@@ -79,22 +79,25 @@ def build_dags(folder: str | os.PathLike[str], **dag_arguments: Any) -> list[DAG
 
 
 def _build(file: SweepFile, arguments: dict[str, Any]) -> DAG:
-    config = file.sweep
-    goals = " and ".join(f"{goal.mode} {goal.metric}".removesuffix(" default") for goal in config.objective)
+    config, last = file.sweep, last_of(file.pipeline).sweep
+    schedule = config.airflow.schedule
+    goals = " and ".join(f"{goal.mode} {goal.metric}".removesuffix(" default") for goal in last.objective)
     defaults: dict[str, Any] = {
         "dag_id": file.dag_id,
-        "schedule": config.airflow.schedule,
+        "schedule": [Asset(name) for name in schedule["assets"]] if isinstance(schedule, dict) else schedule,
         "tags": config.airflow.tags,
         "catchup": False,
-        "description": f"Hyperparameter sweep: {config.algorithm.label}, to {goals}",
+        "description": f"Pipeline: {', '.join(file.pipeline)}"
+        if config.stages
+        else f"Hyperparameter sweep: {last.algorithm.label}, to {goals}",
     }
     try:
         dag = DAG(**defaults | arguments)
         dag.timetable.validate()
     except (AirflowTimetableInvalid, ValueError) as error:
-        schedule = brief((defaults | arguments)["schedule"])
+        given = brief((defaults | arguments)["schedule"])
         raise InputError(
-            f"{file.path}: airflow: the DAG with schedule {schedule} is refused: {error} "
+            f"{file.path}: airflow: the DAG with schedule {given} is refused: {error} "
             "A schedule is a cron expression such as '0 3 * * *', or a preset such as @daily."
         ) from None
     with dag:
@@ -132,6 +135,7 @@ def _add_tasks(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, 
             inputs=inputs,
             search_space=search_space,
             form_prefix=prefix,
+            is_scheduled=dag.schedule is not None,
             **common,
         )
         common["plan_task_id"] = plan.task_id
@@ -142,18 +146,21 @@ def _add_tasks(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, 
         ).expand(service=plan.output)
         dispatch = DispatchOperator(task_id="dispatch", trigger_rule=TriggerRule.ONE_SUCCESS, **waiting, **_URGENT)
         release = ReleaseOperator(task_id="release", ready_task_id=ready.task_id, **common, **_URGENT)
-        result = ResultOperator(task_id="result", trigger_rule=TriggerRule.ALL_DONE, **common)
+        result = ResultOperator(task_id="result", asset=file.asset, trigger_rule=TriggerRule.ALL_DONE, **common)
         provision.as_setup() >> release.as_teardown()
         provision >> ready >> dispatch >> release >> result
         dispatch >> result
         if settings.trial_tasks:
             # `airflow dags test` runs a round's tasks one by one, so these must be a hop behind dispatch.
             started = EmptyOperator(task_id="started", trigger_rule=TriggerRule.ONE_SUCCESS)
-            with TaskGroup(STAGE):
-                begin = BeginSensor(task_id="begin", stage=STAGE, **waiting)
-                trials = TrialSensor.partial(
-                    task_id="trial", stage=STAGE, map_index_template="{{ task.grid_label(ti) }}", **waiting
-                ).expand(number=begin.output)
-            ready >> started >> begin
-            trials >> result
+            ready >> started
+            begins: dict[str, BeginSensor] = {}
+            for name, stage in file.pipeline.items():
+                with TaskGroup(name):
+                    begins[name] = BeginSensor(task_id="begin", stage=name, **waiting)
+                    trials = TrialSensor.partial(
+                        task_id="trial", stage=name, map_index_template="{{ task.grid_label(ti) }}", **waiting
+                    ).expand(number=begins[name].output)
+                begins[name].set_upstream([begins[parent] for parent in stage.parents] or [started])
+                trials >> result
     return result.output

@@ -8,6 +8,7 @@ from airflow.sdk import Param
 
 from nni_airflow.errors import InputError, brief
 from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.pipeline import pipeline_of
 from nni_airflow.spec.sweep import MAX_CONCURRENCY, Sweep
 
 _EVALUATES_ITS_TEXT = re.compile(
@@ -73,7 +74,8 @@ def form_changes(sweep: Sweep, prefix: str, params: Mapping[str, Any]) -> dict[s
 
 def _refuse_code(sweep: Sweep, space: dict[str, Any]) -> None:
     """A command like `bash -c '... <% $parameters.x %>'` runs its values, and triggering must not mean that."""
-    if any("$parameters" in command and _EVALUATES_ITS_TEXT.search(command) for command in sweep.commands):
+    commands = [command for stage in pipeline_of(sweep).values() for command in stage.commands]
+    if any("parameters" in command and _EVALUATES_ITS_TEXT.search(command) for command in commands):
         for text in _texts(space) - _texts(sweep.search_space):
             if not re.fullmatch(r"[\w.+-]*", text):
                 raise InputError(

@@ -16,16 +16,24 @@ class PlanOperator(BaseOperator):
     template_fields: Sequence[str] = ("inputs", "search_space")
 
     def __init__(
-        self, *, file: str, inputs: Any = None, search_space: Any = None, form_prefix: str = "", **kwargs: Any
+        self,
+        *,
+        file: str,
+        inputs: Any = None,
+        search_space: Any = None,
+        form_prefix: str = "",
+        is_scheduled: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.file = file
         self.inputs = inputs
         self.search_space = search_space
         self.form_prefix = form_prefix
+        self.is_scheduled = is_scheduled
 
     def execute(self, context: Context) -> list[str]:
-        from nni_airflow.engine.planning import plan_run
+        from nni_airflow.engine.planning import Occasion, plan_run
         from nni_airflow.engine.run import claim_run_id
 
         with failing_for_good(self):
@@ -34,7 +42,10 @@ class PlanOperator(BaseOperator):
                 self.log.warning("Note: %s", note)
             root = file.sweep.experiment_working_directory or default_root()
             owner = f"{self.dag_id} {self.task_id} {context['dag_run'].run_after.timestamp()}"
-            run = plan_run(file, root, claim_run_id(root, file.name, context["run_id"], owner))
+            dag_run = context["dag_run"]
+            dates = dag_run.logical_date, dag_run.data_interval_start, dag_run.data_interval_end
+            run_id = claim_run_id(root, file.name, context["run_id"], owner)
+            run = plan_run(file, root, run_id, Occasion(*dates, is_scheduled=self.is_scheduled))
         self.log.info("This run's results are in %s", run.address)
         context["ti"].xcom_push(RUN_KEY, run.address)
         return list(run.services)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from airflow.sdk import Context
+from airflow.sdk import Asset, AssetAlias, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from nni_airflow.errors import SweepError
@@ -9,6 +9,11 @@ from nni_airflow.operators.base import RunOperator, failing_for_good
 
 class ResultOperator(RunOperator):
     """Returns the sweep's summary. It runs whatever went before, and its state is the sweep's."""
+
+    def __init__(self, *, asset: str | None = None, **kwargs: Any) -> None:
+        # An Asset among the outlets would get an event from every run. Through an alias, only a promotion makes one.
+        super().__init__(outlets=[AssetAlias(f"{asset} promotions")] if asset else [], **kwargs)
+        self.asset = asset
 
     def execute(self, context: Context) -> dict[str, Any]:
         from nni_airflow.engine.abridging import abridged
@@ -24,7 +29,13 @@ class ResultOperator(RunOperator):
             if summary["status"] != "SUCCEEDED":
                 context["ti"].xcom_push("return_value", abridged(summary))
                 raise SweepError(summary["reason"] or "The sweep did not run to its end. See the failed task.")
-        return abridged(summary)
+        summary = abridged(summary)
+        if self.asset and (champion := summary["champion"]) and champion["promoted"]:
+            extra = {key: champion[key] for key in ("parameters", "value", "output", "promotion")} | {
+                "run": run.address
+            }
+            context["outlet_events"][self.outlets[0]].add(Asset(self.asset), extra=extra)
+        return summary
 
     def _plan_was_skipped(self, context: Context) -> bool:
         run_id = context["run_id"]

@@ -33,8 +33,8 @@ class BeginSensor(RunSensor):
         outcome = NumbersWatch(run, self.stage).poll()
         if not outcome:
             self.log.info(
-                "The budget is above airflow.trialTasks, so only the best trials become tasks, when the sweep ends. "
-                "Until then, the log of dispatch shows each trial."
+                "Trials become tasks once the stage's budget is known. If that is above airflow.trialTasks, only the "
+                "best do, when it ends. Until then, the log of dispatch shows each trial."
             )
         return outcome
 

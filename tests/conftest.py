@@ -43,3 +43,19 @@ def nvml_library(tmp_path_factory):
     source = needs.REPOSITORY / "tests" / "support" / "nvml.c"
     subprocess.run([needs.program("gcc"), "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
     return folder
+
+
+@pytest.fixture
+def set_cards(project, nvml_library, tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    project.variables = {
+        "LD_LIBRARY_PATH": str(nvml_library),
+        "FAKE_NVML": str(tmp_path / "cards"),
+        "NNI_AIRFLOW_GPU_LOCKS": str(tmp_path),
+    }
+
+    def set_cards(*lines):
+        (tmp_path / "draft").write_text("\n".join(lines))
+        (tmp_path / "draft").replace(tmp_path / "cards")
+
+    return set_cards

@@ -141,7 +141,7 @@ class LocalAirflow:
     def trigger(self, dag_id: str, **fields: Any) -> str:
         """Returns the run's path in the API."""
         self.unpause(dag_id)
-        run = self.api("POST", f"dags/{dag_id}/dagRuns", logical_date=None, **fields)
+        run = self.api("POST", f"dags/{dag_id}/dagRuns", **{"logical_date": None, **fields})
         return f"dags/{dag_id}/dagRuns/{run['dag_run_id']}"
 
     def final_state(self, run: str) -> str:

@@ -16,3 +16,7 @@ searchSpace:
   loss: {_type: choice, _value: [hinge, log_loss]}
 tuner: {name: TPE}
 assessor: {name: Medianstop, classArgs: {start_step: 5}}
+
+# Being scheduled, each run starts warm. Its winner must also beat the standing champion by more than noise.
+champion: {repeats: 3, candidates: 1}
+keepRuns: 7

@@ -43,7 +43,8 @@ def lookup(reference: Reference) -> str:
 def print_notes(file: SweepFile) -> None:
     for note in file.notes:
         print(f"Note: {note}", file=sys.stderr)
-    if not file.sweep.max_trial_number and not file.sweep.max_experiment_duration:
+    searches = (stage.sweep for stage in file.pipeline.values() if not stage.is_exhaustive)
+    if any(not sweep.max_trial_number and not sweep.max_experiment_duration for sweep in searches):
         print(
             "Note: without maxTrialNumber or maxExperimentDuration, it runs while the tuner has more.", file=sys.stderr
         )

@@ -16,7 +16,8 @@ from rich.table import Table
 from rich.text import Text
 
 from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.results import ranked
+from nni_airflow.engine.lanes import Lane
+from nni_airflow.engine.results import in_words, ranked
 from nni_airflow.engine.state import Trial
 
 
@@ -45,12 +46,9 @@ class Progress:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
-        self._is_live = sys.stderr.isatty()
+        self._is_live = sys.stderr.isatty() and not dispatcher.run.plan.is_debug
+        self._rows = [_Row(lane) for lane in dispatcher.schedule.lanes.values()]
         self._next_update = 0.0
-        self._shown_count = 0
-        self._unseen: list[Trial] = []
-        self._known = 0
-        self._best: list[Trial] = []
 
     def __enter__(self) -> Self:
         if self._is_live:
@@ -62,43 +60,55 @@ class Progress:
             self._live.stop()
 
     def update(self) -> None:
-        now, done = time.monotonic(), self._dispatcher.stage.ended.total()
-        if now < self._next_update or not (self._is_live or done > self._shown_count):
+        now = time.monotonic()
+        if now < self._next_update or not (rows := [row for row in self._rows if self._is_live or row.has_news]):
             return
-        self._next_update, self._shown_count = now + (0.1 if self._is_live else 5), done
+        self._next_update = now + (0.1 if self._is_live else 5)
         with suppress(OSError):
             if self._is_live:
-                self._live.update(self._render(done), refresh=True)
+                self._live.update(self._render(), refresh=True)
             else:
-                print(self._line(done), file=sys.stderr)
+                print(*map(self._line, rows), sep="\n", file=sys.stderr)
 
-    def _render(self, done: int) -> Group:
-        budget, waiting_for = self._dispatcher.run.budget, self._dispatcher.waiting_for
-        row = Table.grid(padding=(0, 1))
-        row.add_row(ProgressBar(None if math.isinf(budget) else budget, done, width=20), Text(self._line(done)))
-        return Group(row, *([Text(f"Waiting: {waiting_for}", style="yellow")] if waiting_for else []))
+    def _render(self) -> Group:
+        table, waiting_for = Table.grid(padding=(0, 1)), self._dispatcher.waiting_for
+        for row in self._rows:
+            budget, done = row.lane.budget, len(row.lane.progress.finished)
+            table.add_row(
+                ProgressBar(None if math.isinf(budget) else budget or 1, done, width=20), Text(self._line(row))
+            )
+        return Group(table, *([Text(f"Waiting: {waiting_for}", style="yellow")] if waiting_for else []))
 
-    def _line(self, done: int) -> str:
-        budget, running = self._dispatcher.run.budget, len(self._dispatcher.stage.running)
-        parts = [
-            f"{done} trials done" if math.isinf(budget) else f"{done} of {budget:.0f} trials done",
-            f"{running} running",
-        ]
-        for best in self._best_so_far():
-            parts.append(f"best {(best.values or [0])[0]:.6g} (trial {best.number})")
-        if math.isfinite(left := self._seconds_left(done)):
+    def _line(self, row: "_Row") -> str:
+        return f"{row.lane.name}: " * (len(self._rows) > 1) + row.describe(self._dispatcher.elapsed)
+
+
+class _Row:
+    """One stage's progress. It looks only at trials that are new to it, so that it stays cheap in a long sweep."""
+
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self._generation = self._shown = 0
+        self._best: list[Trial] = []
+
+    @property
+    def has_news(self) -> bool:
+        return len(self.lane.progress.finished) != self._shown
+
+    def describe(self, elapsed: float) -> str:
+        lane, progress = self.lane, self.lane.progress
+        if progress.generation != self._generation:
+            self._generation, self._shown, self._best = progress.generation, 0, []
+        self._best = ranked(self._best + progress.finished[self._shown :], lane.stage.sweep)[:1]
+        self._shown = done = len(progress.finished)
+        if not progress.variants:
+            return in_words(progress.status) if lane.verdict else "waiting for the stages before it"
+        budget = lane.budget if progress.has_all_variants else math.inf
+        parts = [f"{done} trials done" if math.isinf(budget) else f"{done} of {budget:.0f} trials done"]
+        parts += [f"{len(progress.running)} running", *(f"best {t.value:.6g} (trial {t.number})" for t in self._best)]
+        spent = elapsed - progress.began
+        by_count = spent / done * (budget - done) if done else math.inf
+        left = max(min(by_count, (lane.stage.sweep.max_experiment_duration or math.inf) - spent), 0)
+        if math.isfinite(left) and not lane.verdict:
             parts.append(f"{timedelta(seconds=math.ceil(min(left, 1e9)))} left")
         return ", ".join(parts)
-
-    def _best_so_far(self) -> list[Trial]:
-        """Looks only at trials that were unfinished last time, so that it stays cheap in a long sweep."""
-        trials = self._dispatcher.stage.trials
-        candidates, self._known = self._unseen + trials[self._known :], len(trials)
-        self._unseen = [trial for trial in candidates if not trial.result]
-        self._best = ranked(self._best + candidates, self._dispatcher.run.sweep)[:1]
-        return self._best
-
-    def _seconds_left(self, done: int) -> float:
-        run, elapsed = self._dispatcher.run, self._dispatcher.elapsed
-        by_count = elapsed / done * (run.budget - done) if done else math.inf
-        return max(min(by_count, (run.sweep.max_experiment_duration or math.inf) - elapsed), 0)

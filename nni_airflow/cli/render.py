@@ -10,6 +10,7 @@ from nni_airflow.environments.base import Assignment, Code
 from nni_airflow.environments.catalogue import make_services
 from nni_airflow.spec.loading import load_sweep
 from nni_airflow.spec.masking import masked
+from nni_airflow.spec.pipeline import pipeline_of
 from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.storage import Folder
 
@@ -24,8 +25,9 @@ def execute(options: argparse.Namespace) -> int:
     file = load_sweep(options.file, complete=False)
     print_notes(file)
     check_supported(file)
-    sweep, code = Sweep.model_validate(masked(file.sweep)), Code("code/HASH.zip", [], "")
-    assignments = (Assignment(sweep, block, _EXAMPLE_ID, code, Folder(Path()), "") for block in sweep.services)
+    sweep, code = Sweep.model_validate(masked(file.sweep)), Code("code/HASH.zip", [])
+    stages = list(pipeline_of(sweep).values())
+    assignments = (Assignment(sweep, block, _EXAMPLE_ID, code, Folder(Path()), "", stages) for block in sweep.services)
     for name, service in make_services(assignments).items():
         print(f"One environment on {name}:", file=sys.stderr)
         for manifest in service.manifests(f"example-{_EXAMPLE_ID}"):

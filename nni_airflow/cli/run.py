@@ -7,32 +7,47 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 
 from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of, stdout_to_stderr
 from nni_airflow.cli.progress import Progress, logging_to_stderr
 from nni_airflow.engine.custody import release
 from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.planning import plan_run
+from nni_airflow.engine.planning import Occasion, Resumption, plan_run
 from nni_airflow.engine.results import summarize, summary_lines
-from nni_airflow.engine.run import PLAN, Run, address_of, latest_run
+from nni_airflow.engine.run import PAST, PLAN, Run, address_of, latest_run
 from nni_airflow.engine.state import State
 from nni_airflow.engine.variables import resolve_variables
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import SweepFile, load_sweep
+from nni_airflow.spec.pipeline import last_of
+from nni_airflow.spec.platforms import LocalBlock
 from nni_airflow.transport.storage import open_storage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser, default_run="a new one; with --resume, the latest")
     existing = parser.add_mutually_exclusive_group()
-    existing.add_argument("--resume", action="store_true", help="go on with a run, keeping its finished trials")
+    existing.add_argument(
+        "--resume",
+        nargs="*",
+        metavar="STAGE",
+        help="go on with a run. Stages that have not changed keep their results; or only these and their ancestors do",
+    )
     existing.add_argument("--force", action="store_true", help="delete the run of this id, and start over")
+    parser.add_argument("--rerun-failed", action="store_true", help="resume, rerun the failed trials, keep the others")
+    parser.add_argument("--debug", action="store_true", help="run trials here, one at a time, on this terminal")
+    parser.add_argument("--logical-date", type=_date, metavar="DATE", help="the date that the run is for; default: now")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
 
 
 def execute(options: argparse.Namespace) -> int:
     file = load_sweep(options.file)
     print_notes(file)
+    if options.rerun_failed and options.force:
+        raise InputError("--force deletes the trials that --rerun-failed would rerun. Leave out one of the two.")
+    file = _for_debugging(file) if options.debug else file
     with stdout_to_stderr(), logging_to_stderr():
         run = _plan(file, options)
         print(f"Results: {run.address}", file=sys.stderr)
@@ -49,17 +64,42 @@ def execute(options: argparse.Namespace) -> int:
     return 0 if summary["status"] == "SUCCEEDED" else 1
 
 
+def _date(text: str) -> datetime:
+    try:
+        date = datetime.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a date like 2026-03-01 or 2026-03-01T06:00+01:00") from None
+    return date if date.tzinfo else date.replace(tzinfo=UTC)
+
+
+def _for_debugging(file: SweepFile) -> SweepFile:
+    """No time limit applies, since a trial may stand at a breakpoint."""
+    sweep, first = file.sweep, file.sweep.services[0]
+    here = next((block for block in sweep.services if block.platform == "local"), None)
+    if not here:
+        command = next(iter(first.commands(first.trial_command, last_of(file.pipeline).tuned).values()))
+        own = {"trialCommand": command, "trialCodeDirectory": first.trial_code_directory}
+        here = LocalBlock.model_validate({"platform": "local", **own})
+    unlimited = {"max_trial_duration": None, "max_experiment_duration": None}
+    stages = {name: block.model_copy(update=unlimited) for name, block in sweep.stages.items()}
+    changes = {"training_service": here, "trial_concurrency": 1, "stages": stages, "shared_storage": None}
+    return replace(file, sweep=sweep.model_copy(update=unlimited | changes))
+
+
 def _plan(file: SweepFile, options: argparse.Namespace) -> Run:
     root = root_of(options, file)
     resolve_variables(file.sweep, str(file.path), lookup)  # a missing secret is known before anything is touched
+    occasion = Occasion(options.logical_date, is_debug=options.debug)
+    resumption = Resumption(options.force, options.resume or (), options.rerun_failed)
     try:
-        return plan_run(file, root, _choose_run_id(file, root, options), start_over=options.force)
+        return plan_run(file, root, _choose_run_id(file, root, options), occasion, resumption)
     except OSError as error:
         raise InputError(f"The results root {root} cannot be used: {error}. Give another with --root.") from None
 
 
 def _choose_run_id(file: SweepFile, root: str, options: argparse.Namespace) -> str:
-    if options.run_id is None and not options.resume:
+    resumes = options.resume is not None or options.rerun_failed
+    if options.run_id is None and not resumes:
         return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     if options.run_id is None:
         if latest := latest_run(root, file.name):
@@ -67,13 +107,13 @@ def _choose_run_id(file: SweepFile, root: str, options: argparse.Namespace) -> s
         raise InputError(f"There is no run to resume in {address_of(root, file.name)}. Leave out --resume.")
     storage = open_storage(address_of(root, file.name, options.run_id))
     names = storage.names("")
-    if PLAN in names and not (options.resume or options.force):
+    if PLAN in names and not (resumes or options.force):
         raise InputError(
             f"The run {storage.address()} exists. Add --resume to go on with it, or --force to start over."
         )
-    if PLAN not in names and set(names) - {"code"}:
+    if PLAN not in names and set(names) - {"code", PAST}:
         raise InputError(f"{storage.address()} holds other files than a run's. Choose another --run-id.")
-    if PLAN not in names and options.resume:
+    if PLAN not in names and resumes:
         print(f"There is no run {options.run_id!r} yet, so it starts from the beginning.", file=sys.stderr)
     return str(options.run_id)
 

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nni_airflow.cli.common import add_run_arguments, print_json, root_of, stdout_to_stderr
+from nni_airflow.engine.history import HISTORY
 from nni_airflow.engine.results import Json, describe_trials, format_parameters, summarize
 from nni_airflow.engine.run import Plan, Run, address_of, latest_run
 from nni_airflow.errors import InputError, suggest
@@ -46,7 +47,8 @@ def execute(options: argparse.Namespace) -> int:
         case "json":
             print_json(trials)
         case "nni":
-            print_json([_as_nni_export(trial, run) for trial in trials if trial["value"] is not None])
+            scored = (trial for trial in trials if trial["value"] is not None)
+            print_json([_as_nni_export(trial, run) for trial in scored if trial["stage"] == run.last.name])
         case "csv":
             _print_csv(trials)
         case _:
@@ -65,7 +67,7 @@ def _find_run(options: argparse.Namespace) -> Run:
         storage = open_storage(address_of(root, file.name, options.run_id))
         if plan := Plan.read(storage):
             return Run(storage, plan)
-        if known := open_storage(folder).names(""):
+        if known := [name for name in open_storage(folder).names("") if name != HISTORY]:
             raise InputError(f"There is no run {options.run_id!r} in {folder}. {suggest(options.run_id, known[-20:])}")
     raise InputError(f"There are no runs in {folder}. Run the sweep first, or name its root with --root.")
 
@@ -84,6 +86,7 @@ def _print_csv(trials: list[Json]) -> None:
         {column: trial[column] for column in _CSV_COLUMNS}
         | _flatten("parameters", trial["parameters"])
         | _flatten("metrics", trial["metrics"])
+        | _flatten("upstream", trial["upstream"])
         for trial in trials
     ]
     columns = list(dict.fromkeys([*_CSV_COLUMNS, *(column for row in rows for column in row)]))
@@ -106,17 +109,20 @@ def _cell(value: Any) -> str:
 
 def _print_table(trials: list[Json], summary: Json) -> None:
     table = Table("trial", "state", "value", "seconds", "parameters", box=None, pad_edge=False)
+    has_stages = len({trial["stage"] for trial in trials}) > 1
     has_reasons = any(trial["reason"] for trial in trials)
     if has_reasons:
         table.add_column("reason")
     for trial in trials:
-        is_best = summary["best"] and summary["best"]["number"] == trial["number"]
+        best = summary["stages"].get(trial["stage"], {}).get("best")
+        is_best = best and best["number"] == trial["number"]
+        origins = ", ".join(f"{name} {number}" for name, number in trial["upstream"].items())
         cells = [
-            f"{trial['number']}{' (best)' if is_best else ''}",
+            f"{trial['stage']} " * has_stages + f"{trial['number']}{' (best)' if is_best else ''}",
             trial["state"],
             "" if trial["value"] is None else f"{trial['value']:.6g}",
             f"{trial['ended'] - trial['started']:.1f}" if trial["ended"] and trial["started"] else "",
-            format_parameters(trial["parameters"]),
+            format_parameters(trial["parameters"]) + f" (from {origins})" * bool(origins),
             *([_one_line(trial["reason"] or "")] if has_reasons else []),
         ]
         table.add_row(*map(Text, cells), style="bold" if is_best else None)

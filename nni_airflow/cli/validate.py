@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     file = load_sweep(options.file)
     print_notes(file)
-    for problem in unsupported(file.sweep):
+    for problem in unsupported(file):
         print(f"Note: this file is valid, but will not run: {problem}", file=sys.stderr)
     document = masked(file.sweep)
     if options.json:

@@ -4,18 +4,21 @@ import logging
 from collections.abc import Callable
 
 from nni_airflow.engine import records as r
+from nni_airflow.engine.archiving import archive
 from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.collecting import Collector
 from nni_airflow.engine.health import poll_interval
 from nni_airflow.engine.ledger import Ledger, Listener
 from nni_airflow.engine.member import Member
 from nni_airflow.engine.pool import Pool
-from nni_airflow.engine.results import headline
+from nni_airflow.engine.promotion import decide
+from nni_airflow.engine.results import headline, in_words, title
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Trial
 from nni_airflow.engine.verdicts import judge, judge_loss
 from nni_airflow.environments.base import Variables
 from nni_airflow.runner.messages import Card, Ended, Event, GpuReport, Metrics, Started, Status
+from nni_airflow.spec.pipeline import CHAMPION
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,9 @@ class Custodian:
 
     def take_over(self, variables: Callable[[], Variables] = Variables, listener: Listener | None = None) -> None:
         self.ledger.take_over(self._clock.time(), listener)
+        for name, revision in self.run.plan.revisions.items():
+            if self.state.stages[name].revision < revision:
+                self._record(r.StageRestarted(name, revision, "it was planned again"))
         self._pool = Pool(self.run, self.ledger, self._clock, variables)
         self._collector = Collector(self.run, self.ledger, self._clock)
 
@@ -57,6 +63,10 @@ class Custodian:
         self._commit()
         self.ledger.check_still_in_charge()
         self._collector.clear_sites(in_use=[environment.service for environment in self.state.environments.values()])
+        if status == "SUCCEEDED" and CHAMPION in self.run.stages and not self.state.decision:
+            self.ledger.record(r.Decided(decide(self.run, self.state)))
+        if self.state.has_trials:
+            archive(self.run, self.state, status)
         self.ledger.record(r.Concluded(status, reason))
         self.ledger.commit()
 
@@ -83,7 +93,9 @@ class Custodian:
             log.log(logging.WARNING if record.state == "FAILED" else logging.INFO, "%s", headline(trial))
             self._collector.notice(trial)
         elif isinstance(record, r.Requeued) and record.cause not in ("declined", "interruption"):
-            log.warning("Trial %d will be rerun, because %s.", record.number, record.reason)
+            log.warning("%s will be rerun, because %s.", title(record.stage, record.number), record.reason)
+        elif isinstance(record, r.StageEnded) and len(self.run.stages) > 1:
+            log.info("The stage %s %s. %s", record.stage, in_words(record.status), record.reason or "")
 
     def _route(self, member: Member, event: Event) -> None:
         if isinstance(event, GpuReport):
@@ -102,14 +114,14 @@ class Custodian:
             case Ended(cause="shutdown"):
                 self._pool.retire(member, "its runner shut down")
             case Ended():
-                self._record(judge(trial, event, self.run.sweep))
+                self._record(judge(trial, event, self.run.stages[trial.stage]))
 
     def _abandon(self, member: Member, end: Status) -> None:
         for trial in list(member.recorded.jobs.values()):
             if self._pool.is_closing:
                 self._record(r.Requeued(trial.stage, trial.number, "interruption", "the sweep ended before it did"))
             else:
-                self._record(judge_loss(trial, end, self._clock.time(), self.run.sweep))
+                self._record(judge_loss(trial, end, self._clock.time(), self.run.stages[trial.stage].sweep))
 
 
 def release(run: Run, reason: str, status: r.RunStatus = "CANCELED") -> None:

@@ -1,4 +1,4 @@
-"""The dispatcher: it asks the tuner, places trials, and decides when the sweep is over."""
+"""The dispatcher: it asks the tuners, places trials, and decides when the sweep is over."""
 
 import functools
 import logging
@@ -7,20 +7,21 @@ from contextlib import ExitStack
 
 from nni_airflow.engine import records as r
 from nni_airflow.engine.clock import Clock
+from nni_airflow.engine.courier import Courier, DeliveryError
 from nni_airflow.engine.custody import Custodian
+from nni_airflow.engine.lanes import Lane
 from nni_airflow.engine.member import Member
 from nni_airflow.engine.orders import orders_for
-from nni_airflow.engine.placement import find_room, why_no_room
-from nni_airflow.engine.policy import Verdict, failure_limit_verdict, final_verdict
+from nni_airflow.engine.placement import Placement
+from nni_airflow.engine.policy import Verdict
 from nni_airflow.engine.run import Run
-from nni_airflow.engine.searching import Search
+from nni_airflow.engine.schedule import Schedule
 from nni_airflow.engine.state import Trial
 from nni_airflow.engine.variables import Lookup, resolve_variables
 from nni_airflow.engine.verdicts import judge
 from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import Ended, Event, Metrics, ParameterRequest
 from nni_airflow.spec.fields import format_duration
-from nni_airflow.spec.sweep import STAGE
 
 log = logging.getLogger(__name__)
 
@@ -33,20 +34,22 @@ class Dispatcher(Custodian):
 
     def __init__(self, run: Run, lookup: Lookup, clock: Clock | None = None) -> None:
         super().__init__(run, clock or Clock())
-        self.stage = self.state.stages[STAGE]
         self.waiting_for: str | None = None
         self._sweep = run.sweep
         self._variables = functools.partial(resolve_variables, run.sweep, run.plan.source, lookup)
         self._cleanup = ExitStack()
-        self._search = Search(run, self.stage, self._cleanup)
+        self.schedule = Schedule(run, self.state, self._record, self._cleanup)
+        self._placement = Placement(run, self.state)
+        self._courier: Courier
+        self._unsent: dict[str, Trial] = {}
+        """By job, those that wait for their files."""
         self._is_interrupted = False
         self._zero = self._last_decision = self._last_busy = self._clock.monotonic()
 
     def dispatch(self, pause_after: float | None = None, on_turn: Callable[[], None] | None = None) -> bool:
         """Returns whether the sweep is over. It is not after `interrupt`, or `pause_after` quiet seconds."""
         with self._cleanup as cleanup:
-            self._search.begin()
-            self.take_over(self._variables, self._search.recall)
+            self.take_over(self._variables, self.schedule.remember)
             cleanup.callback(self.run.disconnect)
             cleanup.callback(self._pool.disconnect)
             self._adopt()
@@ -65,7 +68,8 @@ class Dispatcher(Custodian):
     def interrupt(self) -> None:
         """Ends this dispatcher and leaves the trials running. Safe in a signal handler."""
         self._is_interrupted = True
-        self._search.give_up()
+        for lane in self.schedule.lanes.values():
+            lane.search.give_up()
         self._clock.wake()
 
     @property
@@ -74,7 +78,7 @@ class Dispatcher(Custodian):
 
     @property
     def is_short_of_room(self) -> bool:
-        return len(self.stage.running) < self._demand()
+        return bool(self.schedule.hungry(self.elapsed))
 
     @property
     def awaited(self) -> list[str]:
@@ -82,24 +86,27 @@ class Dispatcher(Custodian):
         return [member.id for member in self._pool.members.values() if not member.is_ready]
 
     def _adopt(self) -> None:
+        self.schedule.catch_up()
+        self._courier = Courier(self.run, self._collector, self._clock)
         self._last_decision = self._last_busy = self._clock.monotonic()
         self._zero = self._last_busy - self.state.elapsed
-        for trial in self.stage.running.values():
+        stages = [lane.progress for lane in self.schedule.lanes.values()]
+        for trial in (trial for stage in stages for trial in stage.running.values()):
             self._send_orders(trial)
-        if self.stage.trials:
-            ended, running = self.stage.ended.total(), len(self.stage.running)
-            log.info("Going on from %d finished trials, with %d to adopt.", ended, running)
+        if any(stage.trials for stage in stages):
+            ended = sum(stage.ended.total() for stage in stages)
+            log.info("Going on from %d finished trials, with %d to adopt.", ended, self.schedule.running)
 
     def _turn(self) -> Verdict | None:
-        if not self.stage.trials:  # the sweep's time counts from its first trial
+        if not self.state.has_trials:  # the sweep's time counts from its first trial
             self._zero = self._clock.monotonic()
         self._harvest()
-        if verdict := self._failure():
+        self._send_delivered()
+        while not (verdict := self.schedule.advance(self.elapsed)) and self._fill_slots():
+            pass
+        if verdict := verdict or self._hopelessness():
             return verdict
-        self._fill_slots()
-        if not self._demand():
-            return self._failure() or final_verdict(self.stage, self._sweep)
-        self._pool.scale(self._demand(), may_grow=self.stage.is_stalled)
+        self._pool.scale(self.schedule.demand(self.elapsed), may_grow=self.schedule.may_grow)
         if verdict := self._watch_waiting():
             return verdict
         try:
@@ -115,111 +122,117 @@ class Dispatcher(Custodian):
 
     def _record(self, record: r.Record) -> None:
         super()._record(record)
-        self._search.notice(record)
-        if self._sweep.assessor or not isinstance(record, r.Measured):
+        self.schedule.notice(record)
+        if not isinstance(record, r.Measured) or self.run.stages[record.stage].sweep.assessor:
             self._last_decision = self._clock.monotonic()
 
     def _handle(self, member: Member, trial: Trial, event: Event) -> None:
         super()._handle(member, trial, event)
+        lane = self.schedule.lanes[trial.stage]
         if isinstance(event, ParameterRequest) and not member.is_retired:
-            self._answer(member, trial, event)
+            self._answer(lane, member, trial, event)
         elif isinstance(event, Metrics) and not (trial.current.stop_reason or trial.current.final):
-            self._assess(trial)
+            self._assess(lane, trial)
 
-    def _assess(self, trial: Trial) -> None:
-        if self._sweep.assessor and self._search.should_stop(trial):
-            reason = f"{self._sweep.assessor.label} stopped it at step {len(trial.current.intermediates)}"
+    def _assess(self, lane: Lane, trial: Trial) -> None:
+        if (assessor := lane.stage.sweep.assessor) and lane.search.should_stop(trial):
+            reason = f"{assessor.label} stopped it at step {len(trial.current.intermediates)}"
             self._record(r.StopRequested(trial.stage, trial.number, reason))
             self._send_orders(trial)
 
-    def _answer(self, member: Member, trial: Trial, request: ParameterRequest) -> None:
-        """A process that has reported its result and asks again gets the next trial."""
+    def _answer(self, lane: Lane, member: Member, trial: Trial, request: ParameterRequest) -> None:
+        """A process that has reported its result and asks again gets the next trial, if that needs no other files."""
         attempt = trial.current
         if request.phase <= max(attempt.phase, attempt.refused_phase):
             return
-        verdict = judge(trial, Ended(attempt.job, request.at, "exit", 0), self._sweep)
-        if attempt.final and not attempt.stop_reason and isinstance(verdict, r.Finished) and self._suggest():
-            successor = self.stage.trials[-1]
+        lane.advance(self.elapsed)
+        verdict = judge(trial, Ended(attempt.job, request.at, "exit", 0), lane.stage)
+        may_go_on = attempt.final and not attempt.stop_reason and not lane.parents
+        if may_go_on and isinstance(verdict, r.Finished) and lane.suggest(self.elapsed):
+            successor = lane.progress.trials[-1]
             self._record(verdict)
-            place = member.id, attempt.job, attempt.gpus, attempt.folder, request.phase
-            self._record(r.Assigned(STAGE, successor.number, *place))
-            self._record(r.Began(STAGE, successor.number, request.at))
+            place = member.id, attempt.job, attempt.gpus, attempt.folder, request.phase, attempt.code
+            self._record(r.Assigned(lane.name, successor.number, *place))
+            self._record(r.Began(lane.name, successor.number, request.at))
             self._send_orders(successor)
         else:
             self._record(r.RefusedParameters(trial.stage, trial.number, request.phase))
             self._send_orders(trial)
 
-    def _fill_slots(self) -> None:
-        """The tuner is asked only once there is room, so that it knows as many results as it can."""
-        while self.is_short_of_room and (room := find_room(self.state, self._pool.takers(), self._next_waiting())):
-            if not self.stage.waiting and not self._suggest():
-                return
-            trial = next(iter(self.stage.waiting.values()))
-            job, folder = f"{STAGE}-{trial.number}-{trial.attempts}", f"trials/{STAGE}/{trial.number}"
-            self._record(r.Assigned(STAGE, trial.number, room.member.id, job, room.gpus, folder, phase=0))
+    def _fill_slots(self) -> bool:
+        """A tuner is asked only once there is room, so that it knows as many results as it can.
+
+        Returns whether one had nothing, which may be the end of its stage.
+        """
+        while True:
+            takers = self._pool.takers()
+            rooms = ((lane, self._placement.find_room(takers, lane)) for lane in self.schedule.hungry(self.elapsed))
+            lane, room = next(((lane, room) for lane, room in rooms if room), (None, None))
+            if not lane or not room:
+                return False
+            if not lane.progress.waiting and not lane.suggest(self.elapsed):
+                return True
+            trial = next(iter(lane.progress.waiting.values()))
+            room = (trial.upstream and self._placement.find_room(takers, lane)) or room  # near its files, if it can be
+            job = f"{lane.progress.folder(lane.name)}-{trial.number}-{trial.attempts}"
+            folder = f"trials/{lane.progress.folder(lane.name)}/{trial.number}"
+            code = self.run.code_version(lane.name)
+            self._record(r.Assigned(lane.name, trial.number, room.member.id, job, room.gpus, folder, 0, code))
             self._send_orders(trial)
 
-    def _suggest(self) -> bool:
-        if not self._trials_to_come():
-            return False
-        if suggestion := self._search.ask():
-            self._record(r.Suggested(STAGE, len(self.stage.trials), suggestion.parameters, suggestion.memo))
-        elif not self._search.failure:
-            self._record(r.TunerStalled(STAGE))
-        return suggestion is not None
-
     def _send_orders(self, trial: Trial) -> None:
-        member = self._pool.members[trial.current.environment]
-        member.outbox += orders_for(trial, member.service)
+        attempt = trial.current
+        try:
+            if not attempt.started and not self._courier.has_delivered(trial):
+                self._unsent[attempt.job] = trial
+                return
+        except DeliveryError as error:
+            end = Ended(attempt.job, self._clock.time(), "broken", problem=str(error))
+            self._record(judge(trial, end, self.run.stages[trial.stage]))
+            return
+        member = self._pool.members[attempt.environment]
+        member.outbox += orders_for(self.run, trial, member.service)
 
-    def _next_waiting(self) -> Trial | None:
-        return next(iter(self.stage.waiting.values()), None)
+    def _send_delivered(self) -> None:
+        unsent, self._unsent = self._unsent, {}
+        for job, trial in unsent.items():
+            is_current = trial.state == "RUNNING" and trial.current.job == job
+            if is_current and not self._pool.members[trial.current.environment].is_retired:
+                self._send_orders(trial)
 
-    def _trials_to_come(self) -> float:
-        """How many more the tuner may be asked for, as things stand."""
-        time_limit = self._sweep.max_experiment_duration
-        if self.stage.is_stalled or self._search.failure or (time_limit and self.elapsed >= time_limit):
-            return 0
-        return max(self.run.budget - len(self.stage.trials), 0)
-
-    def _demand(self) -> int:
-        """How many trials should be running now."""
-        unfinished = len(self.stage.running) + len(self.stage.waiting)
-        return int(min(self._sweep.trial_concurrency, unfinished + self._trials_to_come()))
-
-    def _failure(self) -> Verdict | None:
-        if self._search.failure:
-            return Verdict("FAILED", self._search.failure)
-        if not self.stage.running and self._pool.is_hopeless:
-            return Verdict("FAILED", "\n".join(str(supplier.problem) for supplier in self._pool.suppliers.values()))
-        return failure_limit_verdict(self.stage, self._sweep)
+    def _hopelessness(self) -> Verdict | None:
+        if self.schedule.running or not self._pool.is_hopeless:
+            return None
+        return Verdict("FAILED", "\n".join(str(supplier.problem) for supplier in self._pool.suppliers.values()))
 
     def _watch_waiting(self) -> Verdict | None:
         """Says why trials wait, and ends a wait in which nothing runs at all."""
         now = self._clock.monotonic()
-        members, suppliers = self._pool.members.values(), self._pool.suppliers
-        if self.stage.running or self._pool.newcomers:  # a first start has its own deadline
+        if self.schedule.running or self._pool.newcomers:  # a first start has its own deadline
             self._last_busy = now
+        is_hopeless = now - self._last_busy > self._sweep.capacity_timeout
         reason = None
-        if self.is_short_of_room and now - self._last_decision > _EXPLAIN_WAIT_AFTER:
-            problems = [supplier.problem for supplier in suppliers.values() if supplier.problem]
-            reason = "; ".join([*why_no_room(self.state, members, self._next_waiting()), *problems]) or None
+        if is_hopeless or now - self._last_decision > _EXPLAIN_WAIT_AFTER:
+            reason = "; ".join(self._reasons_to_wait()) or None
         if reason and reason != self.waiting_for:
             log.info("Trials are waiting: %s.", reason.rstrip("."))
         self.waiting_for = reason
-        if now - self._last_busy <= self._sweep.capacity_timeout:
+        if not is_hopeless:
             return None
-        limit = format_duration(self._sweep.capacity_timeout)
-        reasons = (
-            "; ".join(why_no_room(self.state, members, self._next_waiting())) or reason or "no environment is ready"
-        )
-        return Verdict("FAILED", f"No trial could start within capacityTimeout, {limit}: {reasons}.")
+        limit, reason = format_duration(self._sweep.capacity_timeout), reason or "no environment is ready"
+        return Verdict("FAILED", f"No trial could start within capacityTimeout, {limit}: {reason}.")
+
+    def _reasons_to_wait(self) -> list[str]:
+        reasons = [f"files are being copied to {trial.current.service}" for trial in self._unsent.values()]
+        for lane in self.schedule.hungry(self.elapsed):
+            reasons += self._placement.why_no_room(self._pool.members.values(), lane)
+            reasons += (supplier.problem for supplier in self._pool.suppliers.values() if supplier.problem)
+        return list(dict.fromkeys(reasons))
 
     def _can_pause(self, after: float) -> bool:
         is_quiet = self._clock.monotonic() - self._last_decision >= after
-        if not (is_quiet and self.stage.running and self._pool.is_settled) or self._collector.is_busy:
-            return False
-        if self._pool.has_lingerers:
+        is_busy = self._collector.is_busy or self._unsent or self._pool.has_lingerers
+        if not (is_quiet and self.schedule.running and self._pool.is_settled) or is_busy:
             return False
         return not any(map(self._needs_this_task, self._pool.members.values()))
 

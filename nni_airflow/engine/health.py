@@ -20,10 +20,14 @@ class Health:
         self._sweep = sweep
         self.watched_since = self._answered = self._heard = now
         self._beat = 0
+        self._latest = Status("starting", "starting")
         self.is_cut_off = False
 
     def after_poll(self, status: Status, now: float) -> Status:
         """`status`, or else the end that its silence or its slowness amounts to."""
+        if status.state == "out of reach":
+            return self.after_failed_poll(OSError(status.reason), now) or self._latest
+        self._latest = status
         if status.beat != self._beat or self.is_cut_off:
             self._beat, self._heard = status.beat, now
         self._answered, self.is_cut_off = now, False

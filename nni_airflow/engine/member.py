@@ -38,6 +38,7 @@ class Member:
     needs_start: bool
     is_retry: bool
     """Whether its service had just failed to start another."""
+    next_stop: float = 0.0
     idle_since: float | None = None
     was_started: bool = False
     starting: Future[None] | None = None

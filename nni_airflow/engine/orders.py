@@ -2,23 +2,23 @@
 
 from typing import Any
 
+from nni_airflow.engine.linking import Linker
+from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Trial
 from nni_airflow.environments.base import EnvironmentService, secret_variable
-from nni_airflow.runner.messages import TRIAL_OUTPUT, Command, Kill, NewParameters, Start
-from nni_airflow.spec import references
-from nni_airflow.spec.references import Reference
-from nni_airflow.spec.sweep import Sweep
+from nni_airflow.runner.messages import Command, Kill, NewParameters, Start, on_site
+from nni_airflow.spec.references import Reference, as_text
 
 
-def parameters_of(trial: Trial, sweep: Sweep) -> Any:
-    """What the trial receives. A custom tuner may suggest something other than a mapping."""
-    return {**trial.parameters, **sweep.inputs} if isinstance(trial.parameters, dict) else trial.parameters
+def linker_for(run: Run, service: EnvironmentService) -> Linker:
+    return Linker(run, on_site, is_local=service.is_tied_to_starter)
 
 
-def orders_for(trial: Trial, service: EnvironmentService) -> list[Command]:
+def orders_for(run: Run, trial: Trial, service: EnvironmentService) -> list[Command]:
     """All that its runner should have been told so far. Runners ignore what they have heard before."""
-    sweep, attempt = service.assignment.sweep, trial.current
-    parameters = parameters_of(trial, sweep)
+    stage, attempt, linker = run.stages[trial.stage], trial.current, linker_for(run, service)
+    sweep, parameters = stage.sweep, linker.parameters(trial)
+    seed = {"NNI_TRIAL_SEED": str(trial.variant["seed"])} if "seed" in trial.variant else {}
     orders: list[Command] = [
         NewParameters(attempt.job, attempt.phase, trial.number, parameters)
         if attempt.phase
@@ -26,12 +26,13 @@ def orders_for(trial: Trial, service: EnvironmentService) -> list[Command]:
             job=attempt.job,
             number=trial.number,
             folder=attempt.folder,
-            commands={role: _fill(*command, trial, parameters) for role, command in service.commands.items()},
+            commands={role: _fill(*command, trial, linker) for role, command in service.commands_for(stage).items()},
             parameters=parameters,
             timeout=sweep.max_trial_duration,
             log_limit=int(sweep.max_trial_log_size * 2**20),
             patterns={objective.metric: objective.pattern for objective in sweep.objective if objective.pattern},
             gpus=attempt.gpus,
+            variables={"NNI_TRIAL_JOB_ID": run.job_id(trial), "NNI_STAGE": stage.name, **run.plan.dates, **seed},
         )
     ]
     if attempt.refused_phase:
@@ -41,19 +42,10 @@ def orders_for(trial: Trial, service: EnvironmentService) -> list[Command]:
     return orders
 
 
-def _fill(pieces: list[str], found: list[Reference], trial: Trial, parameters: Any) -> list[Any]:
+def _fill(pieces: list[str], found: list[Reference], trial: Trial, linker: Linker) -> list[Any]:
     parts: list[Any] = pieces[:1]
     for reference, piece in zip(found, pieces[1:], strict=True):
-        parts += [_value(reference, trial, parameters), piece]
+        is_secret = reference[0] == "secrets"
+        value = {"variable": secret_variable(reference)} if is_secret else as_text(linker.value(reference, trial))
+        parts += [value, piece]
     return parts
-
-
-def _value(reference: Reference, trial: Trial, parameters: Any) -> str | dict[str, str]:
-    if reference[0] == "secrets":
-        return {"variable": secret_variable(reference)}
-    if reference[0] == "trial":
-        return str(trial.number) if reference[1] == "number" else {"path": f"{trial.current.folder}/{TRIAL_OUTPUT}"}
-    try:
-        return references.as_text(references.dig(parameters, reference[1:]))
-    except KeyError:  # it belongs to a branch of a nested choice that this trial did not take
-        return references.as_text(None)

@@ -1,70 +1,96 @@
 """Fixes a run's config and code. All is checked before anything stored is touched."""
 
-import logging
+import itertools
 import secrets
 import tempfile
 import time
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
-from nni_airflow.engine.custody import release
-from nni_airflow.engine.run import PLAN, Plan, Run, address_of
+from nni_airflow.engine import records as r
+from nni_airflow.engine.clock import Clock
+from nni_airflow.engine.custody import Custodian, release
+from nni_airflow.engine.resuming import check_stage_names, needs_new_environments, revise
+from nni_airflow.engine.run import PAST, PLAN, PRUNED, Plan, Run, address_of
 from nni_airflow.engine.snapshot import take_snapshot
 from nni_airflow.engine.support import check_supported
+from nni_airflow.engine.versions import code_versions, resource_path
 from nni_airflow.errors import InputError
+from nni_airflow.runner.codec import to_line
 from nni_airflow.search.catalogue import check_importable
 from nni_airflow.spec.algorithms import Algorithm
 from nni_airflow.spec.loading import SweepFile
 from nni_airflow.spec.masking import masked
-from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.storage import Storage, open_storage
 
-log = logging.getLogger(__name__)
-
-_FIXED_KEYS = (
-    "searchSpace",
-    "searchSpaceFile",
-    "inputs",
-    "tuner",
-    "assessor",
-    "objective",
-    "trainingService",
-    "trialCommand",
-    "trialCodeDirectory",
-    "trialGpuNumber",
-)
-"""What recorded results depend on. A resumed run keeps these, and its trials' code."""
+_RUNS_REMEMBERED = 5
 
 
-def plan_run(file: SweepFile, root: str, run_id: str, *, start_over: bool = False) -> Run:
+@dataclass(frozen=True)
+class Occasion:
+    """When a run is for, and how it came about."""
+
+    logical_date: datetime | None = None
+    data_interval_start: datetime | None = None
+    data_interval_end: datetime | None = None
+    is_scheduled: bool = False
+    is_debug: bool = False
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            f"NNI_{name.upper()}": when.isoformat() for name, when in vars(self).items() if isinstance(when, datetime)
+        }
+
+    @property
+    def date(self) -> float:
+        """Its place in the history: the end of the data that it may know of."""
+        known = self.data_interval_end or self.logical_date
+        return known.timestamp() if known else time.time()
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """What to do with a run that exists. By default, a stage keeps its results unless it has changed."""
+
+    start_over: bool = False
+    only: Collection[str] = field(default_factory=tuple)
+    rerun_failed: bool = False
+
+
+def plan_run(
+    file: SweepFile, root: str, run_id: str, occasion: Occasion | None = None, resumption: Resumption | None = None
+) -> Run:
     """Makes the run, or brings an existing one up to date so that it can go on."""
-    storage = open_storage(address_of(root, file.name, run_id))
+    storage, resumption = open_storage(address_of(root, file.name, run_id)), resumption or Resumption()
+    check_stage_names(resumption.only, file.pipeline)
     with tempfile.TemporaryDirectory(prefix="nni-airflow-") as staging:
-        plan = _draft(file, root, run_id, storage, Path(staging))
+        plan = _draft(file, root, run_id, occasion or Occasion(), storage, Path(staging))
         if stored := Plan.read(storage):
-            existing = Run(storage, stored)
-            if start_over:
-                _delete(existing)
-            elif any(stage.trials for stage in existing.read_state().stages.values()):
-                plan = _merge(stored, plan)
-            else:
-                release(existing, "It was planned again.")  # its environments have the old settings
+            plan = _reconcile(Run(storage, stored), Run(storage, plan), resumption)
         for archive in {*(code.archive for code in plan.code.values()), *plan.algorithm_code.values()}:
             if (Path(staging) / archive).exists():
                 storage.upload(archive, Path(staging) / archive)
+    run = Run(storage, plan)
+    _recall_the_past(run)
     storage.write(PLAN, plan.encode())
-    return Run(storage, plan)
+    if stored and not resumption.start_over and (stored.revisions != plan.revisions or resumption.rerun_failed):
+        _reopen(run, with_failed_trials=resumption.rerun_failed)
+    return run
 
 
-def _draft(file: SweepFile, root: str, run_id: str, storage: Storage, staging: Path) -> Plan:
+def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage: Storage, staging: Path) -> Plan:
     sweep = file.sweep
     file.check_complete()
     check_supported(file)
     folders = {sweep.code_on(service) for service in sweep.services}
-    algorithm_folders = {block.code_directory for block in _algorithms(sweep) if block.code_directory}
+    algorithm_folders = {block.code_directory for block in _algorithms(file) if block.code_directory}
     results = [Path(root), Path(address_of(root, file.name))]
+    shipped = {name: Path(path) for name, path in sweep.resources.items() if isinstance(path, str)}
     try:
-        for block in _algorithms(sweep):
+        for block in _algorithms(file):
             check_importable(block)
         code = {folder: take_snapshot(Path(folder), results, staging, file) for folder in folders | algorithm_folders}
         plan = Plan(
@@ -76,6 +102,12 @@ def _draft(file: SweepFile, root: str, run_id: str, storage: Storage, staging: P
             sweep=masked(sweep),
             code={folder: code[folder] for folder in folders},
             algorithm_code={folder: code[folder].archive for folder in algorithm_folders},
+            stages=code_versions(file, {staging / code[folder].archive for folder in folders}),
+            resources={name: resource_path(name, path) for name, path in shipped.items()},
+            date=occasion.date,
+            dates=occasion.variables,
+            is_scheduled=occasion.is_scheduled or sweep.airflow.schedule is not None,
+            is_debug=occasion.is_debug,
         )
         _check(Run(storage, plan))
     except InputError as error:
@@ -86,30 +118,47 @@ def _draft(file: SweepFile, root: str, run_id: str, storage: Storage, staging: P
 def _check(run: Run) -> None:
     for service in run.services.values():
         service.check()
-    tuner = run.sweep.algorithm
-    if tuner.name == "PBT" and not run.checkpoints and not tuner.arguments.all_checkpoint_dir:
-        raise InputError("tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or shared storage.")
+    for tuner in (stage.sweep.algorithm for stage in run.pipeline.values()):
+        if tuner.name == "PBT" and not run.checkpoints and not tuner.arguments.all_checkpoint_dir:
+            raise InputError(
+                "tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or shared storage."
+            )
     run.storage.check()
 
 
-def _algorithms(sweep: Sweep) -> list[Algorithm]:
-    return [block for block in (sweep.tuner, sweep.assessor) if block]
+def _algorithms(file: SweepFile) -> list[Algorithm]:
+    return [block for stage in file.pipeline.values() for block in (stage.sweep.tuner, stage.sweep.assessor) if block]
 
 
-def _merge(stored: Plan, draft: Plan) -> Plan:
-    """Limits and the like follow the file. So does a custom algorithm's code, so that its bugs can be fixed."""
-    fixed = {key: stored.sweep[key] for key in _FIXED_KEYS}
-    ignored = [key for key, value in fixed.items() if draft.sweep[key] != value]
-    if {code.fingerprint for code in draft.code.values()} != {code.fingerprint for code in stored.code.values()}:
-        ignored.append("the files in trialCodeDirectory")
-    if ignored:
-        log.warning("This run keeps what it began with. These changes need a new run: %s.", ", ".join(ignored))
-    algorithm_code = stored.algorithm_code | draft.algorithm_code
-    return replace(stored, source=draft.source, sweep=draft.sweep | fixed, algorithm_code=algorithm_code)
+def _reconcile(existing: Run, draft: Run, resumption: Resumption) -> Plan:
+    if resumption.start_over:
+        release(existing, "It was started over.")
+        # The plan goes last: until then, a crash leaves something that is still known to be a run.
+        for name in sorted(existing.storage.names(""), key=lambda name: (name == PLAN, name != "journal")):
+            existing.storage.remove(name)
+        return draft.plan
+    state = existing.read_state()
+    plan = revise(existing, draft, state, resumption.only, keep_code=resumption.rerun_failed)
+    if not state.has_trials or needs_new_environments(existing, Run(existing.storage, plan)):
+        release(existing, "It was planned again.")
+    return plan
 
 
-def _delete(run: Run) -> None:
-    release(run, "It was started over.")
-    # The plan goes last: until then, a crash leaves something that is still known to be a run.
-    for name in sorted(run.storage.names(""), key=lambda name: (name == PLAN, name != "journal")):
-        run.storage.remove(name)
+def _recall_the_past(run: Run) -> None:
+    """Copies what a warm start learns from, so that a resumed run suggests what an unbroken one does."""
+    if any(map(run.starts_warm, run.pipeline.values())) and run.storage.read(PAST, limit=1) is None:
+        earlier = (entry for entry in run.history.runs(until=run.plan.date) if entry["runId"] != run.plan.run_id)
+        succeeded = (entry for entry in earlier if entry["status"] == "SUCCEEDED")
+        run.storage.write(PAST, to_line(list(itertools.islice(succeeded, _RUNS_REMEMBERED))))
+
+
+def _reopen(run: Run, *, with_failed_trials: bool) -> None:
+    """Puts into the journal what the plan has decided, so that no reader takes the old results for the new."""
+    custodian = Custodian(run, Clock())
+    custodian.take_over()
+    for name in run.stages if with_failed_trials else ():
+        for trial in custodian.state.stages[name].trials:
+            if trial.state == "FAILED":
+                custodian.ledger.record(r.Reopened(name, trial.number))
+    custodian.ledger.commit()
+    run.storage.remove(PRUNED)

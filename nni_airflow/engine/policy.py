@@ -1,9 +1,10 @@
-"""When a sweep as a whole has failed, and when it has succeeded."""
+"""When a stage has failed, and when it has succeeded."""
 
 from typing import NamedTuple
 
 from nni_airflow.engine.records import RunStatus
-from nni_airflow.engine.state import Stage, Trial
+from nni_airflow.engine.state import StageState, Trial
+from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.sweep import Sweep
 
 _FIRST_FAILURES = 5
@@ -14,22 +15,24 @@ class Verdict(NamedTuple):
     reason: str | None
 
 
-def failure_limit_verdict(stage: Stage, sweep: Sweep) -> Verdict | None:
-    failures = stage.recent_failures
+def failure_limit_verdict(progress: StageState, sweep: Sweep) -> Verdict | None:
+    failures = progress.recent_failures
     if sweep.max_failed_trials:
         if len(failures) >= sweep.max_failed_trials:
             return _failed(f"maxFailedTrials is {sweep.max_failed_trials}, and that many failed.", failures[-1])
-    elif len(failures) >= _FIRST_FAILURES and stage.ended["FAILED"] == stage.ended.total():
+    elif failures and sweep.stop_on_failure:
+        return _failed("A trial failed, and stopOnFailure is set.", failures[-1])
+    elif len(failures) >= _FIRST_FAILURES and progress.ended["FAILED"] == progress.ended.total():
         return _failed(f"The first {_FIRST_FAILURES} trials all failed; maxFailedTrials allows more.", failures[-1])
     return None
 
 
-def final_verdict(stage: Stage, sweep: Sweep) -> Verdict:
-    if any(trial.values for trial in stage.trials):
+def final_verdict(progress: StageState, stage: Stage) -> Verdict:
+    if any(trial.has_survived for trial in progress.trials):
         return Verdict("SUCCEEDED", None)
-    if not stage.trials:
-        return Verdict("FAILED", f"The tuner {sweep.algorithm.label} suggested no trial.")
-    return _failed("No trial gave a result.", stage.trials[-1])
+    if not progress.trials:
+        return Verdict("FAILED", f"The tuner {stage.sweep.algorithm.label} suggested no trial.")
+    return _failed("No trial gave a result.", progress.trials[-1])
 
 
 def _failed(summary: str, example: Trial) -> Verdict:

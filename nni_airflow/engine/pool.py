@@ -9,7 +9,7 @@ from nni_airflow.engine import records as r
 from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.health import Health, lease_interval, poll_interval
 from nni_airflow.engine.ledger import Ledger
-from nni_airflow.engine.member import Member
+from nni_airflow.engine.member import Member, Remains
 from nni_airflow.engine.provisioning import new_environment_id
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.sizing import environments_wanted
@@ -54,7 +54,7 @@ class Pool:
         """Whether no service can be expected to give an environment. A retry alone gives no hope."""
         if any(not member.is_retired and (member.is_ready or not member.is_retry) for member in self.members.values()):
             return False
-        has_ever_worked = any(stage.trials for stage in self._ledger.state.stages.values())
+        has_ever_worked = self._ledger.state.has_trials
         return all(supplier.is_hopeless(has_ever_worked) for supplier in self.suppliers.values())
 
     @property
@@ -81,13 +81,7 @@ class Pool:
                 remains = member.stopping.result()
                 for event in remains.events:
                     handle(member, event)
-                del self.members[member.id]
-                if remains.problem and self.is_closing and member.may_be_alive:
-                    # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
-                    log.warning("%s cannot be stopped, and will end with its lease: %s", member.id, remains.problem)
-                    continue
-                abandon(member, remains.own_end or Status("lost", str(member.recorded.retired_because)))
-                self._ledger.record(r.EnvironmentClosed(member.id))
+                self._take_stop(member, remains, abandon)
 
     def close(self) -> None:
         self.is_closing = True
@@ -104,7 +98,7 @@ class Pool:
                 serving[member.service.name].append(member)
         for name, wanted in environments_wanted(demand, self.suppliers, serving).items():
             supplier, members = self.suppliers[name], serving[name]
-            for member in sorted((m for m in members if m.idle_since), key=lambda m: m.is_ready):
+            for member in sorted((m for m in members if m.idle_since), key=lambda m: (not m.is_spent, m.is_ready)):
                 lingers = may_grow and member.service.reuses and now - (member.idle_since or now) < _LINGER
                 if member.is_spent or (len(members) > wanted and not lingers):
                     self.retire(member, "it is no longer needed")
@@ -162,7 +156,7 @@ class Pool:
             self._lose(member, Status("failed", f"its channel failed: {error}"))
 
     def _stop(self, member: Member) -> None:
-        if member.stopping or member.starting:
+        if member.stopping or member.starting or (self._clock.monotonic() < member.next_stop and not self.is_closing):
             return
         offset = member.recorded.offset
         if member.channel:
@@ -188,6 +182,20 @@ class Pool:
         supplier.polling = self._clock.in_background(functools.partial(supplier.poll, supplier.polled, renew))
         return interval
 
+    def _take_stop(self, member: Member, remains: Remains, abandon: Callable[[Member, Status], None]) -> None:
+        is_costly = remains.problem and member.service.is_elastic
+        if self.is_closing and (is_costly or (remains.problem and member.may_be_alive)):
+            # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
+            log.warning("%s cannot be stopped, and will end with its lease: %s", member.id, remains.problem)
+            del self.members[member.id]
+            return
+        abandon(member, remains.own_end or Status("lost", str(member.recorded.retired_because)))
+        if is_costly:  # it may have no runner, and so no lease to end it
+            member.stopping, member.next_stop = None, self._clock.monotonic() + _LINGER
+        else:
+            del self.members[member.id]
+            self._ledger.record(r.EnvironmentClosed(member.id))
+
     def _take_start(self, member: Member) -> None:
         if member.starting and member.starting.done():
             started, member.starting = member.starting, None
@@ -210,9 +218,13 @@ class Pool:
                 self._miss(member, error, now)
             return
         for member in members:
+            status = statuses.get(member.id)
+            if status and status.state == "out of reach":
+                self._miss(member, OSError(status.reason), now)
+                continue
             if member.health.is_cut_off:
                 log.info("%s answers again.", member.service.name)
-            if status := statuses.get(member.id):
+            if status:
                 self._update(member, member.health.after_poll(status, now))
             elif member.was_started or member.recorded.was_used:
                 self._lose(member, Status("lost", "its files are gone"))
@@ -250,7 +262,7 @@ class Pool:
             return
         never_worked = not member.channel and not member.recorded.was_used and end.state != "stopped"
         if never_worked or end.state == "failed":
-            self.suppliers[member.service.name].note_failure(end, self._clock.monotonic())
+            self.suppliers[member.service.name].note_failure(end, self._clock.monotonic(), is_retry=member.is_retry)
         else:
             log.warning("Environment %s has ended: %s", member.id, end.reason)
         self.retire(member, end.reason)

@@ -8,6 +8,8 @@ from nni_airflow.runner.codec import Codec
 TrialState = Literal["WAITING", "RUNNING", "SUCCEEDED", "FAILED", "EARLY_STOPPED", "CANCELED"]
 RunStatus = Literal["RUNNING", "SUCCEEDED", "FAILED", "CANCELED"]
 RerunCause = Literal["failure", "loss", "memory", "interruption", "declined"]
+Variant = dict[str, Any]
+"""What a trial builds on. Its `upstream` has a trial's number for each ancestor stage."""
 
 
 @dataclass
@@ -66,6 +68,38 @@ class EnvironmentClosed:
 
 
 @dataclass
+class Offered:
+    """More variants for a stage to run on."""
+
+    stage: str
+    variants: list[Variant]
+    is_final: bool
+
+
+@dataclass
+class StageEnded:
+    stage: str
+    status: RunStatus
+    reason: str | None
+
+
+@dataclass
+class StageRestarted:
+    """Its trials so far are set aside, and numbers count from 0 again."""
+
+    stage: str
+    revision: int
+    reason: str
+
+
+@dataclass
+class Decided:
+    """The summary's `champion`."""
+
+    champion: dict[str, Any]
+
+
+@dataclass
 class TunerStalled:
     """The tuner was asked, and had nothing."""
 
@@ -82,6 +116,8 @@ class TrialRecord:
 class Suggested(TrialRecord):
     parameters: Any
     memo: Any
+    variant: int
+    elapsed: float
 
 
 @dataclass
@@ -92,6 +128,7 @@ class Assigned(TrialRecord):
     folder: str
     phase: int
     """Above 0 for a trial that goes on in the process of an earlier one."""
+    code: str
 
 
 @dataclass
@@ -136,6 +173,11 @@ class Finished(TrialRecord):
 
 
 @dataclass
+class Reopened(TrialRecord):
+    """It failed, and the user has asked for another go."""
+
+
+@dataclass
 class Collected(TrialRecord):
     """Its log has been copied into the run's folder from where it ran."""
 
@@ -151,6 +193,10 @@ Record = (
     | EventsConsumed
     | EnvironmentRetired
     | EnvironmentClosed
+    | Offered
+    | StageEnded
+    | StageRestarted
+    | Decided
     | TunerStalled
     | TrialRecord
 )

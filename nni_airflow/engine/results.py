@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from nni_airflow.engine.orders import parameters_of
+from nni_airflow.engine.joining import lineage_of
+from nni_airflow.engine.linking import Linker, output_folder
 from nni_airflow.engine.records import TrialState
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.scoring import as_losses, as_metrics, curve
 from nni_airflow.engine.state import State, Trial
-from nni_airflow.runner.messages import TRIAL_OUTPUT
+from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.references import as_text
 from nni_airflow.spec.sweep import STAGE, Sweep
 
@@ -22,13 +23,13 @@ def shown_state(trial: Trial, state: State) -> TrialState:
 
 
 def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: bool = True) -> Json:
-    attempt, result, objectives = trial.attempt, trial.result, run.sweep.objective
+    attempt, result, objectives = trial.attempt, trial.result, run.stages[trial.stage].sweep.objective
     description = {
         "stage": trial.stage,
         "number": trial.number,
         "state": shown_state(trial, state),
-        "parameters": parameters_of(trial, run.sweep),
-        "value": trial.values[0] if trial.values else None,
+        "parameters": Linker(run, run.storage.address, is_local=True).parameters(trial),
+        "value": trial.value,
         "metrics": as_metrics(result.reported, objectives) if result and result.reported is not None else {},
         "intermediates": curve(attempt.intermediates, objectives[0]) if attempt and with_intermediates else [],
         "environment": attempt.environment if attempt else None,
@@ -36,22 +37,17 @@ def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: 
         "started": attempt.started if attempt else None,
         "ended": result.at if result else None,
         "reason": trial.reason,
-        "output": _output(trial, run),
+        "output": run.storage.address(output_folder(trial)) if run.holds_output_of(trial) else None,
+        "upstream": lineage_of(trial),
+        "code": attempt.code if attempt else None,
     }
     if not with_intermediates:
         del description["intermediates"]
     return description
 
 
-def _output(trial: Trial, run: Run) -> str | None:
-    attempt = trial.attempt
-    if attempt and (run.is_in_place(attempt.service) or (trial.collected and trial.collected.with_output)):
-        return run.storage.address(f"{attempt.folder}/{TRIAL_OUTPUT}")
-    return None
-
-
 def describe_trials(state: State, run: Run) -> list[Json]:
-    return [describe_trial(trial, state, run) for stage in state.stages.values() for trial in stage.trials]
+    return [describe_trial(trial, state, run) for name in run.stages for trial in state.stages[name].trials]
 
 
 def ranked(trials: Iterable[Trial], sweep: Sweep) -> list[Trial]:
@@ -75,28 +71,40 @@ def winners(trials: Iterable[Trial], sweep: Sweep) -> list[Trial]:
 
 
 def summarize(state: State, run: Run) -> Json:
-    trials = state.stages[STAGE].trials
-    found = Counter(shown_state(trial, state) for trial in trials)
-    counts = {name: found[name] for name in typing.get_args(TrialState)}
-    front = [describe_trial(trial, state, run, with_intermediates=False) for trial in winners(trials, run.sweep)]
-    best = front[0] if front else None
+    stages = {name: _summarize_stage(stage, state, run) for name, stage in run.pipeline.items()}
+    last = stages[run.last.name]
     summary: Json = {
         "status": state.status,
         "reason": state.reason,
-        "best": best,
-        "trials": counts,
-        "stages": {STAGE: {"best": best, "trials": counts}},
-        "champion": None,
+        "best": last["best"],
+        "trials": {name: sum(stage["trials"][name] for stage in stages.values()) for name in last["trials"]},
+        "stages": {name: {key: stage[key] for key in ("best", "trials", "status")} for name, stage in stages.items()},
+        "champion": state.decision,
         "run": run.address,
     }
-    if len(run.sweep.objective) > 1:
-        summary["pareto"] = front
+    if len(run.last.sweep.objective) > 1:
+        summary["pareto"] = last["pareto"]
     return summary
 
 
+def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
+    progress = state.stages[stage.name]
+    found = Counter(shown_state(trial, state) for trial in progress.trials)
+    front = [describe_trial(t, state, run, with_intermediates=False) for t in winners(progress.trials, stage.sweep)]
+    was_cut_short = progress.status == "RUNNING" and state.status != "RUNNING"
+    return {
+        "best": front[0] if front else None,
+        "trials": {name: found[name] for name in typing.get_args(TrialState)},
+        "status": "CANCELED" if was_cut_short else progress.status,
+        "pareto": front,
+    }
+
+
 def summary_lines(summary: Json) -> list[str]:
-    counts = ", ".join(f"{count} {in_words(state)}" for state, count in summary["trials"].items() if count)
-    lines = [f"Trials: {counts or 'none'}."]
+    lines = [f"Trials: {_counts(summary)}."]
+    for name, stage in summary["stages"].items() if len(summary["stages"]) > 1 else ():
+        best = f" Its best: trial {stage['best']['number']}, with {stage['best']['value']:.6g}" if stage["best"] else ""
+        lines.append(f"  {name} {in_words(stage['status'])}. Trials: {_counts(stage)}.{best}")
     if best := summary["best"]:
         lines += [
             f"Best: trial {best['number']}, with {best['value']:.6g}",
@@ -105,7 +113,28 @@ def summary_lines(summary: Json) -> list[str]:
         ]
     if front := summary.get("pareto"):
         lines.append(f"Pareto front: trials {', '.join(str(trial['number']) for trial in front)}")
+    return lines + (_champion_lines(summary["champion"]) if summary["champion"] else [])
+
+
+def _counts(summary: Json) -> str:
+    return ", ".join(f"{count} {in_words(state)}" for state, count in summary["trials"].items() if count) or "none"
+
+
+def _champion_lines(champion: Json) -> list[str]:
+    lines = [f"Champion: {'promoted' if champion['promoted'] else 'unchanged'}. {champion['reason']}"]
+    for contender in filter(None, [*champion["candidates"], champion["defender"]]):
+        name = "The standing champion" if contender["trial"] is None else f"Trial {contender['trial']}"
+        score = "failed" if contender["mean"] is None else f"{contender['mean']:.6g} ± {contender['spread'] or 0:.2g}"
+        lines.append(f"  {name}: {score} ({format_parameters(contender['parameters'])})")
+    if champion["output"]:
+        lines.append(
+            f"Its output, from repeat {champion['repeat']} of the run {champion['runId']}: {champion['output']}"
+        )
     return lines
+
+
+def title(stage: str, number: int) -> str:
+    return f"Trial {number}" + (f" of {stage}" if stage != STAGE else "")
 
 
 def in_words(state: str) -> str:
@@ -113,12 +142,20 @@ def in_words(state: str) -> str:
 
 
 def headline(trial: Trial) -> str:
-    outcome = f"Trial {trial.number} {in_words(trial.state)}"
+    outcome = f"{title(trial.stage, trial.number)} {in_words(trial.state)}"
     if trial.values:
         outcome += f" with {', '.join(f'{value:.6g}' for value in trial.values)}"
     if trial.result and trial.current.started:
         outcome += f" in {trial.result.at - trial.current.started:.1f}s"
-    return f"{outcome} ({format_parameters(trial.parameters)})" + (f": {trial.reason}" if trial.reason else "")
+    return f"{outcome} ({describe_choices(trial)})" + (
+        f": {trial.reason}" if trial.reason and trial.state != "SUCCEEDED" else ""
+    )
+
+
+def describe_choices(trial: Trial) -> str:
+    """Its own parameters, and the trials that it builds on."""
+    origins = ", ".join(f"{name} {number}" for name, number in lineage_of(trial).items())
+    return ", ".join(filter(None, [format_parameters(trial.parameters, 150), origins and f"from {origins[:50]}"]))
 
 
 def label(number: int, trial: Trial | None) -> str:
@@ -126,7 +163,7 @@ def label(number: int, trial: Trial | None) -> str:
     if not trial:
         return f"#{number:02}"
     outcome = f"score {trial.values[0]:.5g}" if trial.values else in_words(trial.state) if trial.result else "running"
-    return f"#{number:02} {outcome}: {format_parameters(trial.parameters)}"
+    return f"#{number:02} {outcome}: {describe_choices(trial)}".removesuffix(": ")
 
 
 def format_parameters(parameters: Any, width: int = 200) -> str:

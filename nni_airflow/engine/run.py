@@ -5,22 +5,26 @@ import itertools
 import json
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+from nni_airflow.engine.history import HISTORY, History
 from nni_airflow.engine.journal import FORMAT, check_format
 from nni_airflow.engine.ledger import Ledger
-from nni_airflow.engine.state import State
+from nni_airflow.engine.state import State, Trial
 from nni_airflow.environments.base import Assignment, Code, EnvironmentService
 from nni_airflow.environments.catalogue import make_services
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.codec import to_line
-from nni_airflow.spec.sweep import Sweep
-from nni_airflow.transport.storage import Storage, open_storage
+from nni_airflow.spec.pipeline import CHAMPION, Stage, contest_stage, last_of, pipeline_of
+from nni_airflow.spec.sweep import STAGE, Sweep
+from nni_airflow.transport.storage import Folder, Storage, open_storage
 
 PLAN = "plan.json"
 OWNER = "owner.txt"
+PAST = "past.json"
+PRUNED = "pruned"
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,18 @@ class Plan:
     """The trials' code, by the folder that each is a snapshot of."""
     algorithm_code: dict[str, str]
     """Likewise, the archives of custom tuners and assessors."""
+    stages: dict[str, str]
+    """The version of each stage's code."""
+    resources: dict[str, str]
+    """Where on a site each shipped resource goes."""
+    date: float
+    """Its place in the sweep's history."""
+    dates: dict[str, str]
+    """The variables that tell trials which data the run is for."""
+    is_scheduled: bool
+    is_debug: bool
+    revisions: dict[str, int] = field(default_factory=dict)
+    """Raised for a stage that is to start over."""
 
     def encode(self) -> bytes:
         return to_line({"format": FORMAT, **asdict(self)})
@@ -68,6 +84,12 @@ class Run:
         self.storage = storage
         self.plan = plan
         self.sweep = Sweep.model_validate(plan.sweep)
+        self.pipeline = pipeline_of(self.sweep)
+        self.last = last_of(self.pipeline)
+        has_contest = self.sweep.champion and not plan.is_debug
+        self.stages = self.pipeline | ({CHAMPION: contest_stage(self.last)} if has_contest else {})
+        """All that have trials."""
+        self.experiment, _, self.folder = storage.address().rpartition("/")
 
     @classmethod
     def open(cls, address: str) -> Self:
@@ -84,20 +106,49 @@ class Run:
         return self.storage.address()
 
     @cached_property
-    def budget(self) -> float:
-        return self.sweep.budget
+    def history(self) -> History:
+        return History(open_storage(f"{self.experiment}/{HISTORY}"))
+
+    @cached_property
+    def is_pruned(self) -> bool:
+        return self.storage.read(PRUNED) is not None
 
     @cached_property
     def services(self) -> dict[str, EnvironmentService]:
         sweep, plan = self.sweep, self.plan
+        rest = self.storage, plan.source, list(self.pipeline.values()), plan.is_debug
         return make_services(
-            Assignment(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], self.storage, plan.source)
+            Assignment(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], *rest)
             for block in sweep.services
         )
 
     def is_in_place(self, service: str) -> bool:
         """Whether that service's trials write straight into the run's folder."""
+        if service not in self.services:  # the run has been resumed on others
+            return service.partition("_")[0] == "local" and isinstance(self.storage, Folder)
         return self.services[service].site is self.storage
+
+    def holds_output_of(self, trial: Trial) -> bool:
+        if not trial.attempt or self.is_pruned:
+            return False
+        return self.is_in_place(trial.attempt.service) or bool(trial.collected and trial.collected.with_output)
+
+    def code_version(self, stage: str) -> str:
+        return self.plan.stages[self.last.name if stage == CHAMPION else stage]
+
+    def resource_version(self, name: str) -> object:
+        return self.plan.resources.get(name) or self.sweep.resources.get(name)
+
+    def job_id(self, trial: Trial) -> str:
+        """What NNI calls a trial's id."""
+        return "_".join([self.plan.experiment_id, *([trial.stage] if trial.stage != STAGE else []), str(trial.number)])
+
+    def starts_warm(self, stage: Stage) -> bool:
+        is_wanted = self.plan.is_scheduled if stage.sweep.warm_start is None else stage.sweep.warm_start
+        return is_wanted and bool(stage.sweep.search_space)
+
+    def read_past(self) -> list[dict[str, Any]]:
+        return list(json.loads(self.storage.read(PAST) or "[]"))
 
     @property
     def checkpoints(self) -> str | None:
@@ -133,7 +184,7 @@ class Run:
 
 def folder_name(name: str) -> str:
     """Any text as one harmless path component. Different texts get different names."""
-    escaped = re.sub(r"^\.|[^\w .:+=@,-]", _percent_encoded, name)
+    escaped = re.sub(r"^[._]|[^\w .:+=@,-]", _percent_encoded, name)
     if len(encoded := escaped.encode()) > 200:
         return f"{encoded[:180].decode(errors='ignore')}-{hashlib.sha256(encoded).hexdigest()[:12]}"
     return escaped

@@ -27,7 +27,7 @@ def _ability(supplier: Supplier, members: list[Member]) -> int:
     service, ready = supplier.service, [member for member in members if member.is_ready]
     if supplier.failures:
         return len(ready) * service.slots
-    if service.gpus_per_trial and service.machine and ready:
-        seats = len(ready[0].cards) * (service.machine.max_trial_number_per_gpu or 1) // service.gpus_per_trial
+    if service.most_gpus and service.machine and ready:
+        seats = len(ready[0].cards) * (service.machine.max_trial_number_per_gpu or 1) // service.most_gpus
         return min(max(seats, sum(len(member.recorded.jobs) for member in ready)), service.capacity)
     return service.capacity

@@ -23,7 +23,8 @@ _Rules = list[tuple[str, GitIgnoreSpec]]
 
 def take_snapshot(folder: Path, results: Collection[Path], staging: Path, file: SweepFile) -> Code:
     """Writes the archive under `staging`, named by its content. `results` are folders to pass over."""
-    walk = _Walk(folder, results, withheld=files_with_secrets(file))
+    shipped_apart = [Path(path) for path in file.sweep.resources.values() if isinstance(path, str)]
+    walk = _Walk(folder, results, withheld=[*files_with_secrets(file), *shipped_apart])
     draft = staging / "draft.zip"
     try:
         entries = list(walk.entries())
@@ -38,9 +39,7 @@ def take_snapshot(folder: Path, results: Collection[Path], staging: Path, file: 
         name = f"code/{hashlib.file_digest(content, 'sha256').hexdigest()[:20]}.zip"
     (staging / "code").mkdir(exist_ok=True)
     draft.replace(staging / name)
-    sweep_file = os.path.relpath(file.path.resolve(), folder)
-    others = [(member.filename, member.CRC) for member in archive.infolist() if member.filename != sweep_file]
-    return Code(name, walk.left_out, hashlib.sha256(repr(others).encode()).hexdigest()[:20])
+    return Code(name, walk.left_out)
 
 
 def _add(archive: zipfile.ZipFile, path: Path, name: str) -> None:

@@ -18,6 +18,7 @@ class Attempt:
     gpus: list[int] | None
     folder: str
     phase: int
+    code: str
     started: float | None = None
     intermediates: list[Any] = field(default_factory=list)
     final: r.ReportedFinal | None = None
@@ -28,11 +29,14 @@ class Attempt:
     shared_a_gpu: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     stage: str
     number: int
     parameters: Any
+    variant: r.Variant
+    upstream: dict[str, "Trial"]
+    """Its ancestors, by stage."""
     state: TrialState = "WAITING"
     attempts: int = 0
     attempt: Attempt | None = None
@@ -45,6 +49,15 @@ class Trial:
     @property
     def values(self) -> list[float] | None:
         return self.result.values if self.result else None
+
+    @property
+    def value(self) -> float | None:
+        return self.values[0] if self.values else None
+
+    @property
+    def has_survived(self) -> bool:
+        """Whether a later stage can build on it."""
+        return self.state == "SUCCEEDED" or bool(self.values)
 
     @property
     def current(self) -> Attempt:
@@ -63,14 +76,28 @@ class Environment:
 
 
 @dataclass
-class Stage:
+class StageState:
+    generation: int = 0
+    """How often it has started over."""
+    revision: int = 0
+    """Which of the plan's revisions it follows."""
+    status: RunStatus = "RUNNING"
+    reason: str | None = None
+    began: float = 0.0
+    variants: list[r.Variant] = field(default_factory=list)
+    has_all_variants: bool = False
     trials: list[Trial] = field(default_factory=list)
+    finished: list[Trial] = field(default_factory=list)
+    """In the order that they did."""
     waiting: dict[int, Trial] = field(default_factory=dict)
     running: dict[int, Trial] = field(default_factory=dict)
     ended: Counter[TrialState] = field(default_factory=Counter)
     recent_failures: list[Trial] = field(default_factory=list)
     """Since the run was last reopened, so that a resumed sweep gets a fresh allowance."""
     is_stalled: bool = False
+
+    def folder(self, name: str) -> str:
+        return f"{name}.{self.generation}" if self.generation else name
 
 
 class State:
@@ -79,11 +106,21 @@ class State:
         self.elapsed = 0.0
         self.status: RunStatus = "RUNNING"
         self.reason: str | None = None
-        self.stages: dict[str, Stage] = defaultdict(Stage)
+        self.stages: dict[str, StageState] = defaultdict(StageState)
+        self.set_aside: list[Trial] = []
+        """The trials of stages that have started over."""
+        self.decision: dict[str, Any] | None = None
         self.environments: dict[str, Environment] = {}
         """Those that may still be alive."""
         self.closed_environments: set[str] = set()
         self._paused_at: float | None = None
+
+    @property
+    def has_trials(self) -> bool:
+        return bool(self.set_aside) or any(stage.trials for stage in self.stages.values())
+
+    def all_trials(self) -> list[Trial]:
+        return [*self.set_aside, *(trial for stage in self.stages.values() for trial in stage.trials)]
 
     def knows(self, environment: str) -> bool:
         return environment in self.environments or environment in self.closed_environments
@@ -95,8 +132,16 @@ class State:
 
     def apply(self, record: Record) -> None:
         match record:
-            case r.Collected():
-                self.stages[record.stage].trials[record.number].collected = record
+            case (
+                r.Suggested()
+                | r.Reopened()
+                | r.Collected()
+                | r.TunerStalled()
+                | r.Offered()
+                | r.StageEnded()
+                | r.StageRestarted()
+            ):
+                self._apply_to_stage(record, self.stages[record.stage])
             case r.TrialRecord():
                 self._apply_to_trial(record, self.stages[record.stage])
             case r.Elapsed():
@@ -110,8 +155,8 @@ class State:
             case r.EnvironmentClosed():
                 del self.environments[record.environment]
                 self.closed_environments.add(record.environment)
-            case r.TunerStalled():
-                self.stages[record.stage].is_stalled = True
+            case r.Decided():
+                self.decision = record.champion
             case r.TookOver():
                 self._take_over(record.at)
             case r.Paused():
@@ -128,12 +173,42 @@ class State:
             self.status, self.reason = "RUNNING", None
             for stage in self.stages.values():
                 stage.recent_failures.clear()
+                stage.status, stage.reason = "RUNNING", None
 
-    def _apply_to_trial(self, record: r.TrialRecord, stage: Stage) -> None:
-        if isinstance(record, r.Suggested):
-            stage.trials.append(Trial(record.stage, record.number, record.parameters))
-            stage.waiting[record.number] = stage.trials[record.number]
-            return
+    def _apply_to_stage(self, record: Record, stage: StageState) -> None:
+        match record:
+            case r.Suggested():
+                variant = stage.variants[record.variant]
+                upstream = {name: self.stages[name].trials[number] for name, number in variant["upstream"].items()}
+                stage.began = stage.began if stage.trials else record.elapsed
+                stage.trials.append(Trial(record.stage, record.number, record.parameters, variant, upstream))
+                self._enqueue(stage.trials[record.number], stage)
+            case r.Reopened():
+                trial = stage.trials[record.number]
+                stage.ended[trial.state] -= 1
+                stage.finished.remove(trial)
+                stage.recent_failures.clear()
+                trial.state, trial.result, trial.collected, trial.reruns = "WAITING", None, None, Counter()
+                self._enqueue(trial, stage)
+            case r.Collected():
+                stage.trials[record.number].collected = record
+            case r.TunerStalled():
+                stage.is_stalled = True
+            case r.Offered():
+                stage.variants += record.variants
+                stage.has_all_variants, stage.is_stalled = record.is_final, False
+            case r.StageEnded():
+                stage.status, stage.reason = record.status, record.reason
+            case r.StageRestarted():
+                self.set_aside += stage.trials
+                self.stages[record.stage] = StageState(stage.generation + bool(stage.trials), record.revision)
+                self.decision = None
+
+    def _enqueue(self, trial: Trial, stage: StageState) -> None:
+        stage.waiting[trial.number] = trial
+        stage.status, stage.reason, self.decision = "RUNNING", None, None
+
+    def _apply_to_trial(self, record: r.TrialRecord, stage: StageState) -> None:
         trial = stage.trials[record.number]
         assert not trial.result, f"trial {trial.number} has its result, which never changes"
         match record:
@@ -157,15 +232,16 @@ class State:
             case r.Finished():
                 self._unassign(trial, stage, record.state, record.reason)
                 trial.result = record
+                stage.finished.append(trial)
                 stage.ended[record.state] += 1
                 stage.is_stalled = False
                 if record.state == "FAILED":
                     stage.recent_failures.append(trial)
 
-    def _assign(self, trial: Trial, record: r.Assigned, stage: Stage) -> None:
+    def _assign(self, trial: Trial, record: r.Assigned, stage: StageState) -> None:
         environment = self.environments[record.environment]
         trial.attempt = Attempt(
-            environment.service, record.environment, record.job, record.gpus, record.folder, record.phase
+            environment.service, record.environment, record.job, record.gpus, record.folder, record.phase, record.code
         )
         trial.attempts += 1
         trial.state, trial.reason = "RUNNING", None
@@ -176,7 +252,7 @@ class State:
         environment.jobs[record.job] = trial
         environment.was_used = True
 
-    def _unassign(self, trial: Trial, stage: Stage, state: TrialState, reason: str | None) -> None:
+    def _unassign(self, trial: Trial, stage: StageState, state: TrialState, reason: str | None) -> None:
         del stage.running[trial.number]
         del self.environments[trial.current.environment].jobs[trial.current.job]
         trial.state, trial.reason = state, reason

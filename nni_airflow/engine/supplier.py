@@ -37,8 +37,8 @@ class Supplier:
     def note_ready(self) -> None:
         self.failures, self.last_failure = 0, None
 
-    def note_failure(self, end: Status, now: float) -> None:
-        self.failures += 1
+    def note_failure(self, end: Status, now: float, *, is_retry: bool) -> None:
+        self.failures += is_retry or not self.failures  # those that were started together fail as one
         self.last_failure = end
         self.next_start = now + min(2 ** min(self.failures - 1, 10), _LONGEST_PAUSE)
         log.warning("%s", self.problem)

@@ -14,16 +14,20 @@ _ARCHITECTURE_TUNERS = ("PPO", "RegularizedEvolutionTuner", "NetworkMorphism")
 
 
 def check_supported(file: SweepFile) -> None:
-    if problems := list(unsupported(file.sweep)):
+    if problems := list(unsupported(file)):
         raise InputError("\n".join(f"{file.path}: {problem}" for problem in problems))
 
 
-def unsupported(sweep: Sweep) -> Iterator[str]:
-    for platform in sorted({service.platform for service in sweep.services} - available_platforms()):
+def unsupported(file: SweepFile) -> Iterator[str]:
+    for platform in sorted({service.platform for service in file.sweep.services} - available_platforms()):
         yield (
             f"trainingService.platform: {platform} is not supported. Use platform: kubernetes, "
             "or platform: remote, which needs only SSH and Python on each machine."
         )
+    yield from dict.fromkeys(problem for stage in file.pipeline.values() for problem in _in_stage(stage.sweep))
+
+
+def _in_stage(sweep: Sweep) -> Iterator[str]:
     if sweep.algorithm.name == "GP" and not importlib.util.find_spec("torch"):
         yield "tuner: GP needs PyTorch. Install nni-airflow with its [gp] extra, or use TPE."
     if sweep.use_annotation:

@@ -7,6 +7,7 @@ from nni_airflow.engine.scoring import UnscorableError, score
 from nni_airflow.engine.state import Trial
 from nni_airflow.runner.messages import Ended, Status
 from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.sweep import Sweep
 
 _OUT_OF_GPU_MEMORY = re.compile(
@@ -14,7 +15,8 @@ _OUT_OF_GPU_MEMORY = re.compile(
 )
 
 
-def judge(trial: Trial, end: Ended, sweep: Sweep) -> Finished | Requeued:
+def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
+    sweep = stage.sweep
     match end.cause:
         case "declined":
             return _rerun(trial, "declined", "another sweep took its GPU first")
@@ -32,6 +34,8 @@ def judge(trial: Trial, end: Ended, sweep: Sweep) -> Finished | Requeued:
         if trial.current.shared_a_gpu and _OUT_OF_GPU_MEMORY.search(end.tail):
             return _rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
         return _failed(trial, end, sweep, f"it {end.problem}")
+    if not stage.needs_metric and not _reported(trial, sweep):
+        return _finish(trial, "SUCCEEDED", None, "it reported no metric, and its stage needs none", end.at, sweep)
     try:
         return _finish(trial, "SUCCEEDED", _score(trial, sweep), None, end.at, sweep)
     except UnscorableError as error:

@@ -34,6 +34,13 @@ class Watch(ABC):
     def poll(self) -> Outcome | None:
         """What was waited for, as JSON; None while the wait goes on. Blocks, but not for long."""
 
+    def _has_ended(self, stage: str) -> bool:
+        return self.run.is_over(self.state) or (
+            self.state.status == "RUNNING"
+            and self.state.stages[stage].status != "RUNNING"
+            and len(self.run.pipeline) > 1
+        )
+
 
 class ReadyWatch(Watch):
     """For the environment that provision started on `service` to be ready, or to end."""
@@ -66,14 +73,19 @@ class NumbersWatch(Watch):
 
     def __init__(self, run: Run, stage: str) -> None:
         super().__init__(run)
-        self._trials = self.state.stages[stage].trials
+        self._stage = run.stages[stage]
 
     def poll(self) -> Outcome | None:
-        if self.run.budget <= self.run.sweep.airflow.trial_tasks:
-            return {"numbers": list(range(int(self.run.budget)))}
-        if self.run.is_over(self.ledger.refresh()):
-            return {"numbers": [trial.number for trial in ranked(self._trials, self.run.sweep)[:BEST_SHOWN]]}
-        return None
+        stage, limit = self._stage, self.run.sweep.airflow.trial_tasks
+        if not stage.parents and stage.budget() <= limit:
+            return {"numbers": list(range(int(stage.budget())))}
+        progress = self.ledger.refresh().stages[stage.name]
+        if progress.has_all_variants and (budget := stage.budget(len(progress.variants))) <= limit:
+            return {"numbers": list(range(int(budget)))}
+        if not self._has_ended(stage.name):
+            return None
+        shown = ranked(progress.trials, stage.sweep) or progress.trials
+        return {"numbers": [trial.number for trial in shown[:BEST_SHOWN]]}
 
 
 class TrialWatch(Watch):
@@ -81,18 +93,19 @@ class TrialWatch(Watch):
 
     def __init__(self, run: Run, stage: str, number: int, running_for: float | None = None) -> None:
         super().__init__(run)
-        self._trials = self.state.stages[stage].trials
+        self._stage = stage
         self._number = number
         self._running_for = running_for
 
     @property
     def trial(self) -> Trial | None:
-        return self._trials[self._number] if self._number < len(self._trials) else None
+        trials = self.state.stages[self._stage].trials
+        return trials[self._number] if self._number < len(trials) else None
 
     def poll(self) -> Outcome | None:
         self.ledger.refresh()
         trial = self.trial
-        if (trial and self._has_arrived(trial)) or self.run.is_over(self.state):
+        if (self._has_arrived(trial) if trial else self._has_ended(self._stage)) or self.run.is_over(self.state):
             return {"ended": True}
         started = trial and trial.attempt and trial.attempt.started
         if self._running_for is not None and started and time.time() - started > self._running_for:
@@ -158,7 +171,7 @@ class DecisionWatch(Watch):
 
     def _matters(self, event: Event) -> bool:
         if isinstance(event, Metrics):
-            return self.run.sweep.assessor is not None
+            return any(stage.sweep.assessor for stage in self.run.pipeline.values())
         return self._short_of_room if isinstance(event, GpuReport) else not isinstance(event, Started)
 
 

@@ -30,11 +30,15 @@ from nni_airflow.runner.messages import (
     check_protocol,
 )
 from nni_airflow.spec import references
+from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.platforms import MachineSettings, ServiceBlock
 from nni_airflow.spec.references import Reference
 from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.channel import Channel
 from nni_airflow.transport.storage import Storage
+
+Command = tuple[list[str], list[Reference]]
+"""A trial command's literal pieces, and the references between them."""
 
 
 class StartError(SweepError):
@@ -48,8 +52,6 @@ class Code:
     archive: str
     """Its path in the run's storage."""
     left_out: list[str]
-    fingerprint: str
-    """Of all but the sweep file, whose limits may change without the code having changed."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Assignment:
     results: Storage
     source: str
     """The sweep file, for secrets that are masked in `sweep`."""
+    stages: list[Stage]
+    is_debug: bool = False
 
 
 def folder_of(environment: str) -> str:
@@ -104,7 +108,8 @@ class EnvironmentService(ABC):
         self._installing = threading.Lock()
         self.name = assignment.block.platform
         self.reuses = assignment.block.reuse_mode
-        self.gpus_per_trial = assignment.sweep.gpus_on(assignment.block)
+        self.most_gpus = max(stage.gpus_on(assignment.block) or 0 for stage in assignment.stages)
+        self._commands: dict[str, dict[str, Command]] = {}
         self.logs = [TRIAL_LOG]
         """The names of each trial's logs."""
         self.capacity = (machine and machine.trial_concurrency) or assignment.sweep.trial_concurrency
@@ -144,11 +149,18 @@ class EnvironmentService(ABC):
         """Shell lines that go before each trial's command."""
         return ""
 
-    @functools.cached_property
-    def commands(self) -> dict[str, tuple[list[str], list[Reference]]]:
-        """By role, the trial command's literal pieces, and the references between them."""
-        texts = self.assignment.sweep.commands_on(self.assignment.block)
-        return {role: references.split(self.preamble() + (text or "")) for role, text in texts.items()}
+    def commands_for(self, stage: Stage) -> dict[str, Command]:
+        """By role."""
+        if stage.name not in self._commands:
+            texts = stage.commands_on(self.assignment.block).items()
+            self._commands[stage.name] = {
+                role: references.split(self.preamble() + (text or "")) for role, text in texts
+            }
+        return self._commands[stage.name]
+
+    def cards_for(self, stage: Stage) -> int | None:
+        """How many GPUs the dispatcher allots a trial. None where it leaves that to the platform, or the trial."""
+        return stage.gpus_on(self.assignment.block) if self.machine else None
 
     def site_of(self, environment: str) -> Storage:
         assert self.site
@@ -195,18 +207,19 @@ class EnvironmentService(ABC):
         self.site_of(environment).write(f"{folder_of(environment)}/{SETTINGS}", to_line(vars(self.render(environment))))
 
     def _settings(self, environment: str) -> Settings:
-        sweep = self.assignment.sweep
+        sweep, stages = self.assignment.sweep, self.assignment.stages
+        commands = [self.commands_for(stage) for stage in stages]
         return Settings(
             environment=environment,
             experiment=self.assignment.experiment_id,
             code=self.assignment.code.archive,
-            commands={role: [pieces] for role, (pieces, _) in self.commands.items()},
+            commands={role: [command[role][0] for command in commands] for role in commands[0]},
             setup_command=sweep.setup_command,
             orphan_timeout=sweep.orphan_timeout,
             grace_period=sweep.stop_grace_period,
-            gpus_per_trial=self.gpus_per_trial or 0,
+            gpus_per_trial=self.most_gpus if self.machine else 0,
             gpu_holder=f"{self.assignment.experiment_id} {self.name}",
-            gpu_memory=sweep.trial_gpu_memory,
+            gpu_memory=max((s.sweep.trial_gpu_memory or 0 for s in stages if self.cards_for(s)), default=0) or None,
             gpu_indices=self.machine.gpu_indices if self.machine else None,
             websocket=self.assignment.block.channel == "websocket",
         )

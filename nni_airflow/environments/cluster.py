@@ -12,7 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from nni_airflow.environments.base import Assignment, EnvironmentService, Variables, folder_of, secret_variable
+from nni_airflow.environments.base import (
+    Assignment,
+    EnvironmentService,
+    StartError,
+    Variables,
+    folder_of,
+    secret_variable,
+)
 from nni_airflow.environments.boot import boot_script, entry_script
 from nni_airflow.errors import InputError
 from nni_airflow.runner.codec import to_line
@@ -26,7 +33,9 @@ log = logging.getLogger(__name__)
 
 Survey = TypeVar("Survey")
 
-SUBMITTED, _END = "submitted", "end.json"  # in the run's folder, since a platform forgets what it has deleted
+# Marks in the run's folder, since a platform forgets what it has deleted.
+_ATTEMPTED, _SUBMITTED, _END = "attempted", "submitted", "end.json"
+_LONGEST_VARIABLE = 2**17 - 100  # Linux's limit
 _SHARE_DELAY = 90.0  # NFS may remember for a minute that a file does not exist
 _PARALLEL_READS = 16
 
@@ -43,10 +52,9 @@ class ClusterService(EnvironmentService, Generic[Survey]):
         super().__init__(assignment)
         block, sweep = assignment.block, assignment.sweep
         assert isinstance(block, ClusterBlock)
-        self.roles = block.roles(self.gpus_per_trial or 0)
+        self.roles = block.roles(self.most_gpus)
         self.nodes = [Node(role.name, index, role.enough) for role in self.roles for index in range(role.count)]
         self.logs += [NODE_LOG.format(rank) for rank in range(1, len(self.nodes))]
-        self.gpus_per_trial = None  # the platform hands out the cards
         self.capacity, self.slots = block.trial_concurrency or sweep.trial_concurrency, 1
         self.job = block.job
         self.local_mount = local_mount
@@ -102,10 +110,13 @@ class ClusterService(EnvironmentService, Generic[Survey]):
     def start(self, environment: str, variables: Variables) -> None:
         if self._was_submitted(environment):
             return
+        sealed_variables = self._seal(variables)
+        self._check_access()
         if self.site:
             self._install(environment)
-        self.submit(environment, self._seal(variables))
-        self.note(environment, SUBMITTED)
+        self.note(environment, _ATTEMPTED)
+        self.submit(environment, sealed_variables)
+        self.note(environment, _SUBMITTED)
 
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
         submitted = [environment for environment in environments if self._was_submitted(environment)]
@@ -129,7 +140,8 @@ class ClusterService(EnvironmentService, Generic[Survey]):
                 status = self.status([environment])[environment]
             end = status if status.has_ended else Status("stopped", "it was released")
             self.note(environment, _END, to_line(vars(end)))
-        self.withdraw(environment)
+        if self.noted(environment, _ATTEMPTED) is not None:
+            self.withdraw(environment)
 
     def clear(self) -> None:
         if self.site:
@@ -153,6 +165,10 @@ class ClusterService(EnvironmentService, Generic[Survey]):
         super()._install(environment)
         self.site_of(environment).write(f"{folder_of(environment)}/{ENTRY}", entry_script(environment))
 
+    def _check_access(self) -> None:
+        """Nothing is to be made that could not be watched."""
+        self._survey()
+
     def _hear(self, environment: str, seen: Status) -> Status | None:
         """What the runner says of itself."""
         return self._read_status(environment)
@@ -166,9 +182,9 @@ class ClusterService(EnvironmentService, Generic[Survey]):
             return Status(**json.loads(end))
         try:
             own = self._hear(environment, seen)
-        except ConnectionError as error:  # one node's silence is not the cluster's
-            own = self._last_heard.get(environment, Status("starting", f"out of reach: {error}"))
-        if own:
+        except OSError as error:  # one node's silence is not the cluster's
+            return seen if seen.has_ended else Status("out of reach", str(error))
+        if own := own or self._last_heard.get(environment):  # on SMB, a file that is being replaced is not there
             self._last_heard[environment] = own
         if seen.has_ended and own and own.has_ended:  # a lost runner seldom knows the cause
             both = seen.reason if own.reason in seen.reason else f"{seen.reason}, and {own.reason}"
@@ -180,7 +196,7 @@ class ClusterService(EnvironmentService, Generic[Survey]):
         return Status("starting", seen.reason or "starting its runner", beat=own.beat if own else 0)
 
     def _was_submitted(self, environment: str) -> bool:
-        if environment not in self._submitted and self.noted(environment, SUBMITTED) is not None:
+        if environment not in self._submitted and self.noted(environment, _SUBMITTED) is not None:
             self._submitted[environment] = time.monotonic()
         return environment in self._submitted
 
@@ -210,4 +226,7 @@ class ClusterService(EnvironmentService, Generic[Survey]):
                     if reference[0] == "secrets":
                         secrets.append(job.secret(reference))
                         env[secret_variable(reference)] = secrets[-1]
-        return json.dumps({"env": env, "secrets": secrets}).encode().hex()
+        sealed = json.dumps({"env": env, "secrets": secrets}).encode().hex()
+        if len(sealed) > _LONGEST_VARIABLE:
+            raise StartError("env is above the limit of 60 KB, in which a secret counts twice. Mount large values.")
+        return sealed

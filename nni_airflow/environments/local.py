@@ -49,14 +49,18 @@ class LocalService(EnvironmentService):
         if self.site is not self.assignment.results:
             self._scratch.mkdir(mode=0o700, exist_ok=True)
         self._install(environment)
+        terminal = [os.dup(0), os.dup(2)] if self.assignment.is_debug else []
         launch = subprocess.run(
             [sys.executable, "-I", "-S", self.site.address(f"{folder_of(environment)}/{RUNNER}")],
-            input=json.dumps(vars(variables)).encode(),
+            input=json.dumps(vars(variables) | {"terminal": terminal}).encode(),
+            pass_fds=terminal,
             env=_inherited_variables() | {OWNER_VARIABLE: environment},
             cwd="/",
             capture_output=True,
             start_new_session=True,  # Airflow signals a task's whole process group
         )
+        for descriptor in terminal:
+            os.close(descriptor)
         if launch.returncode:
             raise StartError(f"its runner did not start: {launch.stderr.decode(errors='replace')[-1000:]}")
 
@@ -83,10 +87,12 @@ class LocalService(EnvironmentService):
         # What set-up installs, or a secret PATH holds, cannot be known yet. The runner checks again.
         is_knowable = not sweep.setup_command and "PATH" not in sweep.env
         folder = Path(sweep.code_on(self._block)) if is_knowable else None
-        try:
-            shell.check(self.commands[""][0], folder, trial_variables(_inherited_variables(), {}, self._path_prefix()))
-        except shell.CommandError as error:
-            raise InputError(f"trialCommand: {error}") from None
+        variables = trial_variables(_inherited_variables(), {}, self._path_prefix())
+        for stage in self.assignment.stages:
+            try:
+                shell.check(self.commands_for(stage)[""][0], folder, variables)
+            except shell.CommandError as error:
+                raise InputError(f"{f'stages.{stage.name}: ' * bool(sweep.stages)}trialCommand: {error}") from None
 
     def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
         if status.port:

@@ -4,6 +4,7 @@ import hashlib
 import math
 import shlex
 import threading
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
         super().__init__(assignment, block.container_storage_mount_point, block.local_storage_mount_point)
         self.checkpoints = f"{self.root_in_container}-checkpoints"
         self._hook: OpenPaiHook | None = None
+        self._warnings: dict[str, tuple[float, str]] = {}
         self._mutex = threading.Lock()
 
     def manifests(self, environment: str) -> list[Json]:
@@ -61,12 +63,10 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
     def _explain(self, job: Json) -> Status:
         name, state, details = job["name"], job["state"], ""
         if state == "RUNNING":
+            self._warnings.pop(name, None)
             return Status("ready")
         if state in ("WAITING", "UNKNOWN"):
-            with suppress(OSError):
-                warnings = sorted(self._api().get_warnings(name), key=lambda event: event["lastTimestamp"])
-                details = "".join(f" ({event['reason']}: {event['message']})" for event in warnings[-1:])
-            return Status("starting", f"waiting for OpenPAI to run the job {name}{details}")
+            return Status("starting", f"waiting for OpenPAI to run the job {name}{self._warning(name)}")
         if state != "FAILED":
             return Status("lost", f"the job {name} is {state}")
         spec: Json = {}
@@ -83,6 +83,15 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
         end = "exhausted" if job["appExitCode"] == _OUT_OF_MEMORY else "failed" if is_permanent else "lost"
         return Status(end, f"the job {name} failed with code {job['appExitCode']}{details}")
 
+    def _warning(self, name: str) -> str:
+        asked, warning = self._warnings.get(name, (-math.inf, ""))
+        if time.monotonic() - asked > max(self.survey_lifetime, len(self._warnings)):  # a call a second, at most
+            with suppress(OSError):
+                events = sorted(self._api().get_warnings(name), key=lambda event: event["lastTimestamp"])
+                warning = "".join(f" ({event['reason']}: {event['message']})" for event in events[-1:])
+            self._warnings[name] = time.monotonic(), warning
+        return warning
+
     def _name_of(self, environment: str) -> str:
         return f"nni_{self.assignment.experiment_id}_{hashlib.sha256(environment.encode()).hexdigest()[:8]}"
 
@@ -98,7 +107,7 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
             storages = [*storages, {"name": block.storage_config_name}]
         once = {"taskRetryCount": 0, "completion": {"minFailedInstances": 1, "minSucceededInstances": -1}}
         roles = {
-            name: role | once | {"commands": self._commands(environment, name)}
+            name: role | once | {"commands": self._boot_commands(environment, name)}
             for name, role in job["taskRoles"].items()
         }
         return job | {
@@ -121,7 +130,7 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
             "taskRoles": {role.name: {"instances": 1, "dockerImage": "docker_image_0", "resourcePerInstance": needs}},
         }
 
-    def _commands(self, environment: str, role: str) -> list[str]:
+    def _boot_commands(self, environment: str, role: str) -> list[str]:
         variables = {
             ROLE_VARIABLE: role,
             INDEX_VARIABLE: '"$PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX"',

@@ -21,11 +21,15 @@ _TERMINATION_LOG = "/dev/termination-log"  # Kubernetes shows the first 4 KB of 
 def main(folder: Path, identifier: str) -> NoReturn:
     os.umask(0)  # Airflow reads and removes these files, and is seldom the same user
     status = _serve(folder, identifier)
+    _leave(status, exit_code=int(status.state != "stopped"))
+
+
+def _leave(status: Status, exit_code: int) -> NoReturn:
     last_words = f"{status.state}: {status.reason}"
     print(last_words, file=sys.stderr)
     with suppress(OSError), open(_TERMINATION_LOG, "r+b") as log:
         log.write(last_words.encode()[:4000])
-    sys.exit(status.state != "stopped")
+    sys.exit(exit_code)
 
 
 def _serve(folder: Path, identifier: str) -> Status:
@@ -42,7 +46,7 @@ def _serve(folder: Path, identifier: str) -> Status:
     try:
         (own / CLAIM).touch(exist_ok=False)
     except FileExistsError:
-        return _refuse_second_life(own)
+        _leave(_refuse_second_life(own), exit_code=0)  # any other would bring on a third
     given = json.loads(bytes.fromhex(os.environ.pop(SEALED_VARIABLE, "")) or '{"env": {}, "secrets": []}')
     life = Lifetime(folder, settings, given, rank, os.environ.pop(ADDRESS_VARIABLE, ""))
     return life.conclude(supervise(life.serve))

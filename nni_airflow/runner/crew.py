@@ -11,6 +11,7 @@ import re
 import threading
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Callable, Mapping
@@ -22,7 +23,7 @@ from .messages import EVENTS, MAX_READ, NODES, STATUS, Ended, Event, Metrics, No
 
 _BULLETIN = "bulletin.json"  # from the leader: all addresses, and the jobs that it has called off
 _POLL_SECONDS = 0.02
-_STATUS_SECONDS = 0.5
+_STATUS_SECONDS = 1.0
 _LONGEST_SILENCE = 120.0
 
 
@@ -113,7 +114,7 @@ class Leader(Crew):
         now = time.monotonic()
         if now < self._next_look:
             return None
-        self._next_look = now + (_STATUS_SECONDS if self._addresses else 0)
+        self._next_look = now + _STATUS_SECONDS / (1 if self._addresses else 5)
         for rank in self._followers:
             if status := read_status(node_folder(self._environment, rank)):
                 if rank not in self._statuses or status.beat != self._statuses[rank].beat:
@@ -164,12 +165,18 @@ class _CrewJob(Job):
         run_own_part = super().run
         own_part = threading.Thread(target=lambda: self._ends.setdefault(0, run_own_part()), daemon=True)
         own_part.start()
-        verdict = None
+        verdict, since = None, time.monotonic()
         while own_part.is_alive() or (len(self._ends) < len(self._nodes) and not self._is_abandoned):
-            time.sleep(_POLL_SECONDS)
+            pause = min(_POLL_SECONDS + (time.monotonic() - since) / 10, _STATUS_SECONDS)
+            if own_part.is_alive():
+                own_part.join(pause)
+                since = since if own_part.is_alive() else time.monotonic()  # the others are likely to end now too
+            else:
+                time.sleep(pause)
             if not own_part.is_alive() and 0 not in self._ends:
                 raise RuntimeError("the leader's own part of a trial could not be run")
-            self._hear()
+            with suppress(OSError):
+                self._hear()
             if not verdict and (verdict := self._verdict()):
                 self._leader.call_off([self.start.job])
                 super().stop("killed")

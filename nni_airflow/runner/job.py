@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 import shutil
+import subprocess
 import threading
 import time
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from typing import Any, Callable, Mapping
 from .files import replace_file
 from .messages import (
     NODE_LOG,
+    ON_SITE,
     TRIAL_LOG,
     TRIAL_OUTPUT,
     Ended,
@@ -44,15 +47,26 @@ class Host:
     masker: Masker
     emit: Callable[[Event], None]
     rank: int
+    terminal: tuple[int, int] | None
+    """Descriptors for trials' input, and for an echo of their output."""
 
     @property
     def role(self) -> str:
         return str(self.settings.nodes[self.rank]["role"]) if self.settings.nodes else ""
 
-    def resolve(self, value: Any) -> str:
-        if not isinstance(value, dict):
-            return str(value)
-        return str(self.site / value["path"]) if "path" in value else self.variables[value["variable"]]
+    def resolve(self, value: Any) -> Any:
+        """`value`, with the full name of each path on the site."""
+        if isinstance(value, dict):
+            return {name: self.resolve(child) for name, child in value.items()}
+        if isinstance(value, list):
+            return [self.resolve(child) for child in value]
+        return ON_SITE.sub(self._full_name, value) if isinstance(value, str) else value
+
+    def _full_name(self, match: re.Match[str]) -> str:
+        path = self.site / match[1]
+        if path.name == TRIAL_OUTPUT and ".." not in path.parts and not path.exists():  # no empty folder is copied
+            path.mkdir(parents=True, exist_ok=True)
+        return str(path)
 
 
 class Job:
@@ -110,7 +124,8 @@ class Job:
         (self._private / ".nni").mkdir(parents=True)
         self._write_parameters("parameter.cfg", start.number, start.parameters)
         parts = start.commands[host.role]
-        command, values = compose(parts[::2], [host.resolve(value) for value in parts[1::2]])
+        given = [host.variables[v["variable"]] if isinstance(v, dict) else host.resolve(v) for v in parts[1::2]]
+        command, values = compose(parts[::2], given)
         code = host.code
         if host.settings.copies_code:
             code = shutil.copytree(host.code, self._private / "code", symlinks=True)
@@ -126,18 +141,20 @@ class Job:
             "NNI_EXP_ID": host.settings.experiment,
             "NNI_TRIAL_JOB_ID": f"{host.settings.experiment}_{start.number}",
             "NNI_TRIAL_SEQ_ID": str(start.number),
+            **start.variables,
         }
         if start.gpus is not None:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, start.gpus))
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order that NVML numbers them in
-        log = Log(output.parent / (NODE_LOG.format(host.rank) if host.rank else TRIAL_LOG), host.masker)
-        return ProcessTree(command, code, variables, f"{host.settings.environment}/{start.job}"), log
+        keyboard, echo = host.terminal or (subprocess.DEVNULL, None)
+        log = Log(output.parent / (NODE_LOG.format(host.rank) if host.rank else TRIAL_LOG), host.masker, echo)
+        return ProcessTree(command, code, variables, f"{host.settings.environment}/{start.job}", keyboard), log
 
     def _write_parameters(self, name: str, number: int, parameters: dict[str, Any] | None) -> None:
         record = {
             "parameter_id": number,
             "parameter_source": "algorithm",
-            "parameters": parameters,
+            "parameters": self._host.resolve(parameters),
             "parameter_index": self._phase,
         }
         replace_file(self._private / name, json.dumps(record).encode())

@@ -6,6 +6,7 @@ import errno
 import os
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from .files import read_if_present, write_at
@@ -60,6 +61,7 @@ class Lease:
         self._renewed = time.monotonic()
 
     def has_run_out(self) -> bool:
-        if (content := read_if_present(self._file)) != self._content:
-            self._content, self._renewed = content, time.monotonic()
+        with suppress(OSError):
+            if (content := read_if_present(self._file)) and content != self._content:
+                self._content, self._renewed = content, time.monotonic()
         return time.monotonic() - self._renewed > self._duration

@@ -7,6 +7,7 @@ A *job* is one process tree: one attempt of a trial, or of several trials if it 
 from __future__ import annotations
 
 import json
+import re
 import struct
 from dataclasses import dataclass, field
 from typing import Any, Iterable, Union
@@ -51,6 +52,14 @@ SEALED_VARIABLE = "NNI_AIRFLOW_VARIABLES"  # the sweep's `env`, as JSON in hex, 
 
 class ProtocolError(ValueError):
     pass
+
+
+def on_site(path: str) -> str:
+    """Stands for a path on the site, whose full name only the runner knows."""
+    return f"\0site:{path}\0"
+
+
+ON_SITE = re.compile(on_site("([^\0]*)"))
 
 
 def check_protocol(theirs: object) -> None:
@@ -103,8 +112,8 @@ class Node:
 @dataclass
 class Status:
     state: str
-    """`starting`, `ready`, or one of the ends: `stopped`, `failed` (for a reason that will recur), `lost`, and
-    `exhausted` (lost, because its trial took more than it has)."""
+    """`starting`, `ready`, `out of reach`, or one of the ends: `stopped`, `failed` (for a reason that will recur),
+    `lost`, and `exhausted` (lost, because its trial took more than it has)."""
     reason: str = ""
     beat: int = 0
     host: str = ""
@@ -116,7 +125,7 @@ class Status:
 
     @property
     def has_ended(self) -> bool:
-        return self.state not in ("starting", "ready")
+        return self.state not in ("starting", "ready", "out of reach")
 
 
 @dataclass
@@ -153,13 +162,14 @@ class Start:
     commands: dict[str, list[Any]]
     """By role: literal pieces, with a value between each two.
 
-    A value is text, or `{"path": ...}` for a path on the site, or `{"variable": ...}` for a secret by its name.
+    A value is text, or `{"variable": ...}` for a secret by its name. Here and in parameters, text may hold `on_site`.
     """
     parameters: dict[str, Any]
     timeout: float | None = None
     log_limit: int | None = None
     patterns: dict[str, str] = field(default_factory=dict)
     gpus: list[int] | None = None
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -32,7 +33,8 @@ class Masker:
 class Log:
     """Keeps the start and the end of a flood, so that no trial can fill the disk."""
 
-    def __init__(self, path: Path, masker: Masker) -> None:
+    def __init__(self, path: Path, masker: Masker, echo: int | None = None) -> None:
+        self._echo = echo
         self._file = path.open("ab", buffering=0)
         self._masker = masker
         self._end = b""
@@ -45,6 +47,9 @@ class Log:
         pending = b""
         with pipe, self._file:
             while chunk := pipe.read(2**16):
+                if self._echo is not None:  # at once, since a prompt ends no line
+                    with suppress(OSError):
+                        os.write(self._echo, self._masker.mask(chunk))
                 pending += chunk
                 cut = max(pending.rfind(b"\n"), pending.rfind(b"\r")) + 1
                 if not cut and len(pending) > _LONGEST_LINE + self._masker.longest:

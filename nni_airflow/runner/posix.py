@@ -24,13 +24,15 @@ _strangers: set[int] = set()  # processes known to have no owner, so that a scan
 class ProcessTree:
     """A shell command and all that it starts."""
 
-    def __init__(self, command: str, folder: Path, variables: Mapping[str, str], owner: str) -> None:
+    def __init__(
+        self, command: str, folder: Path, variables: Mapping[str, str], owner: str, stdin: int = subprocess.DEVNULL
+    ) -> None:
         self._owner = owner
         self.process = subprocess.Popen(
             [SHELL, "-c", command],
             cwd=folder,
             env={**variables, OWNER_VARIABLE: owner},
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 import threading
 import time
 import traceback
@@ -33,6 +34,7 @@ from .websocket import WebSocketServer
 from .workspace import Workspace
 
 _TICK_SECONDS = 0.1
+_SHARE_TICK_SECONDS = 0.5  # a cloud's file share counts each operation
 _BEAT_SECONDS = 2.0
 
 
@@ -51,7 +53,8 @@ class Runner:
         self._workspace = workspace
         self._setup_variables = trial_variables(os.environ, given["env"], settings.path_prefix)
         variables, masker = install_standin(self._setup_variables, scratch), Masker(given["secrets"])
-        self._host = Host(settings, folder.parent.parent, workspace.code, scratch, variables, masker, self._emit, rank)
+        places = folder.parent.parent, workspace.code, scratch
+        self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"))
         self._crew = join_crew(folder, self._host)
         self._mailbox = Mailbox(folder, self._own)
         self._doorbell = Doorbell(scratch)
@@ -78,16 +81,13 @@ class Runner:
         self._spawn(self._prepare)
         while not self._ending.is_set():
             self._beat()
-            if (self._folder / STOP).exists():
-                self.end("stopped", "it was released")
-            elif self._lease.has_run_out():
+            try:
+                self._look_for_orders()
+            except OSError as error:  # a share fails now and then, and the lease limits for how long it may
+                print(error, file=sys.stderr)
+            if self._lease.has_run_out():
                 self.end("stopped", f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
-            elif end := self._crew.watch(self._jobs):
-                self.end(end.state, end.reason)
-            else:
-                for command in self._mailbox.receive() if self._status.state == "ready" else ():
-                    self._obey(command)
-                self._doorbell.wait(self._pause())
+            self._doorbell.wait(self._pause())
         for job in list(self._jobs.values()):
             job.stop("shutdown")
         for thread in self._threads:
@@ -102,11 +102,21 @@ class Runner:
             self._ending.set()
             self._doorbell.interrupt()
 
+    def _look_for_orders(self) -> None:
+        if (self._folder / STOP).exists():
+            self.end("stopped", "it was released")
+        elif end := self._crew.watch(self._jobs):
+            self.end(end.state, end.reason)
+        elif self._status.state == "ready":
+            for command in self._mailbox.receive():
+                self._obey(command)
+
     def _pause(self) -> float:
         """Where no one can ring, look often just after an event, since that is when a command is likely."""
         if self._doorbell.has_visitors or (self._socket and self._socket.is_connected):
             return _TICK_SECONDS
-        return min(0.002 + (time.monotonic() - self._last_event) / 10, _TICK_SECONDS)
+        longest = _SHARE_TICK_SECONDS if self._settings.nodes else _TICK_SECONDS
+        return min(0.002 + (time.monotonic() - self._last_event) / 10, longest)
 
     def _prepare(self) -> None:
         try:
@@ -127,6 +137,7 @@ class Runner:
             return
         self._survey_gpus()
         self._status.state, self._status.reason, self._next_beat = "ready", "", 0
+        self._last_event = time.monotonic()
         self._doorbell.interrupt()
 
     def _beat(self) -> None:

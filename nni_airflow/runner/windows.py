@@ -64,13 +64,15 @@ def _new_job(process: int, name: str | None = None) -> wintypes.HANDLE:
 class ProcessTree:
     """A command line and all that it starts."""
 
-    def __init__(self, command: str, folder: Path, variables: Mapping[str, str], owner: str) -> None:
+    def __init__(
+        self, command: str, folder: Path, variables: Mapping[str, str], owner: str, stdin: int = subprocess.DEVNULL
+    ) -> None:
         self.process = subprocess.Popen(
             command,
             executable=find_program(command, folder, variables),
             cwd=folder,
             env={**variables, OWNER_VARIABLE: owner},
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             creationflags=subprocess.CREATE_NEW_PROCESS_GROUP | _CREATE_SUSPENDED,  # until it is in the job

@@ -11,12 +11,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nni_airflow.spec.space import Point
+
 
 @dataclass(frozen=True)
 class Suggestion:
     parameters: Any
     memo: Any = None
     """Strict JSON that is journalled with the trial, and handed back to `Tuner.recall`."""
+    variant: int = 0
+    """Which of its stage's upstream variants it builds on."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Tuner(ABC):
     def recall(self, number: int, suggestion: Suggestion) -> None:
         """Stands in for the `ask` that gave `suggestion`. Override it where asking again is wasteful."""
         self.ask(number)
+
+    def accept(self, number: int, point: Point, parameters: Any) -> Any:
+        """Takes a trial that it did not choose as if it had, and returns all of that trial's parameters."""
+        raise NotImplementedError
 
     @abstractmethod
     def tell(self, number: int, outcome: Outcome) -> None:

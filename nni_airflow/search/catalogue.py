@@ -7,7 +7,7 @@ from nni_airflow.search.base import Assessor, Tuner
 from nni_airflow.search.pbt import PbtTuner
 from nni_airflow.search.simple import AnnealTuner, BatchTuner, GridTuner, RandomTuner
 from nni_airflow.spec.algorithms import Algorithm, AssessorBlock
-from nni_airflow.spec.space import parse_space
+from nni_airflow.spec.space import Space, parse_space
 from nni_airflow.spec.sweep import Sweep
 
 _SIMPLE = {"Random": RandomTuner, "GridSearch": GridTuner, "Anneal": AnnealTuner}
@@ -31,7 +31,7 @@ def make_tuner(sweep: Sweep, seed: int, code: Path | None, checkpoints: str) -> 
             arguments = {"optimize_mode": sweep.objective[0].mode, **arguments}
         return ForeignTuner(load_class(block, code), arguments, sweep.search_space, seed)
 
-    space, given = parse_space(sweep.search_space), block.arguments
+    space, given = parse_space(sweep.search_space) if sweep.search_space else Space({}), block.arguments
     seed = seed if given.seed is None else given.seed
     match block.label:
         case name if name in _SIMPLE:

@@ -19,6 +19,7 @@ from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.search.base import Assessor, Outcome, Suggestion, Tuner, random_for
 from nni_airflow.spec.algorithms import Algorithm
 from nni_airflow.spec.documents import plain
+from nni_airflow.spec.space import Point
 
 _NNI_CLASSES = {
     "SMAC": "nni.algorithms.hpo.smac_tuner.SMACTuner",
@@ -112,6 +113,10 @@ class ForeignTuner(Tuner):
     def recall(self, number: int, suggestion: Suggestion) -> None:
         if self.ask(number) != suggestion:  # it has randomness of its own, so resume as NNI does
             self._unrepeatable[number] = suggestion.parameters
+
+    def accept(self, number: int, point: Point, parameters: Any) -> Any:
+        self._unrepeatable[number] = parameters
+        return parameters
 
     def tell(self, number: int, outcome: Outcome) -> None:
         parameter_id, parameters = self._running.pop(number, (None, None))

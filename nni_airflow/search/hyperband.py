@@ -5,6 +5,7 @@ import random
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from nni_airflow.search.base import Outcome, Suggestion, Tuner, random_for
 from nni_airflow.search.points import Unvisited
@@ -59,6 +60,11 @@ class HyperbandTuner(Tuner):
 
     def recall(self, number: int, suggestion: Suggestion) -> None:
         self._next(number, [suggestion.memo], random_for(self._seed, number))
+
+    def accept(self, number: int, point: Point, parameters: Any) -> Any:
+        suggestion = self._next(number, [point], random_for(self._seed, number))
+        assert suggestion
+        return suggestion.parameters | parameters
 
     def tell(self, number: int, outcome: Outcome) -> None:
         bracket, point = self._running.pop(number)

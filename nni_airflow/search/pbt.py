@@ -4,6 +4,7 @@ import math
 import random
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 from nni_airflow.search.base import Outcome, Suggestion, Tuner, random_for
 from nni_airflow.search.points import draw, random_point
@@ -40,6 +41,12 @@ class PbtTuner(Tuner):
             "save_checkpoint_dir": self._folder(member.index),
         }
         return Suggestion(self._space.parameters(member.point) | folders)
+
+    def accept(self, number: int, point: Point, parameters: Any) -> Any:
+        self._due[0].point = point
+        suggestion = self.ask(number)
+        assert suggestion
+        return suggestion.parameters | parameters
 
     def tell(self, number: int, outcome: Outcome) -> None:
         member = self._running.pop(number)

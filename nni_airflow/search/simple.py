@@ -3,6 +3,7 @@
 import bisect
 import random
 from collections.abc import Iterable
+from typing import Any
 
 from nni_airflow.search.base import Outcome, Suggestion, Tuner, random_for
 from nni_airflow.search.points import Unvisited, draw
@@ -36,6 +37,10 @@ class RandomTuner(Tuner):
     def recall(self, number: int, suggestion: Suggestion) -> None:
         self._unvisited.visit(suggestion.memo)
         self.remember(number, suggestion.memo)
+
+    def accept(self, number: int, point: Point, parameters: Any) -> Any:
+        RandomTuner.recall(self, number, Suggestion(parameters, point))
+        return parameters
 
     def tell(self, number: int, outcome: Outcome) -> None:
         pass

@@ -171,13 +171,12 @@ class StatefulTuner(RandomTuner):
 
     def remember(self, number: int, point: Point) -> None:
         ticket = self._study.open(point) if self._sampled is None else self._sampled
-        self._open[number] = ticket, self._identity(point)
+        self._open[number], self._sampled = (ticket, self._identity(point)), None
 
     def recall(self, number: int, suggestion: Suggestion) -> None:
         if self.ask(number) != suggestion:  # another version of Optuna samples otherwise; the journal is right
             if number in self._open:
                 self.tell(number, Outcome(None))
-            self._sampled = None
             super().recall(number, suggestion)
 
     def tell(self, number: int, outcome: Outcome) -> None:

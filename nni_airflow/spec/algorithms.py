@@ -171,6 +171,11 @@ class Algorithm(Block):
 
 
 class TunerBlock(Algorithm):
+    @property
+    def is_blind(self) -> bool:
+        """Whether it takes no notice of results."""
+        return self.name in ("Random", "GridSearch", "Batch", "Sobol")
+
     known: ClassVar[dict[str, Known]] = {
         "TPE": Known(TpeArguments, "minimize", several_objectives=True, aliases=("TPE_legacy",)),
         "Random": Known(Arguments, several_objectives=True),

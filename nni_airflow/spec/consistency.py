@@ -1,37 +1,62 @@
 """Checks between keys that are each valid alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.spec import references
+from nni_airflow.spec.pipeline import Stage, pipeline_of
+from nni_airflow.spec.references import Reference
 from nni_airflow.spec.space import Choice, Constant, Space, is_architecture_search, parse_space
 from nni_airflow.spec.sweep import Sweep
 
+Shape = dict[str, Any]
+"""Of a trial's parameters, with all branches of a choice merged."""
 
-def problems_of(sweep: Sweep, *, complete: bool) -> Iterator[str]:
+
+def problems_of(sweep: Sweep, *, complete: bool, note: Callable[[str], None] = lambda text: None) -> Iterator[str]:
     """What is wrong with `sweep`. Until it is `complete`, upstream tasks may still add inputs or a space."""
-    yield from _command_problems(sweep)
-    yield from _objective_problems(sweep)
-    yield from _gpu_problems(sweep)
-    if sweep.search_space is None:
-        if complete and not sweep.use_annotation:
-            yield "searchSpace: is missing. Give searchSpace or searchSpaceFile."
-    elif sweep.algorithm.is_built_in and not is_architecture_search(sweep.search_space):
-        try:
-            names = _parameter_names(sweep)
-        except InputError as error:
-            field = f"searchSpaceFile {sweep.search_space_file}" if sweep.search_space_file else "searchSpace"
-            yield f"{field}: {error}"
-            return
-        for name in sorted(names.keys() & sweep.inputs.keys()):
-            yield f"inputs.{name}: is also a parameter that the tuner sets. Rename or remove one."
+    try:
+        pipeline = pipeline_of(sweep, note)
+    except InputError as error:
+        yield from str(error).splitlines()
+        return
+    if complete and not sweep.stages and sweep.search_space is None and not sweep.use_annotation:
+        yield "searchSpace: is missing. Give searchSpace or searchSpaceFile."
+    shapes: dict[str, Shape] = {}
+    for stage in pipeline.values():
+        where = f"stages.{stage.name}: " if sweep.stages else ""
+        checks = _space_problems(stage, shapes, bool(sweep.stages)), _objective_problems(stage), _gpu_problems(stage)
+        yield from (where + problem for check in checks for problem in check)
+        if "" in stage.commands:
+            yield f"{where}trialCommand: is missing. Write it like trialCommand: python train.py."
         if complete:
-            yield from _reference_problems(sweep, names | sweep.inputs)
+            yield from (where + problem for problem in _reference_problems(stage, shapes))
+
+
+def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -> Iterator[str]:
+    """Also notes the stage's shape, if that can be known."""
+    sweep = stage.sweep
+    if sweep.search_space is None:
+        shapes |= {stage.name: sweep.inputs} if is_pipeline else {}
+        return
+    field = f"searchSpaceFile {sweep.search_space_file}" if sweep.search_space_file else "searchSpace"
+    for text in references.texts_in(sweep.search_space) if stage.has_links else ():
+        if references.holds_link(text):
+            yield f"{field}: {brief(text)} would stay text there. Put the reference in inputs or trialCommand."
+    if not sweep.algorithm.is_built_in or is_architecture_search(sweep.search_space):
+        return
+    try:
+        names = _parameter_names(sweep)
+    except InputError as error:
+        yield f"{field}: {error}"
+        return
+    for name in sorted(names.keys() & sweep.inputs.keys()):
+        yield f"inputs.{name}: is also a parameter that the tuner sets. Rename or remove one."
+    shapes[stage.name] = names | sweep.inputs
 
 
 def _parameter_names(sweep: Sweep) -> Any:
-    """The shape of a trial's parameters, with all branches of a choice merged."""
     space = parse_space(sweep.search_space)
     if sweep.algorithm.name != "Batch":
         return _shape(space) | dict.fromkeys(sweep.algorithm.traits.adds)
@@ -56,25 +81,25 @@ def _shape(entry: object) -> Any:
     return None
 
 
-def _reference_problems(sweep: Sweep, names: dict[str, Any]) -> Iterator[str]:
-    for command in sweep.commands:
-        for reference in references.split(command)[1]:
-            if reference[0] == "parameters":
-                try:
-                    references.dig(names, reference[1:])
-                except KeyError:
-                    yield (
-                        f"trialCommand: {references.show(reference)} is in neither the search space nor inputs. "
-                        + suggest(".".join(reference[1:]), map(str, names))
-                    )
+def _reference_problems(stage: Stage, shapes: dict[str, Shape]) -> Iterator[str]:
+    own = (found for command in stage.commands for found in references.split(command)[1] if found[0] == "parameters")
+    for reference in own:
+        yield from _missing(f"trialCommand: {references.show(reference)}", reference[1:], shapes.get(stage.name))
+    for link in stage.links:
+        if link[0] == "stages" and link[2:3] == ("parameters",):
+            yield from _missing(references.show(link), link[3:], shapes.get(link[1]))
 
 
-def _command_problems(sweep: Sweep) -> Iterator[str]:
-    if "" in sweep.commands:
-        yield "trialCommand: is missing. Write it like trialCommand: python train.py."
+def _missing(subject: str, path: Reference, shape: Shape | None) -> Iterator[str]:
+    try:
+        references.dig(shape, () if shape is None else path)
+    except KeyError:
+        fix = suggest(".".join(path), map(str, shape)) if shape else "Add it to one of them."
+        yield f"{subject} is in neither the search space nor inputs. {fix}"
 
 
-def _objective_problems(sweep: Sweep) -> Iterator[str]:
+def _objective_problems(stage: Stage) -> Iterator[str]:
+    sweep = stage.sweep
     metrics = [objective.metric for objective in sweep.objective]
     if len(set(metrics)) < len(metrics):
         yield f"objective: {brief(metrics)} names a metric twice. Give each objective its own `metric`."
@@ -82,11 +107,16 @@ def _objective_problems(sweep: Sweep) -> Iterator[str]:
     if len(metrics) > 1 and not tuner.traits.several_objectives:
         able = ", ".join(name for name, known in tuner.known.items() if known.several_objectives)
         yield f"objective: {tuner.label} takes one objective, not {len(metrics)}. Use one of: {able}."
+    if stage.is_last and sweep.champion and tuner.name == "PBT":
+        yield "champion: a trial of PBT goes on from a checkpoint, so it cannot be repeated. Remove one of the two."
 
 
-def _gpu_problems(sweep: Sweep) -> Iterator[str]:
+def _gpu_problems(stage: Stage) -> Iterator[str]:
+    sweep = stage.sweep
     for service in sweep.services:
-        needed = sweep.gpus_on(service)
+        needed = stage.gpus_on(service)
+        if needed == 0 and stage.own_keys:  # one stage of a pipeline may well do without
+            continue
         if sweep.trial_gpu_memory and not needed:
             yield f"trialGpuMemory: {sweep.trial_gpu_memory:g} MB needs trialGpuNumber. Add trialGpuNumber: 1."
         for machine in service.machines:

@@ -37,6 +37,9 @@ class Integers:
     def at(self, quantile: float) -> int:
         return self.low + min(int(quantile * self.size), self.size - 1)
 
+    def quantile_of(self, value: float) -> float:
+        return (int(value) - self.low + 0.5) / self.size
+
     def grid(self, depth: int) -> Iterable[float]:
         return ((index + 0.5) / self.size for index in range(self.size))
 
@@ -71,7 +74,7 @@ class Reals:
         """The median, the quartiles and so on, with one quantile for each distinct value."""
         quantiles = [n / 2**level for level in range(1, depth + 2) for n in range(1, 2**level, 2)]
         if self.step and self.is_covered(depth):
-            quantiles += [self._quantile_of(multiple * self.step) for multiple in self._multiples]
+            quantiles += [self.quantile_of(multiple * self.step) for multiple in self._multiples]
         return {self.at(quantile): quantile for quantile in quantiles}.values()
 
     def is_covered(self, depth: int) -> bool:
@@ -91,7 +94,7 @@ class Reals:
             return float(self.a ** (1 - quantile) * self.b**quantile)
         return self.a * (1 - quantile) + self.b * quantile
 
-    def _quantile_of(self, value: float) -> float:
+    def quantile_of(self, value: float) -> float:
         if value <= self._unrounded(0):
             return 0.0
         if value >= self._unrounded(1):

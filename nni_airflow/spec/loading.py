@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from nni_airflow.spec import legacy
 from nni_airflow.spec.consistency import problems_of
 from nni_airflow.spec.documents import plain, read_document
 from nni_airflow.spec.fields import Reading, lookup
+from nni_airflow.spec.pipeline import Stage, pipeline_of
 from nni_airflow.spec.problems import describe
 from nni_airflow.spec.sweep import Sweep
 
@@ -32,6 +34,15 @@ class SweepFile:
     @property
     def dag_id(self) -> str:
         return self.sweep.airflow.dag_id or as_dag_id(self.name)
+
+    @cached_property
+    def pipeline(self) -> dict[str, Stage]:
+        return pipeline_of(self.sweep)
+
+    @property
+    def asset(self) -> str | None:
+        """The name of the Asset that a promotion updates."""
+        return (self.sweep.champion.asset or f"{self.name}.champion") if self.sweep.champion else None
 
     def with_changes(self, changes: dict[str, Any], origin: str) -> "SweepFile":
         """This file with some top-level keys replaced. Errors name `origin`, where the changes came from."""
@@ -71,14 +82,15 @@ def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepF
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     sweep = _validate(document, reading, str(path))
-    if sweep.search_space_file:
+    for where, block in {"": sweep, **{f"stages.{name}: ": block for name, block in sweep.stages.items()}}.items():
         try:
-            sweep.search_space = read_document(Path(sweep.search_space_file), reading.notes)
-            if sweep.search_space is None:
-                raise InputError(f"{sweep.search_space_file} is empty. Write the parameters into it.")
+            if block.search_space_file:
+                block.search_space = read_document(Path(block.search_space_file), reading.notes)
+                if block.search_space is None:
+                    raise InputError(f"{block.search_space_file} is empty. Write the parameters into it.")
         except InputError as error:
-            raise InputError(f"{path}: searchSpaceFile: {error}") from None
-    _refuse(list(problems_of(sweep, complete=complete)), str(path))
+            raise InputError(f"{path}: {where}searchSpaceFile: {error}") from None
+    _refuse(list(problems_of(sweep, complete=complete, note=reading.notes.append)), str(path))
     return SweepFile(path, sweep, reading.notes)
 
 

@@ -24,7 +24,9 @@ from nni_airflow.spec.fields import (
 SERVICE_ENTRY_POINTS = "nni_airflow.environments"
 NO_CALLING_HOME = "workers never connect back to Airflow"
 
-TrialCommand = Annotated[Text, AfterValidator(lambda text: references.check(text, ("parameters", "trial")))]
+TrialCommand = Annotated[
+    Text, AfterValidator(lambda text: references.check(text, ("parameters", "trial", *references.LINKS)))
+]
 
 
 class MachineSettings(Block):

@@ -2,12 +2,15 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from nni_airflow.errors import InputError, brief, suggest
 
 Reference = tuple[str, ...]
+
+LINKS = ("stages", "resources")
+"""The roots that may stand in `inputs` too."""
 
 _OPENING = re.compile(r"<%\s*(?=\$)")
 _FORMS = {
@@ -15,6 +18,11 @@ _FORMS = {
     "trial": (re.compile(r"output|number"), "$trial.output or $trial.number"),
     "connections": (re.compile(r".+\.[^.]+"), "$connections.ID.FIELD"),
     "variables": (re.compile(r".+"), "$variables.KEY"),
+    "stages": (
+        re.compile(r"[^.]+\.(output|value|number|(parameters|metrics)(\.[^.]+)*)"),
+        "$stages.NAME. and then output, value, number, parameters.NAME or metrics.NAME",
+    ),
+    "resources": (re.compile(r"[^.]+"), "$resources.NAME"),
     "secrets": (re.compile(r".+"), "$secrets.NAME"),
 }
 _HOMES = {**dict.fromkeys(("connections", "variables"), "env, which keeps it secret"), "secrets": "an OpenPAI job"}
@@ -45,6 +53,32 @@ def check(text: str, roots: Collection[str]) -> str:
         if not pattern.fullmatch(path):
             raise InputError(f"{show(reference)} is not a whole reference. Write {form}.")
     return text
+
+
+def holds_link(text: str) -> bool:
+    return any(part.startswith(tuple(f"${root}." for root in LINKS)) for part in _OPENING.split(text)[1:])
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """The strings among a JSON value's leaves."""
+    if isinstance(value, str):
+        yield value
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from texts_in(child)
+
+
+def fill(value: Any, resolve: Callable[[Reference], Any]) -> Any:
+    """A JSON value with its references resolved. One that is a whole string keeps its value's type."""
+    if isinstance(value, dict):
+        return {name: fill(child, resolve) for name, child in value.items()}
+    if isinstance(value, list):
+        return [fill(child, resolve) for child in value]
+    if not isinstance(value, str):
+        return value
+    (first, *pieces), found = split(value)
+    if not first and pieces == [""]:
+        return resolve(found[0])
+    return first + "".join(as_text(resolve(link)) + piece for link, piece in zip(found, pieces, strict=True))
 
 
 def show(reference: Reference) -> str:

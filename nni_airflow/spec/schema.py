@@ -8,6 +8,8 @@ from nni_airflow.spec.algorithms import AssessorBlock, TunerBlock
 from nni_airflow.spec.dimensions import ARGUMENTS
 from nni_airflow.spec.fields import Block
 from nni_airflow.spec.platforms import all_blocks
+from nni_airflow.spec.recurring import ChampionBlock
+from nni_airflow.spec.stage_block import StageBlock
 from nni_airflow.spec.sweep import Sweep
 
 _PARAMETER = {
@@ -30,16 +32,19 @@ class _Generator(GenerateJsonSchema):
 
 
 def sweep_schema() -> dict[str, Any]:
-    models = [(model, "validation") for model in (Sweep, *all_blocks().values())]
+    models = [(model, "validation") for model in (Sweep, StageBlock, ChampionBlock, *all_blocks().values())]
     definitions = models_json_schema(models, schema_generator=_Generator)[1]["$defs"]  # type: ignore[arg-type]
     for algorithm in (TunerBlock, AssessorBlock):
         definitions[algorithm.__name__]["properties"]["name"]["examples"] = list(algorithm.known)
     top = definitions.pop(Sweep.__name__)
     keys = top["properties"]
     keys["trainingService"] |= _one_or_many({"anyOf": [_reference(block.__name__) for block in all_blocks().values()]})
-    keys["objective"] = _one_or_many(_reference("Objective"))
+    keys["stages"] |= {"type": "object", "additionalProperties": _reference("StageBlock")}
+    keys["champion"] |= {"anyOf": [_reference("ChampionBlock"), {"type": ["boolean", "null"]}]}
     keys["env"] = {"type": "object", "description": keys["env"]["description"]}
-    keys["searchSpace"] = {"description": "The parameters to tune.", "additionalProperties": _PARAMETER}
+    for block in (keys, definitions["StageBlock"]["properties"]):
+        block["objective"] = _one_or_many(_reference("Objective"))
+        block["searchSpace"] = {"description": "The parameters to tune.", "additionalProperties": _PARAMETER}
     header = {"$schema": _Generator.schema_dialect, "title": "nni-airflow sweep file"}
     return header | {key: top[key] for key in ("type", "properties", "additionalProperties")} | {"$defs": definitions}
 

@@ -1,7 +1,7 @@
 """The sweep file: NNI's v2 config, plus our own keys."""
 
-import math
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -41,16 +41,27 @@ from nni_airflow.spec.platforms import (
     TrialCommand,
     parse_service,
 )
-from nni_airflow.spec.space import parse_space
 
 MAX_CONCURRENCY = 10_000
 STAGE = "search"
 """The name of a sweep's one stage."""
 
 
+def _schedule(schedule: Any) -> Any:
+    if not isinstance(schedule, dict):
+        return schedule
+    assets = lookup(schedule, "assets") or lookup(schedule, "asset")
+    names = assets if isinstance(assets, list) else [assets]
+    if len(schedule) > 1 or not all(name and isinstance(name, str) for name in names):
+        raise InputError(f"{brief(schedule)} names no Asset. Write it like {{assets: [training-data]}}.")
+    return {"assets": names}
+
+
 class AirflowBlock(Block):
     dag_id: str | None = Field(None, pattern=r"^[\w.-]+$", max_length=200)
-    schedule: Text | None = Field(None, description="A cron expression, or a preset such as @daily.")
+    schedule: Annotated[Text | dict[str, list[Text]], BeforeValidator(_schedule)] | None = Field(
+        None, description="A cron expression, a preset such as @daily, or {assets: [NAME]}."
+    )
     tags: Annotated[list[Text], OneOrMany] = Field([])
     pool: Text | None = None
     queue: Text | None = None
@@ -91,6 +102,37 @@ def _dump_services(blocks: ServiceBlock | list[ServiceBlock]) -> Any:
     if isinstance(blocks, list):
         return [_dump_services(block) for block in blocks]
     return blocks.model_dump(mode="json")
+
+
+def _stages(blocks: Any, info: ValidationInfo) -> Any:
+    if blocks == {}:
+        return {}
+    from nni_airflow.spec.stage_block import STAGES
+
+    return STAGES.validate_python(blocks, context=info.context)
+
+
+def _dump_stages(blocks: dict[str, Any]) -> Any:
+    return {name: block.model_dump(mode="json", exclude_unset=True) for name, block in blocks.items()}
+
+
+def _champion(block: Any, info: ValidationInfo) -> Any:
+    if block is False or block is None:
+        return None
+    from nni_airflow.spec.recurring import ChampionBlock
+
+    return ChampionBlock.model_validate({} if block is True else block, context=info.context)
+
+
+def _resource(written: Any, info: ValidationInfo) -> Any:
+    remote = lookup(written, "remote")
+    if isinstance(remote, str) and len(written) == 1 and "\0" not in remote:
+        return {"remote": remote}
+    if not isinstance(written, str) or "://" in written:
+        raise InputError(
+            f"{brief(written)} is not a path here. Write a path, or {{remote: ADDRESS}} to use it as given."
+        )
+    return TypeAdapter(LocalPath).validate_python(written, context=info.context)
 
 
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -155,6 +197,20 @@ class Sweep(Block):
     start_timeout: PositiveSeconds = Field(3600, description="How long an environment may take to be ready.")
     capacity_timeout: PositiveSeconds = Field(3600, description="How long to wait with nowhere to run.")
 
+    stages: Annotated[Any, PlainValidator(_stages), PlainSerializer(_dump_stages)] = Field(
+        {}, description="A pipeline. The top level's keys are each stage's defaults."
+    )
+    resources: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Annotated[Any, PlainValidator(_resource)]] = Field(
+        {}, description="Files and folders to ship, or {remote: PATH} for those that are there already."
+    )
+    reduce: PositiveCount | None = Field(None, description="Only so many of a stage's best trials go on.")
+    stop_on_failure: bool = Field(False, description="Stop everything at a failure, rather than go on without it.")
+    warm_start: bool | None = Field(None, description="Learn from earlier runs. On for scheduled sweeps.")
+    champion: Annotated[Any, PlainValidator(_champion), PlainSerializer(lambda b: b and b.model_dump())] = Field(
+        None, description="Promote a winner only if it beats the last one by more than noise."
+    )
+    keep_runs: PositiveCount | None = Field(None, description="Only so many runs keep their trials' outputs.")
+
     training_service: Annotated[Any, PlainValidator(_services), PlainSerializer(_dump_services)] = Field(
         {"platform": "local"}, validate_default=True, description="Where trials run; a list mixes platforms."
     )
@@ -172,42 +228,29 @@ class Sweep(Block):
         return self.tuner
 
     @property
-    def budget(self) -> float:
-        """The most trials that there can be; infinite if that is not known."""
-        limit, tuner = self.max_trial_number or math.inf, self.algorithm
-        if not tuner.is_built_in or tuner.traits.adds:
-            return limit
-        return min(limit, parse_space(self.search_space).size)
-
-    @property
-    def commands(self) -> set[str]:
-        """All that trials run, on any service."""
-        return {command or "" for service in self.services for command in self.commands_on(service).values()}
-
-    def _parameter_names(self) -> set[str]:
-        space = self.search_space if isinstance(self.search_space, dict) else {}
-        if self.algorithm.name == "Batch":
-            options = (option for choice in space.values() for option in lookup(choice, "_value") or ())
-            space = {name: None for option in options if isinstance(option, dict) for name in option}
-        return {*space, *self.inputs, *self.algorithm.traits.adds}
-
-    # A service's own block wins over the top level.
-
-    def commands_on(self, service: ServiceBlock) -> dict[str, str | None]:
-        """By role."""
-        return service.commands(service.trial_command or self.trial_command, self._parameter_names())
+    def input_files(self) -> list[str]:
+        """The other files that its config was read from."""
+        keys = ("openpai_config_file", "pod_template_file")
+        named = [self.search_space_file, *(getattr(block, key, None) for block in self.services for key in keys)]
+        return [path for path in named if path]
 
     def code_on(self, service: ServiceBlock) -> str:
         return service.trial_code_directory or self.trial_code_directory
-
-    def gpus_on(self, service: ServiceBlock) -> int | None:
-        return self.trial_gpu_number if service.trial_gpu_number is None else service.trial_gpu_number
 
     @model_validator(mode="after")
     def _settle_algorithms(self, info: ValidationInfo) -> Self:
         if self.tuner and self.advisor:
             raise InputError("tuner and advisor mean the same. Remove one.")
         self.tuner, self.advisor = self.tuner or self.advisor, None
+        if self.resources and not self.stages:
+            for text in references.texts_in(self.inputs):
+                references.check(text, references.LINKS)
+        if not self.stages:  # each stage settles its own
+            self.settle(lambda text: note(info, text))
+        return self
+
+    def settle(self, remark: Callable[[str], None]) -> None:
+        """Fills in the tuner and the objective, each from the other."""
         if not self.tuner and not (self.objective and self.objective[0].mode):
             raise InputError(
                 "tuner: is missing. Write tuner: {name: TPE, classArgs: {optimize_mode: maximize}}, "
@@ -215,12 +258,11 @@ class Sweep(Block):
             )
         self.tuner = self.tuner or TunerBlock.model_validate({"name": "TPE"})
         if self.objective:
-            self._follow_objective(info)
+            self._follow_objective(remark)
         else:
-            self._follow_nni(info)
-        return self
+            self._follow_nni(remark)
 
-    def _follow_objective(self, info: ValidationInfo) -> None:
+    def _follow_objective(self, remark: Callable[[str], None]) -> None:
         first, tuner_mode = self.objective[0], self.algorithm.mode
         if first.mode and tuner_mode and first.mode != tuner_mode:
             raise InputError(
@@ -230,18 +272,17 @@ class Sweep(Block):
         for objective in self.objective:
             if not objective.mode:
                 objective.mode = "maximize"
-                note(info, f"objective {objective.metric!r} gives no mode, so it is maximized.")
+                remark(f"objective {objective.metric!r} gives no mode, so it is maximized.")
 
-    def _follow_nni(self, info: ValidationInfo) -> None:
+    def _follow_nni(self, remark: Callable[[str], None]) -> None:
         """NNI has no objective: the tuner and the assessor each have a direction, with its own default."""
         tuner, assessor = self.algorithm, self.assessor
-        undirected = tuner.name in ("Random", "GridSearch", "Batch", "Sobol")
-        mode = tuner.mode or (assessor.mode if assessor and undirected else None)
+        mode = tuner.mode or (assessor.mode if assessor and tuner.is_blind else None)
         if not mode:
             mode = tuner.traits.default_mode
-            note(info, f"no optimize_mode or objective is given, so {tuner.label} will {mode} the metric.")
+            remark(f"no optimize_mode or objective is given, so {tuner.label} will {mode} the metric.")
         self.objective = [Objective.model_validate({"mode": mode})]
         if assessor and assessor.is_built_in and not assessor.mode:
             assessor.class_args = {**assessor.class_args, "optimize_mode": assessor.traits.default_mode}
         if assessor and assessor.mode not in (None, mode):
-            note(info, f"the tuner will {mode}, but the assessor will {assessor.mode}. Is that meant?")
+            remark(f"the tuner will {mode}, but the assessor will {assessor.mode}. Is that meant?")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -164,6 +165,19 @@ class SharedFolder(Folder):
 def _open_up(path: Path, mode: int) -> None:
     with suppress(PermissionError):  # Azure Files has one mode for the whole mount
         path.chmod(mode)
+
+
+def copy_files(source: Storage, origin: str, target: Storage, path: str) -> None:
+    """Copies a file, or the files under a folder. Their content goes; links, modes and empty folders do not."""
+    is_file = isinstance(source, Folder) and (source.root / origin).is_file()
+    for name in [origin] if is_file else source.files(origin):
+        destination = path + name.removeprefix(origin)
+        if isinstance(source, Folder):
+            target.upload(destination, source.root / name)
+            continue
+        with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
+            source.download(name, Path(scratch, "file"))
+            target.upload(destination, Path(scratch, "file"))
 
 
 def open_storage(address: str) -> Storage:

@@ -50,6 +50,15 @@ SWEEPS = {
         "trainingService": remote({"connId": "trial_box"}, {"connId": "no_python"}),
         "airflow": NO_TRIAL_TASKS,
     },
+    "on_data": {
+        "script": """
+            start, end = (os.environ.get(f"NNI_DATA_INTERVAL_{edge}", "")[:10] for edge in ("START", "END"))
+            note("dates", f"{os.environ.get('NNI_LOGICAL_DATE')} {start} {end}")
+            nni.report_final_result(1)
+        """,
+        "maxTrialNumber": 1,
+        "airflow": {"schedule": {"assets": "fresh-data"}, **NO_TRIAL_TASKS},
+    },
     "crowded": {
         "script": "wait_for('go'); nni.report_final_result(1)",
         "trialConcurrency": 2,

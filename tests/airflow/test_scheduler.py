@@ -163,12 +163,64 @@ def test_the_hand_written_example_hands_its_winner_on(airflow):
     assert Path(airflow.xcom(run, "register")).stat().st_size > 1000
 
 
-def test_the_scheduled_example_runs_without_input(airflow):
+def test_the_nightly_example_runs_without_input_and_only_a_promotion_is_deployed(airflow):
+    def runs_of(dag_id):
+        return airflow.api("GET", f"dags/{dag_id}/dagRuns")["dag_runs"]
+
+    airflow.unpause("nightly_deploy")
     airflow.unpause("overdue")  # the nightly example, with a start date in the past
-    (found,) = airflow.wait_for(lambda: airflow.api("GET", "dags/overdue/dagRuns")["dag_runs"], "a scheduled run")
+    (found,) = airflow.wait_for(lambda: runs_of("overdue"), "a scheduled run")
     run = f"dags/overdue/dagRuns/{found['dag_run_id']}"
     assert (found["run_type"], airflow.final_state(run)) == ("scheduled", "success")
-    assert sum(airflow.xcom(run, "result")["trials"].values()) == 8
+    summary = airflow.xcom(run, "result")
+    assert sum(summary["trials"].values()) == 8
+    (found,) = airflow.wait_for(lambda: runs_of("nightly_deploy"), "a deployment")
+    deployment = f"dags/nightly_deploy/dagRuns/{found['dag_run_id']}"
+    assert airflow.final_state(deployment) == "success"
+    promotion = airflow.xcom(deployment, "deploy")
+    assert promotion == promotion | {key: summary["champion"][key] for key in ("parameters", "value", "output")}
+    assert Path(promotion["output"], "model.pickle").exists()
+
+    again = airflow.trigger("overdue", conf={"maxTrialNumber": 1})
+    assert airflow.final_state(again) == "success"
+    assert airflow.xcom(again, "search.trial", 0)["parameters"] == summary["best"]["parameters"]
+    assert not airflow.xcom(again, "result")["champion"]["promoted"]
+    assert airflow.api("GET", "assets/events?source_dag_id=overdue")["total_entries"] == 1
+
+
+def test_a_sweep_runs_on_an_asset_or_for_a_date_which_its_trials_see(airflow, projects):
+    airflow.unpause("on_data")
+    (asset,) = airflow.api("GET", "assets?name_pattern=fresh-data")["assets"]
+    airflow.api("POST", "assets/events", asset_id=asset["id"])
+    (found,) = airflow.wait_for(lambda: airflow.api("GET", "dags/on_data/dagRuns")["dag_runs"], "a run")
+    assert airflow.final_state(f"dags/on_data/dagRuns/{found['dag_run_id']}") == "success"
+    days = {"data_interval_start": "2020-01-01T00:00:00Z", "data_interval_end": "2020-01-02T00:00:00Z"}
+    assert airflow.final_state(airflow.trigger("on_data", logical_date="2020-01-01T06:00:00Z", **days)) == "success"
+    assert projects["on_data"].notes("dates")[-1] == "2020-01-01T06:00:00+00:00 2020-01-01 2020-01-02"
+
+
+def test_the_pipeline_example_has_a_group_for_each_stage_and_clearing_has_its_meanings(airflow):
+    def clear(task_id, **options):
+        chosen = {"dag_run_id": run_id(run), "task_ids": [task_id], "dry_run": False, "only_failed": False}
+        airflow.api("POST", "dags/pipeline/clearTaskInstances", **chosen, **options)
+        assert airflow.final_state(run) == "success"
+        return {name: stage["best"] for name, stage in airflow.xcom(run, "result")["stages"].items()}
+
+    run = airflow.trigger("pipeline")
+    assert airflow.final_state(run) == "success"
+    assert [len(states(airflow, run, f"{stage}.trial")) for stage in ("features", "train", "test")] == [3, 4, 1]
+    assert airflow.api("GET", "dags/pipeline/tasks/features.begin")["downstream_task_ids"][-1] == "train.begin"
+    assert "from features" in instances(airflow, run)["test.trial", 0]["rendered_map_index"]
+    first = clear("test.trial", include_downstream=True)
+    assert first["test"]["value"] > 0.9
+    assert first["test"]["attempts"] == 1
+
+    with (airflow.home / "dags" / "pipeline" / "test.py").open("a") as script:
+        script.write("print('a new version')")
+    second = clear("plan", include_downstream=True)
+    assert "The stage test starts over, because its code has changed." in airflow.log(run, "plan")
+    assert "a new version" in airflow.log(run, "test.trial", 0)
+    assert [second[stage] == first[stage] for stage in ("features", "train", "test")] == [True, True, False]
 
 
 @pytest.fixture(scope="module")

@@ -163,7 +163,7 @@ def set_quota(team, pods):
     eventually(lambda: team.control.get(path)["status"].get("used"))
 
 
-@pytest.mark.parametrize("platform", ["kubernetes", "kubeflow"])
+@pytest.mark.parametrize("platform", ["kubernetes", "kubeflow", "frameworkcontroller"])
 def test_a_quota_of_nothing_fails_the_run(project, team, platform):
     set_quota(team, 0)
     reason = project.write(trainingService=team.block(platform), startTimeout=6).run(code=1)["reason"]
@@ -188,7 +188,7 @@ ENDINGS = {
     "pressure": (lambda team, name: team.running()[name].evict_under_pressure(), ("low on resource",)),
     "deletion": (
         lambda team, name: team.control.client.delete(team.path(f"pods/{name}?gracePeriodSeconds=0")),
-        ("restarted", "replaced", "took it back", "deleted"),
+        ("restarted", "replaced", "took it back", "deleted", "code 137", "has ended ("),
     ),
 }
 
@@ -214,13 +214,24 @@ def test_the_trial_of_a_pod_that_is_taken_away_is_rerun_and_counts_once(project,
     assert_nothing_is_left(team)
 
 
-def test_running_out_of_memory_fails_that_trial_alone(project, team):
-    process = project.write(HOLDS_ONCE, trainingService=team.block(trialMemorySize="1gb"), maxTrialNumber=2).start()
+@pytest.mark.parametrize("platform", ["kubernetes", "frameworkcontroller"])
+def test_running_out_of_memory_fails_that_trial_alone(project, team, platform):
+    process = project.write(HOLDS_ONCE, trainingService=team.block(platform), maxTrialNumber=2).start()
     project.await_notes("held")
     next(iter(team.running().values())).run_out_of_memory()
     assert process.wait(120) == 0, process.errors()
     assert project.states() == ["FAILED", "SUCCEEDED"]
-    assert "OOMKilled at its limit of 1Gi" in project.trials()[0]["reason"]
+    assert "OOMKilled" in project.trials()[0]["reason"]
+
+
+def test_pods_that_are_lost_together_before_they_start_are_replaced(project, team, monkeypatch):
+    monkeypatch.setattr(team.node, "start_delay", 600)
+    process = project.write(trainingService=team.block(), trialConcurrency=3).start()
+    eventually(lambda: [pod["spec"].get("nodeName") for pod in team.items("pods")] == ["node"] * 3)
+    eventually(lambda: "waiting for its Pod" in process.errors())
+    team.node.start_delay = 0
+    team.control.client.delete(team.path("pods"))
+    assert process.wait(120) == 0, process.errors()
 
 
 def test_one_list_polls_all_and_pods_go_as_the_work_runs_out(project, team):

@@ -212,8 +212,8 @@ def test_a_converted_job_runs_without_openpai(project, team, capsys):
         "PAI_TASK_ROLE_psserver_HOST_LIST": f"{server}:15001",
         "PAI_TASK_ROLE_INSTANCES": "psserver:0,worker:0,worker:1",
     }
-    ended = eventually(lambda: [pod for pod in team.items("pods") if pod["status"]["phase"] == "Failed"])
-    assert ended[0]["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 210
+    prefix = "apis/frameworkcontroller.microsoft.com/v1"
+    assert '"code": 210' in json.dumps(eventually(lambda: team.items("frameworks", prefix)[0].get("status")))
 
 
 @ON_A_CLUSTER

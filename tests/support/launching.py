@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 
@@ -45,6 +46,9 @@ class Fork:
         self._process.join(timeout)
         assert self.poll() is not None, f"it still runs after {timeout} seconds"
         return self.poll()
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
 
     def send_signal(self, number):
         if self.poll() is None:

@@ -129,8 +129,8 @@ class Project:
     def states(self, run_id="one"):
         return [trial["state"] for trial in self.trials(run_id)]
 
-    def log(self, number=0, run_id="one"):
-        return self.open(run_id).storage.read(f"trials/search/{number}/trial.log").decode()
+    def log(self, number=0, run_id="one", stage="search"):
+        return self.open(run_id).storage.read(f"trials/{stage}/{number}/trial.log").decode()
 
     def notes(self, name):
         path = self.notes_folder / name

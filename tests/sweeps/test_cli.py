@@ -13,7 +13,8 @@ import yaml
 from tests.support.project import choice
 
 TRIAL_KEYS = (
-    "stage number state parameters value metrics intermediates environment attempts started ended reason output"
+    "stage number state parameters value metrics intermediates environment attempts started ended reason output "
+    "upstream code"
 )
 
 
@@ -38,7 +39,7 @@ def test_the_summary_and_the_trials_have_their_promised_shapes(project):
         "reason": None,
         "best": best,
         "trials": counts,
-        "stages": {"search": {"best": best, "trials": counts}},
+        "stages": {"search": {"best": best, "trials": counts, "status": "SUCCEEDED"}},
         "champion": None,
         "run": str(project.root / "test" / "one"),
     }
@@ -66,9 +67,7 @@ def test_an_existing_run_needs_resume_or_force(project):
     project.write().run()
     before = project.trials()
     assert "--resume" in project.refusal()
-    assert "need a new run" not in project.write(maxExperimentDuration="1h").cli("--resume").errors()
-    project.write("1 / 0", maxTrialNumber=4, inputs={"new": 1})
-    assert "need a new run: inputs, the files in trialCodeDirectory" in project.cli("--resume").errors()
+    assert "keeps its 3 finished trials" in project.write(maxTrialNumber=4).cli("--resume").errors()
     assert project.trials()[:3] == before
     assert project.states() == ["SUCCEEDED"] * 4
     project.write(maxTrialNumber=1).run("--force")

@@ -11,22 +11,6 @@ IDLE = "16384 0 0 ok"
 HOLD = "note('cards', os.environ['CUDA_VISIBLE_DEVICES']); wait_for('go'); nni.report_final_result(1)"
 
 
-@pytest.fixture
-def set_cards(project, nvml_library, tmp_path, monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    project.variables = {
-        "LD_LIBRARY_PATH": str(nvml_library),
-        "FAKE_NVML": str(tmp_path / "cards"),
-        "NNI_AIRFLOW_GPU_LOCKS": str(tmp_path),
-    }
-
-    def set_cards(*lines):
-        (tmp_path / "draft").write_text("\n".join(lines))
-        (tmp_path / "draft").replace(tmp_path / "cards")
-
-    return set_cards
-
-
 def write(project, script=HOLD, local=(), **keys):
     keys = {"trialGpuNumber": 1, "trialConcurrency": 4, "maxTrialNumber": 4, **keys}
     return project.write(script, trainingService={"platform": "local", **dict(local)}, **keys)

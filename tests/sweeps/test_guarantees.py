@@ -285,7 +285,10 @@ def test_9_run_ids_and_values_stay_text(project, run_id):
     summary = project.run(run_id=run_id)
     assert project.notes("argv") == [str([value] * 3)]
     assert not (project.notes_folder / "ran").exists()
-    assert [str(path) for path in (project.root / "test").iterdir()] == [summary["run"]]
+    assert {str(path) for path in (project.root / "test").iterdir()} == {
+        summary["run"],
+        f"{project.root}/test/_history",
+    }
 
 
 def test_10_all_that_is_stored_or_sent_carries_a_version(project):

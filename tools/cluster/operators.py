@@ -60,7 +60,10 @@ def definitions(published: Path) -> Iterator[Json]:
 
 
 class Operators:
-    """Like the real ones, they make a Pod again if it is deleted while its job lives."""
+    """Like the real ones, they make a Pod again if it is deleted while its job lives.
+
+    FrameworkController also deletes a Pod that has ended, and tells no one of a Pod that is refused.
+    """
 
     def __init__(self, control: ControlPlane) -> None:
         self._control = control
@@ -77,9 +80,22 @@ class Operators:
             threading.Thread(target=self._make_pods, args=(job,), daemon=True).start()
 
     def _notice_pod(self, change: str, pod: Json) -> None:
-        for owner in pod["metadata"].get("ownerReferences", ()) if change == "DELETED" else ():
-            if job := self._jobs.get(owner["uid"]):
+        owners = [self._jobs.get(owner["uid"]) for owner in pod["metadata"].get("ownerReferences", ())]
+        for job in filter(None, owners):
+            if job["kind"] == "Framework" and pod["status"]["phase"] in ("Succeeded", "Failed"):
+                self._complete(job, pod)
+            elif change == "DELETED":
                 threading.Thread(target=self._make_pods, args=(job,), daemon=True).start()
+
+    def _complete(self, framework: Json, pod: Json) -> None:
+        if "deletionTimestamp" in pod["metadata"]:
+            return
+        end = pod["status"]["containerStatuses"][0]["state"]["terminated"]
+        container = {"code": end["exitCode"], "reason": end["reason"], "message": end.get("message", "")}
+        completion = {"phrase": "ContainerUnrecognizedFailed", "pod": {"containers": [container]}}
+        tasks = [{"taskStatuses": [{"attemptStatus": {"completionStatus": completion}}]}]
+        self._control.patch(path_of(framework), {"status": {"attemptStatus": {"taskRoleStatuses": tasks}}})
+        self._control.client.delete(path_of(pod))
 
     def _make_pods(self, job: Json) -> None:
         for pod in _framework_pods(job) if job["kind"] == "Framework" else _kubeflow_pods(job):
@@ -90,7 +106,8 @@ class Operators:
                 except ValueError as error:
                     if "already exists" in str(error):
                         break
-                    self._control.warn(job, "FailedCreatePod", f"Error creating: {error}")
+                    if job["kind"] != "Framework":
+                        self._control.warn(job, "FailedCreatePod", f"Error creating: {error}")
                     time.sleep(1)
 
 

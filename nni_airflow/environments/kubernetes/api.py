@@ -30,10 +30,10 @@ class Namespace:
         self._name = name
         self._client: Any = None
 
-    def create(self, kind: Kind, manifest: Manifest) -> Manifest | None:
+    def create(self, kind: Kind, manifest: Manifest, **options: str) -> Manifest | None:
         """None if it exists already."""
         with suppress(FileExistsError):
-            return self._call("POST", kind, body=manifest, fieldValidation="Strict")
+            return self._call("POST", kind, body=manifest, fieldValidation="Strict", **options)
         return None
 
     def find(self, kind: Kind, **selectors: str) -> list[Manifest]:
@@ -114,7 +114,8 @@ class Namespace:
         message = message[:2000].rstrip(".")
         if status == 401:
             self._client = None  # the connection may have a new token by now
-        if status in (401, 429) or status >= 500:
+        is_contention = status == 409 and "already exists" not in message  # as between two charges to one quota
+        if status in (401, 429) or status >= 500 or is_contention:
             return ConnectionError(f"the Kubernetes API answered {status}: {message}")
         if status == 403 and " cannot " in message:
             return PermissionError(f"{message}. Bind the Role in deploy/kubernetes/rbac.yaml to that user.")

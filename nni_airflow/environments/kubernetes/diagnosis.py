@@ -8,7 +8,7 @@ from nni_airflow.runner.messages import Status
 
 _LAST_WORDS = re.compile(r"^(stopped|failed|lost): (.*)", re.S | re.M)  # the runner's, or the boot script's
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|denied|unauthorized|does not exist", re.I)
-_SIGNALLED = (128 + 9, 128 + 15)
+_ENDED_FROM_OUTSIDE = (128 + 9, 128 + 15, 255)  # the last is what a node says after it has rebooted
 
 
 def diagnose(pods: list[Manifest], container: str) -> Status:
@@ -20,6 +20,15 @@ def diagnose(pods: list[Manifest], container: str) -> Status:
     return next(found, Status("ready"))
 
 
+def from_account(account: str, subject: str) -> Status:
+    """The end that an operator's account amounts to, when the Pods are no longer there to tell."""
+    if "OOMKilled" in account:
+        return Status("exhausted", f"a Pod of {subject} was OOMKilled")
+    if spoken := _LAST_WORDS.search(account):
+        return Status(spoken[1], spoken[2].strip())
+    return Status("lost", f"{subject} has ended ({' '.join(account.split())})")
+
+
 def is_running(pod: Manifest, container: str) -> bool:
     return "running" in _Pod(pod, container).state
 
@@ -29,9 +38,9 @@ class _Pod:
         self._pod, self._container = pod, container
         self._status = pod.get("status", {})
         self._name = f"the Pod {pod['metadata']['name']}"
-        states = {entry["name"]: entry["state"] for entry in self._status.get("containerStatuses", ())}
-        self.state: Manifest = states.get(container, {})
-        self._exit: Manifest = self.state.get("terminated", {})
+        own = {entry["name"]: entry for entry in self._status.get("containerStatuses", ())}.get(container, {})
+        self.state: Manifest = own.get("state", {})
+        self._exit: Manifest = own.get("lastState", {}).get("terminated") or self.state.get("terminated", {})
 
     def exhaustion(self) -> Status | None:
         if self._exit.get("reason") != "OOMKilled":
@@ -62,7 +71,7 @@ class _Pod:
         if spoken := _LAST_WORDS.search(self._exit.get("message", "")):
             return Status(spoken[1], spoken[2].strip())
         code = self._exit.get("exitCode")
-        state = "lost" if code in _SIGNALLED else "failed"
+        state = "lost" if code in _ENDED_FROM_OUTSIDE else "failed"
         return Status(state, f"{self._name} exited with code {code} ({_words(self._exit)})")
 
     def wait(self) -> Status | None:

@@ -62,7 +62,8 @@ def build_pod(plan: PodPlan, template: Manifest) -> Manifest:
     container.pop("terminationMessagePath", None)
     _add_resources(container.setdefault("resources", {}), plan.role)
     env = dict(plan.env)
-    if not any("gpu" in resource for resource in container["resources"].get("limits", ())):
+    has_device = any("/" in resource for resource in container["resources"].get("limits", ()))
+    if not has_device and "NVIDIA_VISIBLE_DEVICES" not in [entry["name"] for entry in container.get("env", ())]:
         env["NVIDIA_VISIBLE_DEVICES"] = "none"  # CUDA images ask for every card of the node
     container["env"] = [*(entry for entry in container.get("env", ()) if entry["name"] not in env), *_variables(env)]
     size = {"sizeLimit": f"{math.ceil(plan.role.shared_memory)}Mi"} if plan.role.shared_memory else {}
@@ -124,6 +125,17 @@ def framework_role(role: Role, failed: int, succeeded: int, task: Manifest) -> M
 def retry_policy(count: int | None) -> Manifest:
     """Under a fancy policy, faults that are known to pass are retried free of charge. None never retries."""
     return {"fancyRetryPolicy": count is not None, "maxRetryCount": count or 0}
+
+
+def claims_of(job: Job | None) -> dict[str, Manifest]:
+    """Each of an OpenPAI job's storages is a claim of that name."""
+    return {
+        storage.mount_path or f"/mnt/{storage.name}": {
+            "name": f"{storage.name}-volume",
+            "persistentVolumeClaim": {"claimName": storage.name},
+        }
+        for storage in (job.extras.storages if job else ())
+    }
 
 
 def registry_logins(job: Job) -> dict[str, str]:

@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 from nni_airflow.environments.base import Assignment
 from nni_airflow.environments.kubernetes import pai_variables
+from nni_airflow.environments.kubernetes.diagnosis import from_account
 from nni_airflow.environments.kubernetes.manifests import (
     FRAMEWORK,
     POD,
@@ -48,15 +49,27 @@ class _OperatedService(PodsService):
 
     @abstractmethod
     def conclusion(self, workload: Manifest) -> str | None:
-        """The operator's account of its end, if it has ended."""
+        """The operator's account of its end, or of a Pod's, if there has been one."""
 
     def explain_missing(self, environment: str, pods: list[Manifest]) -> Status:
         name = self.name_of(environment)
         for workload in self.find(self.kind, environment):
             if account := self.conclusion(workload):
-                return Status("lost", f"the {self.kind.name} {name} has ended ({account})")
-            return Status("starting", f"waiting for the operator to make the Pods of {name}{self.trouble(name)}")
+                return from_account(account, f"the {self.kind.name} {name}")
+            why = self.trouble(name) or self._refusal(environment)
+            return Status("starting", f"waiting for the operator to make the Pods of {name}{why}")
         return Status("lost", f"the {self.kind.name} {name} was deleted")
+
+    def _refusal(self, environment: str) -> str:
+        """FrameworkController keeps it to itself when a Pod is refused, so ask as it does."""
+        pod = self.pod(environment, self.roles[0], "0")
+        try:
+            self.api.create(POD, POD.make(self.metadata(environment) | pod["metadata"], spec=pod["spec"]), dryRun="All")
+        except (PermissionError, ConnectionError):
+            pass
+        except OSError as error:
+            return f" ({error})"
+        return ""
 
 
 class KubeflowService(_OperatedService):
@@ -75,7 +88,8 @@ class KubeflowService(_OperatedService):
         replicas = {
             self._types[role.name]: {
                 "replicas": role.count,
-                "restartPolicy": "Never",
+                # The operator gives these an init container that fails if the master takes minutes to start.
+                "restartPolicy": "OnFailure" if (self.container, role.name) == ("pytorch", "worker") else "Never",
                 "template": self.pod(environment, role, index),
             }
             for role in self.roles
@@ -111,11 +125,19 @@ class FrameworkControllerService(_OperatedService):
         return f"{self.name_of(environment)}-{framework_name(self.roles[0].name)}-0"
 
     def conclusion(self, workload: Manifest) -> str | None:
-        status = workload.get("status") or {}
-        if status.get("state") != "Completed":
+        attempt = (workload.get("status") or {}).get("attemptStatus", {})
+        tasks = (task for role in attempt.get("taskRoleStatuses") or () for task in role.get("taskStatuses") or ())
+        # It deletes a Pod that has ended, and keeps here what that Pod's status said.
+        ends = [
+            end
+            for part in (attempt, *(task["attemptStatus"] for task in tasks))
+            if (end := part.get("completionStatus"))
+        ]
+        if not ends:
             return None
-        completion = status["attemptStatus"]["completionStatus"]
-        return f"{completion['phrase']}: {completion.get('diagnostics', '')}"
+        containers = [container for end in ends for container in (end.get("pod") or {}).get("containers") or ()]
+        words = [container.get(key) for container in containers for key in ("reason", "message")]
+        return "\n".join(filter(None, [ends[0].get("phrase"), *(words or [ends[0].get("diagnostics")])]))
 
     def node_variables(self) -> dict[str, str]:
         """Also what frameworkbarrier would give. The runners have met already, so it is not needed."""

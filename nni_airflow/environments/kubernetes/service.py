@@ -25,6 +25,7 @@ from nni_airflow.environments.kubernetes.manifests import (
     PodPlan,
     build_pod,
     build_secret,
+    claims_of,
     from_field,
     from_secret,
     registry_logins,
@@ -103,7 +104,7 @@ class PodsService(ClusterService[Pods]):
             self.container,
             ["sh", "-c", self.boot(environment)],
             env,
-            mounts={self._container_mount: volumes.volume(self.block.storage, secret)},
+            mounts=claims_of(self.job) | {self._container_mount: volumes.volume(self.block.storage, secret)},
             labels=self._labels(environment),
             pull_secret=secret if ".dockerconfigjson" in self._secret_keys else None,
             grace_period=self.assignment.sweep.stop_grace_period + _SLACK,
@@ -126,7 +127,6 @@ class PodsService(ClusterService[Pods]):
         return [*self.workloads(environment), *([secret] if self._secret_keys else [])]
 
     def submit(self, environment: str, sealed_variables: str) -> None:
-        self._check_permissions()
         content = {SEALED_VARIABLE: sealed_variables} | volumes.credentials(self.block.storage)
         if ".dockerconfigjson" in self._secret_keys:
             content |= registry_logins(self.unmasked().job)
@@ -207,6 +207,8 @@ class PodsService(ClusterService[Pods]):
         try:
             return super()._hear(environment, seen) or self._furnish(environment)
         except PermissionError as error:
+            if error.errno:  # it is about a file, and not the cluster's own refusal
+                raise
             return Status("failed", str(error))
         except FileNotFoundError:  # it has just ended, and the next survey will say how
             return None
@@ -236,9 +238,9 @@ class PodsService(ClusterService[Pods]):
         first = self.first_pod(environment)
         return any(pod["metadata"]["name"] == first and is_running(pod, self.container) for pod in pods)
 
-    def _check_permissions(self) -> None:
-        """Makes nothing that could not be watched or removed."""
-        self._survey()
+    def _check_access(self) -> None:
+        """Nor anything that could not be removed."""
+        super()._check_access()
         self.api.delete(self.kind, f"nni{self.assignment.experiment_id}", dryRun="All")
 
     def _labels(self, environment: str) -> dict[str, str]:

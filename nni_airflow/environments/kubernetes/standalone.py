@@ -10,6 +10,7 @@ from nni_airflow.environments.kubernetes.manifests import (
     PodPlan,
     build_pod,
     build_secret,
+    claims_of,
     framework_role,
     from_secret,
     registry_logins,
@@ -53,9 +54,7 @@ class Conversion:
         entrypoint, secrets = self._entrypoint(role.name)
         plan = PodPlan(role, "app", [], pai_variables.of_role(job, role.name, self._user) | secrets)
         plan.pull_secret = self._name if self._logins else None
-        for storage in job.extras.storages:
-            claim = {"name": f"{storage.name}-volume", "persistentVolumeClaim": {"claimName": storage.name}}
-            plan.mounts[storage.mount_path or f"/mnt/{storage.name}"] = claim
+        plan.mounts = claims_of(job)
         template: Manifest = {}
         tasks = sum(other.count for other in job.roles())
         peers = f"FB_{framework_name(role.name).upper()}_IPS=$PAI_CURRENT_CONTAINER_IP\n" if tasks == 1 else ""

@@ -1,0 +1,65 @@
+"""The stage in which a run's best trials and the standing champion are rerun on the same fresh seeds."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nni_airflow.engine import records as r
+from nni_airflow.engine.joining import lineage_of
+from nni_airflow.engine.lanes import Lane
+from nni_airflow.engine.policy import Verdict
+from nni_airflow.engine.promotion import contest_id, heritage_of
+from nni_airflow.engine.results import ranked
+from nni_airflow.engine.state import Trial
+from nni_airflow.search.base import random_for
+from nni_airflow.spec.space import identity
+
+
+class ContestLane(Lane):
+    """A variant here is one repeat. It names its `contender`: a trial's number, or None for the champion."""
+
+    def _can_use(self, parent: Lane) -> bool:
+        return parent.verdict is not None
+
+    def _failure(self) -> Verdict | None:
+        """A repeat that fails counts against its contender, and not against the sweep."""
+        verdict = self.parents[0].verdict
+        return super()._failure() if verdict and verdict.status != "SUCCEEDED" else None
+
+    def _conclusion(self) -> Verdict | None:
+        if self._is_settled() or self.progress.variants == list(self._new_variants()):
+            return Verdict("SUCCEEDED", None)
+        self.start_over("another run has promoted a champion meanwhile")
+        return self._take_variants()
+
+    def _is_settled(self) -> bool:
+        """Whether this contest has had its decision, which a later champion does not undo."""
+        own = contest_id(self.run, self._state)
+        return bool(self._state.decision) or any(found["contest"] == own for found in self.run.history.champions())
+
+    def _new_variants(self) -> Iterator[r.Variant]:
+        settings, trials = self.run.sweep.champion, ranked(self.parents[0].progress.trials, self.stage.sweep)
+        promotions, standing = self.run.history.promotions(), next(self.run.history.champions(), None)
+        if self._is_settled():
+            if not self.progress.variants:
+                return
+            promotions, standing = self.progress.variants[0]["promotions"], self.progress.variants[0]["standing"]
+        elif standing and standing["date"] > self.run.plan.date:  # a backfill
+            return
+        elif standing:
+            standing = {key: standing[key] for key in ("parameters", "heritage")}
+        seen = {identity(standing)} if standing else set()
+        contenders: list[tuple[int | None, Any, Trial]] = []
+        for trial in trials:
+            traits = identity({"parameters": trial.parameters, "heritage": heritage_of(trial)})
+            if traits not in seen and len(contenders) < settings.candidates:
+                seen.add(traits)
+                contenders.append((trial.number, trial.parameters, trial))
+        if standing and contenders:
+            # The stages before it are not rerun. It gets this run's like of them, or else the best trial's.
+            like = next((trial for trial in trials if heritage_of(trial) == standing["heritage"]), trials[0])
+            contenders.append((None, standing["parameters"], like))
+        first = random_for(self.run.plan.seed, "repeats").randrange(2**31 // settings.repeats) * settings.repeats
+        for seed in range(first, first + settings.repeats):
+            for number, parameters, trial in contenders:
+                repeat = {"upstream": lineage_of(trial), "parameters": parameters, "seed": seed, "contender": number}
+                yield repeat | {"promotions": promotions, "standing": standing}

@@ -1,0 +1,105 @@
+"""Brings to a trial's site what it needs before it can start: its ancestors' outputs, and resources."""
+
+import functools
+import posixpath
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from nni_airflow.engine.clock import Clock
+from nni_airflow.engine.collecting import Collector
+from nni_airflow.engine.linking import output_folder
+from nni_airflow.engine.orders import linker_for
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.state import Trial
+from nni_airflow.errors import SweepError
+from nni_airflow.runner.messages import TRIAL_LOG
+from nni_airflow.transport.storage import Folder, Storage, copy_files
+
+_RETRY_SECONDS = 2.0
+_TRIES = 3  # for a file that cannot be copied. A machine that is out of reach is tried until it counts as lost
+
+
+class DeliveryError(SweepError):
+    """The message follows "it"."""
+
+
+@dataclass
+class _Delivery:
+    copying: Future[bool] | None = None
+    is_absent: bool = False
+    """Whether the site is known not to have it."""
+    is_done: bool = False
+    failures: int = 0
+    retry_at: float = 0.0
+
+
+class Courier:
+    """Each thing goes once to each site, however many trials need it there."""
+
+    def __init__(self, run: Run, collector: Collector, clock: Clock) -> None:
+        self._run, self._collector, self._clock = run, collector, clock
+        self._deliveries: dict[tuple[str, str], _Delivery] = {}
+
+    def has_delivered(self, trial: Trial) -> bool:
+        """Never blocks: it starts what is missing. Raises DeliveryError."""
+        needs = linker_for(self._run, self._run.services[trial.current.service]).needs(trial)
+        return all([self._advance(need, trial) for need in needs])  # noqa: C419  (all of them are to be started)
+
+    def _advance(self, need: Trial | str, trial: Trial) -> bool:
+        service = self._run.services[trial.current.service]
+        site, site_name = service.site_of(trial.current.environment), self._site_name(trial)
+        path = self._run.plan.resources[need] if isinstance(need, str) else output_folder(need)
+        what = f"the resource {need}" if isinstance(need, str) else f"the output of {need.stage} {need.number}"
+        delivery = self._deliveries.setdefault((site_name, path), _Delivery())
+        if delivery.copying and delivery.copying.done():
+            self._take(delivery, what)
+        if delivery.is_done or delivery.copying or self._clock.monotonic() < delivery.retry_at:
+            return delivery.is_done
+        if isinstance(need, str):
+            original = Path(self._run.sweep.resources[need])
+            work = functools.partial(_deliver, Folder(original.parent), original.name, site, path)
+        elif self._site_name(need) == site_name and not delivery.is_absent and site is not self._run.storage:
+            work = functools.partial(_has, site, f"{need.current.folder}/{TRIAL_LOG}")  # unless it has been cleared
+        elif not self._run.holds_output_of(need):
+            if not self._collector.is_fetching(need):
+                raise DeliveryError(f"needs {what}, which could not be fetched from {need.current.service}")
+            return False
+        elif site is self._run.storage:
+            return True
+        else:
+            work = functools.partial(_deliver, self._run.storage, path, site, path)
+        delivery.copying = self._clock.in_background(work)
+        return False
+
+    def _take(self, delivery: _Delivery, what: str) -> None:
+        copied, delivery.copying = delivery.copying, None
+        assert copied
+        try:
+            delivery.is_done = copied.result()
+            delivery.is_absent = not delivery.is_done
+        except OSError as error:
+            delivery.failures += not isinstance(error, ConnectionError)
+            delivery.retry_at = self._clock.monotonic() + _RETRY_SECONDS
+            if delivery.failures >= _TRIES:
+                raise DeliveryError(f"needs {what}, which could not be copied to its machine: {error}") from None
+
+    def _site_name(self, trial: Trial) -> str:
+        """The same for two trials if they see the same files."""
+        service = self._run.services.get(trial.current.service)
+        if service and service.site:
+            return service.site.address()
+        return f"{service.name} {service.checkpoints}" if service and service.checkpoints else trial.current.environment
+
+
+def _has(site: Storage, path: str) -> bool:
+    return site.read(path, limit=1) is not None
+
+
+def _deliver(source: Storage, origin: str, site: Storage, path: str) -> bool:
+    mark = f"{posixpath.dirname(path)}/.delivered"
+    if not _has(site, mark):
+        site.remove(path)  # what an earlier attempt left, on a machine where it did not finish
+        copy_files(source, origin, site, path)
+        site.write(mark, b"")
+    return True

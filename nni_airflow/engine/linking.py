@@ -1,0 +1,69 @@
+"""Gives references their values: a trial's parameters, its ancestors' results, and the resources."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.scoring import as_metrics
+from nni_airflow.engine.state import Trial
+from nni_airflow.runner.messages import TRIAL_OUTPUT
+from nni_airflow.spec import references
+from nni_airflow.spec.references import Reference
+
+
+def output_folder(trial: Trial) -> str:
+    return f"{trial.current.folder}/{TRIAL_OUTPUT}"
+
+
+class Linker:
+    """`locate` turns a path on the site into text. With `is_local`, resources are used where they are."""
+
+    def __init__(self, run: Run, locate: Callable[[str], str], *, is_local: bool) -> None:
+        self._run, self._locate, self._is_local = run, locate, is_local
+
+    def parameters(self, trial: Trial) -> Any:
+        """What the trial receives. A custom tuner may suggest something other than a mapping."""
+        if not isinstance(trial.parameters, dict):
+            return trial.parameters
+        stage = self._run.stages[trial.stage]
+        inputs = stage.sweep.inputs
+        if stage.links:
+            inputs = references.fill(inputs, lambda reference: self.value(reference, trial))
+        return {**trial.parameters, **inputs}
+
+    def value(self, reference: Reference, trial: Trial) -> Any:
+        match reference:
+            case ("stages", name, *rest):
+                return self.value(tuple(rest) if rest[0] == "parameters" else ("trial", *rest), trial.upstream[name])
+            case ("resources", name):
+                resource = self._run.sweep.resources[name]
+                if isinstance(resource, dict):
+                    return resource["remote"]
+                return resource if self._is_local else self._locate(self._run.plan.resources[name])
+            case ("trial", "output"):
+                return self._locate(output_folder(trial))
+            case ("trial", "number"):
+                return trial.number
+            case ("trial", "value"):
+                return trial.values[0] if trial.values else None
+            case ("trial", "metrics", *path):
+                reported = trial.result.reported if trial.result else None
+                return _dig(as_metrics(reported, self._run.stages[trial.stage].sweep.objective), tuple(path))
+        return _dig(self.parameters(trial), reference[1:])
+
+    def needs(self, trial: Trial) -> Iterator[Trial | str]:
+        """The ancestors whose outputs it reads, and the names of the resources that must be shipped for it."""
+        for link in self._run.stages[trial.stage].links:
+            if link[0] == "resources":
+                yield from [link[1]] if link[1] in self._run.plan.resources and not self._is_local else []
+            elif link[2] == "output":
+                yield trial.upstream[link[1]]
+            elif link[2] == "parameters" and link[3:4] and link[3] in self._run.stages[link[1]].sweep.inputs:
+                yield from self.needs(trial.upstream[link[1]])  # that input may be a path
+
+
+def _dig(value: Any, path: Reference) -> Any:
+    try:
+        return references.dig(value, path)
+    except KeyError:  # it belongs to a branch of a nested choice that this trial did not take
+        return None

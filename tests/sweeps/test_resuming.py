@@ -1,0 +1,126 @@
+"""What `--resume` keeps, and what it reruns."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.support.project import choice, eventually, uniform
+from tests.sweeps.test_pipelines import SUM, counts, link, of, pipeline, stage
+
+NOTED = f"from trial import *\nnote('ran', os.environ['NNI_STAGE'])\n{SUM}\n"
+
+
+@pytest.fixture
+def chain(project):
+    def write(**changes):
+        stages = {
+            "first": stage(A=[1, 2], reduce=1, inputs={"data": "<% $resources.data %>"}),
+            "second": stage(B=[1, 2], inputs={"a": link("first.value")}),
+            "third": stage(inputs={"b": link("second.value")}),
+            "aside": stage(),
+        }
+        stages = {
+            name: keys | {"trialCommand": f"python {name}.py"} | changes.get(name, {}) for name, keys in stages.items()
+        }
+        pipeline(project, stages, "", resources={"data": "data.csv"})
+
+    def reran(*flags, says=""):
+        before = len(project.notes("ran"))
+        assert says in project.cli(*flags).errors()
+        return dict(Counter(project.notes("ran")[before:]))
+
+    for name in ("first", "second", "third", "aside"):
+        project.add(f"{name}.py", NOTED)
+    project.add("data.csv", "1")
+    write()
+    assert reran() == {"first": 2, "second": 2, "third": 2, "aside": 1}
+    return write, reran
+
+
+def test_nothing_is_rerun_for_notes_logs_or_limits(project, chain):
+    write, reran = chain
+    for name in ("README.md", "run.log", "summary.json"):
+        project.add(name, "new")
+    write(first={"maxTrialDuration": "1h"})
+    assert reran("--resume", says="The stage first keeps its 2 finished trials.") == {}
+
+
+def test_a_change_reruns_its_stage_and_those_after_it(project, chain):
+    write, reran = chain
+    old = of(project, "second")
+    project.add("second.py", f"{NOTED}# better")
+    assert reran("--resume", says="second starts over, because its code has changed") == {"second": 2, "third": 2}
+    assert [trial["code"] for trial in of(project, "second")] != [trial["code"] for trial in old]
+    assert not {trial["output"] for trial in of(project, "second")} & {trial["output"] for trial in old}
+    write(third={"inputs": {"b": link("second.value"), "new": 1}})
+    assert reran("--resume", says="third starts over, because its config has changed") == {"third": 2}
+    project.add("data.csv", "2")
+    assert reran("--resume", says="the resource data has changed") == {"first": 2, "second": 2, "third": 2}
+    project.add("trial.py", (project.folder / "trial.py").read_text() + "# all of them import this")
+    assert reran("--resume").keys() == {"first", "second", "third", "aside"}
+
+
+def test_a_script_that_another_imports_counts_for_both(project, chain):
+    _, reran = chain
+    project.add("aside.py", f"{NOTED}if False:\n    import third")
+    reran("--resume")
+    project.add("third.py", f"{NOTED}# changed")
+    assert reran("--resume") == {"third": 2, "aside": 1}
+
+
+def test_named_stages_and_their_ancestors_are_kept_and_the_others_rerun(project, chain):
+    write, reran = chain
+    assert "Did you mean 'second'?" in project.refusal("--resume", "secnd")
+    project.add("first.py", f"{NOTED}# kept all the same")
+    assert reran("--resume", "second", says="--resume does not name it") == {"third": 2, "aside": 1}
+    write(second={"searchSpace": {"B": choice(7)}})
+    assert "cannot be kept: its config has changed" in project.refusal("--resume", "second")
+
+
+def test_passing_on_more_extends_what_follows_and_a_new_winner_restarts_it(project, chain):
+    write, reran = chain
+    write(first={"reduce": 2})
+    assert reran("--resume") == {"second": 2, "third": 2}
+    write(first={"reduce": 1})
+    assert reran("--resume", says="second starts over, because what it builds on has changed") == {
+        "second": 2,
+        "third": 2,
+    }
+    assert counts(project) == {"first": 2, "second": 2, "third": 2, "aside": 1}
+
+
+def test_only_the_failures_of_a_grid_are_rerun_with_the_new_code(project):
+    stages = {"grid": stage(A=[1, 2, 3], B=[0, 1]), "after": stage(inputs={"v": link("grid.value")})}
+    pipeline(project, stages, f"assert parameters.get('A') != 2; {SUM}").run()
+    before = of(project, "grid")
+    pipeline(project, stages, f"note('ran', json.dumps(parameters)); {SUM}").run("--rerun-failed")
+    assert sorted(project.notes("ran")) == ['{"A": 2, "B": 0}', '{"A": 2, "B": 1}', '{"v": 2.0}', '{"v": 3.0}']
+    assert project.states() == ["SUCCEEDED"] * 12
+    for old, new in zip(before, of(project, "grid"), strict=True):
+        assert new == old if old["state"] == "SUCCEEDED" else (new["attempts"], new["code"] != old["code"]) == (2, True)
+
+
+def test_force_deletes_only_its_own_run(project):
+    project.write().run(run_id="other")
+    project.run()
+    other = project.trials("other")
+    project.run("--force")
+    assert project.trials("other") == other
+    assert sorted(entry["runId"] for entry in project.open().history.runs(until=2e9)) == ["one", "other"]
+
+
+def test_a_pipeline_that_is_killed_again_and_again_runs_each_trial_once(project):
+    script = f"note('ran', os.environ['NNI_TRIAL_JOB_ID']); time.sleep(0.05); {SUM}"
+    tuned = {"searchSpace": {"x": uniform()}, "inputs": {"b": link("b.value")}, "maxTrialNumber": 6, "reduce": 2}
+    stages = {"a": stage(A=[1, 2, 3]), "b": stage("a", B=[1, 2]), "c": tuned, "d": stage("c", "a")}
+    pipeline(project, stages, script, champion={"repeats": 2, "candidates": 2})
+    for seen in range(2, 21, 3):
+        process = project.start("--resume")
+        eventually(lambda: len(project.notes("ran")) >= seen or process.poll() is not None)  # noqa: B023
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+    summary = project.run("--resume")
+    assert counts(project) | {"champion": 0} == {"a": 3, "b": 6, "c": 6, "d": 2, "champion": 0}
+    assert len(set(project.notes("ran"))) == len(project.notes("ran")) == len(project.trials())
+    assert (summary["champion"]["promoted"], summary["champion"]["promotion"]) == (True, 1)
