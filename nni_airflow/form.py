@@ -1,19 +1,16 @@
 """The trigger form: the four keys that whoever starts a run may change."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from airflow.sdk import Param
 
-from nni_airflow.errors import InputError, brief
+from nni_airflow.errors import InputError
+from nni_airflow.spec.evaluation import refuse_code
 from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.pipeline import pipeline_of
 from nni_airflow.spec.sweep import MAX_CONCURRENCY, Sweep
 
-_EVALUATES_ITS_TEXT = re.compile(
-    r"\b(eval|let|ssh|su|xargs)\s|\[\[|<<|\b(\w*sh|python[\d.]*|perl|node)(\s+-\S+)*\s+-\w*[ce]\b"
-)
 _FIELDS: dict[str, dict[str, Any]] = {
     "maxTrialNumber": {
         "title": "Trials",
@@ -68,25 +65,8 @@ def form_changes(sweep: Sweep, prefix: str, params: Mapping[str, Any]) -> dict[s
         # A browser turns 1.0 into 1, so parameters that were left alone are taken from the file.
         unchanged = {name: spec for name, spec in sweep.search_space.items() if space.get(name) == spec}
         changes["searchSpace"] = space | unchanged
-        _refuse_code(sweep, space)
+        try:
+            refuse_code(pipeline_of(sweep).values(), space)
+        except InputError as error:
+            raise InputError(f"The trigger form: searchSpace: {error}") from None
     return changes
-
-
-def _refuse_code(sweep: Sweep, space: dict[str, Any]) -> None:
-    """A command like `bash -c '... <% $parameters.x %>'` runs its values, and triggering must not mean that."""
-    commands = [command for stage in pipeline_of(sweep).values() for command in stage.commands]
-    if any("parameters" in command and _EVALUATES_ITS_TEXT.search(command) for command in commands):
-        for text in _texts(space) - _texts(sweep.search_space):
-            if not re.fullmatch(r"[\w.+-]*", text):
-                raise InputError(
-                    f"The trigger form: searchSpace: {brief(text)} is refused, because trialCommand evaluates its "
-                    "parameters as code. Use letters, digits and . _ + -, or add the value to the sweep file."
-                )
-
-
-def _texts(value: Any) -> set[str]:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list):
-        return {text for item in value for text in _texts(item)}
-    return {value} if isinstance(value, str) else set()

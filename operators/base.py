@@ -10,7 +10,7 @@ from nni_airflow.errors import SweepError
 if TYPE_CHECKING:
     from nni_airflow.engine.run import Run
 
-RUN_KEY = "run"
+RUN_KEY = "nni_run"
 """The XCom in which plan leaves the run's address."""
 
 

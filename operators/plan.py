@@ -41,7 +41,7 @@ class PlanOperator(BaseOperator):
             for note in file.notes:
                 self.log.warning("Note: %s", note)
             root = file.sweep.experiment_working_directory or default_root()
-            owner = f"{self.dag_id} {self.task_id} {context['dag_run'].run_after.timestamp()}"
+            owner = f"{self.dag_id} {self.task_id} {context['dag_run'].run_after.timestamp()} {context['run_id']}"
             dag_run = context["dag_run"]
             dates = dag_run.logical_date, dag_run.data_interval_start, dag_run.data_interval_end
             run_id = claim_run_id(root, file.name, context["run_id"], owner)

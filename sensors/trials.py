@@ -5,6 +5,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from nni_airflow.errors import SweepError
 from nni_airflow.sensors.base import RunSensor
+from nni_airflow.sensors.links import TrialLink
 
 if TYPE_CHECKING:
     from nni_airflow.engine.run import Run
@@ -46,6 +47,7 @@ class TrialSensor(RunSensor):
     """Shows one trial as a task: labelled with its parameters, with its log, and with its result as XCom."""
 
     watch = "trial"
+    operator_extra_links = (TrialLink(),)
 
     def __init__(self, *, stage: str, number: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -73,7 +75,9 @@ class TrialSensor(RunSensor):
 
         outcome = TrialWatch(run, self.stage, self.number).poll()
         if not outcome:
-            self.log.info("Waiting for trial %d to end. Its log will appear here then.", self.number)
+            self.log.info(
+                "Waiting for trial %d to end. Its log will appear here then; the Sweep tab has it live.", self.number
+            )
         return outcome
 
     def conclude(self, run: "Run", context: Context, outcome: "Outcome") -> dict[str, Any]:

@@ -38,10 +38,12 @@ def free_port(preferred: int = 0) -> int:
 class LocalAirflow:
     """SQLite, the local executor and two worker slots. Everything that it stores is under `home`."""
 
-    def __init__(self, home: Path, dags: Path, port: int, variables: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, home: Path, dags: Path, port: int, variables: dict[str, str] | None = None, prefix: str = ""
+    ) -> None:
         self.home = home
         self.root = home / "results"
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"http://127.0.0.1:{port}{prefix}"
         self.password = secrets.token_urlsafe(9)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
@@ -64,7 +66,7 @@ class LocalAirflow:
     def __enter__(self) -> Self:
         try:
             self.migrate()
-            (self.home / "passwords.json").write_text(json.dumps({"admin": self.password}))
+            (self.home / "passwords.json").write_text(json.dumps(dict.fromkeys(self._users(), self.password)))
             for component in _COMPONENTS:
                 self.start(component)
             self.log_in()
@@ -160,11 +162,18 @@ class LocalAirflow:
         return "\n".join(line["event"] for line in lines)
 
     def log_in(self) -> None:
-        login = {"username": "admin", "password": self.password}
+        self._client.headers["Authorization"] = f"Bearer {self.token('admin')}"
+
+    def token(self, user: str) -> str:
+        login = {"username": user, "password": self.password}
         answer = self.wait_for(
             lambda: self._client.post("/auth/token", json=login).raise_for_status(), "the API server"
         )
-        self._client.headers["Authorization"] = f"Bearer {answer.json()['access_token']}"
+        return str(answer.json()["access_token"])
+
+    def _users(self) -> list[str]:
+        users = self.variables.get("AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS", "admin:admin")
+        return [user.partition(":")[0] for user in users.split(",")]
 
 
 def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:

@@ -9,18 +9,26 @@ from typing import Any
 
 import yaml
 
+from nni_airflow.engine.history import HISTORY
+from nni_airflow.engine.run import Plan, Run, address_of, latest_run
+from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec.fields import absolute_address
-from nni_airflow.spec.loading import SweepFile
+from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.spec.references import Reference
+from nni_airflow.transport.storage import open_storage
 
 
-def add_run_arguments(parser: argparse.ArgumentParser, default_run: str) -> None:
+def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="the sweep file")
     parser.add_argument(
         "--root",
         metavar="DIR",
         help="where runs are stored (default: experimentWorkingDirectory, [nni] root, or ~/nni-experiments)",
     )
+
+
+def add_run_arguments(parser: argparse.ArgumentParser, default_run: str) -> None:
+    add_file_arguments(parser)
     parser.add_argument("--run-id", metavar="ID", help=f"default: {default_run}")
 
 
@@ -32,6 +40,22 @@ def root_of(options: argparse.Namespace, file: SweepFile) -> str:
     from nni_airflow.settings import default_root  # importing Airflow takes seconds
 
     return default_root()
+
+
+def find_run(options: argparse.Namespace) -> Run:
+    file = load_sweep(options.file, complete=False)
+    root = root_of(options, file)
+    folder = address_of(root, file.name)
+    if options.run_id is None:
+        if latest := latest_run(root, file.name):
+            return latest
+    else:
+        storage = open_storage(address_of(root, file.name, options.run_id))
+        if plan := Plan.read(storage):
+            return Run(storage, plan)
+        if known := [name for name in open_storage(folder).names("") if name != HISTORY]:
+            raise InputError(f"There is no run {options.run_id!r} in {folder}. {suggest(options.run_id, known[-20:])}")
+    raise InputError(f"There are no runs in {folder}. Run the sweep first, or name its root with --root.")
 
 
 def lookup(reference: Reference) -> str:

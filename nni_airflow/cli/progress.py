@@ -71,7 +71,7 @@ class Progress:
                 print(*map(self._line, rows), sep="\n", file=sys.stderr)
 
     def _render(self) -> Group:
-        table, waiting_for = Table.grid(padding=(0, 1)), self._dispatcher.waiting_for
+        table, waiting_for = Table.grid(padding=(0, 1)), self._dispatcher.state.waiting_for
         for row in self._rows:
             budget, done = row.lane.budget, len(row.lane.progress.finished)
             table.add_row(

@@ -1,6 +1,7 @@
 """Check an OpenPAI job, and print its roles' entrypoints or a Framework object."""
 
 import argparse
+import re
 import sys
 from pathlib import Path
 
@@ -20,6 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     job = parse_job(read_job_document(options.file))
+    for role in job.task_roles:
+        for tag in re.findall(r"<% (?!\$secrets\.)\S+ %>", job.entrypoint(role)):
+            print(f"Note: taskRoles.{role}: {tag} has no value, so it stays as it is, as on OpenPAI.", file=sys.stderr)
     if options.to == "entrypoints":
         print_json({role: job.entrypoint(role) for role in job.task_roles})
         return 0

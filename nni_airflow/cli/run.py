@@ -27,6 +27,7 @@ from nni_airflow.transport.storage import open_storage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s FILE [options]"  # FILE comes first, or --resume would take it for a stage
     add_run_arguments(parser, default_run="a new one; with --resume, the latest")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument(

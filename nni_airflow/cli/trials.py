@@ -10,14 +10,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nni_airflow.cli.common import add_run_arguments, print_json, root_of, stdout_to_stderr
-from nni_airflow.engine.history import HISTORY
+from nni_airflow.cli.common import add_run_arguments, find_run, print_json, stdout_to_stderr
 from nni_airflow.engine.results import Json, describe_trials, format_parameters, summarize
-from nni_airflow.engine.run import Plan, Run, address_of, latest_run
-from nni_airflow.errors import InputError, suggest
-from nni_airflow.spec.loading import load_sweep
+from nni_airflow.engine.run import Run
 from nni_airflow.spec.references import as_text
-from nni_airflow.transport.storage import open_storage
 
 _CSV_COLUMNS = (
     "stage",
@@ -40,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     with stdout_to_stderr():
-        run = _find_run(options)
+        run = find_run(options)
         state = run.read_state()
     trials = describe_trials(state, run)
     match options.format:
@@ -54,22 +50,6 @@ def execute(options: argparse.Namespace) -> int:
         case _:
             _print_table(trials, summarize(state, run))
     return 0
-
-
-def _find_run(options: argparse.Namespace) -> Run:
-    file = load_sweep(options.file, complete=False)
-    root = root_of(options, file)
-    folder = address_of(root, file.name)
-    if options.run_id is None:
-        if latest := latest_run(root, file.name):
-            return latest
-    else:
-        storage = open_storage(address_of(root, file.name, options.run_id))
-        if plan := Plan.read(storage):
-            return Run(storage, plan)
-        if known := [name for name in open_storage(folder).names("") if name != HISTORY]:
-            raise InputError(f"There is no run {options.run_id!r} in {folder}. {suggest(options.run_id, known[-20:])}")
-    raise InputError(f"There are no runs in {folder}. Run the sweep first, or name its root with --root.")
 
 
 def _as_nni_export(trial: Json, run: Run) -> Json:

@@ -1,13 +1,13 @@
 """What a run does for its sweep as it ends: it adds itself to the history, and clears out old outputs."""
 
 import logging
-import time
 
 from nni_airflow.engine.history import Json
+from nni_airflow.engine.joining import heritage_of
 from nni_airflow.engine.linking import output_folder
 from nni_airflow.engine.records import RunStatus
-from nni_airflow.engine.results import ranked
 from nni_airflow.engine.run import PRUNED, Plan, Run
+from nni_airflow.engine.scoring import as_loss
 from nni_airflow.engine.state import State, Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.spec.pipeline import Stage
@@ -24,8 +24,8 @@ def archive(run: Run, state: State, status: RunStatus) -> None:
     attempts = [(t.current.started, t.result.at) for t in state.all_trials() if t.result and t.attempt]
     entry = {
         "runId": run.plan.run_id,
+        **dict(zip(("dagId", "dagRunId"), run.dag_run, strict=True)),
         "date": run.plan.date,
-        "ended": time.time(),
         "status": status,
         "seconds": state.elapsed,
         "trialSeconds": round(sum(ended - started for started, ended in attempts if started), 3),
@@ -33,7 +33,9 @@ def archive(run: Run, state: State, status: RunStatus) -> None:
         "champion": state.decision,
     }
     run.history.add_run(run.folder, entry)
-    if count := run.sweep.keep_runs:
+    if not run.is_pruned:
+        run.history.note_outputs(run.folder, run.plan.date)
+    if (count := run.sweep.keep_runs) and status == "SUCCEEDED":
         try:
             _prune(run, count)
         except (OSError, SweepError) as error:  # the next run tries again
@@ -41,30 +43,37 @@ def archive(run: Run, state: State, status: RunStatus) -> None:
 
 
 def _describe(stage: Stage, trials: list[Trial]) -> Json:
+    results = [{"parameters": t.parameters, "heritage": heritage_of(t), "value": t.value} for t in trials if t.values]
+    return describe_results(stage, results, len(trials))
+
+
+def describe_results(stage: Stage, results: list[Json], count: int) -> Json:
     """Of a large stage, the best trials and an even sample of the others."""
-    scored = ranked(trials, stage.sweep)
-    others = scored[_BEST_KEPT:]
-    kept = [*scored[:_BEST_KEPT], *others[:: len(others) // _OTHERS_KEPT + 1]]
-    return {
-        "metric": stage.sweep.objective[0].metric,
-        "mode": stage.sweep.objective[0].mode,
-        "count": len(trials),
-        "trials": [{"parameters": trial.parameters, "value": trial.value} for trial in kept],
-    }
+    objective = stage.sweep.objective[0]
+    results = sorted(results, key=lambda result: as_loss(result["value"], objective.mode))
+    others = results[_BEST_KEPT:]
+    kept = [*results[:_BEST_KEPT], *others[:: len(others) // _OTHERS_KEPT + 1]]
+    return {"metric": objective.metric, "mode": objective.mode, "count": count, "trials": kept}
 
 
 def _prune(run: Run, count: int) -> None:
     history = run.history
-    for folder in history.with_outputs()[:-count]:
+    # A backfill keeps its own until the next run, so that its summary's addresses hold for the tasks after it.
+    for folder in (folder for folder in history.with_outputs()[:-count] if folder != run.folder):
         storage = open_storage(f"{run.experiment}/{folder}")
         if plan := Plan.read(storage):
             state = Run(storage, plan).read_state()
             if state.status == "RUNNING" or state.environments:  # it has been resumed
                 continue
             storage.write(PRUNED, b"")  # first, so that no address is given out for what is half removed
-            for path in {*(output_folder(t) for t in state.all_trials() if t.attempt), "environments", "checkpoints"}:
+            for path in {
+                *(output_folder(t) for t in state.all_trials() if t.attempt),
+                "environments",
+                "checkpoints",
+                "ancestors",
+            }:
                 storage.remove(path)
             log.info("The outputs of the run %s are removed, since keepRuns is %d.", plan.run_id, count)
         history.note_pruned(folder)
     for former in list(history.champions())[count:]:
-        history.storage.remove(f"outputs/{former['contest']}")
+        history.remove_files(former["contest"])

@@ -92,6 +92,9 @@ class Collector:
             self._tried_again.add(trial)
             self._want(trial, is_needed=True)
             return trial.current.service in self._run.services
+        queue = self._queues.get(trial.current.service) or self._queues.get(trial.current.environment)
+        if queue and self._clock.monotonic() - (queue.cut_off_at or math.inf) > self._run.sweep.orphan_timeout:
+            return False
         return any(fetch.with_output and fetch.failures < _TRIES for fetch in fetches)
 
     def notice(self, trial: Trial) -> None:
@@ -137,7 +140,11 @@ class Collector:
         return trial in self._leaders.get((trial.stage, self._ledger.state.stages[trial.stage].generation), ())
 
     def _want(self, trial: Trial, *, is_needed: bool = False) -> None:
-        if self._run.is_in_place(trial.current.service) or trial.current.service not in self._run.services:
+        if (
+            not trial.attempt
+            or self._run.is_in_place(trial.current.service)
+            or trial.current.service not in self._run.services
+        ):
             return
         stage = self._run.stages[trial.stage]
         all_go_on = (stage.passes_output and not stage.sweep.reduce) or (stage.is_last and not stage.needs_metric)

@@ -1,13 +1,13 @@
 """The stage in which a run's best trials and the standing champion are rerun on the same fresh seeds."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from nni_airflow.engine import records as r
-from nni_airflow.engine.joining import lineage_of
+from nni_airflow.engine.history import Json
+from nni_airflow.engine.joining import heritage_of, lineage_of
 from nni_airflow.engine.lanes import Lane
 from nni_airflow.engine.policy import Verdict
-from nni_airflow.engine.promotion import contest_id, heritage_of
+from nni_airflow.engine.promotion import contest_id
 from nni_airflow.engine.results import ranked
 from nni_airflow.engine.state import Trial
 from nni_airflow.search.base import random_for
@@ -26,6 +26,8 @@ class ContestLane(Lane):
         return super()._failure() if verdict and verdict.status != "SUCCEEDED" else None
 
     def _conclusion(self) -> Verdict | None:
+        if any(self._state.stages[name].status == "RUNNING" for name in self.run.pipeline):
+            return None  # the decision is made as the run ends, and the champion must still be standing then
         if self._is_settled() or self.progress.variants == list(self._new_variants()):
             return Verdict("SUCCEEDED", None)
         self.start_over("another run has promoted a champion meanwhile")
@@ -46,20 +48,29 @@ class ContestLane(Lane):
         elif standing and standing["date"] > self.run.plan.date:  # a backfill
             return
         elif standing:
-            standing = {key: standing[key] for key in ("parameters", "heritage")}
-        seen = {identity(standing)} if standing else set()
-        contenders: list[tuple[int | None, Any, Trial]] = []
+            # A parameter that the search space has gained since gets the best trial's value.
+            fitted = {name: standing["parameters"].get(name, value) for name, value in trials[0].parameters.items()}
+            standing = {"parameters": fitted, "heritage": standing["heritage"], "ancestors": standing["ancestors"]}
+        seen = {(identity(standing["parameters"]), identity(standing["heritage"]))} if standing else set()
+        contenders: list[r.Variant] = []
         for trial in trials:
-            traits = identity({"parameters": trial.parameters, "heritage": heritage_of(trial)})
+            traits = identity(trial.parameters), identity(heritage_of(trial))
             if traits not in seen and len(contenders) < settings.candidates:
                 seen.add(traits)
-                contenders.append((trial.number, trial.parameters, trial))
+                contenders.append(
+                    {"contender": trial.number, "parameters": trial.parameters, "upstream": lineage_of(trial)}
+                )
         if standing and contenders:
-            # The stages before it are not rerun. It gets this run's like of them, or else the best trial's.
-            like = next((trial for trial in trials if heritage_of(trial) == standing["heritage"]), trials[0])
-            contenders.append((None, standing["parameters"], like))
+            contenders.append({"contender": None, "parameters": standing["parameters"], **_footing(standing, trials)})
         first = random_for(self.run.plan.seed, "repeats").randrange(2**31 // settings.repeats) * settings.repeats
         for seed in range(first, first + settings.repeats):
-            for number, parameters, trial in contenders:
-                repeat = {"upstream": lineage_of(trial), "parameters": parameters, "seed": seed, "contender": number}
-                yield repeat | {"promotions": promotions, "standing": standing}
+            for contender in contenders:
+                yield contender | {"seed": seed, "promotions": promotions, "standing": standing}
+
+
+def _footing(champion: Json, trials: list[Trial]) -> r.Variant:
+    """The stages before it are not rerun. It gets this run's like of its ancestors, or else what was kept of them."""
+    like = next((trial for trial in trials if heritage_of(trial) == champion["heritage"]), None)
+    if like or champion["ancestors"].keys() != trials[0].upstream.keys():  # the second, if the pipeline has changed
+        return {"upstream": lineage_of(like or trials[0])}
+    return {"upstream": {}, "ancestors": champion["ancestors"]}

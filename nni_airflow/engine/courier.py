@@ -4,17 +4,16 @@ import functools
 import posixpath
 from concurrent.futures import Future
 from dataclasses import dataclass
-from pathlib import Path
 
 from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.collecting import Collector
-from nni_airflow.engine.linking import output_folder
+from nni_airflow.engine.linking import Parcel, output_folder
 from nni_airflow.engine.orders import linker_for
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.messages import TRIAL_LOG
-from nni_airflow.transport.storage import Folder, Storage, copy_files
+from nni_airflow.transport.storage import Storage, copy_files
 
 _RETRY_SECONDS = 2.0
 _TRIES = 3  # for a file that cannot be copied. A machine that is out of reach is tried until it counts as lost
@@ -46,31 +45,37 @@ class Courier:
         needs = linker_for(self._run, self._run.services[trial.current.service]).needs(trial)
         return all([self._advance(need, trial) for need in needs])  # noqa: C419  (all of them are to be started)
 
-    def _advance(self, need: Trial | str, trial: Trial) -> bool:
+    def _advance(self, need: Trial | Parcel, trial: Trial) -> bool:
         service = self._run.services[trial.current.service]
         site, site_name = service.site_of(trial.current.environment), self._site_name(trial)
-        path = self._run.plan.resources[need] if isinstance(need, str) else output_folder(need)
-        what = f"the resource {need}" if isinstance(need, str) else f"the output of {need.stage} {need.number}"
+        parcel = need if isinstance(need, Parcel) else self._as_parcel(need)
+        what, path = parcel.name, parcel.path
         delivery = self._deliveries.setdefault((site_name, path), _Delivery())
         if delivery.copying and delivery.copying.done():
             self._take(delivery, what)
         if delivery.is_done or delivery.copying or self._clock.monotonic() < delivery.retry_at:
             return delivery.is_done
-        if isinstance(need, str):
-            original = Path(self._run.sweep.resources[need])
-            work = functools.partial(_deliver, Folder(original.parent), original.name, site, path)
+        if isinstance(need, Parcel):
+            work = functools.partial(_deliver, parcel, site)
         elif self._site_name(need) == site_name and not delivery.is_absent and site is not self._run.storage:
             work = functools.partial(_has, site, f"{need.current.folder}/{TRIAL_LOG}")  # unless it has been cleared
         elif not self._run.holds_output_of(need):
             if not self._collector.is_fetching(need):
-                raise DeliveryError(f"needs {what}, which could not be fetched from {need.current.service}")
+                raise DeliveryError(
+                    f"needs {what}, which could not be fetched from {need.current.service}. If that is gone for "
+                    f"good, have {need.stage} run again: --force, or --resume with only the stages before it"
+                )
             return False
         elif site is self._run.storage:
             return True
         else:
-            work = functools.partial(_deliver, self._run.storage, path, site, path)
+            work = functools.partial(_deliver, parcel, site)
         delivery.copying = self._clock.in_background(work)
         return False
+
+    def _as_parcel(self, trial: Trial) -> Parcel:
+        path = output_folder(trial)
+        return Parcel(f"the output of {trial.stage} {trial.number}", self._run.storage, path, path)
 
     def _take(self, delivery: _Delivery, what: str) -> None:
         copied, delivery.copying = delivery.copying, None
@@ -96,10 +101,10 @@ def _has(site: Storage, path: str) -> bool:
     return site.read(path, limit=1) is not None
 
 
-def _deliver(source: Storage, origin: str, site: Storage, path: str) -> bool:
-    mark = f"{posixpath.dirname(path)}/.delivered"
+def _deliver(parcel: Parcel, site: Storage) -> bool:
+    mark = f"{posixpath.dirname(parcel.path)}/.delivered"
     if not _has(site, mark):
-        site.remove(path)  # what an earlier attempt left, on a machine where it did not finish
-        copy_files(source, origin, site, path)
+        site.remove(parcel.path)  # what an earlier attempt left, on a machine where it did not finish
+        copy_files(parcel.source, parcel.origin, site, parcel.path)
         site.write(mark, b"")
     return True

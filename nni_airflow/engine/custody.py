@@ -11,7 +11,7 @@ from nni_airflow.engine.health import poll_interval
 from nni_airflow.engine.ledger import Ledger, Listener
 from nni_airflow.engine.member import Member
 from nni_airflow.engine.pool import Pool
-from nni_airflow.engine.promotion import decide
+from nni_airflow.engine.promotion import OvertakenError, decide
 from nni_airflow.engine.results import headline, in_words, title
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Trial
@@ -64,7 +64,10 @@ class Custodian:
         self.ledger.check_still_in_charge()
         self._collector.clear_sites(in_use=[environment.service for environment in self.state.environments.values()])
         if status == "SUCCEEDED" and CHAMPION in self.run.stages and not self.state.decision:
-            self.ledger.record(r.Decided(decide(self.run, self.state)))
+            try:
+                self.ledger.record(r.Decided(decide(self.run, self.state)))
+            except OvertakenError as error:
+                status, reason = "FAILED", str(error)
         if self.state.has_trials:
             archive(self.run, self.state, status)
         self.ledger.record(r.Concluded(status, reason))
@@ -94,12 +97,13 @@ class Custodian:
             self._collector.notice(trial)
         elif isinstance(record, r.Requeued) and record.cause not in ("declined", "interruption"):
             log.warning("%s will be rerun, because %s.", title(record.stage, record.number), record.reason)
-        elif isinstance(record, r.StageEnded) and len(self.run.stages) > 1:
+        elif isinstance(record, r.StageEnded) and record.stage in self.run.sweep.stages:
             log.info("The stage %s %s. %s", record.stage, in_words(record.status), record.reason or "")
 
     def _route(self, member: Member, event: Event) -> None:
         if isinstance(event, GpuReport):
             member.cards = [Card(**card) for card in event.cards]
+            self.ledger.record(r.CardsSeen(member.id, event.cards))
         elif trial := member.recorded.jobs.get(event.job):
             self._handle(member, trial, event)
 

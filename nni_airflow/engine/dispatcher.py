@@ -3,13 +3,16 @@
 import functools
 import logging
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack
 
 from nni_airflow.engine import records as r
 from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.courier import Courier, DeliveryError
 from nni_airflow.engine.custody import Custodian
+from nni_airflow.engine.inbox import INBOX, read_letters
 from nni_airflow.engine.lanes import Lane
+from nni_airflow.engine.logs import TailMirror
 from nni_airflow.engine.member import Member
 from nni_airflow.engine.orders import orders_for
 from nni_airflow.engine.placement import Placement
@@ -17,6 +20,7 @@ from nni_airflow.engine.policy import Verdict
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.schedule import Schedule
 from nni_airflow.engine.state import Trial
+from nni_airflow.engine.steering import answer
 from nni_airflow.engine.variables import Lookup, resolve_variables
 from nni_airflow.engine.verdicts import judge
 from nni_airflow.errors import InputError
@@ -27,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _EXPLAIN_WAIT_AFTER = 2.0
 _NOTE_TIME_EVERY = 60.0
+_INBOX_SECONDS = 0.5
 
 
 class Dispatcher(Custodian):
@@ -34,7 +39,6 @@ class Dispatcher(Custodian):
 
     def __init__(self, run: Run, lookup: Lookup, clock: Clock | None = None) -> None:
         super().__init__(run, clock or Clock())
-        self.waiting_for: str | None = None
         self._sweep = run.sweep
         self._variables = functools.partial(resolve_variables, run.sweep, run.plan.source, lookup)
         self._cleanup = ExitStack()
@@ -43,6 +47,9 @@ class Dispatcher(Custodian):
         self._courier: Courier
         self._unsent: dict[str, Trial] = {}
         """By job, those that wait for their files."""
+        self._mirror = TailMirror(run)
+        self._mirroring: Future[None] | None = None
+        self._next_look_in_inbox = 0.0
         self._is_interrupted = False
         self._zero = self._last_decision = self._last_busy = self._clock.monotonic()
 
@@ -101,7 +108,10 @@ class Dispatcher(Custodian):
         if not self.state.has_trials:  # the sweep's time counts from its first trial
             self._zero = self._clock.monotonic()
         self._harvest()
+        if verdict := self._take_requests():
+            return verdict
         self._send_delivered()
+        self._mirror_logs()
         while not (verdict := self.schedule.advance(self.elapsed)) and self._fill_slots():
             pass
         if verdict := verdict or self._hopelessness():
@@ -116,8 +126,8 @@ class Dispatcher(Custodian):
         return None
 
     def _commit(self) -> None:
-        if self.ledger.is_dirty or self.elapsed - self.state.elapsed > _NOTE_TIME_EVERY:
-            self.ledger.record(r.Elapsed(round(self.elapsed, 3)))
+        if self.ledger.is_dirty or self._clock.time() - self.state.heard_at > _NOTE_TIME_EVERY:
+            self.ledger.record(r.Elapsed(round(self.elapsed, 3), round(self._clock.time(), 3)))
         super()._commit()
 
     def _record(self, record: r.Record) -> None:
@@ -141,13 +151,13 @@ class Dispatcher(Custodian):
             self._send_orders(trial)
 
     def _answer(self, lane: Lane, member: Member, trial: Trial, request: ParameterRequest) -> None:
-        """A process that has reported its result and asks again gets the next trial, if that needs no other files."""
+        """A process that has reported its result and asks again gets the next trial, if they can share a folder."""
         attempt = trial.current
         if request.phase <= max(attempt.phase, attempt.refused_phase):
             return
         lane.advance(self.elapsed)
         verdict = judge(trial, Ended(attempt.job, request.at, "exit", 0), lane.stage)
-        may_go_on = attempt.final and not attempt.stop_reason and not lane.parents
+        may_go_on = attempt.final and not attempt.stop_reason and not lane.parents and not lane.stage.passes_output
         if may_go_on and isinstance(verdict, r.Finished) and lane.suggest(self.elapsed):
             successor = lane.progress.trials[-1]
             self._record(verdict)
@@ -200,6 +210,26 @@ class Dispatcher(Custodian):
             if is_current and not self._pool.members[trial.current.environment].is_retired:
                 self._send_orders(trial)
 
+    def _take_requests(self) -> Verdict | None:
+        if self._clock.monotonic() < self._next_look_in_inbox:
+            return None
+        self._next_look_in_inbox = self._clock.monotonic() + _INBOX_SECONDS
+        for letter in read_letters(self.run, self.state):
+            for record in answer(self.run, self.state, letter, self._clock.time()):
+                self._record(record)
+                if isinstance(record, r.StopRequested):
+                    self._send_orders(self.state.stages[record.stage].trials[record.number])
+            self._commit()
+            self.run.storage.remove(f"{INBOX}/{letter.id}")
+            if letter.request.action == "cancel":
+                return Verdict("CANCELED", f"{letter.by} stopped it.")
+        self._pool.allow(self.schedule.concurrency)
+        return None
+
+    def _mirror_logs(self) -> None:
+        if (not self._mirroring or self._mirroring.done()) and (trials := self._mirror.due(self.state)):
+            self._mirroring = self._clock.in_background(functools.partial(self._mirror.copy, trials))
+
     def _hopelessness(self) -> Verdict | None:
         if self.schedule.running or not self._pool.is_hopeless:
             return None
@@ -213,10 +243,11 @@ class Dispatcher(Custodian):
         is_hopeless = now - self._last_busy > self._sweep.capacity_timeout
         reason = None
         if is_hopeless or now - self._last_decision > _EXPLAIN_WAIT_AFTER:
-            reason = "; ".join(self._reasons_to_wait()) or None
-        if reason and reason != self.waiting_for:
-            log.info("Trials are waiting: %s.", reason.rstrip("."))
-        self.waiting_for = reason
+            reason = "; ".join(self._reasons_to_wait()).rstrip(".") or None
+        if reason != self.state.waiting_for:
+            self.ledger.record(r.Waiting(reason))
+            if reason:
+                log.info("Trials are waiting: %s.", reason)
         if not is_hopeless:
             return None
         limit, reason = format_duration(self._sweep.capacity_timeout), reason or "no environment is ready"

@@ -5,7 +5,6 @@ A run writes only files that are named after it, or that it creates if absent. S
 
 import json
 import logging
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -31,7 +30,9 @@ class History:
         name = f"{_sortable(entry['date'])}-{folder}.json"
         self.storage.write(f"runs/{name}", to_line({"format": FORMAT, **entry}))
         self._replace(f"{folder}.json", "runs", name)
-        mark = f"{_sortable(time.time())}-{folder}"
+
+    def note_outputs(self, folder: str, date: float) -> None:
+        mark = f"{_sortable(date)}-{folder}"
         self.storage.write(f"with-outputs/{mark}", b"")
         self._replace(folder, "with-outputs", mark)
 
@@ -42,7 +43,7 @@ class History:
                 yield entry
 
     def with_outputs(self) -> list[str]:
-        """The folders of the runs that still have their outputs, in the order that they ended."""
+        """The folders of the runs that still have their outputs, by their dates."""
         return [name.partition("-")[2] for name in self.storage.names("with-outputs")]
 
     def note_pruned(self, folder: str) -> None:
@@ -65,6 +66,11 @@ class History:
             return False
         return True
 
+    def remove_files(self, contest: str) -> None:
+        """Those of its winner, and of that one's ancestors."""
+        for folder in ("outputs", "ancestors"):
+            self.storage.remove(f"{folder}/{contest}")
+
     def _replace(self, subject: str, folder: str, kept: str | None) -> None:
         for name in self.storage.names(folder):
             if name.partition("-")[2] == subject and name != kept:
@@ -84,4 +90,4 @@ class History:
 
 
 def _sortable(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y%m%dT%H%M%S.%f")
+    return datetime.fromtimestamp(min(moment, 2.5e11), UTC).strftime("%Y%m%dT%H%M%S.%f")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from nni_airflow.engine.state import Trial
 from nni_airflow.spec.pipeline import Stage
@@ -12,6 +13,11 @@ Lineage = dict[str, int]
 
 def lineage_of(trial: Trial) -> Lineage:
     return {name: ancestor.number for name, ancestor in trial.upstream.items()}
+
+
+def heritage_of(trial: Trial) -> dict[str, Any]:
+    """The parameters of its ancestors, by stage. Unlike their numbers, these mean the same in another run."""
+    return {name: ancestor.parameters for name, ancestor in trial.upstream.items()}
 
 
 class Join:

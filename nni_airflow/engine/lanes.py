@@ -3,10 +3,12 @@
 import itertools
 import json
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from nni_airflow.engine import records as r
+from nni_airflow.engine.amending import amended_stage
 from nni_airflow.engine.joining import Join
 from nni_airflow.engine.policy import Verdict, failure_limit_verdict, final_verdict
 from nni_airflow.engine.results import ranked
@@ -14,6 +16,7 @@ from nni_airflow.engine.run import Run
 from nni_airflow.engine.searching import Search
 from nni_airflow.engine.state import StageState, State, Trial
 from nni_airflow.spec.pipeline import Stage
+from nni_airflow.spec.sweep import MAX_CONCURRENCY
 
 log = logging.getLogger(__name__)
 
@@ -33,18 +36,23 @@ class Lane:
         cleanup: ExitStack,
     ) -> None:
         self.run, self.stage, self.name, self.parents = run, stage, stage.name, parents
+        self._planned = stage
         self.descendants: list[Lane] = []
         self._state, self._record, self._cleanup = state, record, cleanup
         self.forget()
 
     def forget(self) -> None:
         """Drops all that it holds beside the journal."""
-        self.search = Search(self.run, self.stage, self._state, self._cleanup)
+        self.take_amendments()
+        self.search = Search(self.run, self._planned, self._state, self._cleanup)
         self.verdict: Verdict | None = None
         self.is_open = False
         self._has_all_variants = False
         self._join = Join({parent.name: parent.stage for parent in self.parents})
         self._taken = dict.fromkeys(self.parents, 0)
+
+    def take_amendments(self) -> None:
+        self.stage = amended_stage(self._planned, self._state)
 
     @property
     def progress(self) -> StageState:
@@ -52,13 +60,16 @@ class Lane:
 
     @property
     def budget(self) -> float:
-        return self.stage.budget(len(self.progress.variants))
+        """The trials of an earlier search space use up the limit, but not today's space."""
+        progress, limit = self.progress, self.stage.sweep.max_trial_number or math.inf
+        return min(self.stage.budget(len(progress.variants)) + progress.space_since, limit) + progress.added
 
     def trials_to_come(self, elapsed: float) -> float:
         """How many more the tuner may be asked for, as things stand."""
         progress, time_limit = self.progress, self.stage.sweep.max_experiment_duration
         is_out_of_time = time_limit and progress.trials and elapsed - progress.began >= time_limit
-        if not self.is_open or self.verdict or progress.is_stalled or self.search.failure or is_out_of_time:
+        is_done_asking = progress.is_stalled or progress.is_finishing or self.search.failure or is_out_of_time
+        if not self.is_open or self.verdict or is_done_asking:
             return 0
         return max(self.budget - len(progress.trials), 0)
 
@@ -66,7 +77,8 @@ class Lane:
         """How many of its trials should be running now."""
         waiting = 0 if self.verdict else len(self.progress.waiting)
         unfinished = len(self.progress.running) + waiting + self.trials_to_come(elapsed)
-        return int(min(self.stage.sweep.trial_concurrency, unfinished))
+        cap = self.stage.sweep.trial_concurrency if "trial_concurrency" in self.stage.own_keys else MAX_CONCURRENCY
+        return int(min(cap, unfinished))
 
     def suggest(self, elapsed: float) -> bool:
         if not self.trials_to_come(elapsed):

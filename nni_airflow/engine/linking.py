@@ -1,7 +1,8 @@
 """Gives references their values: a trial's parameters, its ancestors' results, and the resources."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.scoring import as_metrics
@@ -9,6 +10,16 @@ from nni_airflow.engine.state import Trial
 from nni_airflow.runner.messages import TRIAL_OUTPUT
 from nni_airflow.spec import references
 from nni_airflow.spec.references import Reference
+from nni_airflow.transport.storage import Folder, Storage
+
+
+class Parcel(NamedTuple):
+    """Files under `origin` in `source`, which belong at `path` on a site."""
+
+    name: str
+    source: Storage
+    origin: str
+    path: str
 
 
 def output_folder(trial: Trial) -> str:
@@ -33,6 +44,9 @@ class Linker:
 
     def value(self, reference: Reference, trial: Trial) -> Any:
         match reference:
+            case ("stages", name, *rest) if "ancestors" in trial.variant:  # those of a champion from another run
+                found = _dig(trial.variant["ancestors"][name], tuple(rest))
+                return self._locate(found) if rest == ["output"] else found
             case ("stages", name, *rest):
                 return self.value(tuple(rest) if rest[0] == "parameters" else ("trial", *rest), trial.upstream[name])
             case ("resources", name):
@@ -51,11 +65,17 @@ class Linker:
                 return _dig(as_metrics(reported, self._run.stages[trial.stage].sweep.objective), tuple(path))
         return _dig(self.parameters(trial), reference[1:])
 
-    def needs(self, trial: Trial) -> Iterator[Trial | str]:
-        """The ancestors whose outputs it reads, and the names of the resources that must be shipped for it."""
+    def needs(self, trial: Trial) -> Iterator[Trial | Parcel]:
+        """The ancestors whose outputs it reads, and the other files that must be brought for it."""
         for link in self._run.stages[trial.stage].links:
             if link[0] == "resources":
-                yield from [link[1]] if link[1] in self._run.plan.resources and not self._is_local else []
+                if (path := self._run.plan.resources.get(link[1])) and not self._is_local:
+                    original = Path(self._run.sweep.resources[link[1]])
+                    yield Parcel(f"the resource {link[1]}", Folder(original.parent), original.name, path)
+            elif "ancestors" in trial.variant:
+                if link[2] == "output":
+                    path = trial.variant["ancestors"][link[1]]["output"]
+                    yield Parcel(f"the champion's output of {link[1]}", self._run.history.storage, path, path)
             elif link[2] == "output":
                 yield trial.upstream[link[1]]
             elif link[2] == "parameters" and link[3:4] and link[3] in self._run.stages[link[1]].sweep.inputs:

@@ -12,6 +12,7 @@ from pathlib import Path
 from nni_airflow.engine import records as r
 from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.custody import Custodian, release
+from nni_airflow.engine.inbox import INBOX
 from nni_airflow.engine.resuming import check_stage_names, needs_new_environments, revise
 from nni_airflow.engine.run import PAST, PLAN, PRUNED, Plan, Run, address_of
 from nni_airflow.engine.snapshot import take_snapshot
@@ -138,6 +139,8 @@ def _reconcile(existing: Run, draft: Run, resumption: Resumption) -> Plan:
             existing.storage.remove(name)
         return draft.plan
     state = existing.read_state()
+    if existing.is_over(state):
+        existing.storage.remove(INBOX)  # what came too late for it was not meant for its next life
     plan = revise(existing, draft, state, resumption.only, keep_code=resumption.rerun_failed)
     if not state.has_trials or needs_new_environments(existing, Run(existing.storage, plan)):
         release(existing, "It was planned again.")

@@ -34,8 +34,9 @@ class Pool:
         self.suppliers = {name: Supplier(service) for name, service in run.services.items()}
         self.members: dict[str, Member] = {}
         self.is_closing = False
+        self._concurrency = run.sweep.trial_concurrency
         for service, ticket in run.unadopted(ledger.state).items():
-            ledger.record(r.EnvironmentOpened(ticket.environment, service, by_dispatcher=False))
+            ledger.record(r.EnvironmentOpened(ticket.environment, service, by_dispatcher=False, at=ticket.at))
         for environment in ledger.state.environments:
             self._enrol(environment, needs_start=False)
 
@@ -66,7 +67,7 @@ class Pool:
         """Those that may be given a trial. The first machine to be ready must leave the others their share."""
         if not any(member.service.reuses and not member.service.is_elastic for member in self.newcomers):
             return list(self.members.values())
-        share = math.ceil(self._sweep.trial_concurrency / len(self.suppliers))
+        share = math.ceil(self._concurrency / len(self.suppliers))
         return [member for member in self.members.values() if len(member.recorded.jobs) < share]
 
     def harvest(self, handle: Callable[[Member, Event], None], abandon: Callable[[Member, Status], None]) -> None:
@@ -109,8 +110,13 @@ class Pool:
                 missing = 0 if is_trying or now < supplier.next_start else min(missing, 1)
             for _ in range(missing):
                 environment = new_environment_id(name)
-                self._ledger.record(r.EnvironmentOpened(environment, name, by_dispatcher=True))
+                self._ledger.record(r.EnvironmentOpened(environment, name, by_dispatcher=True, at=self._clock.time()))
                 self._enrol(environment, needs_start=True)
+
+    def allow(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        for supplier in self.suppliers.values():
+            supplier.service.concurrency = concurrency
 
     def retire(self, member: Member, reason: str) -> None:
         if not member.is_retired:
@@ -251,6 +257,9 @@ class Pool:
             member.channel = member.service.connect(member.id, status, epoch, offset, self._clock.wake)
             member.cards = [Card(**card) for card in status.cards]
             self.suppliers[member.service.name].note_ready()
+            if not member.recorded.ready_at:  # by its own clock, as far as that is plausible
+                since = min(max(status.ready_since, member.recorded.opened_at), self._clock.time())
+                self._ledger.record(r.EnvironmentReady(member.id, since))
             log.log(
                 logging.INFO if member.service.reuses else logging.DEBUG,
                 "Environment %s is ready.",

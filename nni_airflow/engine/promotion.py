@@ -5,11 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nni_airflow.engine.history import Json
+from nni_airflow.engine.joining import heritage_of
 from nni_airflow.engine.linking import output_folder
-from nni_airflow.engine.results import ranked
+from nni_airflow.engine.results import describe_trial, ranked
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.scoring import as_loss
 from nni_airflow.engine.state import State, Trial
+from nni_airflow.errors import SweepError
 from nni_airflow.search.gate import chance_of_luck
 from nni_airflow.spec.pipeline import CHAMPION
 from nni_airflow.transport.storage import copy_files
@@ -19,11 +21,6 @@ _SHOWN = ("parameters", "heritage", "value", "spread", "output", "repeat", "seed
 
 def contest_id(run: Run, state: State) -> str:
     return f"{run.plan.experiment_id}-{state.stages[CHAMPION].generation}"
-
-
-def heritage_of(trial: Trial) -> Json:
-    """The parameters of its ancestors, by stage."""
-    return {name: ancestor.parameters for name, ancestor in trial.upstream.items()}
 
 
 @dataclass
@@ -50,6 +47,11 @@ class _Contender:
         }
 
 
+class OvertakenError(SweepError):
+    def __init__(self) -> None:
+        super().__init__("Another run promoted a champion as this one ended. Resume this one to contest that.")
+
+
 def decide(run: Run, state: State) -> Json:
     """The summary's `champion`. Doing it again after a crash promotes no one twice."""
     groups = defaultdict(list)
@@ -68,11 +70,16 @@ def decide(run: Run, state: State) -> Json:
         "promoted": own is not None,
         "reason": reason,
         **{key: standing.get(key) for key in _SHOWN},
+        **({"output": None} if standing and _is_pruned(run, standing) else {}),
         "pValue": chance,
         "challenger": best.describe() if best else None,
         "defender": holder.describe() if holder else None,
         "candidates": [challenger.describe() for challenger in challengers],
     }
+
+
+def _is_pruned(run: Run, champion: Json) -> bool:
+    return bool(run.sweep.keep_runs and champion["promotion"] <= run.history.promotions() - run.sweep.keep_runs)
 
 
 def _judge(run: Run, best: _Contender | None, holder: _Contender | None, rivals: int) -> tuple[bool, float | None, str]:
@@ -103,13 +110,21 @@ def _crown(run: Run, state: State, winner: _Contender, reason: str) -> tuple[Jso
         return None, f"{reason} But the output of its repeats was lost."
     history, contest, description = run.history, contest_id(run, state), winner.describe()
     copy_files(run.storage, output_folder(chosen), history.storage, f"outputs/{contest}")
+    for name, ancestor in chosen.upstream.items():
+        if ("stages", name, "output") in run.last.links and run.holds_output_of(ancestor):
+            copy_files(run.storage, output_folder(ancestor), history.storage, f"ancestors/{contest}/{name}/output")
+    kept = {
+        name: describe_trial(trial, state, run, with_intermediates=False) for name, trial in chosen.upstream.items()
+    }
     champion = {
         "promotion": chosen.variant["promotions"] + 1,
         "contest": contest,
         "runId": run.plan.run_id,
+        "dagId": run.dag_run[0],
         "date": run.plan.date,
         "parameters": chosen.parameters,
         "heritage": heritage_of(chosen),
+        "ancestors": {name: trial | {"output": f"ancestors/{contest}/{name}/output"} for name, trial in kept.items()},
         "value": description["mean"],
         "spread": description["spread"],
         "repeat": chosen.number,
@@ -118,5 +133,5 @@ def _crown(run: Run, state: State, winner: _Contender, reason: str) -> tuple[Jso
     }
     if history.crown(champion):
         return champion, reason
-    history.storage.remove(f"outputs/{contest}")
-    return None, f"{reason} But another run promoted a champion in the same moment."
+    history.remove_files(contest)
+    raise OvertakenError

@@ -24,6 +24,7 @@ class Elapsed:
     """The sweep's running time so far, which `maxExperimentDuration` limits."""
 
     seconds: float
+    at: float = 0.0
 
 
 @dataclass
@@ -40,10 +41,10 @@ class Concluded:
 
 
 @dataclass
-class EnvironmentOpened:
-    environment: str
-    service: str
-    by_dispatcher: bool
+class Waiting:
+    """Why trials wait, if they do."""
+
+    reason: str | None
 
 
 @dataclass
@@ -55,39 +56,96 @@ class EventsConsumed:
 
 
 @dataclass
-class EnvironmentRetired:
+class EnvironmentRecord:
+    environment: str
+
+
+@dataclass
+class EnvironmentOpened(EnvironmentRecord):
+    service: str
+    by_dispatcher: bool
+    at: float
+
+
+@dataclass
+class EnvironmentReady(EnvironmentRecord):
+    at: float
+
+
+@dataclass
+class CardsSeen(EnvironmentRecord):
+    cards: list[dict[str, Any]]
+
+
+@dataclass
+class EnvironmentRetired(EnvironmentRecord):
     """It takes no more trials, and is being stopped."""
 
-    environment: str
     reason: str
 
 
 @dataclass
-class EnvironmentClosed:
-    environment: str
+class EnvironmentClosed(EnvironmentRecord):
+    pass
 
 
 @dataclass
-class Offered:
+class Steered:
+    """Someone's request, committed with whatever it led to."""
+
+    id: str
+    by: str
+    at: float
+    action: str
+    words: str
+    refusal: str | None
+
+
+@dataclass
+class Amended:
+    """A setting of one stage, or of the whole run, that now differs from what it `was` in the plan."""
+
+    stage: str | None
+    key: str
+    was: Any
+    value: Any
+
+
+@dataclass
+class StageRecord:
+    stage: str
+
+
+@dataclass
+class Finishing(StageRecord):
+    """It is to start no more trials."""
+
+
+@dataclass
+class Imported(StageRecord):
+    """Parameters, each with its metric, that its tuner is to know of."""
+
+    trials: list[list[Any]]
+
+
+@dataclass
+class Offered(StageRecord):
     """More variants for a stage to run on."""
 
-    stage: str
     variants: list[Variant]
     is_final: bool
 
 
 @dataclass
-class StageEnded:
-    stage: str
+class StageEnded(StageRecord):
     status: RunStatus
     reason: str | None
 
 
 @dataclass
-class StageRestarted:
+class StageRestarted(StageRecord):
     """Its trials so far are set aside, and numbers count from 0 again."""
 
-    stage: str
     revision: int
     reason: str
 
@@ -100,10 +158,8 @@ class Decided:
 
 
 @dataclass
-class TunerStalled:
+class TunerStalled(StageRecord):
     """The tuner was asked, and had nothing."""
-
-    stage: str
 
 
 @dataclass
@@ -118,6 +174,7 @@ class Suggested(TrialRecord):
     memo: Any
     variant: int
     elapsed: float
+    added_by: str | None = None
 
 
 @dataclass
@@ -154,6 +211,7 @@ class RefusedParameters(TrialRecord):
 @dataclass
 class StopRequested(TrialRecord):
     reason: str
+    state: TrialState = "EARLY_STOPPED"
 
 
 @dataclass
@@ -184,20 +242,19 @@ class Collected(TrialRecord):
     with_output: bool
 
 
+_FAMILIES = (EnvironmentRecord, StageRecord, TrialRecord)
 Record = (
     TookOver
     | Elapsed
     | Paused
     | Concluded
-    | EnvironmentOpened
+    | Waiting
     | EventsConsumed
-    | EnvironmentRetired
-    | EnvironmentClosed
-    | Offered
-    | StageEnded
-    | StageRestarted
+    | Steered
+    | Amended
     | Decided
-    | TunerStalled
+    | EnvironmentRecord
+    | StageRecord
     | TrialRecord
 )
-CODEC: Codec[Record] = Codec([*Record.__args__, *TrialRecord.__subclasses__()])
+CODEC: Codec[Record] = Codec([*Record.__args__, *(kind for family in _FAMILIES for kind in family.__subclasses__())])

@@ -7,10 +7,10 @@ from typing import Any
 
 from nni_airflow.engine.joining import lineage_of
 from nni_airflow.engine.linking import Linker, output_folder
-from nni_airflow.engine.records import TrialState
+from nni_airflow.engine.records import RunStatus, TrialState
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.scoring import as_losses, as_metrics, curve
-from nni_airflow.engine.state import State, Trial
+from nni_airflow.engine.state import StageState, State, Trial
 from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.references import as_text
 from nni_airflow.spec.sweep import STAGE, Sweep
@@ -20,6 +20,10 @@ Json = dict[str, Any]
 
 def shown_state(trial: Trial, state: State) -> TrialState:
     return trial.state if trial.result or state.status == "RUNNING" else "CANCELED"
+
+
+def stage_status(progress: StageState, state: State) -> RunStatus:
+    return "CANCELED" if progress.status == "RUNNING" and state.status != "RUNNING" else progress.status
 
 
 def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: bool = True) -> Json:
@@ -91,11 +95,10 @@ def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
     progress = state.stages[stage.name]
     found = Counter(shown_state(trial, state) for trial in progress.trials)
     front = [describe_trial(t, state, run, with_intermediates=False) for t in winners(progress.trials, stage.sweep)]
-    was_cut_short = progress.status == "RUNNING" and state.status != "RUNNING"
     return {
         "best": front[0] if front else None,
         "trials": {name: found[name] for name in typing.get_args(TrialState)},
-        "status": "CANCELED" if was_cut_short else progress.status,
+        "status": stage_status(progress, state),
         "pareto": front,
     }
 
@@ -121,7 +124,8 @@ def _counts(summary: Json) -> str:
 
 
 def _champion_lines(champion: Json) -> list[str]:
-    lines = [f"Champion: {'promoted' if champion['promoted'] else 'unchanged'}. {champion['reason']}"]
+    outcome = "promoted" if champion["promoted"] else "unchanged" if champion["promotion"] else "none"
+    lines = [f"Champion: {outcome}. {champion['reason']}"]
     for contender in filter(None, [*champion["candidates"], champion["defender"]]):
         name = "The standing champion" if contender["trial"] is None else f"Trial {contender['trial']}"
         score = "failed" if contender["mean"] is None else f"{contender['mean']:.6g} ± {contender['spread'] or 0:.2g}"
@@ -145,7 +149,7 @@ def headline(trial: Trial) -> str:
     outcome = f"{title(trial.stage, trial.number)} {in_words(trial.state)}"
     if trial.values:
         outcome += f" with {', '.join(f'{value:.6g}' for value in trial.values)}"
-    if trial.result and trial.current.started:
+    if trial.result and trial.attempt and trial.current.started:
         outcome += f" in {trial.result.at - trial.current.started:.1f}s"
     return f"{outcome} ({describe_choices(trial)})" + (
         f": {trial.reason}" if trial.reason and trial.state != "SUCCEEDED" else ""

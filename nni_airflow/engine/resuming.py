@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 def check_stage_names(names: Collection[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
-            raise InputError(f"--resume: there is no stage {name!r}. {suggest(name, known)}")
+            fix = "Put spaces between names." if "," in name else suggest(name, known)
+            raise InputError(f"--resume: there is no stage {name!r}. {fix}")
 
 
 def revise(old: Run, new: Run, state: State, kept: Collection[str], *, keep_code: bool) -> Plan:
@@ -38,9 +39,13 @@ def revise(old: Run, new: Run, state: State, kept: Collection[str], *, keep_code
             revisions[name] = max(revisions.get(name, 0), state.stages[name].revision) + 1
         if has_trials and reason:
             log.warning("The stage %s starts over, because %s.", name, reason)
+        elif has_trials and (ignored := _why_start_over(old, new, name, keep_code=False)):
+            log.warning("The stage %s keeps its finished trials from now on, although %s.", name, ignored)
         elif has_trials:
             log.info("The stage %s keeps its %d finished trials.", name, state.stages[name].ended.total())
-    lasting = {name: getattr(old.plan, name) for name in ("experiment_id", "created", "seed", "date", "dates")}
+    lasting = {
+        name: getattr(old.plan, name) for name in ("experiment_id", "created", "seed", "date", "dates", "is_scheduled")
+    }
     plan = replace(new.plan, **lasting, revisions=revisions)
     is_same_code = not restarted and plan.stages == old.plan.stages and plan.code.keys() == old.plan.code.keys()
     # The snapshots may still differ, in the sweep file or in notes. With the old one, running trials can go on.

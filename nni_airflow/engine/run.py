@@ -4,6 +4,8 @@ import hashlib
 import itertools
 import json
 import re
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -77,6 +79,7 @@ class Ticket:
 
     environment: str
     error: str | None = None
+    at: float = field(default_factory=time.time)
 
 
 class Run:
@@ -127,6 +130,17 @@ class Run:
         if service not in self.services:  # the run has been resumed on others
             return service.partition("_")[0] == "local" and isinstance(self.storage, Folder)
         return self.services[service].site is self.storage
+
+    @cached_property
+    def dag_run(self) -> tuple[str | None, str | None]:
+        """The ids of the DAG and of the DAG run that it belongs to, if Airflow made it."""
+        owner = (self.storage.read(OWNER) or b"").decode().split(" ", 3)
+        return (owner[0], owner[3]) if len(owner) == 4 else (None, None)
+
+    def has_log_of(self, trial: Trial) -> bool:
+        """Whether it has ended, and all that it printed is here."""
+        attempt = trial.attempt
+        return bool(trial.result and (not attempt or trial.collected or self.is_in_place(attempt.service)))
 
     def holds_output_of(self, trial: Trial) -> bool:
         if not trial.attempt or self.is_pruned:
@@ -200,10 +214,18 @@ def address_of(root: str, *names: str) -> str:
     return "/".join([root.rstrip("/"), *map(folder_name, names)])
 
 
-def latest_run(root: str, experiment: str) -> Run | None:
+def _all_plans(root: str, experiment: str) -> list[tuple[Storage, Plan]]:
     folder = address_of(root, experiment)
     storages = (open_storage(f"{folder}/{name}") for name in open_storage(folder).names(""))
-    plans = [(storage, plan) for storage in storages if (plan := Plan.read(storage))]
+    return [(storage, plan) for storage in storages if (plan := Plan.read(storage))]
+
+
+def all_runs(root: str, experiment: str) -> Iterator[Run]:
+    return itertools.starmap(Run, _all_plans(root, experiment))
+
+
+def latest_run(root: str, experiment: str) -> Run | None:
+    plans = _all_plans(root, experiment)
     return Run(*max(plans, key=lambda found: found[1].created)) if plans else None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
 from nni_airflow.engine import records as r
+from nni_airflow.engine.amending import concurrency_of
 from nni_airflow.engine.contest import ContestLane
 from nni_airflow.engine.lanes import Lane
 from nni_airflow.engine.policy import Verdict
@@ -14,7 +15,8 @@ from nni_airflow.spec.pipeline import CHAMPION
 
 class Schedule:
     def __init__(self, run: Run, state: State, record: Callable[[r.Record], None], cleanup: ExitStack) -> None:
-        self._run = run
+        self._run, self._state = run, state
+        self.concurrency = run.sweep.trial_concurrency
         self.lanes: dict[str, Lane] = {}
         for name, stage in run.stages.items():
             kind, parents = (ContestLane, [run.last.name]) if name == CHAMPION else (Lane, stage.parents)
@@ -30,11 +32,14 @@ class Schedule:
             self._backlog[stage].append(record)
 
     def catch_up(self) -> None:
+        self._take_amendments()
         for name, lane in self.lanes.items():
             for record in self._backlog.pop(name):
                 lane.search.recall(record)
 
     def notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Amended):
+            self._take_amendments()
         if (stage := getattr(record, "stage", None)) in self._backlog:
             self.remember(record)
         elif stage in self.lanes:
@@ -52,11 +57,11 @@ class Schedule:
 
     def demand(self, elapsed: float) -> int:
         """How many trials should be running now."""
-        return min(sum(lane.demand(elapsed) for lane in self.lanes.values()), self._run.sweep.trial_concurrency)
+        return min(sum(lane.demand(elapsed) for lane in self.lanes.values()), self.concurrency)
 
     def hungry(self, elapsed: float) -> list[Lane]:
         """Those that could start a trial now, beginning with the one that runs fewest."""
-        if self.running >= self._run.sweep.trial_concurrency:
+        if self.running >= self.concurrency:
             return []
         lanes = (lane for lane in self.lanes.values() if len(lane.progress.running) < lane.demand(elapsed))
         return sorted(lanes, key=lambda lane: len(lane.progress.running))
@@ -69,6 +74,11 @@ class Schedule:
         if all(lane.verdict for lane in self.lanes.values()) or (failed and self._run.sweep.stop_on_failure):
             return Verdict("FAILED", "\n".join(self._reasons(failed))) if failed else Verdict("SUCCEEDED", None)
         return None
+
+    def _take_amendments(self) -> None:
+        self.concurrency = concurrency_of(self._run, self._state)
+        for lane in self.lanes.values():
+            lane.take_amendments()
 
     def _reasons(self, failed: Iterable[Lane]) -> Iterable[str]:
         for lane in failed:

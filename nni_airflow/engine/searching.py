@@ -4,24 +4,28 @@ import tempfile
 import traceback
 import zlib
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from nni_airflow.engine import records as r
+from nni_airflow.engine.amending import amended_stage
 from nni_airflow.engine.patience import NoAnswerError, Patience
 from nni_airflow.engine.run import Run
-from nni_airflow.engine.scoring import as_loss, as_losses, curve
+from nni_airflow.engine.scoring import as_loss, as_losses, curve, score
 from nni_airflow.engine.state import StageState, State, Trial
+from nni_airflow.errors import InputError
 from nni_airflow.runner.workspace import unpack
 from nni_airflow.search.base import Assessor, Outcome, Suggestion, Tuner
 from nni_airflow.search.catalogue import make_assessor, make_tuner
-from nni_airflow.search.variants import EachVariant, VariantChoice
-from nni_airflow.search.warm import PastRun, warmed
+from nni_airflow.search.locating import OutsideError, locate
+from nni_airflow.search.variants import VARIANT_KEY, EachVariant, VariantChoice
+from nni_airflow.search.warm import PastRun, WarmTuner, warmed
 from nni_airflow.spec.algorithms import Algorithm
 from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.pipeline import CHAMPION, Stage
+from nni_airflow.spec.space import Space, identity, parse_space
 
 T = TypeVar("T")
 
@@ -31,8 +35,10 @@ class Search:
 
     def __init__(self, run: Run, stage: Stage, state: State, cleanup: ExitStack) -> None:
         self.failure: str | None = None
-        self._run, self._stage, self._sweep, self._state, self._cleanup = run, stage, stage.sweep, state, cleanup
+        self._run, self._stage, self._state, self._cleanup = run, stage, state, cleanup
+        self._sweep = stage.sweep
         self._objectives = stage.sweep.objective
+        self._space: Space | None = None
         self._tuner: Tuner | None = None
         self._assessor: Assessor | None = None
         self._told: set[int] = set()
@@ -58,13 +64,15 @@ class Search:
 
     def recall(self, record: r.Record) -> None:
         """Takes in a record of an earlier dispatcher, which includes what that one asked."""
-        if isinstance(record, r.Suggested):
+        if isinstance(record, r.Suggested) and not self._is_own(record.number):
+            self._asked = record.number + 1
+        elif isinstance(record, r.Suggested):
             suggestion = Suggestion(record.parameters, record.memo, record.variant)
             self._guarded(lambda: self._tuner.recall(record.number, suggestion) if self._tuner else None)
             self._asked = record.number + 1
-        elif isinstance(record, r.TunerStalled):
+        elif isinstance(record, r.TunerStalled) and self._asked > self._progress.space_since:
             self._guarded(lambda: self._tuner and self._tuner.ask(self._asked))
-        else:
+        elif not isinstance(record, r.Amended):  # the tuner was built with the latest space
             self.notice(record)
 
     def notice(self, record: r.Record) -> None:
@@ -72,6 +80,10 @@ class Search:
             self._guarded(lambda: self._add_variants(len(record.variants)))
         elif isinstance(record, r.Finished | r.Measured | r.Requeued):
             self._guarded(lambda: self._notice(record))
+        elif isinstance(record, r.Imported):
+            self._guarded(lambda: self._import(record.trials))
+        elif isinstance(record, r.Amended) and record.key == "search_space" and self._tuner:
+            self._guarded(self._change_space)
 
     @property
     def _progress(self) -> StageState:
@@ -80,7 +92,10 @@ class Search:
     def _notice(self, record: r.Record) -> None:
         if isinstance(record, r.Finished) and self._tuner and record.number not in self._told:
             self._told.add(record.number)  # a failed trial that is run again has been told of already
-            self._tuner.tell(record.number, self._outcome(record))
+            if self._is_own(record.number):
+                self._tuner.tell(record.number, self._outcome(record))
+            else:
+                self._absorb_result(record)
         if not self._assessor:
             return
         if isinstance(record, r.Measured):
@@ -91,10 +106,39 @@ class Search:
         elif isinstance(record, r.Finished | r.Requeued):
             self._assessor.close(record.number, isinstance(record, r.Finished) and record.state == "SUCCEEDED")
 
+    def _is_own(self, number: int) -> bool:
+        """Whether today's tuner suggested that trial."""
+        return number >= self._progress.space_since and not self._progress.trials[number].added_by
+
+    def _change_space(self) -> None:
+        self._tuner = self._build_tuner(len(self._progress.variants))
+        self._import(self._progress.imported)
+        for trial in self._progress.finished:
+            assert trial.result
+            self._absorb_result(trial.result)
+
+    def _import(self, trials: list[list[Any]]) -> None:
+        for parameters, metric in trials:
+            self._absorb(parameters, Outcome(as_losses(score(metric, self._objectives), self._objectives), metric))
+
+    def _absorb_result(self, result: r.Finished) -> None:
+        trial = self._progress.trials[result.number]
+        self._absorb(trial.parameters, self._outcome(result), self._progress.variants.index(trial.variant))
+
+    def _absorb(self, parameters: Any, outcome: Outcome, variant: int = 0) -> None:
+        point = None
+        with suppress(OutsideError):
+            point = locate(self._space, parameters) if self._space else None
+        if isinstance(self._tuner, VariantChoice):
+            self._tuner.absorb(point, parameters, outcome, variant)
+        elif self._tuner:
+            self._tuner.absorb(point, parameters, outcome)
+
     def _outcome(self, record: r.Finished) -> Outcome:
         if record.values:
             return Outcome(as_losses(record.values, self._objectives), record.reported)
-        steps = curve(self._progress.trials[record.number].current.intermediates[-1:], self._objectives[0])
+        attempt = self._progress.trials[record.number].attempt
+        steps = curve(attempt.intermediates[-1:] if attempt else [], self._objectives[0])
         latest = next((as_loss(value, self._objectives[0].mode) for value in steps if value is not None), None)
         return Outcome(None, latest_loss=latest, stopped_early=record.state == "EARLY_STOPPED")
 
@@ -107,6 +151,9 @@ class Search:
             self._tuner.add_variants(count)
 
     def _build_tuner(self, variants: int) -> Tuner:
+        self._sweep = amended_stage(self._stage, self._state).sweep
+        with suppress(InputError):  # a custom tuner may have a space of its own kind
+            self._space = parse_space(self._sweep.search_space)
         run, stage, code = self._run, self._stage, self._unpack_code(self._sweep.algorithm)
         seed = run.plan.seed ^ zlib.crc32(stage.name.encode())
         if self._sweep.algorithm.is_built_in and self._sweep.algorithm.arguments.seed is not None:
@@ -117,20 +164,28 @@ class Search:
             return make_tuner(self._sweep.model_copy(update={"search_space": space}), seed, code, checkpoints)
 
         def make_warm(space: Any = self._sweep.search_space) -> Tuner:
-            return (
-                warmed(make(space), space, self._sweep, self._past(), seed) if run.starts_warm(stage) else make(space)
-            )
+            tuner = make(space)
+            return warmed(tuner, space, self._sweep, self._past(), seed) if run.starts_warm(stage) else WarmTuner(tuner)
 
         if stage.is_exhaustive and (stage.parents or stage.name == CHAMPION):
             return EachVariant(make)
         return VariantChoice(make_warm, self._sweep.search_space, variants) if variants > 1 else make_warm()
 
     def _past(self) -> list[PastRun]:
-        objective, runs = self._objectives[0], []
+        objective, runs, stages = self._objectives[0], [], self._state.stages
+        upstreams = (variant["upstream"] for variant in self._progress.variants)
+        heritages = ({name: stages[name].trials[number].parameters for name, number in u.items()} for u in upstreams)
+        todays = {identity(heritage): index for index, heritage in enumerate(heritages)}
+
+        def as_choices(trial: dict[str, Any]) -> Any:
+            """With the variant that is today's like of its ancestors, if there is one."""
+            variant = todays.get(identity(trial["heritage"])) if len(todays) > 1 else None
+            return trial["parameters"] if variant is None else {VARIANT_KEY: variant, **trial["parameters"]}
+
         for entry in self._run.read_past():
             stage = entry["stages"].get(self._stage.name)
             if stage and stage["metric"] == objective.metric:
-                trials = [(trial["parameters"], as_loss(trial["value"], objective.mode)) for trial in stage["trials"]]
+                trials = [(as_choices(trial), as_loss(trial["value"], objective.mode)) for trial in stage["trials"]]
                 runs.append(PastRun(entry["runId"], trials))
         return runs
 

@@ -26,6 +26,7 @@ class Attempt:
     was_dismissed: bool = False
     """Whether it asked for more after its final result, and there was no more."""
     stop_reason: str | None = None
+    stop_state: TrialState = "EARLY_STOPPED"
     shared_a_gpu: bool = False
 
 
@@ -37,6 +38,7 @@ class Trial:
     variant: r.Variant
     upstream: dict[str, "Trial"]
     """Its ancestors, by stage."""
+    added_by: str | None
     state: TrialState = "WAITING"
     attempts: int = 0
     attempt: Attempt | None = None
@@ -69,6 +71,9 @@ class Trial:
 class Environment:
     service: str
     by_dispatcher: bool
+    opened_at: float
+    ready_at: float | None = None
+    cards: list[dict[str, Any]] = field(default_factory=list)
     offset: int = 0
     jobs: dict[str, Trial] = field(default_factory=dict)
     was_used: bool = False
@@ -84,6 +89,8 @@ class StageState:
     status: RunStatus = "RUNNING"
     reason: str | None = None
     began: float = 0.0
+    ended_at: float | None = None
+    """Both on the sweep's own clock."""
     variants: list[r.Variant] = field(default_factory=list)
     has_all_variants: bool = False
     trials: list[Trial] = field(default_factory=list)
@@ -95,6 +102,13 @@ class StageState:
     recent_failures: list[Trial] = field(default_factory=list)
     """Since the run was last reopened, so that a resumed sweep gets a fresh allowance."""
     is_stalled: bool = False
+    is_finishing: bool = False
+    added: int = 0
+    """How many of its trials users have added, on top of its budget."""
+    amendments: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    imported: list[list[Any]] = field(default_factory=list)
+    space_since: int = 0
+    """The first trial that was suggested in today's search space."""
 
     def folder(self, name: str) -> str:
         return f"{name}.{self.generation}" if self.generation else name
@@ -112,7 +126,12 @@ class State:
         self.decision: dict[str, Any] | None = None
         self.environments: dict[str, Environment] = {}
         """Those that may still be alive."""
-        self.closed_environments: set[str] = set()
+        self.closed_environments: dict[str, Environment] = {}
+        self.requests: dict[str, r.Steered] = {}
+        self.amendments: dict[str, tuple[Any, Any]] = {}
+        self.waiting_for: str | None = None
+        self.heard_at = 0.0
+        """When a dispatcher last committed."""
         self._paused_at: float | None = None
 
     @property
@@ -130,58 +149,85 @@ class State:
         environments = (environment for environment in self.environments.values() if environment.service == service)
         return [trial for e in environments for trial in e.jobs.values() if gpu in (trial.current.gpus or ())]
 
+    @property
+    def is_paused(self) -> bool:
+        return self._paused_at is not None
+
     def apply(self, record: Record) -> None:
         match record:
-            case (
-                r.Suggested()
-                | r.Reopened()
-                | r.Collected()
-                | r.TunerStalled()
-                | r.Offered()
-                | r.StageEnded()
-                | r.StageRestarted()
-            ):
-                self._apply_to_stage(record, self.stages[record.stage])
+            case r.Suggested() | r.Reopened() | r.Collected():
+                self._open_or_collect(record, self.stages[record.stage])
             case r.TrialRecord():
                 self._apply_to_trial(record, self.stages[record.stage])
             case r.Elapsed():
-                self.elapsed = record.seconds
+                self.elapsed, self.heard_at = record.seconds, record.at
             case r.EventsConsumed():
                 self.environments[record.environment].offset = record.offset
-            case r.EnvironmentOpened():
-                self.environments[record.environment] = Environment(record.service, record.by_dispatcher)
-            case r.EnvironmentRetired():
-                self.environments[record.environment].retired_because = record.reason
-            case r.EnvironmentClosed():
-                del self.environments[record.environment]
-                self.closed_environments.add(record.environment)
-            case r.Decided():
-                self.decision = record.champion
+            case r.EnvironmentRecord():
+                self._apply_to_environment(record)
+            case r.StageRecord():
+                self._apply_to_stage(record, self.stages[record.stage])
+            case _:
+                self._apply_to_run(record)
+
+    def _apply_to_run(self, record: Record) -> None:
+        match record:
             case r.TookOver():
                 self._take_over(record.at)
             case r.Paused():
                 self._paused_at = record.at
+            case r.Waiting():
+                self.waiting_for = record.reason
+            case r.Steered():
+                self.requests[record.id] = record
+            case r.Amended(stage=None):
+                self.amendments[record.key] = record.was, record.value
+            case r.Amended(stage=str(name)):
+                stage = self.stages[name]
+                stage.amendments[record.key] = record.was, record.value
+                if record.key == "search_space":
+                    stage.space_since, stage.is_stalled = len(stage.trials), False
+            case r.Decided():
+                self.decision = record.champion
             case r.Concluded():
-                self.status, self.reason = record.status, record.reason
+                self.status, self.reason, self.waiting_for = record.status, record.reason, None
+
+    def _apply_to_environment(self, record: r.EnvironmentRecord) -> None:
+        match record:
+            case r.EnvironmentOpened():
+                self.environments[record.environment] = Environment(record.service, record.by_dispatcher, record.at)
+            case r.EnvironmentReady():
+                self.environments[record.environment].ready_at = record.at
+            case r.CardsSeen():
+                self.environments[record.environment].cards = record.cards
+            case r.EnvironmentRetired():
+                self.environments[record.environment].retired_because = record.reason
+            case r.EnvironmentClosed():
+                self.closed_environments[record.environment] = self.environments.pop(record.environment)
 
     def _take_over(self, at: float) -> None:
-        self.epoch += 1
+        self.epoch, self.heard_at = self.epoch + 1, at
         if self._paused_at is not None:
             self.elapsed += max(at - self._paused_at, 0)
             self._paused_at = None
         if self.status != "RUNNING":
             self.status, self.reason = "RUNNING", None
             for stage in self.stages.values():
+                stage.began += self.elapsed - (stage.ended_at or self.elapsed)  # later stages' time is not its own
+                stage.is_finishing, stage.ended_at = False, None
                 stage.recent_failures.clear()
                 stage.status, stage.reason = "RUNNING", None
 
-    def _apply_to_stage(self, record: Record, stage: StageState) -> None:
+    def _open_or_collect(self, record: r.TrialRecord, stage: StageState) -> None:
         match record:
             case r.Suggested():
                 variant = stage.variants[record.variant]
                 upstream = {name: self.stages[name].trials[number] for name, number in variant["upstream"].items()}
                 stage.began = stage.began if stage.trials else record.elapsed
-                stage.trials.append(Trial(record.stage, record.number, record.parameters, variant, upstream))
+                stage.trials.append(
+                    Trial(record.stage, record.number, record.parameters, variant, upstream, record.added_by)
+                )
+                stage.added += record.added_by is not None
                 self._enqueue(stage.trials[record.number], stage)
             case r.Reopened():
                 trial = stage.trials[record.number]
@@ -192,13 +238,20 @@ class State:
                 self._enqueue(trial, stage)
             case r.Collected():
                 stage.trials[record.number].collected = record
+
+    def _apply_to_stage(self, record: r.StageRecord, stage: StageState) -> None:
+        match record:
+            case r.Finishing():
+                stage.is_finishing = True
+            case r.Imported():
+                stage.imported += record.trials
             case r.TunerStalled():
                 stage.is_stalled = True
             case r.Offered():
                 stage.variants += record.variants
                 stage.has_all_variants, stage.is_stalled = record.is_final, False
             case r.StageEnded():
-                stage.status, stage.reason = record.status, record.reason
+                stage.status, stage.reason, stage.ended_at = record.status, record.reason, self.elapsed
             case r.StageRestarted():
                 self.set_aside += stage.trials
                 self.stages[record.stage] = StageState(stage.generation + bool(stage.trials), record.revision)
@@ -224,7 +277,7 @@ class State:
                 trial.current.refused_phase = record.phase
                 trial.current.was_dismissed = trial.current.final is not None
             case r.StopRequested():
-                trial.current.stop_reason = record.reason
+                trial.current.stop_reason, trial.current.stop_state = record.reason, record.state
             case r.Requeued():
                 self._unassign(trial, stage, "WAITING", record.reason)
                 trial.reruns[record.cause] += 1
@@ -253,6 +306,7 @@ class State:
         environment.was_used = True
 
     def _unassign(self, trial: Trial, stage: StageState, state: TrialState, reason: str | None) -> None:
-        del stage.running[trial.number]
-        del self.environments[trial.current.environment].jobs[trial.current.job]
+        if not stage.waiting.pop(trial.number, None):
+            del stage.running[trial.number]
+            del self.environments[trial.current.environment].jobs[trial.current.job]
         trial.state, trial.reason = state, reason

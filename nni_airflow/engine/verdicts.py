@@ -43,6 +43,8 @@ def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
 
 
 def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished | Requeued:
+    if trial.current.stop_state == "CANCELED":
+        return _finish(trial, "CANCELED", None, trial.current.stop_reason, now, sweep)
     if end.state == "exhausted":  # the trial's own doing, and it would do it again
         return _failed(trial, Ended(trial.current.job, now, "broken"), sweep, f"it ran out of memory: {end.reason}")
     reason = f"its environment was lost: {end.reason}"
@@ -53,10 +55,10 @@ def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished 
 
 def _stopped(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished:
     try:
-        values = _score(trial, sweep)
+        values = _score(trial, sweep) if trial.current.stop_state != "CANCELED" else None
     except UnscorableError:
         values = None
-    return _finish(trial, "EARLY_STOPPED", values, reason, end.at, sweep)
+    return _finish(trial, trial.current.stop_state, values, reason, end.at, sweep)
 
 
 def _failed(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished | Requeued:

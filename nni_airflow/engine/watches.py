@@ -1,4 +1,4 @@
-"""What sensors and triggers wait for. A watch writes nothing but leases, and a poll reads only what is new."""
+"""What sensors and triggers wait for. A watch never writes the journal, and a poll reads only what is new."""
 
 import time
 from abc import ABC, abstractmethod
@@ -8,7 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from nni_airflow.engine.health import Health, lease_interval
+from nni_airflow.engine.inbox import unanswered
 from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.logs import TailMirror
 from nni_airflow.engine.results import ranked
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Trial
@@ -105,16 +107,12 @@ class TrialWatch(Watch):
     def poll(self) -> Outcome | None:
         self.ledger.refresh()
         trial = self.trial
-        if (self._has_arrived(trial) if trial else self._has_ended(self._stage)) or self.run.is_over(self.state):
+        if (self.run.has_log_of(trial) if trial else self._has_ended(self._stage)) or self.run.is_over(self.state):
             return {"ended": True}
         started = trial and trial.attempt and trial.attempt.started
         if self._running_for is not None and started and time.time() - started > self._running_for:
             return {"ended": False}
         return None
-
-    def _has_arrived(self, trial: Trial) -> bool:
-        """Its result, and its log too if that has to be fetched."""
-        return bool(trial.result and (trial.collected or self.run.is_in_place(trial.current.service)))
 
 
 class DecisionWatch(Watch):
@@ -126,6 +124,7 @@ class DecisionWatch(Watch):
         self._epoch = epoch
         self._short_of_room = short_of_room
         self._awaited = awaited
+        self._mirror = TailMirror(run)
         self._began = self._next_renewal = time.monotonic()
         self._offsets = {id: environment.offset for id, environment in self.state.environments.items()}
         self._health = {id: Health(run.sweep, self._began) for id in self._offsets}
@@ -134,8 +133,9 @@ class DecisionWatch(Watch):
         return {} if self._is_needed() else None
 
     def _is_needed(self) -> bool:
-        if self.ledger.refresh().epoch != self._epoch:
+        if self.ledger.refresh().epoch != self._epoch or unanswered(self.run, self.state):
             return True
+        self._mirror.copy(self._mirror.due(self.state))
         now = time.monotonic()
         if renew := now >= self._next_renewal:
             self._next_renewal = now + lease_interval(self.run.sweep)

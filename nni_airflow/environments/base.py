@@ -112,10 +112,17 @@ class EnvironmentService(ABC):
         self._commands: dict[str, dict[str, Command]] = {}
         self.logs = [TRIAL_LOG]
         """The names of each trial's logs."""
-        self.capacity = (machine and machine.trial_concurrency) or assignment.sweep.trial_concurrency
+        self.concurrency = assignment.sweep.trial_concurrency
+
+    @property
+    def capacity(self) -> int:
         """How many trials all its environments together run at once."""
-        self.slots = self.capacity if self.reuses else 1
+        return getattr(self.machine or self.assignment.block, "trial_concurrency", None) or self.concurrency
+
+    @property
+    def slots(self) -> int:
         """How many trials one environment runs at once."""
+        return self.capacity if self.reuses and not self.is_elastic else 1
 
     @classmethod
     def for_block(cls, assignment: Assignment) -> list[Self]:

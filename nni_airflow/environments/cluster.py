@@ -50,12 +50,11 @@ class ClusterService(EnvironmentService, Generic[Survey]):
 
     def __init__(self, assignment: Assignment, container_mount: str, local_mount: str | None) -> None:
         super().__init__(assignment)
-        block, sweep = assignment.block, assignment.sweep
+        block = assignment.block
         assert isinstance(block, ClusterBlock)
         self.roles = block.roles(self.most_gpus)
         self.nodes = [Node(role.name, index, role.enough) for role in self.roles for index in range(role.count)]
         self.logs += [NODE_LOG.format(rank) for rank in range(1, len(self.nodes))]
-        self.capacity, self.slots = block.trial_concurrency or sweep.trial_concurrency, 1
         self.job = block.job
         self.local_mount = local_mount
         self._container_mount = container_mount

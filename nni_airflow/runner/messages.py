@@ -118,6 +118,9 @@ class Status:
     beat: int = 0
     host: str = ""
     address: str = ""
+    python: str = ""
+    time: float = 0.0
+    ready_since: float = 0.0
     doorbell: str | None = None
     port: int | None = None
     cards: list[dict[str, Any]] = field(default_factory=list)

@@ -39,7 +39,7 @@ _BEAT_SECONDS = 2.0
 
 
 def write_status(folder: Path, status: Status) -> None:
-    status.host = socket.gethostname()
+    status.host, status.python, status.time = socket.gethostname(), sys.version.split()[0], time.time()
     replace_file(folder / STATUS, to_line(vars(status)))
 
 
@@ -136,6 +136,7 @@ class Runner:
         if self._ending.is_set():
             return
         self._survey_gpus()
+        self._status.ready_since = time.time()
         self._status.state, self._status.reason, self._next_beat = "ready", "", 0
         self._last_event = time.monotonic()
         self._doorbell.interrupt()

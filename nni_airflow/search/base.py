@@ -51,6 +51,9 @@ class Tuner(ABC):
         """Takes a trial that it did not choose as if it had, and returns all of that trial's parameters."""
         raise NotImplementedError
 
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:  # noqa: B027
+        """Learns of a result that it did not ask for, if it can. `point` is None outside its space."""
+
     @abstractmethod
     def tell(self, number: int, outcome: Outcome) -> None:
         """Called once for each suggestion, in the order that trials end."""

@@ -118,6 +118,10 @@ class ForeignTuner(Tuner):
         self._unrepeatable[number] = parameters
         return parameters
 
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
+        if outcome.losses:
+            self._tuner.import_data([{"parameter": parameters, "value": _as_nni_gives(outcome.reported)}])
+
     def tell(self, number: int, outcome: Outcome) -> None:
         parameter_id, parameters = self._running.pop(number, (None, None))
         has_result, metric = outcome.losses is not None, _as_nni_gives(outcome.reported)

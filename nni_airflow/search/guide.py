@@ -24,7 +24,7 @@ _LATEST_RUN, _OLDER_RUNS = 80, 25  # observations, since the work grows with the
 _LIKENESSES = (0.0, 0.5, 0.8, 0.95, 0.99)
 _SCALES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 _NOISES = (1e-4, 1e-2, 1e-1)
-_STEPS = (0.2, 0.06, 0.02)
+_STEPS = (0.3, 0.15, 0.06, 0.02)
 _CANDIDATES = 150
 _MARGIN = 0.1  # of the scores' spread. A smaller gain is not worth a trial
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nni_airflow.search.base import Outcome, Suggestion, Tuner, random_for
+from nni_airflow.search.locating import completed
 from nni_airflow.search.points import Unvisited, draw
 from nni_airflow.spec.space import Choice, Dimension, Point, Space
 
@@ -17,6 +18,7 @@ class RandomTuner(Tuner):
         self._space = space
         self._seed = seed
         self._unvisited = Unvisited(space)
+        self._absorbed = 0
 
     def candidates(self, generator: random.Random) -> Iterable[Point]:
         return ()
@@ -41,6 +43,12 @@ class RandomTuner(Tuner):
     def accept(self, number: int, point: Point, parameters: Any) -> Any:
         RandomTuner.recall(self, number, Suggestion(parameters, point))
         return parameters
+
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
+        if point is not None:
+            self._absorbed -= 1  # numbers that no trial has
+            self.accept(self._absorbed, completed(self._space, point), parameters)
+            self.tell(self._absorbed, outcome)
 
     def tell(self, number: int, outcome: Outcome) -> None:
         pass

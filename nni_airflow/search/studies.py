@@ -3,10 +3,12 @@
 import math
 import random
 import statistics
+import warnings
 from collections.abc import Callable, Iterator
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.importance import PedAnovaImportanceEvaluator
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import TrialState
 
@@ -65,6 +67,10 @@ class Study:
             self._study.tell(ticket, state=TrialState.PRUNED)  # TPE ranks these below every finished trial
         else:
             self._study.tell(ticket, state=TrialState.FAIL)
+
+    def importances(self) -> dict[str, float]:
+        with warnings.catch_warnings(action="ignore"):
+            return optuna.importance.get_param_importances(self._study, evaluator=PedAnovaImportanceEvaluator())
 
     def _distribution(self, dimension: Dimension) -> BaseDistribution:
         if not isinstance(dimension, Choice):

@@ -1,13 +1,15 @@
 """Searching a stage that follows others, where each trial also has one of the upstream variants."""
 
+import json
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from nni_airflow.search.base import Outcome, Suggestion, Tuner
+from nni_airflow.spec.space import Point
 
-_KEY = "_upstream"
+VARIANT_KEY = "_upstream"
 
 
 class EachVariant(Tuner):
@@ -39,18 +41,25 @@ class VariantChoice(Tuner):
     """Has a tuner choose the variant as one more parameter, which trials do not see."""
 
     def __init__(self, make: Callable[[Any], Tuner], search_space: dict[str, Any], count: int) -> None:
-        self._tuner = make({_KEY: {"_type": "choice", "_value": list(range(count))}, **search_space})
+        self._tuner = make({VARIANT_KEY: {"_type": "choice", "_value": list(range(count))}, **search_space})
         self._count = count
 
     def ask(self, number: int) -> Suggestion | None:
         if not (suggestion := self._tuner.ask(number)):
             return None
         parameters = dict(suggestion.parameters)
-        variant = parameters.pop(_KEY, number % self._count)  # a custom tuner may ignore its search space
+        variant = parameters.pop(VARIANT_KEY, number % self._count)  # a custom tuner may ignore its search space
         return Suggestion(parameters, suggestion.memo, int(variant))
 
     def recall(self, number: int, suggestion: Suggestion) -> None:
-        self._tuner.recall(number, Suggestion({_KEY: suggestion.variant, **suggestion.parameters}, suggestion.memo))
+        self._tuner.recall(
+            number, Suggestion({VARIANT_KEY: suggestion.variant, **suggestion.parameters}, suggestion.memo)
+        )
 
     def tell(self, number: int, outcome: Outcome) -> None:
         self._tuner.tell(number, outcome)
+
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome, variant: int = 0) -> None:
+        self._tuner.absorb(
+            point and {json.dumps([VARIANT_KEY]): variant, **point}, {VARIANT_KEY: variant, **parameters}, outcome
+        )

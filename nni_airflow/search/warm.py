@@ -35,7 +35,7 @@ def warmed(tuner: Tuner, search_space: Any, sweep: Sweep, past: list[PastRun], s
         space = parse_space(search_space)
     if not space or sweep.algorithm.name == "Batch" or not any(run.trials for run in past):
         log.info("Warm start: %s.", "there is no earlier run to learn from" if not past else "nothing applies")
-        return tuner
+        return WarmTuner(tuner)
     runs, winner = [], None
     dropped: Counter[str] = Counter()
     for run in past:
@@ -51,32 +51,31 @@ def warmed(tuner: Tuner, search_space: Any, sweep: Sweep, past: list[PastRun], s
     counts = sum(map(len, runs)), dropped.total()
     log.info("Warm start from %s: kept %d trials, and dropped %d%s.", ", ".join(run.name for run in past), *counts, why)
     if not winner:
-        return tuner
+        return WarmTuner(tuner)
     if sweep.algorithm.name not in _GUIDED_TUNERS or len(sweep.objective) > 1:
-        return WarmTuner(tuner, space, seed, winner, None)
+        return WarmTuner(tuner, _Lead(space, seed, winner, None))
     from nni_airflow.search.guide import Guide
 
-    return WarmTuner(tuner, space, seed, winner, Guide(space, runs))
+    return WarmTuner(tuner, _Lead(space, seed, winner, Guide(space, runs)))
 
 
 class WarmTuner(Tuner):
-    """The tuner is never told an old score. It is offered points, and learns what they score today."""
+    """The tuner is never told an old score. It is offered points, and learns what they score today.
 
-    def __init__(self, tuner: Tuner, space: Space, seed: int, winner: tuple[Point, Any], guide: "Guide | None") -> None:
-        self._tuner, self._space, self._seed, self._winner, self._guide = tuner, space, seed, winner, guide
-        self._running: dict[int, Point] = {}
-        self._finished: list[Observation] = []
-        self._seen: set[str] = set()
+    Without a `lead` it offers none, but can still resume a run in which some were.
+    """
+
+    def __init__(self, tuner: Tuner, lead: "_Lead | None" = None) -> None:
+        self._tuner, self._lead = tuner, lead
 
     def ask(self, number: int) -> Suggestion | None:
-        suggestion = None
-        if point := completed(self._space, self._winner[0]) if number == 0 else self._guided(number):
-            parameters = self._space.parameters(point)
-            parameters = exactly(parameters, self._winner[1]) if number == 0 else parameters
-            suggestion = Suggestion(self._tuner.accept(number, point, parameters), {"offered": point})
-        suggestion = suggestion or self._tuner.ask(number)
-        if suggestion:
-            self._note(number, suggestion)
+        suggestion: Suggestion | None
+        if offer := self._lead and self._lead.offer(number):
+            suggestion = Suggestion(self._tuner.accept(number, *offer), {"offered": offer[0]})
+        else:
+            suggestion = self._tuner.ask(number)
+        if suggestion and self._lead:
+            self._lead.note(number, suggestion.parameters)
         return suggestion
 
     def recall(self, number: int, suggestion: Suggestion) -> None:
@@ -84,22 +83,43 @@ class WarmTuner(Tuner):
             self._tuner.accept(number, suggestion.memo["offered"], suggestion.parameters)
         else:
             self._tuner.recall(number, suggestion)
-        self._note(number, suggestion)
+        if self._lead:
+            self._lead.note(number, suggestion.parameters)
+
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
+        self._tuner.absorb(point, parameters, outcome)
 
     def tell(self, number: int, outcome: Outcome) -> None:
         self._tuner.tell(number, outcome)
-        if (point := self._running.pop(number, None)) is not None:
-            self._finished.append((point, outcome.loss))
+        if self._lead:
+            self._lead.tell(number, outcome.loss)
 
-    def _note(self, number: int, suggestion: Suggestion) -> None:
-        if self._guide and number < _GUIDED_AT_MOST:
-            self._running[number] = locate(self._space, suggestion.parameters)
-            self._seen.add(identity(self._space.parameters(self._running[number])))
 
-    def _guided(self, number: int) -> Point | None:
-        """Later on, the tuner has every other turn, and then all."""
+class _Lead:
+    """First the last winner, then the guide's points. Later on the tuner has every other turn, and then all."""
+
+    def __init__(self, space: Space, seed: int, winner: tuple[Point, Any], guide: "Guide | None") -> None:
+        self._space, self._seed, self._winner, self._guide = space, seed, winner, guide
+        self._running: dict[int, Point] = {}
+        self._finished: list[Observation] = []
+        self._seen: set[str] = set()
+
+    def offer(self, number: int) -> tuple[Point, Any] | None:
+        if number == 0:
+            point = completed(self._space, self._winner[0])
+            return point, exactly(self._space.parameters(point), self._winner[1])
         if not self._guide or number >= _GUIDED_AT_MOST or (number >= _GUIDED_AT_FIRST and number % 2):
             return None
         generator = random_for(self._seed, "warm", number)
         points = self._guide.promising_points(self._finished, list(self._running.values()), generator)
-        return next((point for point in points if identity(self._space.parameters(point)) not in self._seen), None)
+        offers = ((point, self._space.parameters(point)) for point in points)
+        return next((offer for offer in offers if identity(offer[1]) not in self._seen), None)
+
+    def note(self, number: int, parameters: Any) -> None:
+        if self._guide and number < _GUIDED_AT_MOST:
+            self._running[number] = locate(self._space, parameters)
+            self._seen.add(identity(parameters))
+
+    def tell(self, number: int, loss: float) -> None:
+        if (point := self._running.pop(number, None)) is not None:
+            self._finished.append((point, loss))

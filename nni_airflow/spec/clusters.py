@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_serializer, model_validator
 
@@ -23,6 +23,7 @@ from nni_airflow.spec.fields import (
     Secret,
     Text,
     fold,
+    lookup,
     note,
 )
 from nni_airflow.spec.platforms import ServiceBlock, TrialCommand
@@ -31,6 +32,10 @@ from nni_airflow.spec.roles import MAX_NODES, Role, by_rank
 
 NNI_IMAGE = "msranni/nni:latest"
 _STORAGE_KEYS = {"nfs": ("server", "path"), "pvc": ("claimName",), "azureStorage": ("azureShare",)}
+_BELONG_IN_A_ROLE = {
+    fold(key): f"Give each role its {own}."
+    for key, own in (("dockerImage", "dockerImage"), ("trialCpuNumber", "cpuNumber"), ("trialMemorySize", "memorySize"))
+}
 _AS_OPENPAI_RUNS_IT = 'set -eu\n[ -z "${BASH-}" ] || set -o pipefail\n'
 
 
@@ -168,6 +173,13 @@ class ClusterStorage(Block):
     key_vault_name: Text | None = None
     key_vault_key: Text | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_type(cls, block: Any) -> Any:
+        if isinstance(block, dict) and not lookup(block, "storageType"):
+            raise InputError(f"storageType: is missing. Use one of: {', '.join(_STORAGE_KEYS)}.")
+        return block
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         given = self.model_dump(exclude_none=True)
@@ -185,7 +197,9 @@ class ClusterStorage(Block):
 class PodsBlock(ClusterBlock):
     """The platforms that are built on Kubernetes."""
 
-    namespace: Text | None = Field(None, description="The default is the connection's, else `default`.")
+    namespace: str | None = Field(
+        None, pattern=r"^[a-z0-9-]+$", description="The default is the connection's, else `default`."
+    )
     service_account_name: Text | None = None
     storage: ClusterStorage | None = None
     pod_template: dict[str, Any] = Field({}, description="A Pod's metadata and spec, to build on.")
@@ -244,6 +258,8 @@ class KubeflowRole(RoleBlock):
 
 
 class KubeflowBlock(PodsBlock):
+    advice: ClassVar[dict[str, str]] = _BELONG_IN_A_ROLE
+
     platform: Literal["kubeflow"]
     operator: Annotated[Literal["tf-operator", "pytorch-operator"], AnyCase]
     api_version: Text = "v1"
@@ -294,6 +310,8 @@ class FrameworkRole(RoleBlock):
 
 
 class FrameworkControllerBlock(JobBlock, PodsBlock):
+    advice: ClassVar[dict[str, str]] = _BELONG_IN_A_ROLE
+
     platform: Literal["frameworkcontroller"]
     task_roles: list[FrameworkRole] = Field([])
 

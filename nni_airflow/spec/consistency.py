@@ -1,6 +1,8 @@
 """Checks between keys that are each valid alone."""
 
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from nni_airflow.errors import InputError, brief, suggest
@@ -28,10 +30,21 @@ def problems_of(sweep: Sweep, *, complete: bool, note: Callable[[str], None] = l
         where = f"stages.{stage.name}: " if sweep.stages else ""
         checks = _space_problems(stage, shapes, bool(sweep.stages)), _objective_problems(stage), _gpu_problems(stage)
         yield from (where + problem for check in checks for problem in check)
+        yield from (where + problem for problem in _half_references(stage))
         if "" in stage.commands:
             yield f"{where}trialCommand: is missing. Write it like trialCommand: python train.py."
         if complete:
             yield from (where + problem for problem in _reference_problems(stage, shapes))
+
+
+def stage_problems(stage: Stage, search_space: Any) -> Iterator[str]:
+    """What would be wrong with a stage if it had that search space."""
+    stage = replace(
+        stage, sweep=stage.sweep.model_copy(update={"search_space": search_space, "search_space_file": None})
+    )
+    shapes: dict[str, Shape] = {}
+    yield from _space_problems(stage, shapes, is_pipeline=False)
+    yield from _reference_problems(stage, shapes)
 
 
 def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -> Iterator[str]:
@@ -47,7 +60,7 @@ def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -
     if not sweep.algorithm.is_built_in or is_architecture_search(sweep.search_space):
         return
     try:
-        names = _parameter_names(sweep)
+        names = parameter_names(sweep)
     except InputError as error:
         yield f"{field}: {error}"
         return
@@ -56,7 +69,7 @@ def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -
     shapes[stage.name] = names | sweep.inputs
 
 
-def _parameter_names(sweep: Sweep) -> Any:
+def parameter_names(sweep: Sweep) -> Any:
     space = parse_space(sweep.search_space)
     if sweep.algorithm.name != "Batch":
         return _shape(space) | dict.fromkeys(sweep.algorithm.traits.adds)
@@ -88,6 +101,14 @@ def _reference_problems(stage: Stage, shapes: dict[str, Shape]) -> Iterator[str]
     for link in stage.links:
         if link[0] == "stages" and link[2:3] == ("parameters",):
             yield from _missing(references.show(link), link[3:], shapes.get(link[1]))
+
+
+def _half_references(stage: Stage) -> Iterator[str]:
+    """One that stayed text would also drop a dependency without a word."""
+    for text in (*stage.commands, *references.texts_in(stage.sweep.inputs)) if stage.has_links else ():
+        for piece in references.split(text)[0]:
+            if found := re.search(r"(?:<%\s*|\$)((?:stages|resources)\.[\w.-]+)", piece):
+                yield f"{brief(found[0])} is not a reference, and would stay text. Write <% ${found[1]} %>."
 
 
 def _missing(subject: str, path: Reference, shape: Shape | None) -> Iterator[str]:

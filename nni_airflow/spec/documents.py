@@ -62,7 +62,7 @@ def read_document(path: Path, notes: list[str], *, yes_is_true: bool = True) -> 
     try:
         if len(data) > MAX_BYTES:
             raise _too_large()
-        return plain(_parse(data, path.name, notes, _Loader if yes_is_true else _ProtocolLoader))
+        return plain(parse_document(data, path.name, notes, _Loader if yes_is_true else _ProtocolLoader))
     except yaml.MarkedYAMLError as error:
         raise InputError(f"{path}: {_describe_syntax(error, data)}") from None
     except yaml.reader.ReaderError as error:
@@ -117,7 +117,7 @@ def _from_array(value: Any) -> Any:
     raise TypeError(brief(value))
 
 
-def _parse(data: bytes, name: str, notes: list[str], yaml_loader: type[_Loader]) -> Any:
+def parse_document(data: bytes, name: str, notes: list[str], yaml_loader: type[_Loader] = _Loader) -> Any:
     def note_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for key, value in pairs:

@@ -82,6 +82,8 @@ class Block(BaseModel):
     """NNI's keys that change nothing here, each with the reason."""
     meant_by: ClassVar[dict[str, str]] = {}
     """What other tuners call some keys, folded, where the closest spelling would mislead."""
+    advice: ClassVar[dict[str, str]] = {}
+    """For keys that users expect here, folded: what to write instead."""
 
     @model_validator(mode="before")
     @classmethod
@@ -94,9 +96,10 @@ class Block(BaseModel):
             del block[key]
             note(info, f"{key} is ignored: {cls.obsolete[key]}.")
         unknown = [key for key in block if key not in known] if cls.model_config["extra"] == "forbid" else []
-        problems = [
-            f"unknown key {brief(key)}. {suggest(cls.meant_by.get(fold(key), key), known)}" for key in unknown[:10]
-        ]
+        fixes = {
+            key: cls.advice.get(fold(key)) or suggest(cls.meant_by.get(fold(key), key), known) for key in unknown[:10]
+        }
+        problems = [f"unknown key {brief(key)}. {fix}" for key, fix in fixes.items()]
         if problems and not (info.context and info.context.is_legacy):
             raise InputError("\n".join(problems))
         for problem in problems:
@@ -121,6 +124,7 @@ def _seconds(value: Any) -> Any:
 
 def _megabytes(value: Any) -> Any:
     units = {"tb": 2**20, "gb": 2**10, "mb": 1, "kb": 2**-10, "b": 2**-20}
+    units |= {"ti": 2**20, "gi": 2**10, "mi": 1}  # as Kubernetes writes them
     return _quantity(value, units, "512mb or 8gb")
 
 

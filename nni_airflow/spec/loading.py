@@ -90,7 +90,8 @@ def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepF
                     raise InputError(f"{block.search_space_file} is empty. Write the parameters into it.")
         except InputError as error:
             raise InputError(f"{path}: {where}searchSpaceFile: {error}") from None
-    _refuse(list(problems_of(sweep, complete=complete, note=reading.notes.append)), str(path))
+    if problems := list(problems_of(sweep, complete=complete, note=reading.notes.append)):
+        _refuse([*problems, *(note for note in reading.notes if "is given twice" in note)], str(path))  # a likely cause
     return SweepFile(path, sweep, reading.notes)
 
 
@@ -98,6 +99,8 @@ def _as_v2(document: Any, notes: list[str]) -> dict[str, Any]:
     if not isinstance(document, dict):
         found = "is empty" if document is None else f"holds {brief(document)}"
         raise InputError(f"{found}, but a sweep file is a mapping with keys such as trialCommand and tuner.")
+    if "protocolVersion" in document:
+        raise InputError("is an OpenPAI job. Check it with `protocol`, or name it in a sweep file's openpaiConfigFile.")
     if legacy.is_legacy(document):
         return legacy.convert(document, notes)
     if str(lookup(document, "experimentType")).lower() == "nas":

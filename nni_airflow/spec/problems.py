@@ -29,6 +29,8 @@ def describe(error: ValidationError, within: tuple[str, ...] = ()) -> list[str]:
             value = "the value" if _SECRET_KEYS.intersection(path) else brief(problem["input"])
             rule = _WORDING.get(problem["type"], problem["msg"].removeprefix("Input "))
             texts = [f"{value} {rule}." if rule.startswith(("should", "holds")) else f"{value}: {rule}."]
-        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+        field = "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part}" for part in path if part != "[key]"
+        ).lstrip(".")
         lines += [f"{field}: {text}" if field else text for text in texts]
     return lines[:_MAX_LINES]

@@ -6,7 +6,7 @@ from nni_airflow.spec.fields import Block, PositiveCount, Text
 
 
 class ChampionBlock(Block):
-    repeats: PositiveCount = Field(5, ge=2, le=100, description="Runs of each contender, on the same fresh seeds.")
+    repeats: int = Field(5, ge=2, le=100, description="Runs of each contender, on the same fresh seeds.")
     confidence: float = Field(0.95, ge=0.5, lt=1, description="That a promoted challenger is really better.")
     candidates: PositiveCount = Field(3, le=20, description="How many of the best trials contend.")
     asset: Text | None = Field(None, max_length=200, description="The Asset of promotions; EXPERIMENT.champion.")

@@ -20,6 +20,10 @@ _TAKEN = ("champion", "plan", "provision", "ready", "dispatch", "release", "resu
 _fields: dict[str, Any] = {name: (Sweep.model_fields[name].annotation, Sweep.model_fields[name]) for name in _OWN_KEYS}
 StageBlock = create_model("StageBlock", __base__=Block, **_fields)
 StageBlock.meant_by = Sweep.meant_by | {"advisor": "tuner", "command": "trialCommand"}
+StageBlock.advice = dict.fromkeys(
+    ("dependson", "needs", "after", "requires"),
+    "References make the dependencies: put <% $stages.NAME.output %> in inputs.",
+)
 
 
 def _is_free(name: str) -> str:

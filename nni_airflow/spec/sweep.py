@@ -159,6 +159,8 @@ class Sweep(Block):
         **dict.fromkeys(("maxexecduration", "maxduration", "timeout"), "maxExperimentDuration"),
     }
 
+    advice: ClassVar[dict[str, str]] = dict.fromkeys(("schedule", "dagid", "tags"), "Move it under airflow.")
+
     experiment_name: Text | None = Field(None, description="Names the DAG and the results folder.")
     experiment_type: Literal["hpo"] = "hpo"
     experiment_working_directory: LocalPath | None = Field(None, description="The root of all results.")

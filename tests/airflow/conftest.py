@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.airflow.sweeps import write_dags
+from tests.support.browser import browsing
 from tests.support.needs import REPOSITORY
 from tools.local_airflow import LocalAirflow, free_port
 
@@ -32,5 +33,17 @@ def airflow(site):
         "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
     }
-    with LocalAirflow(site[0], site[0] / "dags", free_port(), quicker) as airflow:
+    users = {
+        "AIRFLOW__CORE__AUTH_MANAGER": "tests.airflow.auth_manager.AuthManager",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer,outsider:user",
+        "PYTHONPATH": str(REPOSITORY),
+    }
+    with LocalAirflow(site[0], site[0] / "dags", free_port(), quicker | users, prefix="/team/airflow") as airflow:
         yield airflow
+
+
+@pytest.fixture
+def page(airflow):
+    with browsing(permissions=["clipboard-read", "clipboard-write"]) as page:
+        page.context.add_cookies([{"name": "_token", "value": airflow.token("admin"), "url": f"{airflow.url}/"}])
+        yield page

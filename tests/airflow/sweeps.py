@@ -59,6 +59,16 @@ SWEEPS = {
         "maxTrialNumber": 1,
         "airflow": {"schedule": {"assets": "fresh-data"}, **NO_TRIAL_TASKS},
     },
+    "steered": {
+        "script": """
+            note("began", print(f"<b>trial {number}</b>"))
+            if number not in (0, 1, 3):
+                wait_for("speak"), print("more"), wait_for("never")
+            nni.report_final_result(parameters["x"])
+        """,
+        "maxTrialNumber": 4,
+    },
+    "compared": {"maxTrialNumber": 1, "champion": {"repeats": 2}, "airflow": NO_TRIAL_TASKS},
     "crowded": {
         "script": "wait_for('go'); nni.report_final_result(1)",
         "trialConcurrency": 2,

@@ -1,27 +1,11 @@
 import json
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support import needs
 from tests.support.project import choice
 
 pytestmark = pytest.mark.xdist_group("airflow")
-
-
-@pytest.fixture
-def page(airflow):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=needs.program("chromium"))
-        page = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
-        page.set_default_timeout(120_000)
-        page.goto(airflow.url)
-        page.fill("input[name=username]", "admin")
-        page.fill("input[name=password]", airflow.password)
-        page.click("button[type=submit]")
-        page.get_by_role("link", name="Dags").first.wait_for()
-        yield page
-        browser.close()
 
 
 def test_values_typed_into_the_trigger_form_reach_the_trial_unchanged(airflow, projects, page):

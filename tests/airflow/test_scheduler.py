@@ -209,7 +209,7 @@ def test_the_pipeline_example_has_a_group_for_each_stage_and_clearing_has_its_me
     run = airflow.trigger("pipeline")
     assert airflow.final_state(run) == "success"
     assert [len(states(airflow, run, f"{stage}.trial")) for stage in ("features", "train", "test")] == [3, 4, 1]
-    assert airflow.api("GET", "dags/pipeline/tasks/features.begin")["downstream_task_ids"][-1] == "train.begin"
+    assert "train.begin" in airflow.api("GET", "dags/pipeline/tasks/features.begin")["downstream_task_ids"]
     assert "from features" in instances(airflow, run)["test.trial", 0]["rendered_map_index"]
     first = clear("test.trial", include_downstream=True)
     assert first["test"]["value"] > 0.9

@@ -148,7 +148,7 @@ def test_a_job_that_the_platform_restarts_reports_no_step_twice(project, openpai
 )
 def test_a_job_that_never_works_fails_the_run_in_the_servers_words(project, openpai, keys, words):
     openpai.is_full = not keys
-    project.write(trainingService=openpai.block | keys, startTimeout=600 if keys else 4)
+    project.write(trainingService=openpai.block | keys, startTimeout=600 if keys else 12)
     assert words in project.run(code=1)["reason"]
     eventually(lambda: all(job.state in ("FAILED", "STOPPED") for job in openpai.jobs.values()))
 

@@ -278,7 +278,9 @@ def test_a_poll_costs_the_same_however_many_trials_came_before(project, host, mo
 
     def counting_read(path, *arguments, **options):
         data = read(path, *arguments, **options)
-        read_by_fifty[dispatcher.stage.ended.total() // 50] += len(data or b"") * path.endswith(".jsonl")
+        read_by_fifty[dispatcher.state.stages["search"].ended.total() // 50] += len(data or b"") * path.endswith(
+            ".jsonl"
+        )
         return data
 
     monkeypatch.setattr(site, "read", counting_read)

@@ -97,7 +97,8 @@ class Job:
         while self.server.is_full and not self.is_stopped:
             time.sleep(0.05)
         while not self.is_stopped:
-            self._is_preempted, code = False, self._attempt()
+            self._is_preempted = False
+            code = self._attempt()
             if not self._is_preempted and not self.is_stopped:
                 self.code, self.state = code, "FAILED" if code else "SUCCEEDED"
                 return
@@ -135,6 +136,7 @@ class OpenPai(ThreadingHTTPServer):
         self.share, self.everywhere, self.jobs = share, {}, {}
         self.addresses = (f"127.2.0.{n % 250 + 1}" for n in itertools.count())
         self.is_full = False
+        self.submitting = threading.Lock()
         self.faults = {"POST": deque(), "GET": deque(), "PUT": deque()}
         """For each method, the next answers: a status, and whether the request takes effect all the same."""
         self.requests, self.violations = [], []
@@ -154,7 +156,8 @@ class OpenPai(ThreadingHTTPServer):
 
     def answer(self, method, path, query, body):
         if (method, path) == ("POST", ""):
-            return self._submit(body)
+            with self.submitting:
+                return self._submit(body)
         if not path:
             jobs = [job.summary() for name, job in self.jobs.items() if query.get("keyword", "") in name]
             jobs = jobs if query.get("order", "").endswith("ASC") else jobs[::-1]

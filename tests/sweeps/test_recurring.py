@@ -173,3 +173,35 @@ def test_equal_challengers_are_promoted_no_more_often_than_the_confidence_allows
     allowed = (1 - confidence) * contests
     assert sum(is_promoted(0) for _ in range(contests)) <= allowed + 3 * allowed**0.5
     assert sum(is_promoted(100) for _ in range(100)) == 100
+
+
+def test_a_last_stage_that_only_evaluates_compares_the_old_model_with_the_new(project):
+    script = """
+        if "A" in parameters:
+            open(os.path.join(os.environ["NNI_OUTPUT_DIR"], "model"), "w").write(str(parameters["A"]))
+        nni.report_final_result(parameters.get("A") or int(open(parameters["tune"] + "/model").read()))
+    """
+
+    def run(run_id, options):
+        stages = {"tune": stage(A=options, reduce=1), "evaluate": stage("tune")}
+        return pipeline(project, stages, script, champion={"repeats": 2}, keepRuns=1).run(run_id=run_id)["champion"]
+
+    run("first", [1, 5])
+    outcomes = [run(run_id, [option]) for run_id, option in (("worse", 3), ("better", 100))]
+    assert [(found["defender"]["mean"], found["promoted"]) for found in outcomes] == [(5, False), (5, True)]
+
+
+def test_a_new_parameter_does_not_unseat_the_champion(project):
+    keys = {"tuner": GRID, "champion": {"repeats": 2}}
+    project.write(searchSpace={"x": choice(9)}, **keys).run(run_id="first")
+    script = "nni.report_final_result(parameters['x'] + parameters['z'])"
+    champion = project.write(script, searchSpace={"x": choice(1), "z": choice(2)}, **keys).run()["champion"]
+    assert (champion["promoted"], champion["defender"]["mean"]) == (False, 11)
+
+
+def test_after_another_stage_the_winner_is_measured_on_the_like_of_its_ancestors(project):
+    tuned = stage(B=[1, 2], inputs={"a": link("a.value")}, maxTrialNumber=6, tuner={"name": "Random"})
+    pipeline(project, {"a": stage(A=[10, 500, 20]), "b": tuned}, warmStart=True).run(run_id="first")
+    project.run()
+    assert next(trial["value"] for trial in project.trials() if trial["stage"] == "b") == 502
+    pipeline(project, {"a": stage(A=[10, 500, 20]), "b": tuned}, warmStart=False).run("--resume")

@@ -50,7 +50,7 @@ def test_a_socket_that_keeps_dropping_loses_and_doubles_nothing(harness, monkeyp
     script = "note('began', number)\nfor step in range(40): nni.report_intermediate_result(step); time.sleep(0.01)"
     service, sockets = harness.prepare(script).start().service, []
     dial = service._dial
-    monkeypatch.setattr(service, "_dial", lambda port: sockets.append(dial(port)) or sockets[-1])
+    monkeypatch.setattr(service, "_dial", lambda *place: sockets.append(dial(*place)) or sockets[-1])
     monkeypatch.setattr(relay, "_REDIAL_SECONDS", 0.1)
     channel = harness.connect()
     for number in range(8):

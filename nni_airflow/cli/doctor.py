@@ -1,0 +1,49 @@
+"""Check a sweep's storage, machines and clusters, and find environments that dead runs have left."""
+
+import argparse
+import logging
+from collections.abc import Iterator
+
+from nni_airflow.cli.common import add_file_arguments, lookup, root_of, stdout_to_stderr
+from nni_airflow.engine.checkup import Finding, check_root, check_services, find_leftovers
+from nni_airflow.engine.custody import release
+from nni_airflow.errors import InputError
+from nni_airflow.spec.loading import load_sweep
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_file_arguments(parser)
+    parser.add_argument("--clean", action="store_true", help="remove what dead runs have left")
+    parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS", help="for an environment to be ready")
+
+
+def execute(options: argparse.Namespace) -> int:
+    logging.getLogger("nni_airflow").setLevel(logging.ERROR)  # the findings say it all
+    findings, is_fine = _findings(options), True
+    while True:
+        with stdout_to_stderr():
+            finding = next(findings, None)
+        if not finding:
+            return int(not is_fine)
+        print(f"{'ok  ' if finding.is_fine else 'FAIL'}  {finding.subject}: {finding.text}", flush=True)
+        is_fine &= finding.is_fine
+
+
+def _findings(options: argparse.Namespace) -> Iterator[Finding]:
+    file = load_sweep(options.file)
+    root = root_of(options, file)
+    yield (storage := check_root(root, file.name))
+    try:
+        yield from check_services(file, lookup, options.timeout)
+    except InputError as error:
+        yield Finding("before any machine", False, str(error))
+    for leftover in find_leftovers(root, file.name) if storage.is_fine else ():
+        subject = f"the run {leftover.run.plan.run_id}"
+        if not options.clean:
+            yield Finding(subject, False, f"{leftover}. Resume it, or remove that with --clean.")
+            continue
+        release(leftover.run, "Its dispatcher had gone, and `doctor --clean` closed it.")
+        if left := leftover.run.read_state().environments:
+            yield Finding(subject, False, f"{', '.join(left)} cannot be reached. Try again when it answers.")
+        else:
+            yield Finding(subject, True, f"{', '.join(leftover.environments)} removed")

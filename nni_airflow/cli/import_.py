@@ -1,0 +1,94 @@
+"""Let a sweep learn from trials that NNI has exported."""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from nni_airflow.cli.common import add_run_arguments, find_run, root_of, stdout_to_stderr
+from nni_airflow.cli.steering import add_steering_arguments, steer
+from nni_airflow.engine.archiving import describe_results
+from nni_airflow.engine.history import HISTORY, History
+from nni_airflow.engine.inbox import check_importable
+from nni_airflow.engine.run import address_of, folder_name, latest_run
+from nni_airflow.engine.scoring import UnscorableError, score
+from nni_airflow.errors import InputError, brief, suggest
+from nni_airflow.spec.documents import read_document
+from nni_airflow.spec.loading import SweepFile, load_sweep
+from nni_airflow.spec.pipeline import Stage, last_of
+from nni_airflow.transport.storage import open_storage
+
+Trials = list[tuple[dict[str, Any], Any]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser, default_run="the latest if it is going; else they go into the sweep's history")
+    parser.add_argument("trials", type=Path, metavar="TRIALS.json", help="from `nnictl experiment export --type json`")
+    add_steering_arguments(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    file = load_sweep(options.file, complete=False)
+    stage = file.pipeline.get(options.stage or last_of(file.pipeline).name)
+    if not stage:
+        raise InputError(f"--stage: there is no stage {options.stage!r}. {suggest(options.stage, file.pipeline)}")
+    trials = _read(options.trials, stage)
+    with stdout_to_stderr():
+        root = root_of(options, file)
+        run = find_run(options) if options.run_id else latest_run(root, file.name)
+        if run and (options.run_id or not run.is_over(run.read_state())):
+            options.stage = stage.name
+            steer(run, options, action="import", trials=trials)
+        else:
+            _add_to_history(file, root, stage, trials, f"imported {options.trials.name}")
+    return 0
+
+
+def _read(path: Path, stage: Stage) -> Trials:
+    document, trials = read_document(path, []), []
+    if not isinstance(document, list) or not document:
+        raise InputError(f'{path}: holds no list of trials. Write it like [{{"parameter": {{"x": 1}}, "value": 0.9}}].')
+    for position, entry in enumerate(document):
+        if not isinstance(entry, dict) or not isinstance(entry.get("parameter"), dict) or "value" not in entry:
+            raise InputError(f"{path}: entry {position}: {brief(entry)} needs a mapping `parameter`, and a `value`.")
+        metric = entry["value"]
+        try:
+            while isinstance(metric, str):  # NNI has it as JSON in a string, and some versions twice over
+                metric = json.loads(metric, parse_constant=lambda _: None)
+        except ValueError:
+            raise InputError(f"{path}: entry {position}: the value {brief(metric)} is not a number.") from None
+        trials.append((entry["parameter"], metric))
+    usable = [trial for trial in trials if _is_scorable(trial[1], stage)]
+    try:
+        check_importable(stage, usable or trials)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if len(usable) < len(trials):
+        print(f"Note: {len(trials) - len(usable)} trials have no finite score, and are left out.", file=sys.stderr)
+    return usable
+
+
+def _is_scorable(metric: Any, stage: Stage) -> bool:
+    try:
+        return bool(score(metric, stage.sweep.objective))
+    except UnscorableError:
+        return False
+
+
+def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, name: str) -> None:
+    results = [
+        {"parameters": found, "heritage": {}, "value": score(metric, stage.sweep.objective)[0]}
+        for found, metric in trials
+    ]
+    entry: dict[str, Any] = {"runId": name, "dagId": None, "date": time.time(), "status": "SUCCEEDED", "champion": None}
+    entry |= {
+        "seconds": None,
+        "trialSeconds": None,
+        "stages": {stage.name: describe_results(stage, results, len(results))},
+    }
+    History(open_storage(f"{address_of(root, file.name)}/{HISTORY}")).add_run(folder_name(name), entry)
+    is_warm = file.sweep.airflow.schedule if stage.sweep.warm_start is None else stage.sweep.warm_start
+    advice = "Its next run starts from them." if is_warm else "Set warmStart: true for its next run to start from them."
+    print(f"{len(trials)} trials are now in the history of {file.name}. {advice}")

@@ -1,0 +1,81 @@
+"""Print a trial's log, or a line for each trial that has ended."""
+
+import argparse
+import sys
+import time
+
+from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
+from nni_airflow.engine import records as r
+from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.results import headline
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.state import Trial
+from nni_airflow.errors import InputError, suggest
+from nni_airflow.runner.messages import TRIAL_LOG
+
+_CHUNK, _POLL_SECONDS = 2**20, 0.3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser, default_run="the latest")
+    parser.add_argument("--trial", type=int, metavar="NUMBER")
+    parser.add_argument("--stage", help="the trial's stage; by default the last")
+    parser.add_argument("--follow", "-f", action="store_true", help="go on until the trial, or the run, has ended")
+
+
+def execute(options: argparse.Namespace) -> int:
+    with stdout_to_stderr():
+        run = find_run(options)
+    if options.trial is None:
+        _print_events(run, options.follow)
+    elif (stage := options.stage or run.last.name) in run.stages:
+        _print_log(run, stage, options.trial, options.follow)
+    else:
+        raise InputError(f"--stage: there is no stage {stage!r}. {suggest(stage, run.stages)}")
+    return 0
+
+
+def _print_events(run: Run, follow: bool) -> None:
+    ledger = Ledger(run.storage)
+
+    def show(record: r.Record) -> None:
+        if isinstance(record, r.Finished):
+            print(headline(ledger.state.stages[record.stage].trials[record.number]), flush=True)
+        elif isinstance(record, r.Steered):
+            print(f"{record.by} asked to {record.words}.", flush=True)
+        elif isinstance(record, r.Waiting) and record.reason:
+            print(f"Trials are waiting: {record.reason}.", flush=True)
+        elif isinstance(record, r.Concluded):
+            print(f"The run has ended as {record.status}. {record.reason or ''}".rstrip(), flush=True)
+
+    while not run.is_over(ledger.refresh(show)) and follow:
+        time.sleep(_POLL_SECONDS)
+
+
+def _print_log(run: Run, stage: str, number: int, follow: bool) -> None:
+    ledger, offset, source = Ledger(run.storage), 0, None
+    while True:
+        trials = ledger.refresh().stages[stage].trials
+        trial, is_over = trials[number] if 0 <= number < len(trials) else None, run.is_over(ledger.state)
+        if not trial and (is_over or not follow):
+            raise InputError(f"--trial: there is no trial {number} in {stage}, which has {len(trials)}.")
+        if trial and trial.attempt:
+            # A rerun on the same machine adds to the log, and one on another begins a new one.
+            offset, source = offset if source == trial.attempt.service else 0, trial.attempt.service
+            offset = _copy_from(run, trial, offset)
+        if not follow or is_over or (trial and run.has_log_of(trial)):
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+def _copy_from(run: Run, trial: Trial, offset: int) -> int:
+    attempt = trial.current
+    is_here = trial.collected or run.is_in_place(attempt.service) or attempt.service not in run.services
+    while True:
+        with stdout_to_stderr():
+            storage = run.storage if is_here else run.services[attempt.service].site_of(attempt.environment)
+            data = storage.read(f"{attempt.folder}/{TRIAL_LOG}", offset, _CHUNK)
+        if not data:
+            return offset
+        offset += sys.stdout.buffer.write(data)
+        sys.stdout.flush()

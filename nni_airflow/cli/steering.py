@@ -1,0 +1,38 @@
+"""What the commands that steer a run have in common."""
+
+import argparse
+import getpass
+import socket
+import sys
+import time
+from typing import Any
+
+from nni_airflow.engine.inbox import submit
+from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.run import Run
+from nni_airflow.errors import InputError
+
+
+def add_steering_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--stage", help="in a pipeline, the stage that it is for")
+    parser.add_argument("--wait", type=float, default=30, metavar="SECONDS", help="for the run to answer (default: 30)")
+
+
+def user() -> str:
+    return f"{getpass.getuser()}@{socket.gethostname()}"
+
+
+def steer(run: Run, options: argparse.Namespace, **request: Any) -> bool:
+    """Returns whether the run has taken the request in. If not, it will when a dispatcher next looks."""
+    ledger = Ledger(run.storage)
+    id = submit(run, ledger.refresh(), {"stage": options.stage, **request}, user())
+    deadline = time.monotonic() + options.wait
+    while not (answer := ledger.refresh().requests.get(id)):
+        if time.monotonic() >= deadline or run.is_over(ledger.state):
+            print("No dispatcher has answered yet. The request waits for the next one.", file=sys.stderr)
+            return False
+        time.sleep(0.1)
+    if answer.refusal:
+        raise InputError(answer.refusal)
+    print(f"The run {run.plan.run_id} will {answer.words}.", file=sys.stderr)
+    return True

@@ -1,0 +1,38 @@
+"""Stop a run or one of its trials, or finish it early with the best so far."""
+
+import argparse
+import time
+
+from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
+from nni_airflow.cli.progress import logging_to_stderr
+from nni_airflow.cli.steering import add_steering_arguments, steer, user
+from nni_airflow.engine.custody import release
+from nni_airflow.engine.inbox import INBOX
+from nni_airflow.engine.ledger import Ledger
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser, default_run="the latest")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--trial", type=int, metavar="NUMBER", help="stop only this trial")
+    what.add_argument("--finish", action="store_true", help="end the search as a success, so that what follows runs")
+    add_steering_arguments(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    with stdout_to_stderr(), logging_to_stderr():
+        run = find_run(options)
+        if options.trial is not None:
+            steer(run, options, action="stopTrial", number=options.trial)
+        elif options.finish:
+            steer(run, options, action="finish")
+        else:
+            ledger = Ledger(run.storage)
+            if not run.is_over(ledger.refresh()) and steer(run, options, action="cancel"):
+                deadline = time.monotonic() + run.sweep.stop_grace_period + options.wait
+                while ledger.refresh().status == "RUNNING" and time.monotonic() < deadline:
+                    time.sleep(0.1)
+            release(run, f"{user()} stopped it.")  # which has nothing to do if a dispatcher has done it
+            run.storage.remove(INBOX)
+            print(f"Nothing of the run {run.plan.run_id} is running now.")
+    return 0

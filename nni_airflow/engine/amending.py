@@ -1,0 +1,22 @@
+"""A run's settings as steering has left them. An amendment lapses when the plan itself is given another value."""
+
+from dataclasses import replace
+from typing import Any
+
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.state import State
+from nni_airflow.spec.pipeline import Stage
+from nni_airflow.spec.sweep import Sweep
+
+
+def amended_stage(stage: Stage, state: State) -> Stage:
+    changes = _in_force(stage.sweep, state.stages[stage.name].amendments)
+    return replace(stage, sweep=stage.sweep.model_copy(update=changes)) if changes else stage
+
+
+def concurrency_of(run: Run, state: State) -> int:
+    return int(_in_force(run.sweep, state.amendments).get("trial_concurrency", run.sweep.trial_concurrency))
+
+
+def _in_force(planned: Sweep, amendments: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
+    return {key: value for key, (was, value) in amendments.items() if getattr(planned, key) == was}

@@ -1,0 +1,140 @@
+"""Where the command line and the web tab leave requests, since only the dispatcher writes the journal."""
+
+import json
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from nni_airflow.engine.amending import amended_stage
+from nni_airflow.engine.journal import FORMAT, check_format
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.scoring import UnscorableError, score
+from nni_airflow.engine.state import State
+from nni_airflow.errors import InputError, SweepError, brief, suggest
+from nni_airflow.runner.codec import to_line
+from nni_airflow.spec import requests
+from nni_airflow.spec.consistency import parameter_names, stage_problems
+from nni_airflow.spec.evaluation import refuse_code
+from nni_airflow.spec.pipeline import CHAMPION, Stage
+from nni_airflow.spec.requests import Request, parse_request
+
+log = logging.getLogger(__name__)
+
+INBOX = "inbox"
+MAX_PENDING = 100
+
+
+class Letter(NamedTuple):
+    id: str
+    by: str
+    request: Request
+
+
+def submit(run: Run, state: State, document: Any, by: str) -> str:
+    """Returns the request's id. What can be seen to be wrong with it is refused at once."""
+    request = parse_request(document)
+    if run.is_over(state):
+        raise InputError("The run has ended. To go on with it, clear its plan task, or use `run --resume`.")
+    check(run, state, request)
+    if len(run.storage.names(INBOX)) >= MAX_PENDING:
+        raise InputError(f"{MAX_PENDING} requests are waiting already. See whether the dispatch task is running.")
+    id = f"{time.time_ns()}-{secrets.token_hex(2)}"
+    run.storage.write(
+        f"{INBOX}/{id}", to_line({"format": FORMAT, "by": by, "request": request.model_dump(mode="json")})
+    )
+    return id
+
+
+def unanswered(run: Run, state: State) -> list[str]:
+    return [id for id in run.storage.names(INBOX) if id not in state.requests]
+
+
+def read_letters(run: Run, state: State) -> Iterator[Letter]:
+    for id in unanswered(run, state):
+        try:
+            document = json.loads(run.storage.read(f"{INBOX}/{id}") or "{}")
+            check_format(document, run.storage.address(f"{INBOX}/{id}"))
+            yield Letter(id, str(document["by"]), parse_request(document["request"]))
+        except (ValueError, KeyError, TypeError, SweepError) as error:
+            log.warning("The request %s cannot be read, and is dropped: %s", id, error)
+            run.storage.remove(f"{INBOX}/{id}")
+
+
+def check(run: Run, state: State, request: Request) -> list[Stage]:
+    """The stages that it is for."""
+    if isinstance(request, requests.Cancel) or _is_about_concurrency_alone(request):
+        return []
+    stages = [amended_stage(stage, state) for stage in _meant_stages(run, state, request)]
+    if isinstance(request, requests.Finish):
+        return stages
+    if len(stages) > 1:
+        raise InputError(f"It could be for any of the stages {', '.join(stage.name for stage in stages)}. Name one.")
+    (stage,) = stages
+    if isinstance(request, requests.StopTrial):
+        progress = state.stages[stage.name]
+        if request.number not in progress.running and request.number not in progress.waiting:
+            raise InputError(f"Trial {request.number} is neither running nor waiting, so it cannot be stopped.")
+    elif stage.name == CHAMPION:
+        raise InputError("A champion's contest cannot be changed. Only its trials can be stopped.")
+    elif isinstance(request, requests.AddTrial):
+        _check_parameters(run, state, stage, request)
+    elif isinstance(request, requests.Update) and request.search_space is not None:
+        _check_space(run, stage, request.search_space)
+    elif isinstance(request, requests.Import):
+        check_importable(stage, request.trials)
+    return stages
+
+
+def check_importable(stage: Stage, trials: list[tuple[dict[str, Any], Any]]) -> None:
+    for position, (_, metric) in enumerate(trials):
+        try:
+            score(metric, stage.sweep.objective)
+        except UnscorableError as error:
+            raise InputError(f"entry {position}: {error}") from None
+
+
+def _is_about_concurrency_alone(request: Request) -> bool:
+    if not isinstance(request, requests.Update):
+        return False
+    if not (keys := request.model_dump(exclude_none=True).keys() - {"action", "stage"}):
+        raise InputError("It changes nothing. Give a budget, a time limit, a concurrency or a search space.")
+    return keys == {"trialConcurrency"}
+
+
+def _meant_stages(run: Run, state: State, request: Request) -> list[Stage]:
+    going = [stage for name, stage in run.stages.items() if state.stages[name].status == "RUNNING"]
+    if request.stage is None:
+        begun = [stage for stage in going if not stage.parents or state.stages[stage.name].variants]
+        searches = [stage for stage in begun if stage.name != CHAMPION]
+        if not searches:
+            raise InputError("No stage is searching now.")
+        return searches
+    if request.stage not in run.stages:
+        raise InputError(f"There is no stage {brief(request.stage)}. {suggest(request.stage, run.stages)}")
+    if run.stages[request.stage] not in going:
+        raise InputError(f"The stage {request.stage} has ended.")
+    return [run.stages[request.stage]]
+
+
+def _check_parameters(run: Run, state: State, stage: Stage, request: requests.AddTrial) -> None:
+    """Values may lie outside the space. Names may not, or a request could replace an input."""
+    progress, sweep = state.stages[stage.name], stage.sweep
+    if not progress.variants or (request.like or 0) >= max(len(progress.trials), 1):
+        raise InputError("The stage has not begun, or has no such trial to build on the like of. Try again later.")
+    if sweep.algorithm.is_built_in:
+        names = parameter_names(sweep) if sweep.search_space else {}
+        for name in request.parameters.keys() - names.keys():
+            raise InputError(f"parameters: {brief(name)} is not in the search space. {suggest(name, names)}")
+        if missing := [name for name in names if name not in request.parameters and sweep.algorithm.name != "Batch"]:
+            raise InputError(f"parameters: give a value for {', '.join(missing)}.")
+    refuse_code(run.pipeline.values(), request.parameters)
+
+
+def _check_space(run: Run, stage: Stage, space: Any) -> None:
+    if not stage.sweep.search_space or (stage.is_exhaustive and stage.parents):
+        raise InputError(f"searchSpace: that of {stage.name} is fixed, since every upstream variant gets all of it.")
+    if problems := list(stage_problems(stage, space)):
+        raise InputError("\n".join(problems))
+    refuse_code(run.pipeline.values(), space)

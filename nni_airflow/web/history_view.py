@@ -1,0 +1,34 @@
+"""A sweep's runs and champions as the History tab gets them."""
+
+import itertools
+import math
+
+from nni_airflow.engine.results import Json
+from nni_airflow.engine.run import Run
+
+_RUNS_SHOWN = 400
+
+
+def describe_history(run: Run, dag_id: str) -> Json:
+    """Another DAG's runs may share the history. They are left out, since the viewer may have no right to them."""
+    entries = (entry for entry in run.history.runs(until=math.inf) if entry["dagId"] in (dag_id, None))
+    runs = [_describe(entry) for entry in itertools.islice(entries, _RUNS_SHOWN)][::-1]
+    champions = [champion for champion in run.history.champions() if champion["dagId"] in (dag_id, None)]
+    return {"runs": runs, "champions": list(map(_with_heritage, reversed(champions)))}
+
+
+def _describe(entry: Json) -> Json:
+    *_, last = entry["stages"].values()
+    return {key: entry.get(key) for key in ("runId", "dagRunId", "date", "status", "seconds", "trialSeconds")} | {
+        "trials": sum(stage["count"] for stage in entry["stages"].values()),
+        "metric": last["metric"],
+        "mode": last["mode"],
+        "best": next((_with_heritage(trial) for trial in last["trials"]), None),
+        "decision": entry["champion"] and {key: entry["champion"][key] for key in ("promoted", "reason")},
+    }
+
+
+def _with_heritage(result: Json) -> Json:
+    """In a pipeline, the parameters of earlier stages are as much part of a result as its own."""
+    inherited = {stage: parameters for stage, parameters in result["heritage"].items() if parameters}
+    return result | {"ancestors": None} | ({"parameters": inherited | result["parameters"]} if inherited else {})

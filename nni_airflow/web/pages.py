@@ -1,0 +1,49 @@
+"""The pages' HTML. Nothing of a user's is put into markup: the scripts build all of that as text."""
+
+import functools
+import json
+import zlib
+from pathlib import Path
+
+from nni_airflow.web.run_view import RunView
+
+STATIC = Path(__file__).parent / "static"
+_SCRIPTS = {
+    "sweep": ["common.js", "table.js", "drawer.js", "steering.js", "charts.js", "sweep.js"],
+    "history": ["common.js", "history.js"],
+}
+_CHARTS = "vendor/echarts.min.js"
+
+
+@functools.cache
+def static_files() -> dict[str, int]:
+    """Each with a checksum, which lets browsers keep it until it changes."""
+    paths = (path for path in STATIC.rglob("*") if path.is_file())
+    return {path.relative_to(STATIC).as_posix(): zlib.crc32(path.read_bytes()) for path in paths}
+
+
+def online_page(name: str) -> str:
+    def address(file: str) -> str:
+        return f"static/{file}?v={static_files()[file]}"
+
+    scripts = [f'<script defer src="{address(file)}"></script>' for file in _SCRIPTS[name]]
+    charts = f'<script async id="chart-library" src="{address(_CHARTS)}"></script>'  # the numbers need not wait for it
+    return _page(name, f'<link rel="stylesheet" href="{address("style.css")}">', "".join([*scripts, charts]))
+
+
+def offline_page(view: RunView) -> str:
+    data = json.dumps(view.snapshot(), separators=(",", ":")).replace("<", "\\u003c")
+    sources = [(STATIC / file).read_text(encoding="utf-8") for file in (_CHARTS, *_SCRIPTS["sweep"])]
+    policy = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
+    style = (STATIC / "style.css").read_text(encoding="utf-8")
+    head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{style}</style>'
+    scripts = "".join(f"<script>{source}</script>" for source in sources)
+    return _page("sweep", head, f'<script type="application/json" id="snapshot">{data}</script>{scripts}')
+
+
+def _page(name: str, head: str, scripts: str) -> str:
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        f'<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{name.title()}</title>{head}</head><body><main></main>{scripts}</body></html>"
+    )

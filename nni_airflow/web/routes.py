@@ -1,0 +1,119 @@
+"""The routes, under /nni/dags/DAG. Each needs Airflow's permission for that DAG."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
+from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+
+from nni_airflow.errors import InputError, SweepError
+from nni_airflow.spec.documents import MAX_BYTES
+from nni_airflow.web import finding, pages
+from nni_airflow.web.history_view import describe_history
+from nni_airflow.web.run_view import RunView
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+}
+_may_edit = requires_access_dag("PUT", DagAccessEntity.RUN)
+
+app = FastAPI(openapi_url=None)
+router = APIRouter(prefix="/dags/{dag_id}", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
+
+
+def _view(dag_id: str, run: str, sweep: str) -> RunView:
+    if not (address := finding.addresses(dag_id, run).get(sweep)):
+        raise HTTPException(404, "This DAG run has no such sweep.")
+    return finding.open_view(dag_id, address)
+
+
+View = Annotated[RunView, Depends(_view)]
+
+
+@router.get("/sweep")
+@router.get("/history")
+def page(request: Request) -> Response:
+    return HTMLResponse(pages.online_page(request.url.path.rpartition("/")[2]))
+
+
+@router.get("/static/{name:path}")
+def static_file(name: str) -> Response:
+    if name not in pages.static_files():
+        raise HTTPException(404)
+    return FileResponse(pages.STATIC / name, headers={"Cache-Control": "private, max-age=86400"})
+
+
+@router.get("/api/sweeps")
+def sweeps(dag_id: str, request: Request, user: GetUserDep, run: str | None = None) -> Any:
+    try:
+        _may_edit(request, user)
+        may_edit = True
+    except HTTPException:
+        may_edit = False
+    state = finding.dag_run_state(dag_id, run) if run else None
+    return {"sweeps": list(finding.addresses(dag_id, run)), "mayEdit": may_edit, "dagRunState": state}
+
+
+@router.get("/api/run")
+def run_news(view: View, cursor: str = "") -> Response:
+    return JSONResponse(view.news(cursor))
+
+
+@router.get("/api/trials")
+def trials(view: View, stage: str, number: Annotated[list[int], Query(max_length=200)]) -> Response:
+    return JSONResponse(view.details(stage, number))
+
+
+@router.get("/api/log", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.TASK_LOGS))])
+def log(view: View, stage: str, number: int) -> Any:
+    return view.log(stage, number)
+
+
+@router.get("/api/importance")
+def importance(view: View, stage: str) -> Any:
+    return view.importance(stage)
+
+
+@router.get("/api/history")
+def history(dag_id: str, sweep: str) -> Response:
+    if not (address := finding.addresses(dag_id, None).get(sweep)):
+        raise HTTPException(404, "This DAG has no such sweep.")
+    return JSONResponse(describe_history(finding.open_view(dag_id, address).run, dag_id))
+
+
+@router.post("/api/requests", status_code=202, dependencies=[Depends(_may_edit)])
+async def steer(view: View, request: Request, user: GetUserDep) -> Any:
+    # Another site's form cannot set a header, and a browser says where a script's request comes from.
+    is_ours = request.headers.get("X-Requested-With") == "nni-airflow"
+    if not is_ours or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise HTTPException(403, "A change must come from the Sweep tab, or have `X-Requested-With: nni-airflow`.")
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > MAX_BYTES:
+            raise HTTPException(413, f"The request is larger than {MAX_BYTES // 2**20} MB.")
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        raise InputError("The request is not JSON.") from None
+    return {"id": await run_in_threadpool(view.steer, document, user.get_name())}
+
+
+@app.exception_handler(SweepError)
+@app.exception_handler(OSError)
+def explain(request: Request, error: Exception) -> Response:
+    return JSONResponse({"detail": str(error)}, 400 if isinstance(error, InputError) else 503)
+
+
+@app.middleware("http")
+async def add_headers(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    response = await call_next(request)
+    response.headers.update({"Cache-Control": response.headers.get("Cache-Control", "no-store"), **_HEADERS})
+    return response
+
+
+app.include_router(router)

@@ -1,0 +1,196 @@
+"""A run as the page gets it. The journal is read once, and after that only what is new is read, or sent."""
+
+import itertools
+import math
+import threading
+import time
+import zlib
+from typing import Any
+
+from nni_airflow.engine import records as r
+from nni_airflow.engine.amending import amended_stage, concurrency_of
+from nni_airflow.engine.inbox import submit, unanswered
+from nni_airflow.engine.joining import lineage_of
+from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.logs import TAIL_BYTES, read_tail
+from nni_airflow.engine.results import Json, describe_trial, ranked, shown_state, stage_status
+from nni_airflow.engine.run import Run
+from nni_airflow.engine.state import Environment, Trial
+from nni_airflow.errors import InputError, brief
+from nni_airflow.spec.pipeline import CHAMPION, Stage
+
+_CURVE_POINTS = 300
+_IN_FULL_OFFLINE = 100
+_QUIET_SECONDS = 150  # a dispatcher commits at least once a minute
+
+
+class RunView:
+    """Safe to use from several threads. A cursor counts records, so any API server can go on from another's."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._ledger = Ledger(run.storage)
+        self._state = self._ledger.state
+        self._records = self._last_upheaval = 0
+        self._status = self._state.status
+        self._changes: dict[tuple[str, Any], int] = {}
+        """For each trial and environment, the count of records at its last change, in that order."""
+        self._identity = f"{zlib.crc32(run.plan.encode()):x}"
+        self._mutex = threading.RLock()
+
+    def news(self, cursor: str = "") -> Json:
+        with self._mutex:
+            self._ledger.refresh(self._notice)
+            identity, _, count = cursor.partition("-")
+            since = int(count[:18]) if count.isdecimal() and identity == self._identity else -1
+            is_whole = not self._last_upheaval <= since <= self._records
+            keys = [
+                key
+                for key, _ in itertools.takewhile(lambda c: is_whole or c[1] > since, reversed(self._changes.items()))
+            ]
+            environments = self._state.closed_environments | self._state.environments
+            return {
+                "cursor": f"{self._identity}-{self._records}",
+                "isWhole": is_whole,
+                "run": self._overview(),
+                "trials": [self._row(trial) for key in reversed(keys) for trial in self._find(*key)],
+                "environments": [self._environment(id, environments[id]) for kind, id in reversed(keys) if not kind],
+            }
+
+    def details(self, stage: str, numbers: list[int]) -> list[Json]:
+        with self._mutex:
+            self._ledger.refresh(self._notice)
+            return [self._detail(trial) for number in numbers for trial in self._find(stage, number)]
+
+    def log(self, stage: str, number: int, size: int = TAIL_BYTES) -> str:
+        with self._mutex:
+            self._ledger.refresh(self._notice)
+            trials = self._find(stage, number)
+        return "".join(read_tail(self.run, trial, size) for trial in trials)
+
+    def importance(self, name: str) -> dict[str, float]:
+        from nni_airflow.search.importance import importance
+
+        with self._mutex:
+            if name not in self.run.pipeline:
+                raise InputError(f"There is no stage {brief(name)}.")
+            stage = amended_stage(self.run.stages[name], self._ledger.refresh(self._notice))
+            best_first = [trial.parameters for trial in ranked(self._state.stages[name].trials, stage.sweep)]
+        return importance(stage.sweep.search_space, best_first)
+
+    def steer(self, request: Any, by: str) -> str:
+        with self._mutex:
+            return submit(self.run, self._ledger.refresh(self._notice), request, by)
+
+    def snapshot(self) -> Json:
+        """For a page that can ask nothing. Only the best, the latest and failed trials have their curves and logs."""
+        news, details, logs = self.news(), [], {}
+        for name, stage in self.run.stages.items():
+            trials = self._state.stages[name].trials
+            groups = ranked(trials, stage.sweep), trials[::-1], [trial for trial in trials if trial.state == "FAILED"]
+            for trial in dict.fromkeys(trial for group in groups for trial in group[:_IN_FULL_OFFLINE]):
+                details.append(self._detail(trial))
+                logs[f"{name}/{trial.number}"] = self.log(name, trial.number, TAIL_BYTES // 8)
+        importance = {name: self.importance(name) for name in self.run.pipeline}
+        return {"news": news, "details": details, "logs": logs, "importance": importance}
+
+    def _notice(self, record: r.Record) -> None:
+        self._records += 1
+        key: tuple[str, Any]
+        if isinstance(record, r.TrialRecord):
+            key = record.stage, record.number
+        elif isinstance(record, r.EnvironmentRecord):
+            key = "", record.environment
+        else:
+            # Unfinished trials show as cancelled in a run that has ended.
+            if isinstance(record, r.StageRestarted) or self._state.status != self._status:
+                self._last_upheaval, self._status = self._records, self._state.status
+            return
+        self._changes.pop(key, None)
+        self._changes[key] = self._records
+
+    def _find(self, stage: str, number: Any) -> list[Trial]:
+        return self._state.stages[stage].trials[number : number + 1] if stage in self.run.stages and number >= 0 else []
+
+    def _overview(self) -> Json:
+        run, state = self.run, self._state
+        is_going = state.status == "RUNNING"
+        pause = max(time.time() - state.heard_at, 0) if is_going and state.has_trials else 0
+        return {
+            "id": run.plan.run_id,
+            "name": run.sweep.experiment_name,
+            "status": state.status,
+            "reason": state.reason,
+            "waiting": self._waiting() if is_going else None,
+            "elapsed": state.elapsed + (pause if state.is_paused else min(pause, _QUIET_SECONDS)),
+            "now": time.time() if is_going else state.heard_at,
+            "concurrency": concurrency_of(run, state),
+            "stages": [self._stage(amended_stage(stage, state)) for stage in run.stages.values()],
+            "champion": state.decision,
+            "requests": [vars(request) for request in state.requests.values()][-50:],
+            "unanswered": len(unanswered(run, state)) if is_going else 0,
+        }
+
+    def _waiting(self) -> str | None:
+        state = self._state
+        if not state.epoch:
+            return "the first environment is starting. The tasks provision and ready show how it goes"
+        if not state.is_paused and (quiet := time.time() - state.heard_at) > _QUIET_SECONDS:
+            return f"no dispatcher has been heard from for {quiet / 60:.0f} minutes. See the task dispatch"
+        return state.waiting_for
+
+    def _stage(self, stage: Stage) -> Json:
+        progress, sweep = self._state.stages[stage.name], stage.sweep
+        is_root = not stage.parents and stage.name != CHAMPION
+        budget = stage.budget(len(progress.variants) or 1) + progress.added
+        return {
+            "name": stage.name,
+            "parents": [self.run.last.name] if stage.name == CHAMPION else stage.parents,
+            "status": stage_status(progress, self._state),
+            "reason": progress.reason,
+            "budget": budget if math.isfinite(budget) and (is_root or progress.has_all_variants) else None,
+            "maxTrialNumber": sweep.max_trial_number,
+            "timeLimit": sweep.max_experiment_duration,
+            "began": progress.began,
+            "tuner": sweep.algorithm.label,
+            "objectives": [{"metric": goal.metric, "mode": goal.mode} for goal in sweep.objective],
+            "reduce": sweep.reduce,
+            "space": sweep.search_space,
+        }
+
+    def _row(self, trial: Trial) -> Json:
+        attempt = trial.attempt
+        row = {
+            "stage": trial.stage,
+            "number": trial.number,
+            "state": shown_state(trial, self._state),
+            "parameters": trial.parameters,
+            "values": trial.values,
+            "steps": attempt and len(attempt.intermediates),
+            "environment": attempt and attempt.environment,
+            "gpus": attempt and attempt.gpus,
+            "started": attempt and attempt.started and round(attempt.started, 3),
+            "ended": trial.result and round(trial.result.at, 3),
+            "reason": trial.reason and trial.state != "SUCCEEDED" and trial.reason.partition(" Its log ends:")[0][:300],
+            "upstream": trial.upstream and lineage_of(trial),
+            "addedBy": trial.added_by,
+        }
+        return {key: value for key, value in row.items() if value or key in ("number", "parameters")}
+
+    def _detail(self, trial: Trial) -> Json:
+        detail = describe_trial(trial, self._state, self.run)
+        points = list(enumerate(detail.pop("intermediates"), 1))
+        return detail | {"steps": len(points), "curve": points[:: -(len(points) // _CURVE_POINTS + 1)][::-1]}
+
+    def _environment(self, id: str, environment: Environment) -> Json:
+        is_closed = id in self._state.closed_environments
+        going = "stopping" if environment.retired_because else "ready" if environment.ready_at else "starting"
+        return {
+            "id": id,
+            "service": environment.service,
+            "state": "ended" if is_closed else going,
+            "reason": environment.retired_because,
+            "opened": environment.opened_at,
+            "ready": environment.ready_at,
+            "cards": environment.cards,
+        }

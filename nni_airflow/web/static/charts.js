@@ -1,0 +1,223 @@
+// The charts of one stage.
+"use strict";
+
+class StageCharts {
+  static CURVES = 30; // of the best, and as many of the latest
+  static LINES = 500;
+  static BARS = 2000;
+
+  constructor(page) {
+    this.page = page;
+    const events = { click: ({ data }) => data?.trial && page.drawer.open(data.trial.stage, [data.trial.number]) };
+    this.scores = new Chart("Score of each trial", "", { events });
+    this.curves = new Chart("Learning curves", "", { events });
+    this.pareto = new Chart("Pareto front", "The line joins the trials that no other beats on all objectives.", { events });
+    this.importance = new Chart("Parameter importance", "How much each parameter decides whether a trial is among the best.");
+    this.parallel = new Chart("Parameters", "", { wide: true, events: { axisareaselected: () => this.brush() } });
+    this.timeline = new Chart("Timeline", "", { wide: true, events });
+    this.all = [this.scores, this.curves, this.pareto, this.importance, this.parallel, this.timeline];
+    this.element = h("div", { class: "charts" }, this.all.map((chart) => chart.element));
+    this.importanceAsOf = {};
+  }
+
+  draw({ afresh = false } = {}) {
+    const { stage } = this.page;
+    this.element.hidden = !stage.trials.length;
+    this.pareto.element.hidden = stage.objectives.length < 2;
+    this.curves.element.hidden = !stage.trials.some((trial) => trial.steps);
+    this.parallel.element.hidden = !stage.parameterNames.length;
+    this.importance.element.hidden = Object.keys(stage.space ?? {}).length < 2;
+    this.scores.element.hidden = stage.status !== "RUNNING" && !stage.ranked.length;
+    this.scores.update(() => this.describeScores(stage), { afresh });
+    this.pareto.update(() => this.describePareto(stage), { afresh });
+    this.parallel.update(() => this.describeParallel(stage), { afresh });
+    this.timeline.update(() => this.describeTimeline(), { afresh });
+    this.drawCurves(stage, afresh).catch(() => {}); // the page reports a server that does not answer
+    this.drawImportance(stage).catch(() => {});
+  }
+
+  tooltip = Chart.tooltip(({ data: { trial, note } }) =>
+    trial ? `Trial ${trial.number}: ${trial.values?.map(show).join(", ") ?? inWords(trial.state)}\n${summarize(trial.parameters)}` : note,
+  );
+
+  describeScores(stage) {
+    if (!stage.ranked.length) return "Scores appear here as trials end.";
+    const scored = stage.trials.filter((trial) => trial.values);
+    const records = [];
+    for (const trial of scored) if (!records.length || stage.loss(trial) < stage.loss(records.at(-1))) records.push(trial);
+    const point = (trial, number = trial.number) => ({ value: [number, trial.values[0]], trial });
+    this.scores.hint.textContent = `${stage.sign > 0 ? "Higher" : "Lower"} is better. Click a trial to open it.`;
+    const isMany = scored.length > 1000;
+    return {
+      legend: Chart.legend,
+      tooltip: this.tooltip,
+      xAxis: { ...Chart.axisName("trial"), minInterval: 1, max: stage.trials.length - 1 || 1, splitLine: { show: false } },
+      yAxis: axisFor(scored.map((trial) => trial.values[0])).axis,
+      series: [
+        { name: "trial", type: "scatter", symbolSize: isMany ? 3 : 7, color: colour("accent"), data: scored.map((trial) => point(trial)) },
+        {
+          name: "best so far", type: "line", step: "end", symbol: "none", color: colour("best"),
+          data: [...records.map((trial) => point(trial)), point(records.at(-1), stage.trials.length - 1)],
+        },
+      ],
+    };
+  }
+
+  async drawCurves(stage, afresh) {
+    const withCurves = stage.trials.filter((trial) => trial.steps);
+    const best = stage.ranked.slice(0, StageCharts.CURVES).filter((trial) => trial.steps);
+    const trials = [...new Set([...withCurves.slice(-StageCharts.CURVES), ...best])];
+    const details = await this.page.detailsOf(trials);
+    const part = trials.length < withCurves.length ? ` These are the best and the latest of ${withCurves.length}.` : "";
+    this.curves.hint.textContent = `Each trial's intermediate results.${part}`;
+    const line = (trial, index) => {
+      const isBest = trial === stage.ranked[0];
+      const name = isBest ? "best" : inWords(trial.state);
+      const data = (details[index].curve ?? []).map((value) => ({ value, trial }));
+      if (data.length) Object.assign(data.at(-1), trial.state === "EARLY_STOPPED" ? { symbol: "diamond", symbolSize: 10 } : { symbolSize: 5 });
+      const lineStyle = { width: isBest ? 3 : 1, opacity: isBest ? 1 : 0.55 };
+      return { name, type: "line", data, lineStyle, symbol: "circle", symbolSize: 2, z: isBest ? 3 : 2, color: colour(isBest ? "best" : trial.state) };
+    };
+    const describe = () => ({
+      legend: { ...Chart.legend, data: [...new Set(trials.map((trial, index) => line(trial, index).name))] },
+      tooltip: this.tooltip,
+      xAxis: { ...Chart.axisName("step"), minInterval: 1, min: 1, splitLine: { show: false } },
+      yAxis: axisFor(details.flatMap((detail) => (detail.curve ?? []).map(([, value]) => value ?? undefined))).axis,
+      series: trials.map(line),
+    });
+    if (stage === this.page.stage) this.curves.update(describe, { afresh });
+  }
+
+  describePareto(stage) {
+    if (!stage.ranked.length || stage.objectives.length < 2) return "It appears as trials end.";
+    const losses = (trial) => trial.values.map((value, index) => (stage.objectives[index].mode === "maximize" ? -value : value));
+    const beats = (ours, theirs) => ours.every((loss, index) => loss <= theirs[index]) && ours.some((loss, index) => loss < theirs[index]);
+    const front = [];
+    for (const trial of stage.ranked) if (!front.findLast((other) => beats(losses(other), losses(trial)))) front.push(trial);
+    const points = (trials) => trials.map((trial) => ({ value: trial.values.slice(0, 2), trial }));
+    const axis = (index) => ({ name: `${stage.scoreName(index)} (${stage.objectives[index].mode})`, scale: true, axisLabel: { formatter: show } });
+    return {
+      tooltip: this.tooltip,
+      xAxis: { ...Chart.axisName(""), ...axis(0) },
+      yAxis: { ...axis(1), nameTextStyle: { align: "left" } },
+      series: [
+        { type: "scatter", symbolSize: 6, color: colour("CANCELED"), data: points(stage.ranked) },
+        { type: "line", symbol: "circle", symbolSize: 9, color: colour("best"), data: points(front), lineStyle: { width: 1 } },
+      ],
+    };
+  }
+
+  async drawImportance(stage) {
+    const { name, scored, at } = this.importanceAsOf;
+    const isRecent = stage.status === "RUNNING" && Date.now() - at < 10000;
+    if (this.importance.element.hidden || (name === stage.name && (scored === stage.ranked.length || isRecent))) return;
+    if (name !== stage.name) this.importance.update(() => "Working it out…");
+    this.importanceAsOf = { name: stage.name, scored: stage.ranked.length, at: Date.now() };
+    const shares = Object.entries(stage.ranked.length < 8 ? {} : await this.page.source.importance(stage.name));
+    shares.sort((a, b) => b[1] - a[1]).splice(10);
+    const describe = () => ({
+      grid: { left: 8, right: 44, top: 8, bottom: 8, outerBoundsMode: "same" },
+      xAxis: { show: false },
+      yAxis: { type: "category", inverse: true, data: shares.map(([name]) => name), axisLabel: { width: 140, overflow: "truncate" } },
+      series: {
+        type: "bar", barMaxWidth: 18, color: colour("accent"), silent: true, data: shares.map(([, share]) => share),
+        label: { show: true, position: "right", color: colour("muted"), formatter: ({ value }) => `${Math.round(value * 100)}%` },
+      },
+    });
+    if (stage === this.page.stage) this.importance.update(shares.length ? describe : () => "It takes eight trials with a score.");
+  }
+
+  describeParallel(stage) {
+    if (!stage.ranked.length) return "Each trial with a score will be a line through its parameters.";
+    const readers = [...stage.parameterNames.slice(0, 16).map((name) => [name, (trial) => trial.flat.get(name)]), [stage.scoreName(0), (trial) => trial.values?.[0]]];
+    this.axes = readers.map(([name, read]) => ({ name, read, ...axisFor(stage.ranked.map(read)) }));
+    const every = Math.ceil(stage.ranked.length / StageCharts.LINES);
+    const lines = stage.ranked.filter((_, rank) => rank < 50 || rank % every === 0);
+    const sample = every > 1 ? ` The best 50 are drawn, and one in ${every} of the others.` : "";
+    this.parallel.hint.textContent = `The stronger a line, the better its trial. Drag along an axis to filter the table.${sample}`;
+    const [strong, faint] = [colour("best"), colour("accent")];
+    const line = (trial, rank) => ({
+      value: this.axes.map(({ read, place }) => place(read(trial))),
+      lineStyle: { color: rank < lines.length / 5 ? strong : faint, width: rank ? 1.2 : 3, opacity: 0.12 + 0.85 * (1 - rank / lines.length) ** 4 },
+    });
+    const label = { color: colour("text"), textBorderColor: colour("card"), textBorderWidth: 3, width: 90, overflow: "truncate" };
+    return {
+      parallel: { left: 50, right: 80, top: 36, bottom: 12 },
+      parallelAxis: this.axes.map(({ name, axis }, dim) => ({
+        ...axis, dim, name, nameTruncate: { maxWidth: 110 }, axisLine: { lineStyle: { color: colour("muted") } },
+        splitLine: { show: false }, axisLabel: { ...axis.axisLabel, ...label },
+      })),
+      series: { type: "parallel", inactiveOpacity: 0.03, progressive: 0, data: lines.map(line).reverse() },
+    };
+  }
+
+  /** By the brushed intervals, so that the table is filtered whole though only a sample is drawn. */
+  brush() {
+    const model = this.parallel.instance.getModel();
+    const brushed = this.axes.map((axis, index) => ({ ...axis, intervals: model.getComponent("parallelAxis", index).activeIntervals })).filter(({ intervals }) => intervals.length);
+    const isWithin = (trial, { axis, read, place, intervals }) => {
+      const position = axis.data ? axis.data.indexOf(place(read(trial))) : read(trial);
+      return intervals.some(([low, high]) => low <= position && position <= high);
+    };
+    this.page.table.isBrushed = brushed.length ? (trial) => brushed.every((axis) => isWithin(trial, axis)) : null;
+    this.page.table.draw();
+  }
+
+  clearBrushes() {
+    this.page.table.isBrushed = null;
+    this.page.table.draw();
+    this.parallel.update(this.parallel.describe, { afresh: true });
+  }
+
+  describeTimeline() {
+    const { environments, run, stages } = this.page;
+    const all = [...stages.values()].flatMap((stage) => stage.trials).filter((trial) => trial.started).sort((a, b) => a.started - b.started);
+    if (!all.length) return "Trials appear here as they start.";
+    this.timeline.hint.textContent = StageCharts.savings(all, environments);
+    const trials = all.slice(-StageCharts.BARS);
+    const used = [...new Set(trials.map((trial) => trial.environment))].slice(-40);
+    const bars = used.flatMap((id, row) => this.barsOf(environments.get(id), trials.filter((trial) => trial.environment === id), row, trials.length === all.length));
+    const zero = Math.min(...bars.map(({ from }) => from));
+    const renderItem = (_, api) => {
+      const [[left, middle], [right]] = [1, 2].map((index) => api.coord([api.value(index), api.value(0)]));
+      const height = Math.min(api.size([0, 1])[1] * 0.8, 26 * api.value(4));
+      const y = middle - height / 2 + (height * api.value(3)) / api.value(4);
+      const shape = { x: left, y, width: Math.max(right - left - 1, 1), height: Math.max(height / api.value(4) - 2, 1) };
+      return { type: "rect", shape, style: { fill: api.visual("color") } };
+    };
+    const kinds = [...new Set(bars.map(({ kind }) => kind))];
+    return {
+      legend: { ...Chart.legend, data: kinds.map(inWords) },
+      tooltip: this.tooltip,
+      xAxis: { max: Math.max(...bars.map(({ to }) => to ?? run.now)) - zero, axisLabel: { formatter: duration, hideOverlap: true, showMaxLabel: false } },
+      yAxis: { type: "category", inverse: true, data: used, axisLabel: { width: 170, overflow: "truncate" } },
+      series: kinds.map((kind) => ({
+        name: inWords(kind), type: "custom", renderItem, encode: { x: [1, 2], y: 0 }, color: colour(kind === "STARTING" ? "line" : kind), progressive: 0,
+        data: bars.filter((bar) => bar.kind === kind).map((bar) => ({ ...bar, value: [bar.row, bar.from - zero, (bar.to ?? run.now) - zero, bar.slot, bar.slots] })),
+      })),
+    };
+  }
+
+  /** Trials that overlap get a slot each. */
+  barsOf(environment, trials, row, withStart) {
+    const busyUntil = [];
+    const bars = trials.map((trial) => {
+      const free = busyUntil.findIndex((until) => until <= trial.started);
+      const slot = free < 0 ? busyUntil.length : free;
+      busyUntil[slot] = trial.ended ?? Infinity;
+      return { trial, kind: trial.state, from: trial.started, to: trial.ended, row, slot };
+    });
+    const { opened, ready } = environment ?? {};
+    const start = withStart && ready && { note: `Starting took ${duration(ready - opened)}`, kind: "STARTING", from: opened, to: ready, row, slot: 0, slots: 1 };
+    return [start, ...bars.map((bar) => ({ ...bar, slots: busyUntil.length }))].filter(Boolean);
+  }
+
+  static savings(trials, environments) {
+    const used = [...new Set(trials.map((trial) => environments.get(trial.environment)))].filter((environment) => environment?.ready);
+    const each = used.reduce((sum, { opened, ready }) => sum + ready - opened, 0) / used.length;
+    const spared = trials.length - used.length;
+    const text = `${count(trials.length, "trial")} on ${count(used.length, "environment")}.`;
+    const part = trials.length > StageCharts.BARS ? ` The latest ${StageCharts.BARS} are drawn.` : "";
+    return (used.length && spared > 0 ? `${text} Reuse spared ${count(spared, "start")} of ${duration(each)}: ${duration(spared * each)} in all.` : text) + part;
+  }
+}

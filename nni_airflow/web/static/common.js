@@ -1,0 +1,185 @@
+// What both tabs use. Elements are built here and nowhere else, and every value becomes a text node.
+"use strict";
+
+function h(tag, properties = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(properties)) {
+    if (name === "style") for (const entry of Object.entries(value)) element.style.setProperty(...entry);
+    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value || value === 0) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+/** Replaces an element's content if that differs, and gives the focus back to the control with the same key. */
+function redraw(element, ...children) {
+  const draft = h("div", {}, ...children);
+  if (draft.innerHTML === element.innerHTML) return;
+  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  element.replaceChildren(...draft.childNodes);
+  if (key) [...element.querySelectorAll("[data-key]")].find((other) => other.dataset.key === key)?.focus({ preventScroll: true });
+}
+
+const button = (text, onclick, more = {}) => h("button", { type: "button", "data-key": text, onclick, ...more }, text);
+const tone = (state) => ({ "--tone": `var(--${state})` });
+const inWords = (state) => state.toLowerCase().replace("_", " ");
+const badge = (state, text = inWords(state)) => h("span", { class: "state", style: tone(state) }, text);
+const notice = (state, ...content) => h("p", { class: "notice", style: tone(state) }, ...content);
+const nothing = (...content) => h("p", { class: "nothing" }, ...content);
+const tile = (name, figure, ...more) => h("div", { class: "card" }, h("small", {}, name), h("strong", {}, figure), ...more);
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+function table(headings, rows) {
+  const cell = (content) => (content instanceof HTMLTableCellElement ? content : h("td", {}, content));
+  const head = h("tr", {}, headings.map((text) => (text instanceof HTMLTableCellElement ? text : h("th", { scope: "col" }, text))));
+  const body = rows.map((row) => h("tr", { class: row.class }, (row.cells ?? row).map(cell)));
+  return h("table", {}, h("thead", {}, head), h("tbody", {}, body));
+}
+
+function show(value) {
+  if (value === undefined) return "";
+  if (typeof value !== "number") return typeof value === "string" ? value : JSON.stringify(value);
+  if (Number.isInteger(value) && Math.abs(value) < 1e9) return String(value);
+  const size = Math.abs(value);
+  return size < 1e-3 || size >= 1e6 ? value.toExponential(2) : String(Number(value.toPrecision(size < 1e3 ? 4 : 6)));
+}
+
+const exact = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+
+function duration(seconds) {
+  if (seconds < 59.5) return `${seconds < 10 ? Number(seconds.toFixed(seconds < 1 ? 2 : 1)) : Math.round(seconds)} s`;
+  const whole = Math.round(seconds);
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
+}
+
+/** Nested parameters as `optimizer.momentum`. A choice's `_name` stands for the choice. */
+function flatten(value, path = "", into = new Map()) {
+  if (value === null || typeof value !== "object" || Array.isArray(value)) return into.set(path || "parameters", value);
+  for (const [name, child] of Object.entries(value)) flatten(child, name === "_name" && path ? path : path ? `${path}.${name}` : name, into);
+  return into;
+}
+
+const summarize = (parameters) => [...flatten(parameters)].map(([name, value]) => `${name}=${show(value)}`).join("  ");
+
+/** An axis for one parameter: logarithmic if its values span decades, and by category if they are not all numbers. */
+function axisFor(values) {
+  const known = values.filter((value) => value !== undefined);
+  if (!known.every((value) => typeof value === "number")) {
+    const data = [...new Set(known.map(exact))].sort();
+    return { axis: { type: "category", data }, place: (value) => (value === undefined ? null : exact(value)) };
+  }
+  const [low, high] = known.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
+  const median = known.toSorted((a, b) => a - b)[known.length >> 1];
+  const type = low > 0 && high / low > 50 && median < high / 4 ? "log" : "value";
+  return { axis: { type, scale: true, axisLabel: { formatter: show, hideOverlap: true } }, place: (value) => value ?? null };
+}
+
+async function ask(route, query = {}, body = undefined) {
+  const parameters = new URLSearchParams(Object.entries(query).flatMap(([name, value]) => [value].flat().map((one) => [name, one])));
+  const options = body && { method: "POST", body: JSON.stringify(body), headers: { "X-Requested-With": "nni-airflow" } };
+  const response = await fetch(`api/${route}?${parameters}`, options);
+  const answer = await response.json().catch(() => ({}));
+  if (response.ok) return answer;
+  if (response.status === 401) throw new Error("Your Airflow session has ended. Reload the page to log in.");
+  throw new Error(typeof answer.detail === "string" ? answer.detail : `Airflow answered ${response.status}.`);
+}
+
+function sweepChooser(sweeps, chosen, choose) {
+  const options = sweeps.map((id) => h("option", { value: id, selected: id === chosen }, id.replace(/\.plan$/, "")));
+  return sweeps.length > 1 && h("select", { "aria-label": "Sweep", "data-key": "sweep", onchange: (event) => choose(event.target.value) }, options);
+}
+
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+const chartLibrary = new Promise((resolve) =>
+  window.echarts ? resolve() : document.getElementById("chart-library").addEventListener("load", resolve),
+);
+
+/** A titled chart. It is drawn only while in view, and an update keeps its zoom and its brushes. */
+class Chart {
+  static all = new Set();
+
+  constructor(title, hint, { wide = false, events = {} } = {}) {
+    this.events = events;
+    this.plot = h("div", { class: "plot", role: "img", "aria-label": `${title}. The table has the same figures.` });
+    this.hint = h("small", {}, hint);
+    this.empty = nothing();
+    this.element = h("section", { class: wide ? "card wide" : "card" }, h("h2", {}, title), this.hint, this.plot, this.empty);
+    new ResizeObserver(() => this.instance?.resize()).observe(this.plot);
+    new IntersectionObserver((entries) => ((this.isInView = entries.at(-1).isIntersecting), this.draw())).observe(this.element);
+    Chart.all.add(this);
+  }
+
+  /** `describe` gives ECharts' options, or else text that says why there is nothing to draw. */
+  update(describe, { afresh = false } = {}) {
+    [this.describe, this.isStale] = [describe, true];
+    this.startsAfresh ||= afresh;
+    this.draw();
+  }
+
+  async draw() {
+    await chartLibrary;
+    await new Promise((resolve) => setTimeout(resolve)); // so that input is handled between two charts
+    if (!this.isStale || !this.isInView) return;
+    const options = this.describe();
+    const isEmpty = typeof options === "string";
+    [this.isStale, this.plot.hidden, this.hint.hidden, this.empty.hidden] = [false, isEmpty, isEmpty, !isEmpty];
+    if (isEmpty) return void (this.empty.textContent = options);
+    if (!this.instance) {
+      this.instance = echarts.init(this.plot, Chart.theme());
+      for (const entry of Object.entries(this.events)) this.instance.on(...entry);
+    }
+    const common = { animation: false, grid: { left: 8, right: 24, top: 28, bottom: 22, outerBoundsMode: "same" } };
+    this.instance.setOption({ ...common, ...options }, this.startsAfresh ? { notMerge: true } : { replaceMerge: ["series"] });
+    this.startsAfresh = false;
+  }
+
+  dispose() {
+    this.instance?.dispose();
+    [this.instance, this.isStale] = [null, false];
+  }
+
+  static theme() {
+    const [text, line] = [colour("muted"), colour("line")];
+    const axis = {
+      axisLine: { lineStyle: { color: line } },
+      axisTick: { lineStyle: { color: line } },
+      axisLabel: { color: text },
+      nameTextStyle: { color: text },
+      splitLine: { lineStyle: { color: line, opacity: 0.6 } },
+    };
+    return {
+      textStyle: { color: text },
+      legend: { textStyle: { color: text } },
+      tooltip: { backgroundColor: colour("page"), borderColor: line, textStyle: { color: colour("text"), fontSize: 12 } },
+      ...Object.fromEntries(["valueAxis", "logAxis", "categoryAxis", "timeAxis"].map((name) => [name, axis])),
+    };
+  }
+
+  /** A tooltip that is given as a string would be taken for HTML. */
+  static tooltip(describe) {
+    return { confine: true, formatter: (item) => h("div", { class: "text", style: { "max-width": "320px" } }, describe(item)) };
+  }
+
+  static legend = { top: 0, right: 0, itemWidth: 14, itemHeight: 9 };
+  static axisName = (name) => ({ name, nameLocation: "middle", nameGap: 22 });
+}
+
+/** Inside Airflow, its theme; anywhere else, the system's. */
+function followTheme() {
+  const preference = matchMedia("(prefers-color-scheme: dark)");
+  const airflow = window.frameElement && parent.document.documentElement;
+  const apply = () => {
+    const isDark = airflow ? airflow.classList.contains("dark") : preference.matches;
+    if (isDark === document.documentElement.classList.contains("dark")) return;
+    document.documentElement.classList.toggle("dark", isDark);
+    for (const chart of Chart.all) (chart.dispose(), chart.describe && chart.update(chart.describe));
+  };
+  if (airflow) new MutationObserver(apply).observe(airflow, { attributeFilter: ["class"] });
+  preference.addEventListener("change", apply);
+  apply();
+}
+
+followTheme();

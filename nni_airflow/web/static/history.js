@@ -1,0 +1,89 @@
+// The History tab: how a sweep's best score, its parameters and its cost have moved from run to run.
+"use strict";
+
+const when = (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+function runLink({ runId, dagRunId }) {
+  if (!dagRunId) return runId;
+  const dag = location.pathname.split("/").at(-2);
+  return h("a", { href: `../../../dags/${dag}/runs/${encodeURIComponent(dagRunId)}/plugin/sweep`, target: "_top" }, runId);
+}
+
+function overTime(title, hint, runs, read, { type = "line", format = show, more = () => [] } = {}) {
+  const chart = new Chart(title, hint);
+  chart.update(() => {
+    const { axis, place } = axisFor(runs.map(read));
+    const data = runs.map((run) => ({ value: [run.date * 1000, place(read(run))], note: `${run.runId}\n${format(read(run))}` }));
+    const series = [{ name: "best of the run", type, data, symbol: "circle", symbolSize: 7, barMaxWidth: 24, color: colour("accent") }, ...more()];
+    return {
+      legend: { ...Chart.legend, show: series.length > 1 },
+      tooltip: Chart.tooltip(({ data }) => data.note),
+      xAxis: { type: "time", boundaryGap: ["4%", "4%"], axisLabel: { hideOverlap: true } },
+      yAxis: type === "bar" ? { axisLabel: { formatter: format } } : axis,
+      series,
+    };
+  });
+  return chart.element;
+}
+
+function describeCharts(runs, champions) {
+  const scored = runs.filter((run) => run.best).map((run) => ({ ...run, flat: flatten(run.best.parameters) }));
+  const promotions = () => champions.length === 0 ? [] : [{
+    name: "champion", type: "line", step: "end", symbol: "diamond", symbolSize: 13, color: colour("best"),
+    data: [
+      ...champions.map(({ date, value, promotion }) => ({ value: [date * 1000, value], note: `Promotion ${promotion}: a mean of ${show(value)}` })),
+      { value: [runs.at(-1).date * 1000, champions.at(-1).value], symbol: "none" },
+    ],
+  }];
+  const names = [...new Set(scored.toReversed().flatMap((run) => [...run.flat.keys()]))].slice(0, 12);
+  const direction = `${runs.at(-1).mode === "maximize" ? "Higher" : "Lower"} is better.`;
+  const costed = runs.filter((run) => run.trialSeconds !== null);
+  return [
+    h(
+      "div", { class: "charts" },
+      overTime("Best score", direction, scored, (run) => run.best.value, { more: promotions }),
+      overTime("Cost", "The time of all of a run's trials together.", costed, (run) => run.trialSeconds, { type: "bar", format: duration }),
+    ),
+    names.length > 0 && h("h2", {}, "How the best parameters drift"),
+    h("div", { class: "charts" }, names.map((name) => overTime(name, "", scored, (run) => run.flat.get(name)))),
+  ];
+}
+
+function describeHistory({ runs, champions }, chooser) {
+  const [latest, champion] = [runs.at(-1), champions.at(-1)];
+  const cost = runs.reduce((sum, run) => sum + (run.trialSeconds ?? 0), 0);
+  const seconds = (value) => (value === null ? "" : duration(value));
+  const decision = ({ decision }) => h("td", { title: decision?.reason }, decision && (decision.promoted ? "promoted" : "not promoted"));
+  const runRow = (run) => [
+    when(run.date), runLink(run), badge(run.status), show(run.best?.value), h("td", { class: "text" }, run.best && summarize(run.best.parameters)),
+    run.trials, seconds(run.trialSeconds), seconds(run.seconds), ...(champion ? [decision(run)] : []),
+  ];
+  const championRow = ({ promotion, date, runId, value, spread, parameters, output }) =>
+    [promotion, when(date), runId, `${show(value)} ± ${show(spread)}`, h("td", { class: "text" }, summarize(parameters)), h("td", { title: output }, output)];
+  const section = (title, headings, rows) =>
+    h("section", { class: "card stack", "aria-label": title }, h("h2", {}, title), h("div", { class: "scroll" }, table(headings, rows.toReversed())));
+  return [
+    h("div", { class: "row" }, chooser),
+    h(
+      "div", { class: "tiles" },
+      champion && tile("Champion", `${show(champion.value)} ± ${show(champion.spread)}`, h("small", {}, `Since ${when(champion.date)}: ${summarize(champion.parameters)}`)),
+      tile("Best of the latest run", show(latest.best?.value) || "–", h("small", {}, latest.best ? summarize(latest.best.parameters) : "It gave no score.")),
+      tile("Runs", String(runs.length), h("small", {}, `${count(runs.reduce((sum, run) => sum + run.trials, 0), "trial")}, taking ${duration(cost)}`)),
+    ),
+    section("Runs", ["date", "run", "state", "best score", "its parameters", "trials", "trial time", "took", ...(champion ? ["contest"] : [])], runs.map(runRow)),
+    champion && section("Promotions", ["", "date", "run", "mean of its repeats", "parameters", "output"], champions.map(championRow)),
+  ];
+}
+
+async function showHistory(chosen) {
+  const main = document.querySelector("main");
+  const { sweeps } = await ask("sweeps");
+  const sweep = chosen ?? sweeps[0];
+  const history = sweep && (await ask("history", { sweep }));
+  const chooser = sweepChooser(sweeps, sweep, showHistory);
+  if (!history?.runs.length) return redraw(main, chooser, nothing(h("strong", {}, "No sweep of this DAG has ended yet. "), "Each run's best score, parameters and cost will appear here."));
+  const [choice, tiles, ...tables] = describeHistory(history, chooser);
+  main.replaceChildren(...[choice, tiles, ...describeCharts(history.runs, history.champions), ...tables].filter(Boolean));
+}
+
+showHistory().catch((error) => redraw(document.querySelector("main"), notice("FAILED", error.message)));

@@ -1,0 +1,77 @@
+// The forms that change a run while it goes.
+"use strict";
+
+class Steering {
+  constructor(page) {
+    this.page = page;
+    this.element = h("dialog", { class: "narrow", "aria-label": "Change the sweep" });
+  }
+
+  stopTrial({ stage, number }) {
+    const effect = "It gets no score, and counts against the budget. The sweep goes on.";
+    this.ask(`Stop trial ${number}`, effect, [], () => ({ action: "stopTrial", stage, number }));
+  }
+
+  finish() {
+    const rest = this.page.stages.size > 1 ? "The stages after it go on" : "The sweep succeeds";
+    const effect = `Running trials are stopped, and no more start. ${rest} with the best so far.`;
+    this.ask("Finish early", effect, [], () => ({ action: "finish", stage: this.page.stage.name }));
+  }
+
+  addTrial(model = this.page.stage.ranked[0] ?? this.page.stage.trials[0]) {
+    const stage = this.page.stages.get(model?.stage ?? this.page.stage.name);
+    const given = model?.parameters ?? Object.fromEntries(Object.keys(stage.space ?? {}).map((name) => [name, ""]));
+    const fields = Object.entries(given).map(([name, value]) => [name, h("input", { value: exact(value), required: true })]);
+    const read = ([name, input]) => [name, input.value === exact(given[name]) ? given[name] : Steering.literal(input.value)];
+    const effect = `It runs next, on top of the budget.${model ? ` These values are trial ${model.number}'s.` : ""}`;
+    const request = () => ({ action: "addTrial", stage: stage.name, like: model?.number, parameters: Object.fromEntries(fields.map(read)) });
+    this.ask("Add a trial", effect, fields, request);
+  }
+
+  update() {
+    const { stage, run } = this.page;
+    const space = stage.space && Object.entries(stage.space).map(([name, entry]) => `  ${JSON.stringify(name)}: ${JSON.stringify(entry)}`);
+    const fields = {
+      maxTrialNumber: ["Trials in all", h("input", { type: "number", min: 1, value: stage.maxTrialNumber })],
+      maxExperimentDuration: ["Time limit, like 90s, 30m or 2h", h("input", { value: stage.timeLimit && `${stage.timeLimit}s` })],
+      trialConcurrency: ["Trials at once", h("input", { type: "number", min: 1, value: run.concurrency })],
+      ...(space && { searchSpace: ["Search space", h("textarea", { rows: 8, spellcheck: "false" }, `{\n${space.join(",\n")}\n}`)] }),
+    };
+    const request = () => {
+      const changed = Object.entries(fields).filter(([, [, input]]) => input.value && input.value !== input.defaultValue);
+      const read = ([key, [, input]]) => [key, key === "searchSpace" ? JSON.parse(input.value) : Steering.literal(input.value)];
+      return { action: "update", stage: stage.name, ...Object.fromEntries(changed.map(read)) };
+    };
+    this.ask("Change the sweep", "This run changes, and its file does not. Finished trials stay.", Object.values(fields), request);
+  }
+
+  /** A number, a list or the like if it reads as one, and otherwise text. */
+  static literal(text) {
+    try {
+      return JSON.parse(text);
+    } catch {
+      return text.trim() && Number.isFinite(Number(text)) ? Number(text) : text;
+    }
+  }
+
+  ask(title, effect, fields, request) {
+    const problem = h("div", { role: "alert" });
+    const confirm = h("button", { class: "primary" }, title);
+    const onsubmit = async (event) => {
+      event.preventDefault();
+      confirm.disabled = true;
+      try {
+        await this.page.source.steer(request());
+        this.element.close();
+        await this.page.refresh();
+      } catch (error) {
+        redraw(problem, notice("FAILED", error.message));
+        confirm.disabled = false;
+      }
+    };
+    const labelled = fields.map(([name, input]) => h("label", {}, name, input));
+    const choices = h("div", { class: "row" }, button("Cancel", () => this.element.close(), { class: "push" }), confirm);
+    this.element.replaceChildren(h("form", { class: "stack", onsubmit }, h("h1", {}, title), h("p", {}, effect), labelled, problem, choices));
+    this.element.showModal();
+  }
+}

@@ -1,0 +1,248 @@
+// The Sweep tab: it holds the run's data, keeps that current, and draws the overview.
+"use strict";
+
+class ServerSource {
+  constructor(run, sweep) {
+    this.query = { run, sweep };
+  }
+  news = (cursor) => ask("run", { ...this.query, cursor });
+  details = (stage, number) => ask("trials", { ...this.query, stage, number });
+  log = (stage, number) => ask("log", { ...this.query, stage, number });
+  importance = (stage) => ask("importance", { ...this.query, stage });
+  steer = (request) => ask("requests", this.query, request);
+}
+
+class SnapshotSource {
+  constructor(snapshot) {
+    this.snapshot = snapshot;
+  }
+  news = async () => this.snapshot.news;
+  details = async (stage, numbers) => this.snapshot.details.filter((detail) => detail.stage === stage && numbers.includes(detail.number));
+  log = async (stage, number) => this.snapshot.logs[`${stage}/${number}`] ?? "A report has the logs of only the best, the latest and failed trials.";
+  importance = async (stage) => this.snapshot.importance[stage] ?? {};
+}
+
+class Stage {
+  trials = [];
+  ranked = [];
+  parameterNames = [];
+
+  get sign() {
+    return this.objectives[0].mode === "maximize" ? 1 : -1;
+  }
+  loss = (trial, index = 0) => (this.objectives[index].mode === "maximize" ? -1 : 1) * trial.values[index];
+  scoreName = (index) => (this.objectives[index].metric === "default" ? "score" : this.objectives[index].metric);
+
+  take(rows) {
+    const names = new Set(this.parameterNames);
+    for (const row of rows) {
+      this.trials[row.number] = Object.assign(row, { flat: flatten(row.parameters) });
+      for (const name of row.flat.keys()) names.add(name);
+    }
+    const order = (a, b) => this.objectives.reduce((order, _, index) => order || this.loss(a, index) - this.loss(b, index), 0);
+    this.parameterNames = [...names];
+    this.ranked = this.trials.filter((trial) => trial.values).sort(order);
+    this.counts = {};
+    for (const { state } of this.trials) this.counts[state] = (this.counts[state] ?? 0) + 1;
+    this.done = this.trials.length - (this.counts.RUNNING ?? 0) - (this.counts.WAITING ?? 0);
+  }
+}
+
+class SweepPage {
+  constructor(source, { mayEdit = false, chooser = null } = {}) {
+    Object.assign(this, { source, mayEdit, chooser, cursor: "", stages: new Map(), environments: new Map(), details: new WeakMap() });
+    [this.table, this.charts, this.drawer, this.steering] = [TrialTable, StageCharts, Drawer, Steering].map((Part) => new Part(this));
+    const part = (name, classes, more = {}) => (this[name] = h("div", { class: classes, ...more }));
+    document.querySelector("main").replaceChildren(
+      part("header", "row"), part("notices", "stack", { role: "status" }), part("stageList", "row stages"), part("tiles", "tiles"),
+      part("contest", "card stack"), this.charts.element, this.table.element, part("machines", "card stack"), part("changes", "card stack"),
+      this.drawer.element, this.steering.element,
+    );
+    this.charts.element.hidden = this.table.element.hidden = true;
+  }
+
+  get canSteer() {
+    return this.mayEdit && this.run.status === "RUNNING";
+  }
+
+  /** Two refreshes never overlap, so news is applied in order. */
+  refresh() {
+    return (this.refreshing = Promise.resolve(this.refreshing).then(async () => {
+      try {
+        this.take(await this.source.news(this.cursor));
+        await this.drawer.refresh();
+      } catch (error) {
+        redraw(this.notices, notice("FAILED", `${this.run ? "This may be out of date. " : ""}${error.message}`));
+      }
+    }));
+  }
+
+  take({ cursor, isWhole, run, trials, environments }) {
+    const shown = this.stage?.name;
+    if (isWhole) [this.stages, this.environments] = [new Map(), new Map()];
+    for (const facts of run.stages) {
+      const stage = Object.assign(this.stages.get(facts.name) ?? new Stage(), facts);
+      const rows = trials.filter((trial) => trial.stage === stage.name);
+      if (rows.length || isWhole) stage.take(rows);
+      this.stages.set(stage.name, stage);
+    }
+    for (const environment of environments) this.environments.set(environment.id, environment);
+    const begun = [...this.stages.values()].filter((stage) => stage.trials.length && stage.name !== "champion");
+    this.stage = this.stages.get(shown) ?? begun.findLast((stage) => stage.trials.length > 1) ?? this.stages.values().next().value;
+    const hasNews = cursor !== this.cursor || this.stage.counts.RUNNING;
+    Object.assign(this, { cursor, run });
+    this.drawOverview();
+    if (hasNews) (this.table.draw(), this.charts.draw());
+  }
+
+  /** A trial's row is replaced when it changes, so its details are fetched once for each state of it. */
+  async detailsOf(rows) {
+    const missing = rows.filter((row) => !this.details.has(row));
+    for (const detail of missing.length ? await this.source.details(missing[0].stage, missing.map((row) => row.number)) : [])
+      this.details.set(missing.find((row) => row.number === detail.number), detail);
+    return rows.map((row) => this.details.get(row) ?? row);
+  }
+
+  trialLink(stage, number, text = `Trial ${number}`) {
+    return button(text, () => this.drawer.open(stage, [number]), { class: "link", "aria-label": `Open trial ${number}`, "data-key": `${stage} ${number}` });
+  }
+
+  showStage(name) {
+    this.stage = this.stages.get(name) ?? this.stage;
+    this.table.reset();
+    this.drawOverview();
+    this.table.draw();
+    this.charts.draw({ afresh: true });
+  }
+
+  drawOverview() {
+    const { run, stage, steering } = this;
+    const actions = this.canSteer && stage.status === "RUNNING" && stage.name !== "champion" && [
+      button("Add a trial", () => steering.addTrial()),
+      button("Change", () => steering.update()),
+      button("Finish early", () => steering.finish()),
+    ];
+    const about = h("span", { class: "muted" }, `${stage.tuner}, to ${stage.objectives.map(({ mode }, index) => `${mode} ${stage.scoreName(index)}`).join(" and ")}`);
+    const title = [run.name ?? "Sweep", !window.frameElement && ` · ${run.id}`];
+    redraw(this.header, h("h1", {}, title), this.chooser?.(), badge(run.status), about, h("span", { class: "push" }), actions);
+    const refused = run.requests.at(-1)?.refusal && run.status === "RUNNING" && run.requests.at(-1);
+    redraw(
+      this.notices,
+      run.reason && notice(run.status, run.reason),
+      stage.reason && !run.reason?.includes(stage.reason) && notice(stage.status, stage.reason),
+      run.waiting && notice("EARLY_STOPPED", `Waiting: ${run.waiting}.`),
+      run.unanswered > 0 && notice("RUNNING", `${count(run.unanswered, "change")} sent, and not taken up yet.`),
+      refused && notice("FAILED", `The request to ${refused.words} was refused. ${refused.refusal}`),
+    );
+    redraw(this.stageList, this.stages.size > 1 && [...this.stages.values()].map((other) => this.stageButton(other)));
+    redraw(this.tiles, this.progressTile(), this.timeTile(), this.bestTile());
+    redraw(this.contest, run.champion && this.describeContest(run.champion));
+    redraw(this.machines, this.environments.size > 0 && this.describeEnvironments());
+    const change = ({ at, by, words, refusal }) => [new Date(at * 1000).toLocaleString(), by, h("td", { class: "text" }, words, refusal && ` (refused: ${refusal})`)];
+    redraw(this.changes, run.requests.length > 0 && [h("h2", {}, "Changes"), h("div", { class: "scroll" }, table(["when", "who", "asked to"], run.requests.map(change)))]);
+    this.table.element.hidden = !stage.trials.length && stage.status !== "RUNNING";
+  }
+
+  stageButton(stage) {
+    const isWaiting = stage.status === "RUNNING" && !stage.trials.length;
+    const links = [stage.parents.length && `after ${stage.parents.join(", ")}`, stage.reduce && `passes on ${stage.reduce}`];
+    return h(
+      "button",
+      { type: "button", "aria-pressed": String(stage === this.stage), "data-key": stage.name, onclick: () => this.showStage(stage.name) },
+      h("strong", {}, stage.name),
+      badge(isWaiting ? "WAITING" : stage.status, isWaiting ? "waiting" : `${inWords(stage.status)}, ${count(stage.done, "trial")}`),
+      h("small", {}, links.filter(Boolean).join("; ") || "first"),
+    );
+  }
+
+  progressTile() {
+    const { stage } = this;
+    const whole = stage.status === "RUNNING" ? Math.max(stage.budget ?? 0, stage.trials.length) : stage.trials.length;
+    const states = TrialTable.STATES.filter((state) => stage.counts[state]);
+    const segment = (state) => h("span", { style: { width: `${(100 * stage.counts[state]) / whole}%`, background: `var(--${state})` } });
+    const figure = stage.status === "RUNNING" && stage.budget ? `${stage.done} of ${whole}` : String(stage.done);
+    const detail = states.map((state) => `${stage.counts[state]} ${inWords(state)}`).join(", ") || "None has started.";
+    return tile("Trials done", figure, h("span", { class: "bar" }, states.map(segment)), h("small", {}, detail));
+  }
+
+  timeTile() {
+    const { run, stage } = this;
+    if (stage.status !== "RUNNING" || !stage.done) return tile("Time", duration(run.elapsed), h("small", {}, `${run.concurrency} at once`));
+    const spent = run.elapsed - stage.began;
+    const left = Math.min(stage.budget ? (spent / stage.done) * (stage.budget - stage.done) : Infinity, (stage.timeLimit ?? Infinity) - spent);
+    const figure = left === Infinity ? "No limit" : `about ${duration(Math.max(left, 0))}`;
+    return tile("Time left", figure, h("small", {}, `${duration(run.elapsed)} so far, ${run.concurrency} at once`));
+  }
+
+  bestTile() {
+    const [best] = this.stage.ranked;
+    if (!best) return tile("Best", "–", h("small", {}, this.stage.status === "RUNNING" ? "No trial has a score yet." : "No trial gave a score."));
+    const about = h("small", {}, this.trialLink(best.stage, best.number), ` ${summarize(best.parameters).slice(0, 200)}`);
+    return tile(`Best ${this.stage.scoreName(0)}`, best.values.map(show).join(", "), about);
+  }
+
+  describeContest({ promoted, reason, candidates, defender }) {
+    const last = this.stages.get("champion").parents[0];
+    const row = ({ trial, mean, spread, parameters }) => [
+      trial === null ? "Standing champion" : this.trialLink(last, trial), mean === null ? "failed" : `${show(mean)} ± ${show(spread ?? 0)}`, summarize(parameters),
+    ];
+    const contenders = [...candidates, defender].filter(Boolean);
+    return [
+      h("h2", {}, promoted ? "A new champion. " : "The champion stays. ", h("small", {}, reason)),
+      contenders.length > 0 && h("div", { class: "scroll" }, table(["contender", "mean of its repeats", "parameters"], contenders.map(row))),
+    ];
+  }
+
+  describeEnvironments() {
+    const trials = Map.groupBy([...this.stages.values()].flatMap((stage) => stage.trials), (trial) => trial.environment);
+    const all = [...this.environments.values()].sort((a, b) => (a.state === "ended") - (b.state === "ended") || b.opened - a.opened);
+    const tones = { ready: "SUCCEEDED", starting: "RUNNING", stopping: "EARLY_STOPPED", ended: "CANCELED" };
+    const row = ({ id, service, state, reason, opened, ready, cards }) => {
+      const running = (trials.get(id) ?? []).filter((trial) => trial.state === "RUNNING");
+      const describe = (card) => {
+        const users = [...running.filter((trial) => trial.gpus?.includes(card.index)).map((trial) => `trial ${trial.number}`), ...card.foreign];
+        const use = state === "ready" ? `: ${card.memory_used ?? "?"} of ${card.memory_total ?? "?"} MB, ${users.join(", ") || "free"}` : "";
+        return `${card.index} ${card.name}${use}`;
+      };
+      const notes = [...cards.map(describe), reason].filter(Boolean).join("\n");
+      return [id, service, badge(tones[state], state), ready ? duration(ready - opened) : "", (trials.get(id) ?? []).length, h("td", { class: "text" }, notes)];
+    };
+    const headings = ["environment", "on", "state", "start took", "trials", all.some(({ cards }) => cards.length) ? "GPUs" : "note"];
+    return [h("h2", {}, "Environments ", all.length > 50 && h("small", {}, `50 of ${all.length}`)), h("div", { class: "scroll" }, table(headings, all.slice(0, 50).map(row)))];
+  }
+}
+
+const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
+async function findSweeps(run) {
+  for (;;) {
+    const found = await ask("sweeps", { run });
+    if (found.sweeps.length) return found;
+    const mayCome = ["queued", "running"].includes(found.dagRunState);
+    const advice = mayCome ? "If this DAG has one, it appears here once its task plan has run." : "If this DAG has one, its task plan did not succeed: see that task's log.";
+    redraw(document.querySelector("main"), nothing(h("strong", {}, mayCome ? "No sweep has begun. " : "This run has no sweep. "), advice));
+    await pause(mayCome ? 2 : 20);
+  }
+}
+
+async function main() {
+  const snapshot = document.getElementById("snapshot");
+  if (snapshot) return new SweepPage(new SnapshotSource(JSON.parse(snapshot.textContent))).refresh();
+  const run = new URLSearchParams(location.search).get("run");
+  const place = new URLSearchParams((location.hash || (window.frameElement ? parent.location.hash : "")).slice(1));
+  const { sweeps, mayEdit } = await findSweeps(run);
+  const sweep = sweeps.includes(place.get("sweep")) ? place.get("sweep") : sweeps[0];
+  const choose = (sweep) => ((location.hash = new URLSearchParams({ sweep })), location.reload());
+  const page = new SweepPage(new ServerSource(run, sweep), { mayEdit, chooser: () => sweepChooser(sweeps, sweep, choose) });
+  await page.refresh();
+  if (page.stages.has(place.get("stage")) && place.has("trial")) {
+    page.showStage(place.get("stage"));
+    page.drawer.open(place.get("stage"), [Number(place.get("trial"))]);
+  }
+  for (;;) {
+    await pause(page.run?.status === "RUNNING" ? 2 : 10); // a run that has ended may be cleared, and go on
+    if (!document.hidden) await page.refresh();
+  }
+}
+
+main().catch((error) => redraw(document.querySelector("main"), notice("FAILED", error.message)));

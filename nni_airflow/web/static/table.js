@@ -1,0 +1,127 @@
+// The trials of one stage: sorted, filtered, chosen for comparison, and exported.
+"use strict";
+
+class TrialTable {
+  static PAGE = 25;
+  static STATES = ["SUCCEEDED", "RUNNING", "EARLY_STOPPED", "FAILED", "CANCELED", "WAITING"];
+
+  constructor(page) {
+    this.page = page;
+    const refilter = () => ((this.offset = 0), this.draw());
+    this.search = h("input", { type: "search", "aria-label": "Filter", placeholder: "Filter: text, or lr<0.01", oninput: refilter });
+    const states = TrialTable.STATES.map((state) => h("option", { value: state }, inWords(state)));
+    this.state = h("select", { "aria-label": "State", onchange: refilter }, h("option", { value: "any" }, "any state"), states);
+    [this.actions, this.body, this.pager] = [h("div", { class: "row push" }), h("div", { class: "scroll" }), h("div", { class: "row" })];
+    const tools = h("div", { class: "row" }, h("h2", {}, "Trials"), this.search, this.state, this.actions);
+    this.element = h("section", { class: "card stack", "aria-label": "Trials" }, tools, this.body, this.pager);
+    this.reset();
+  }
+
+  reset() {
+    Object.assign(this, { sorting: ["trial", 1], offset: 0, chosen: new Set(), isBrushed: null });
+  }
+
+  get columns() {
+    const { stage } = this.page;
+    const origins = (trial) => Object.entries(trial.upstream ?? {}).map((entry) => entry.join(" ")).join(", ");
+    return [
+      ["trial", (trial) => trial.number],
+      ["state", (trial) => inWords(trial.state)],
+      ...stage.objectives.map((_, index) => [stage.scoreName(index), (trial) => trial.values?.[index]]),
+      ...stage.parameterNames.map((name) => [name, (trial) => trial.flat.get(name)]),
+      ...(stage.parents.length ? [["built on", origins]] : []),
+      ["seconds", (trial) => trial.started && Math.round(((trial.ended ?? this.page.run.now) - trial.started) * 100) / 100],
+      ["environment", (trial) => trial.environment],
+      ["reason", (trial) => trial.reason],
+    ];
+  }
+
+  /** Those that pass the filters, in order. */
+  rows(columns) {
+    const tests = this.search.value.replace(/\s*([<>]=?|=)\s*/g, "$1").split(/\s+/).filter(Boolean).map((word) => TrialTable.test(word, columns));
+    const passes = (trial) =>
+      ["any", trial.state].includes(this.state.value) && (!this.isBrushed || this.isBrushed(trial)) && tests.every((test) => test(trial));
+    const [name, direction] = this.sorting;
+    const read = (columns.find(([other]) => other === name) ?? columns[0])[1];
+    const order = ([a], [b]) => {
+      if (a === undefined || b === undefined) return (a === undefined) - (b === undefined);
+      return direction * (typeof a === "number" && typeof b === "number" ? a - b : exact(a).localeCompare(exact(b)));
+    };
+    return this.page.stage.trials.filter(passes).map((trial) => [read(trial), trial]).sort(order).map(([, trial]) => trial);
+  }
+
+  static test(word, columns) {
+    const [, name, relation, operand] = word.match(/^(.+?)([<>]=?|=)(.+)$/) ?? [];
+    const read = columns.find(([other]) => other.toLowerCase() === name?.toLowerCase())?.[1];
+    if (!read) return (trial) => columns.some(([, read]) => show(read(trial)).toLowerCase().includes(word.toLowerCase()));
+    if (relation === "=") return (trial) => read(trial) === Number(operand) || show(read(trial)) === operand;
+    const side = relation[0] === "<" ? -1 : 1;
+    return (trial) => [side, relation[1] && 0].includes(Math.sign(read(trial) - Number(operand)));
+  }
+
+  draw() {
+    const { stage } = this.page;
+    const columns = this.columns;
+    const rows = this.rows(columns);
+    if (this.offset >= rows.length) this.offset = 0;
+    const shown = rows.slice(this.offset, this.offset + TrialTable.PAGE);
+    const visible = columns.filter(([name, read]) => name !== "reason" || shown.some(read));
+    const headings = [h("th", { scope: "col", "aria-label": "Compare" }), ...visible.map(([name]) => this.heading(name))];
+    const absence = stage.trials.length ? "No trial passes the filters." : "No trial has started yet.";
+    redraw(this.body, rows.length ? table(headings, shown.map((trial) => this.row(trial, visible))) : nothing(absence));
+    const turn = (by) => () => ((this.offset += by * TrialTable.PAGE), this.draw());
+    const filtered = rows.length < stage.trials.length ? `, filtered from ${stage.trials.length}` : "";
+    redraw(
+      this.pager,
+      rows.length > 0 && h("small", { role: "status" }, `${this.offset + 1} to ${this.offset + shown.length} of ${rows.length}${filtered}`),
+      rows.length > TrialTable.PAGE && [
+        button("Previous", turn(-1), { disabled: !this.offset }),
+        button("Next", turn(1), { disabled: this.offset + TrialTable.PAGE >= rows.length }),
+      ],
+    );
+    const compare = () => this.page.drawer.open(this.page.stage.name, [...this.chosen]);
+    redraw(
+      this.actions,
+      this.isBrushed && button("Clear the brushes", () => this.page.charts.clearBrushes()),
+      button("Compare", compare, { disabled: this.chosen.size < 2, title: "Tick two trials or more" }),
+      button("Export CSV", () => this.export(), { disabled: !rows.length }),
+    );
+  }
+
+  heading(name) {
+    const [sorted, direction] = this.sorting;
+    const sort = () => {
+      const best = name === this.page.stage.scoreName(0) ? -this.page.stage.sign : 1;
+      [this.sorting, this.offset] = [[name, this.sorting[0] === name ? -this.sorting[1] : best], 0];
+      this.draw();
+    };
+    const order = sorted === name && (direction > 0 ? "ascending" : "descending");
+    const arrow = order && h("span", { "aria-hidden": "true" }, direction > 0 ? " ↑" : " ↓");
+    return h("th", { scope: "col", "aria-sort": order }, button(name, sort, { class: "link" }), arrow);
+  }
+
+  row(trial, [, , ...columns]) {
+    const { number } = trial;
+    const isBest = trial === this.page.stage.ranked[0];
+    const choose = (event) => (this.chosen[event.target.checked ? "add" : "delete"](number), this.draw());
+    const tick = { type: "checkbox", "aria-label": `Compare trial ${number}`, "data-key": `tick ${number}`, onchange: choose };
+    const cells = [
+      h("input", { ...tick, checked: this.chosen.has(number) }),
+      [this.page.trialLink(trial.stage, number, `#${number}`), isBest && h("small", {}, " best"), trial.addedBy && h("small", {}, " added")],
+      badge(trial.state),
+      ...columns.map(([, read]) => h("td", { title: exact(read(trial)) }, show(read(trial)))),
+    ];
+    return { cells, class: isBest && "best" };
+  }
+
+  export() {
+    const columns = this.columns;
+    const cell = (value) => {
+      const guard = typeof value === "string" && /^[=+\-@\t\r]/.test(value) ? "'" : ""; // or a spreadsheet would run it
+      return `"${guard}${exact(value).replaceAll('"', '""')}"`;
+    };
+    const lines = [columns.map(([name]) => name), ...this.rows(columns).map((trial) => columns.map(([, read]) => read(trial)))];
+    const file = new Blob(["\ufeff", ...lines.map((line) => `${line.map(cell).join(",")}\r\n`)], { type: "text/csv" });
+    h("a", { href: URL.createObjectURL(file), download: `${this.page.stage.name}-trials.csv` }).click();
+  }
+}

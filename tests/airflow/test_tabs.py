@@ -1,0 +1,135 @@
+"""The Sweep and History tabs in a real Airflow, which runs under a URL prefix."""
+
+from urllib.parse import quote
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.project import eventually
+
+pytestmark = pytest.mark.xdist_group("airflow")
+
+
+@pytest.fixture(scope="module")
+def steered(airflow, projects):
+    """A run in which two trials have ended, and one is held. Its id is awkward."""
+    run_id = "by_hand:+1~"
+    airflow.trigger("steered", dag_run_id=run_id)
+    eventually(lambda: len(projects["steered"].notes("began")) == 3, timeout=300)
+    return run_id
+
+
+def client_of(airflow, user):
+    client = httpx.Client(base_url=f"{airflow.url}/nni/dags/steered", trust_env=False, timeout=120)
+    if user:
+        client.headers["Authorization"] = f"Bearer {airflow.token(user)}"
+    return client
+
+
+def test_every_route_checks_the_permission_for_its_dag(airflow, steered):
+    query = {"run": steered, "sweep": "plan", "stage": "search", "number": 0}
+    routes = [
+        "sweep",
+        "history",
+        "static/common.js",
+        *(f"api/{name}" for name in ("sweeps", "run", "trials", "log", "importance", "history")),
+    ]
+    change = {"params": query, "json": {"action": "update"}, "headers": {"X-Requested-With": "nni-airflow"}}
+    for user, reading, changing in (
+        (None, 401, 401),
+        ("outsider", 403, 403),
+        ("viewer", 200, 403),
+        ("admin", 200, 400),
+    ):
+        client = client_of(airflow, user)
+        assert {route: client.get(route, params=query).status_code for route in routes} == dict.fromkeys(
+            routes, reading
+        )
+        assert client.post("api/requests", **change).status_code == changing
+    assert client_of(airflow, "viewer").get("api/sweeps", params=query).json()["mayEdit"] is False
+    for headers in ({}, change["headers"] | {"Sec-Fetch-Site": "cross-site"}):
+        assert client.post("api/requests", **change | {"headers": headers}).status_code == 403
+    assert client.get("static/..%2Froutes.py").status_code == 404
+    assert client.get("api/log", params=query | {"stage": "../.."}).json() == ""
+
+
+def test_an_xcom_cannot_point_at_another_dags_run(airflow, steered):
+    address = airflow.xcom(f"dags/steered/dagRuns/{steered}", "plan", key="nni_run")
+    run = airflow.trigger("skipped")
+    assert airflow.final_state(run) == "success"
+    airflow.api("POST", f"{run}/taskInstances/no_data/xcomEntries", key="nni_run", value=address)
+    query = {"run": run.rpartition("/")[2], "sweep": "no_data"}
+    answer = client_of(airflow, "admin").get("../skipped/api/run", params=query)
+    assert (answer.status_code, "sees no run of this DAG" in answer.text) == (503, True)
+
+
+def test_a_sweep_is_watched_and_steered_in_its_tab(airflow, projects, steered, page):
+    run, project = f"dags/steered/dagRuns/{steered}", projects["steered"]
+    page.goto(f"{airflow.url}/dags/steered/runs/{quote(steered, safe='')}")
+    page.get_by_role("link", name="Sweep").click()
+    tab = page.frame_locator("iframe")
+    expect(tab.get_by_text("2 of 4")).to_be_visible()
+    page.evaluate("document.documentElement.classList.add('dark')")
+    expect(tab.locator("html")).to_have_class("dark")
+    trials = tab.get_by_role("region", name="Trials")
+    trials.get_by_label("Filter").fill("succeeded")
+
+    tab.get_by_role("button", name="Change", exact=True).click()
+    form = tab.get_by_role("dialog", name="Change the sweep")
+    form.get_by_label("Search space").fill('{"x": {"_type": "uniform", "_value": [9, 1]}}')
+    form.get_by_role("button", name="Change the sweep").click()
+    expect(form.get_by_role("alert")).to_contain_text("Swap them")
+    form.get_by_label("Search space").fill('{"x": {"_type": "uniform", "_value": [1, 9]}}')
+    form.get_by_label("Trials in all").fill("6")
+    form.get_by_role("button", name="Change the sweep").click()
+    expect(tab.get_by_text("2 of 6")).to_be_visible()
+    expect(trials.get_by_label("Filter")).to_have_value("succeeded")
+    trials.get_by_label("Filter").fill("")
+
+    tab.get_by_role("button", name="Add a trial").click()
+    form.get_by_label("x").fill("100")
+    form.get_by_label("x").press("Enter")
+    expect(tab.get_by_text("2 of 7")).to_be_visible()
+    trials.get_by_role("button", name="Open trial 2").click()
+    trial = tab.get_by_role("dialog", name="Trial", exact=True)
+    expect(trial.get_by_label("Log")).to_contain_text("<b>trial 2</b>")
+    project.signal("speak")
+    expect(trial.get_by_label("Log")).to_contain_text("more")
+    trial.get_by_role("button", name="Stop this trial").click()
+    form.get_by_role("button", name="Stop trial 2").click()
+    expect(trial).to_contain_text("admin stopped it")
+    trial.get_by_role("button", name="Close").click()
+    expect(tab.get_by_text("4 of 7")).to_be_visible()
+    tab.get_by_role("button", name="Finish early").click()
+    form.get_by_role("button", name="Finish early").click()
+    assert airflow.final_state(run) == "success"
+    assert airflow.xcom(run, "result")["best"]["parameters"] == {"x": 100}
+    expect(tab.get_by_role("cell", name="admin", exact=True)).to_have_count(4)
+
+    (link,) = airflow.api("GET", f"{run}/taskInstances/search.trial/links?map_index=1")["extra_links"].values()
+    page.goto("about:blank")
+    page.goto(link)
+    expect(tab.get_by_role("dialog").get_by_role("heading", name="Trial 1")).to_be_visible()
+
+
+def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, page):
+    page.goto(f"{airflow.url}/dags/compared/plugin/history")
+    tab = page.frame_locator("iframe")
+    expect(tab.get_by_text("No sweep of this DAG has ended yet")).to_be_visible()
+    runs = [
+        airflow.trigger("compared", conf={"searchSpace": {"x": {"_type": "choice", "_value": [x]}}})
+        for x in (11, 33, 22)
+    ]
+    assert [airflow.final_state(run) for run in runs] == ["success"] * 3
+    page.reload()
+    rows = tab.get_by_role("region", name="Runs").get_by_role("row")
+    expect(rows).to_have_count(4)
+    for x in (11, 22, 33):
+        expect(rows.filter(has_text=f"x={x}").get_by_role("cell").nth(3)).to_have_text(str(x))
+    expect(rows.last.get_by_role("cell").nth(6)).to_contain_text(" s")
+    expect(tab.get_by_role("region", name="Promotions")).to_contain_text("x=")
+    expect(tab.get_by_role("img", name="Best score").locator("canvas")).to_be_visible()
+    rows.filter(has_text="x=22").get_by_role("link").click()
+    expect(tab.get_by_role("heading", name="Best score")).to_be_visible()
+    expect(tab.get_by_role("region", name="Trials")).to_contain_text("22")

@@ -1,0 +1,203 @@
+"""Changing a run while it goes, from the command line."""
+
+import json
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from nni_airflow.engine.inbox import submit
+from nni_airflow.errors import InputError
+from tests.support.hosts import machine, remote
+from tests.support.project import choice, eventually, uniform
+from tests.sweeps.test_pipelines import counts, link, pipeline, stage
+
+GATED = """
+    print("began", number)
+    note("began", json.dumps(parameters))
+    if number >= int(os.environ.get("FREE", 0)):
+        wait_for("go")
+    print("ended")
+    nni.report_final_result(parameters["x"])
+"""
+
+
+def going(project, began=1, script=GATED, free=0, **keys):
+    process = project.write(script, env={"FREE": free}, **keys).start("--json")
+    project.await_notes("began", began)
+    return process
+
+
+def finish(project, process):
+    project.signal("go")
+    assert process.wait(120) == 0, process.errors()
+    return process.json()
+
+
+def test_a_stopped_trial_is_cancelled_with_who_did_it_and_the_sweep_goes_on(project):
+    process = going(project)
+    project.cli("--trial", "0", command="stop")
+    eventually(lambda: project.states()[0] == "CANCELED")
+    assert "neither running nor waiting" in project.refusal("--trial", "0", command="stop")
+    finish(project, process)
+    (request,) = project.open().read_state().requests.values()
+    assert project.states() == ["CANCELED", "SUCCEEDED", "SUCCEEDED"]
+    assert project.trials()[0]["reason"] == f"{request.by} stopped it"
+    assert "The run has ended" in project.refusal("--max-trial-number", "9", command="update")
+
+
+def test_budget_concurrency_and_added_trials_outlast_the_dispatcher(project):
+    process = going(project, tuner={"name": "TPE"})
+    project.cli("--max-trial-number", "5", "--trial-concurrency", "3", "--add-trial", "{x: -7}", command="update")
+    project.await_notes("began", 3)
+    project.cli("--add-trial", '{"x": 1e-5}', command="update")
+    process.kill()
+    project.signal("go")
+    assert project.run("--resume")["best"]["parameters"] == {"x": -7}
+    assert project.states() == ["SUCCEEDED"] * 7
+    assert (
+        project.write(GATED, env={"FREE": 0}, tuner={"name": "TPE"}, maxTrialNumber=6).run("--resume")["trials"][
+            "SUCCEEDED"
+        ]
+        == 8
+    )
+
+
+@pytest.mark.parametrize("name", ["TPE", "GridSearch", "CMA-ES", "Hyperband"])
+def test_a_new_search_space_holds_for_later_trials_also_after_a_crash(project, name):
+    keys = {"tuner": {"name": name}, "maxTrialNumber": 8, "free": 2}
+    process = going(project, 3, **keys)
+    space = project.add("space.json", json.dumps({"x": uniform(5, 6), "new": choice("a", "b")}))
+    project.cli("--search-space", str(space), command="update")
+    project.cli("--trial", "2", command="stop")
+    project.await_notes("began", 4)
+    process.kill()
+    project.signal("go")
+    project.run("--resume")
+    assert [trial["parameters"]["x"] >= 5 for trial in project.trials()] == [False] * 3 + [True] * 5
+
+
+def test_finishing_early_succeeds_with_the_best_so_far_and_later_stages_run(project):
+    script = (
+        "note('began'); parameters.get('A') == 3 and wait_for('never'); nni.report_final_result(parameters.get('A', 0))"
+    )
+    stages = {"first": stage(A=[1, 2, 3, 4], reduce=1), "second": stage(inputs={"best": link("first.value")})}
+    process = pipeline(project, stages, script, trialConcurrency=1).start("--json")
+    project.await_notes("began", 3)
+    project.cli("--finish", command="stop")
+    assert finish(project, process)["best"]["parameters"] == {"best": 2}
+    assert counts(project) == {"first": 3, "second": 1}
+
+
+@pytest.mark.parametrize("has_dispatcher", [True, False])
+def test_stop_leaves_nothing_running_and_the_run_can_be_resumed(project, has_dispatcher):
+    process = going(project)
+    if not has_dispatcher:
+        process.kill()
+    project.cli("--wait", "60" if has_dispatcher else "0", command="stop")
+    assert process.wait(60) != 0
+    eventually(lambda: not project.processes())
+    assert project.open().read_state().status == "CANCELED"
+    project.signal("go")
+    assert project.run("--resume")["trials"]["SUCCEEDED"] == 3
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        ({"action": "explode"}, "stopTrial"),
+        ({"action": "update"}, "changes nothing"),
+        ({"action": "update", "trialCommand": "rm"}, "unknown key 'trialCommand'"),
+        ({"action": "update", "maxTrialNumber": 0}, "maxTrialNumber: 0"),
+        ({"action": "update", "searchSpace": {"y": uniform()}}, "$parameters.x %> is in neither"),
+        ({"action": "update", "searchSpace": {"x": uniform(2, 1)}}, "Swap them"),
+        ({"action": "update", "searchSpace": {"x": choice("; rm")}}, "evaluates its parameters as code"),
+        ({"action": "addTrial", "parameters": {"x": "$(rm)"}}, "evaluates its parameters as code"),
+        ({"action": "addTrial", "parameters": {"x": 1, "data": "/etc"}}, "'data' is not in the search space"),
+        ({"action": "addTrial", "parameters": {}}, "give a value for x"),
+        ({"action": "finish", "stage": "serch"}, "Did you mean 'search'?"),
+    ],
+)
+def test_a_request_that_cannot_be_met_is_refused_at_once(project, request_, words):
+    run = project.write(trialCommand="bash -c 'echo <% $parameters.x %>'", inputs={"data": "d"}).plan()
+    state = run.read_state()
+    state.stages["search"].variants.append({"upstream": {}})
+    with pytest.raises(InputError) as refusal:
+        submit(run, state, request_, "me")
+    assert words in str(refusal.value)
+    assert not run.storage.names("inbox")
+
+
+def test_exported_trials_go_into_the_history_and_start_the_next_run(project):
+    best = project.write("nni.report_final_result({'default': parameters['x'], 'more': 'text'})").run()["best"]
+    exported = json.loads(project.cli("--format", "nni", command="trials").output())
+    file = project.add("exported.json", json.dumps([*exported, {"parameter": {"x": 0}, "value": '"NaN"'}]))
+    project.name = "other"
+    project.write(warmStart=True)
+    assert (
+        "3 trials are now in the history"
+        in (done := project.cli(str(file), command="import", run_id=None)).errors() + done.output()
+    )
+    project.run()
+    assert project.trials()[0]["parameters"] == best["parameters"]
+    file.write_text('[{"parameter": 1}]')
+    assert "entry 0" in project.refusal(str(file), command="import", run_id=None)
+
+
+def test_trials_that_are_imported_into_a_running_grid_are_not_run_again(project):
+    process = going(project, searchSpace={"x": choice(1, 2, 3, 4)}, tuner={"name": "Grid"}, maxTrialNumber=None)
+    file = project.add("exported.json", json.dumps([{"parameter": {"x": x}, "value": 99} for x in (2, 3)]))
+    project.cli(str(file), command="import", run_id=None)
+    assert finish(project, process)["best"]["value"] == 4
+    assert [trial["parameters"]["x"] for trial in project.trials()] == [1, 4]
+
+
+def test_logs_follow_a_trial_on_another_machine_and_the_run(project, host):
+    process = going(project, trainingService=remote(machine(host, "box", project.variables)))
+    trial, events = project.start("--trial", "0", "-f", command="logs"), project.start("--follow", command="logs")
+    eventually(lambda: trial.output() == "began 0\n")
+    tail = Path(project.open().storage.address("trials/search/0/tail.log"))
+    eventually(lambda: tail.exists() and tail.read_text() == "began 0\n")
+    finish(project, process)
+    assert (trial.wait(60), trial.output()) == (0, "began 0\nended\n")
+    assert (events.wait(60), events.output().count("succeeded with")) == (0, 3)
+    assert "there is no trial 7" in project.refusal("--trial", "7", command="logs")
+
+
+def test_doctor_checks_each_machine_and_says_how_to_fix_what_fails(project, host, set_cards):
+    set_cards("16384 0 0 ok")
+    machines = [
+        machine(host, "good", project.variables),
+        machine(host, "odd", project.variables, pythonPath="/nowhere"),
+    ]
+    project.write(trainingService=[{"platform": "local", "trialGpuNumber": 1}, remote(*machines)])
+    root, local, good, odd = project.cli(command="doctor", run_id=None, code=1).output().splitlines()
+    assert [line.split()[0] for line in (root, local, good, odd)] == ["ok", "ok", "ok", "FAIL"]
+    assert "MB free" in local
+    assert "Python 3.8" in good
+    assert "Name the one that holds python" in odd
+    assert not list(host.home.iterdir())
+    assert not list(project.root.rglob("plan.json"))
+
+
+def test_doctor_finds_and_removes_what_a_dead_run_left_and_spares_a_live_one(project):
+    process = going(project, orphanTimeout=5)
+    assert "the run one" not in project.cli("--clean", command="doctor", run_id=None).output()
+    project.runner().send_signal(signal.SIGSTOP)  # so that its lease cannot end it
+    process.kill()
+    eventually(lambda: time.time() - project.open().read_state().heard_at > 5)
+    eventually(
+        lambda: (doctor := project.start(command="doctor", run_id=None)).wait(60) and "--clean" in doctor.output()
+    )
+    assert "removed" in project.cli("--clean", command="doctor", run_id=None).output()
+    assert not project.processes()
+
+
+def test_doctor_tells_of_a_clock_that_is_off(project, monkeypatch):
+    from nni_airflow.engine import checkup
+    from nni_airflow.spec.loading import load_sweep
+
+    monkeypatch.setattr(checkup, "time", type("Late", (), {"time": lambda: time.time() - 3600, "sleep": time.sleep}))
+    (finding,) = checkup.check_services(load_sweep(project.write().file), None, 60)
+    assert (finding.is_fine, "ahead of" in finding.text) == (False, True)
