@@ -9,6 +9,7 @@ from nni_airflow.errors import InputError
 from nni_airflow.spec.evaluation import refuse_code
 from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.pipeline import pipeline_of
+from nni_airflow.spec.space import as_before
 from nni_airflow.spec.sweep import MAX_CONCURRENCY, Sweep
 
 _FIELDS: dict[str, dict[str, Any]] = {
@@ -62,9 +63,7 @@ def form_changes(sweep: Sweep, prefix: str, params: Mapping[str, Any]) -> dict[s
     given = {key: params.get(prefix + key, default) for key, default in defaults.items()}
     changes = {key: None if value == "" else value for key, value in given.items() if value != defaults[key]}
     if isinstance(space := changes.get("searchSpace"), dict):
-        # A browser turns 1.0 into 1, so parameters that were left alone are taken from the file.
-        unchanged = {name: spec for name, spec in sweep.search_space.items() if space.get(name) == spec}
-        changes["searchSpace"] = space | unchanged
+        changes["searchSpace"] = as_before(space, sweep.search_space)
         try:
             refuse_code(pipeline_of(sweep).values(), space)
         except InputError as error:

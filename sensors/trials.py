@@ -83,6 +83,7 @@ class TrialSensor(RunSensor):
     def conclude(self, run: "Run", context: Context, outcome: "Outcome") -> dict[str, Any]:
         from nni_airflow.engine.abridging import abridged
         from nni_airflow.engine.results import describe_trial, headline
+        from nni_airflow.engine.verdicts import without_tail
 
         if not outcome["ended"]:
             self._has_parameters = True
@@ -97,7 +98,7 @@ class TrialSensor(RunSensor):
             return description
         context["ti"].xcom_push("return_value", description)
         if trial.state == "FAILED":
-            raise SweepError(headline(trial).partition(" Its log ends:")[0])
+            raise SweepError(without_tail(headline(trial)))
         raise AirflowSkipException(f"The sweep ended before trial {self.number} did.")
 
     def _read(self, run: "Run") -> "TrialWatch":

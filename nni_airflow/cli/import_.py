@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.spec.documents import read_document
 from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.spec.pipeline import Stage, last_of
+from nni_airflow.spec.space import identity
 from nni_airflow.transport.storage import open_storage
 
 Trials = list[tuple[dict[str, Any], Any]]
@@ -88,7 +90,8 @@ def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, na
         "trialSeconds": None,
         "stages": {stage.name: describe_results(stage, results, len(results))},
     }
-    History(open_storage(f"{address_of(root, file.name)}/{HISTORY}")).add_run(folder_name(name), entry)
+    folder = folder_name(f"{name} {zlib.crc32(identity(results).encode()):x}")  # the same trials twice count once
+    History(open_storage(f"{address_of(root, file.name)}/{HISTORY}")).add_run(folder, entry)
     is_warm = file.sweep.airflow.schedule if stage.sweep.warm_start is None else stage.sweep.warm_start
     advice = "Its next run starts from them." if is_warm else "Set warmStart: true for its next run to start from them."
     print(f"{len(trials)} trials are now in the history of {file.name}. {advice}")

@@ -42,7 +42,8 @@ def _print_events(run: Run, follow: bool) -> None:
         if isinstance(record, r.Finished):
             print(headline(ledger.state.stages[record.stage].trials[record.number]), flush=True)
         elif isinstance(record, r.Steered):
-            print(f"{record.by} asked to {record.words}.", flush=True)
+            refusal = f" That was refused: {record.refusal}" if record.refusal else ""
+            print(f"{record.by} asked to {record.words}.{refusal}", flush=True)
         elif isinstance(record, r.Waiting) and record.reason:
             print(f"Trials are waiting: {record.reason}.", flush=True)
         elif isinstance(record, r.Concluded):

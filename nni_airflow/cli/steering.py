@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Any
 
-from nni_airflow.engine.inbox import submit
+from nni_airflow.engine.inbox import INBOX, submit
 from nni_airflow.engine.ledger import Ledger
 from nni_airflow.engine.run import Run
 from nni_airflow.errors import InputError
@@ -28,7 +28,11 @@ def steer(run: Run, options: argparse.Namespace, **request: Any) -> bool:
     id = submit(run, ledger.refresh(), {"stage": options.stage, **request}, user())
     deadline = time.monotonic() + options.wait
     while not (answer := ledger.refresh().requests.get(id)):
-        if time.monotonic() >= deadline or run.is_over(ledger.state):
+        if run.is_over(ledger.state):
+            run.storage.remove(f"{INBOX}/{id}")
+            print("The run has ended before it could take the request in.", file=sys.stderr)
+            return False
+        if time.monotonic() >= deadline:
             print("No dispatcher has answered yet. The request waits for the next one.", file=sys.stderr)
             return False
         time.sleep(0.1)

@@ -7,7 +7,6 @@ from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.cli.progress import logging_to_stderr
 from nni_airflow.cli.steering import add_steering_arguments, steer, user
 from nni_airflow.engine.custody import release
-from nni_airflow.engine.inbox import INBOX
 from nni_airflow.engine.ledger import Ledger
 
 
@@ -33,6 +32,5 @@ def execute(options: argparse.Namespace) -> int:
                 while ledger.refresh().status == "RUNNING" and time.monotonic() < deadline:
                     time.sleep(0.1)
             release(run, f"{user()} stopped it.")  # which has nothing to do if a dispatcher has done it
-            run.storage.remove(INBOX)
             print(f"Nothing of the run {run.plan.run_id} is running now.")
     return 0

@@ -13,6 +13,7 @@ from rich.text import Text
 from nni_airflow.cli.common import add_run_arguments, find_run, print_json, stdout_to_stderr
 from nni_airflow.engine.results import Json, describe_trials, format_parameters, summarize
 from nni_airflow.engine.run import Run
+from nni_airflow.engine.verdicts import without_tail
 from nni_airflow.spec.references import as_text
 
 _CSV_COLUMNS = (
@@ -112,5 +113,5 @@ def _print_table(trials: list[Json], summary: Json) -> None:
 
 def _one_line(reason: str) -> str:
     """The cause, and the last line of the log, which is usually the exception."""
-    cause, _, tail = reason.partition(" Its log ends:\n")
-    return format_parameters(" ".join([cause, *tail.splitlines()[-1:]]))
+    cause = without_tail(reason)
+    return format_parameters(cause if cause == reason else f"{cause} {reason.splitlines()[-1]}")

@@ -1,10 +1,11 @@
 """A run's settings as steering has left them. An amendment lapses when the plan itself is given another value."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from nni_airflow.engine.run import Run
-from nni_airflow.engine.state import State
+from nni_airflow.engine.state import StageState, State
 from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.sweep import Sweep
 
@@ -16,6 +17,16 @@ def amended_stage(stage: Stage, state: State) -> Stage:
 
 def concurrency_of(run: Run, state: State) -> int:
     return int(_in_force(run.sweep, state.amendments).get("trial_concurrency", run.sweep.trial_concurrency))
+
+
+def budget_of(amended: Stage, progress: StageState, variants: int) -> float:
+    """The trials of an earlier search space use up the limit, but not today's space."""
+    limit = amended.sweep.max_trial_number or math.inf
+    return min(amended.budget(variants) + progress.space_since, limit) + progress.added
+
+
+def limits_of(planned: Stage) -> list[Any]:
+    return [planned.sweep.max_trial_number, planned.sweep.max_experiment_duration]
 
 
 def _in_force(planned: Sweep, amendments: dict[str, tuple[Any, Any]]) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from nni_airflow.spec.loading import SweepFile
 from nni_airflow.transport.storage import open_storage
 
 _TOLERATED_SKEW = 15.0  # a status is a few seconds old
-_LONGEST_QUIET = 300.0
 
 
 class Finding(NamedTuple):
@@ -93,7 +92,9 @@ def find_leftovers(root: str, experiment: str) -> Iterator[Leftover]:
             continue
         renewals = (_last_renewal(run, service, id) for id, service in open_ones.items())
         quiet_for = time.time() - max(state.heard_at, run.plan.created, *renewals)
-        if run.is_over(state) or quiet_for > min(run.sweep.orphan_timeout, _LONGEST_QUIET):
+        # Until its leases have ended, a dispatch task that waits for a worker slot could still adopt it all.
+        patience = run.sweep.orphan_timeout + (0 if state.epoch else run.sweep.start_timeout)
+        if run.is_over(state) or quiet_for > patience:
             yield Leftover(run, list(open_ones), quiet_for)
         run.disconnect()
 
@@ -103,7 +104,7 @@ def _last_renewal(run: Run, service: str, environment: str) -> float:
     try:
         lease = run.services[service].site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
     except OSError:  # out of reach from here, which is no sign of death
-        return time.time() - _LONGEST_QUIET / 2 if run.read_state().is_paused else 0
+        return time.time() if run.read_state().is_paused else 0
     with suppress(ValueError):
         return int(lease or 0) / 1e9
     return 0

@@ -122,7 +122,7 @@ class Custodian:
 
     def _abandon(self, member: Member, end: Status) -> None:
         for trial in list(member.recorded.jobs.values()):
-            if self._pool.is_closing:
+            if self._pool.is_closing and trial.current.stop_state != "CANCELED":
                 self._record(r.Requeued(trial.stage, trial.number, "interruption", "the sweep ended before it did"))
             else:
                 self._record(judge_loss(trial, end, self._clock.time(), self.run.stages[trial.stage].sweep))

@@ -108,8 +108,9 @@ class Dispatcher(Custodian):
         if not self.state.has_trials:  # the sweep's time counts from its first trial
             self._zero = self._clock.monotonic()
         self._harvest()
-        if verdict := self._take_requests():
-            return verdict
+        self._take_requests()
+        if self.state.canceled_by:
+            return Verdict("CANCELED", f"{self.state.canceled_by} stopped it.")
         self._send_delivered()
         self._mirror_logs()
         while not (verdict := self.schedule.advance(self.elapsed)) and self._fill_slots():
@@ -210,21 +211,18 @@ class Dispatcher(Custodian):
             if is_current and not self._pool.members[trial.current.environment].is_retired:
                 self._send_orders(trial)
 
-    def _take_requests(self) -> Verdict | None:
+    def _take_requests(self) -> None:
         if self._clock.monotonic() < self._next_look_in_inbox:
-            return None
+            return
         self._next_look_in_inbox = self._clock.monotonic() + _INBOX_SECONDS
         for letter in read_letters(self.run, self.state):
-            for record in answer(self.run, self.state, letter, self._clock.time()):
+            for record in answer(self.run, self.state, self.schedule.lanes, letter, self._clock.time()):
                 self._record(record)
                 if isinstance(record, r.StopRequested):
                     self._send_orders(self.state.stages[record.stage].trials[record.number])
             self._commit()
             self.run.storage.remove(f"{INBOX}/{letter.id}")
-            if letter.request.action == "cancel":
-                return Verdict("CANCELED", f"{letter.by} stopped it.")
         self._pool.allow(self.schedule.concurrency)
-        return None
 
     def _mirror_logs(self) -> None:
         if (not self._mirroring or self._mirroring.done()) and (trials := self._mirror.due(self.state)):

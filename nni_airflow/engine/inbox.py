@@ -14,11 +14,13 @@ from nni_airflow.engine.scoring import UnscorableError, score
 from nni_airflow.engine.state import State
 from nni_airflow.errors import InputError, SweepError, brief, suggest
 from nni_airflow.runner.codec import to_line
+from nni_airflow.search.locating import point_of
 from nni_airflow.spec import requests
-from nni_airflow.spec.consistency import parameter_names, stage_problems
+from nni_airflow.spec.consistency import parameter_names, problems_with_space
 from nni_airflow.spec.evaluation import refuse_code
 from nni_airflow.spec.pipeline import CHAMPION, Stage
 from nni_airflow.spec.requests import Request, parse_request
+from nni_airflow.spec.space import parse_space
 
 log = logging.getLogger(__name__)
 
@@ -64,26 +66,33 @@ def read_letters(run: Run, state: State) -> Iterator[Letter]:
 
 def check(run: Run, state: State, request: Request) -> list[Stage]:
     """The stages that it is for."""
+    if request.stage is not None and request.stage not in run.stages:
+        raise InputError(f"There is no stage {brief(request.stage)}. {suggest(request.stage, run.stages)}")
     if isinstance(request, requests.Cancel) or _is_about_concurrency_alone(request):
         return []
     stages = [amended_stage(stage, state) for stage in _meant_stages(run, state, request)]
+    if request.stage == CHAMPION and not isinstance(request, requests.StopTrial):
+        raise InputError("A champion's contest cannot be changed. Only its trials can be stopped.")
     if isinstance(request, requests.Finish):
-        return stages
+        return _finishable(state, stages)
     if len(stages) > 1:
         raise InputError(f"It could be for any of the stages {', '.join(stage.name for stage in stages)}. Name one.")
     (stage,) = stages
-    if isinstance(request, requests.StopTrial):
-        progress = state.stages[stage.name]
-        if request.number not in progress.running and request.number not in progress.waiting:
-            raise InputError(f"Trial {request.number} is neither running nor waiting, so it cannot be stopped.")
-    elif stage.name == CHAMPION:
-        raise InputError("A champion's contest cannot be changed. Only its trials can be stopped.")
-    elif isinstance(request, requests.AddTrial):
-        _check_parameters(run, state, stage, request)
-    elif isinstance(request, requests.Update) and request.search_space is not None:
-        _check_space(run, stage, request.search_space)
-    elif isinstance(request, requests.Import):
-        check_importable(stage, request.trials)
+    match request:
+        case requests.StopTrial(number=number):
+            if number not in state.stages[stage.name].running and number not in state.stages[stage.name].waiting:
+                raise InputError(f"Trial {number} is neither running nor waiting, so it cannot be stopped.")
+        case requests.Update(search_space=None):
+            pass
+        case _ if stage.sweep.algorithm.name == "PBT":
+            raise InputError("Each trial of PBT goes on from another's checkpoint, so only its limits can be changed.")
+        case requests.AddTrial():
+            _check_parameters(run, state, stage, request)
+        case requests.Update():
+            _check_space(run, stage, request.search_space)
+        case requests.Import():
+            check_importable(stage, request.trials)
+            _check_learns(stage, request.trials)
     return stages
 
 
@@ -111,11 +120,28 @@ def _meant_stages(run: Run, state: State, request: Request) -> list[Stage]:
         if not searches:
             raise InputError("No stage is searching now.")
         return searches
-    if request.stage not in run.stages:
-        raise InputError(f"There is no stage {brief(request.stage)}. {suggest(request.stage, run.stages)}")
     if run.stages[request.stage] not in going:
         raise InputError(f"The stage {request.stage} has ended.")
     return [run.stages[request.stage]]
+
+
+def _finishable(state: State, stages: list[Stage]) -> list[Stage]:
+    """One that already runs on another's first results is among what follows, and goes on."""
+    first = [stage for stage in stages if not any(other.name in stage.ancestors for other in stages)]
+    for stage in first:
+        if not any(trial.has_survived for trial in state.stages[stage.name].finished):
+            raise InputError(f"No trial of {stage.name} has a result to finish with yet. Wait, or stop the run.")
+    return first
+
+
+def _check_learns(stage: Stage, trials: list[tuple[dict[str, Any], Any]]) -> None:
+    tuner = stage.sweep.algorithm
+    if tuner.traits.adds or (stage.is_exhaustive and stage.parents) or not stage.sweep.search_space:
+        raise InputError(f"{tuner.label} cannot take in trials while {stage.name} runs. Import them afterwards.")
+    if tuner.is_built_in and tuner.name != "Batch":
+        space = parse_space(stage.sweep.search_space)
+        if all(point_of(space, parameters) is None for parameters, _ in trials):
+            raise InputError(f"No entry lies in the search space. Each needs a value for {', '.join(space.entries)}.")
 
 
 def _check_parameters(run: Run, state: State, stage: Stage, request: requests.AddTrial) -> None:
@@ -135,6 +161,6 @@ def _check_parameters(run: Run, state: State, stage: Stage, request: requests.Ad
 def _check_space(run: Run, stage: Stage, space: Any) -> None:
     if not stage.sweep.search_space or (stage.is_exhaustive and stage.parents):
         raise InputError(f"searchSpace: that of {stage.name} is fixed, since every upstream variant gets all of it.")
-    if problems := list(stage_problems(stage, space)):
+    if problems := list(problems_with_space(stage, space, run.pipeline.values())):
         raise InputError("\n".join(problems))
     refuse_code(run.pipeline.values(), space)

@@ -3,12 +3,11 @@
 import itertools
 import json
 import logging
-import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from nni_airflow.engine import records as r
-from nni_airflow.engine.amending import amended_stage
+from nni_airflow.engine.amending import amended_stage, budget_of, limits_of
 from nni_airflow.engine.joining import Join
 from nni_airflow.engine.policy import Verdict, failure_limit_verdict, final_verdict
 from nni_airflow.engine.results import ranked
@@ -60,15 +59,14 @@ class Lane:
 
     @property
     def budget(self) -> float:
-        """The trials of an earlier search space use up the limit, but not today's space."""
-        progress, limit = self.progress, self.stage.sweep.max_trial_number or math.inf
-        return min(self.stage.budget(len(progress.variants)) + progress.space_since, limit) + progress.added
+        return budget_of(self.stage, self.progress, len(self.progress.variants))
 
     def trials_to_come(self, elapsed: float) -> float:
         """How many more the tuner may be asked for, as things stand."""
         progress, time_limit = self.progress, self.stage.sweep.max_experiment_duration
         is_out_of_time = time_limit and progress.trials and elapsed - progress.began >= time_limit
-        is_done_asking = progress.is_stalled or progress.is_finishing or self.search.failure or is_out_of_time
+        is_finishing = progress.finished_under == limits_of(self._planned)
+        is_done_asking = progress.is_stalled or is_finishing or self.search.failure or is_out_of_time
         if not self.is_open or self.verdict or is_done_asking:
             return 0
         return max(self.budget - len(progress.trials), 0)

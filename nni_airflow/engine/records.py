@@ -118,7 +118,9 @@ class StageRecord:
 
 @dataclass
 class Finishing(StageRecord):
-    """It is to start no more trials."""
+    """It is to start no more trials, for as long as it is planned with these limits."""
+
+    limits: list[Any]
 
 
 @dataclass

@@ -110,7 +110,7 @@ class Run:
 
     @cached_property
     def history(self) -> History:
-        return History(open_storage(f"{self.experiment}/{HISTORY}"))
+        return history_beside(self.address)
 
     @cached_property
     def is_pruned(self) -> bool:
@@ -212,6 +212,10 @@ def address_of(root: str, *names: str) -> str:
     if not all(names):
         raise InputError("A run id cannot be empty.")
     return "/".join([root.rstrip("/"), *map(folder_name, names)])
+
+
+def history_beside(run_address: str) -> History:
+    return History(open_storage(f"{run_address.rpartition('/')[0]}/{HISTORY}"))
 
 
 def _all_plans(root: str, experiment: str) -> list[tuple[Storage, Plan]]:

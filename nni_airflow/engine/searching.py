@@ -19,7 +19,7 @@ from nni_airflow.errors import InputError
 from nni_airflow.runner.workspace import unpack
 from nni_airflow.search.base import Assessor, Outcome, Suggestion, Tuner
 from nni_airflow.search.catalogue import make_assessor, make_tuner
-from nni_airflow.search.locating import OutsideError, locate
+from nni_airflow.search.locating import point_of
 from nni_airflow.search.variants import VARIANT_KEY, EachVariant, VariantChoice
 from nni_airflow.search.warm import PastRun, WarmTuner, warmed
 from nni_airflow.spec.algorithms import Algorithm
@@ -43,6 +43,7 @@ class Search:
         self._assessor: Assessor | None = None
         self._told: set[int] = set()
         self._asked = 0
+        self._imported: list[list[Any]] = []
         is_foreign = any(block and not block.is_built_in for block in (stage.sweep.tuner, stage.sweep.assessor))
         # Waiting longer is pointless: meanwhile no lease is renewed, so the runners would be gone.
         self._patience = Patience(run.sweep.orphan_timeout) if is_foreign else None
@@ -62,10 +63,22 @@ class Search:
     def should_stop(self, trial: Trial) -> bool:
         return bool(self._guarded(lambda: self._assessor and self._assessor.should_stop(trial.number)))
 
+    def objection_to(self, search_space: Any) -> str | None:
+        """Only a custom tuner itself can tell whether a space suits it."""
+        if self._sweep.algorithm.is_built_in or not self._patience:
+            return None
+        sweep = self._sweep.model_copy(update={"search_space": search_space})
+        try:
+            self._patience.call(lambda: make_tuner(sweep, 0, self._unpack_code(sweep.algorithm), ""))
+        except (Exception, SystemExit) as error:
+            return f"searchSpace: {sweep.algorithm.label} does not take it, and raised {error!r}."
+        return None
+
     def recall(self, record: r.Record) -> None:
         """Takes in a record of an earlier dispatcher, which includes what that one asked."""
         if isinstance(record, r.Suggested) and not self._is_own(record.number):
             self._asked = record.number + 1
+            self.notice(record)
         elif isinstance(record, r.Suggested):
             suggestion = Suggestion(record.parameters, record.memo, record.variant)
             self._guarded(lambda: self._tuner.recall(record.number, suggestion) if self._tuner else None)
@@ -80,7 +93,10 @@ class Search:
             self._guarded(lambda: self._add_variants(len(record.variants)))
         elif isinstance(record, r.Finished | r.Measured | r.Requeued):
             self._guarded(lambda: self._notice(record))
+        elif isinstance(record, r.Suggested) and self._stage.is_exhaustive and not self._is_own(record.number):
+            self._guarded(lambda: self._absorb_trial(self._progress.trials[record.number]))
         elif isinstance(record, r.Imported):
+            self._imported += record.trials
             self._guarded(lambda: self._import(record.trials))
         elif isinstance(record, r.Amended) and record.key == "search_space" and self._tuner:
             self._guarded(self._change_space)
@@ -94,8 +110,8 @@ class Search:
             self._told.add(record.number)  # a failed trial that is run again has been told of already
             if self._is_own(record.number):
                 self._tuner.tell(record.number, self._outcome(record))
-            else:
-                self._absorb_result(record)
+            elif not self._stage.is_exhaustive:
+                self._absorb_trial(self._progress.trials[record.number], record)
         if not self._assessor:
             return
         if isinstance(record, r.Measured):
@@ -112,23 +128,21 @@ class Search:
 
     def _change_space(self) -> None:
         self._tuner = self._build_tuner(len(self._progress.variants))
-        self._import(self._progress.imported)
-        for trial in self._progress.finished:
-            assert trial.result
-            self._absorb_result(trial.result)
+        self._import(self._imported)
+        # A grid must not repeat a trial that is still running, and needs no result to know that.
+        for trial in self._progress.trials if self._stage.is_exhaustive else self._progress.finished:
+            self._absorb_trial(trial, trial.result)
 
     def _import(self, trials: list[list[Any]]) -> None:
         for parameters, metric in trials:
             self._absorb(parameters, Outcome(as_losses(score(metric, self._objectives), self._objectives), metric))
 
-    def _absorb_result(self, result: r.Finished) -> None:
-        trial = self._progress.trials[result.number]
-        self._absorb(trial.parameters, self._outcome(result), self._progress.variants.index(trial.variant))
+    def _absorb_trial(self, trial: Trial, result: r.Finished | None = None) -> None:
+        outcome = self._outcome(result) if result else Outcome(None)
+        self._absorb(trial.parameters, outcome, self._progress.variants.index(trial.variant))
 
     def _absorb(self, parameters: Any, outcome: Outcome, variant: int = 0) -> None:
-        point = None
-        with suppress(OutsideError):
-            point = locate(self._space, parameters) if self._space else None
+        point = point_of(self._space, parameters) if self._space else None
         if isinstance(self._tuner, VariantChoice):
             self._tuner.absorb(point, parameters, outcome, variant)
         elif self._tuner:
@@ -145,6 +159,7 @@ class Search:
     def _add_variants(self, count: int) -> None:
         if not self._tuner:
             self._tuner = self._build_tuner(count)
+            self._import(self._imported)
             if block := self._sweep.assessor:
                 self._assessor = make_assessor(block, self._unpack_code(block))
         if isinstance(self._tuner, EachVariant):

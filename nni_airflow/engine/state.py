@@ -102,11 +102,11 @@ class StageState:
     recent_failures: list[Trial] = field(default_factory=list)
     """Since the run was last reopened, so that a resumed sweep gets a fresh allowance."""
     is_stalled: bool = False
-    is_finishing: bool = False
+    finished_under: list[Any] | None = None
+    """If a user has finished it early, the limits that it was planned with then."""
     added: int = 0
     """How many of its trials users have added, on top of its budget."""
     amendments: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    imported: list[list[Any]] = field(default_factory=list)
     space_since: int = 0
     """The first trial that was suggested in today's search space."""
 
@@ -128,6 +128,8 @@ class State:
         """Those that may still be alive."""
         self.closed_environments: dict[str, Environment] = {}
         self.requests: dict[str, r.Steered] = {}
+        self.canceled_by: str | None = None
+        """Until the run has ended."""
         self.amendments: dict[str, tuple[Any, Any]] = {}
         self.waiting_for: str | None = None
         self.heard_at = 0.0
@@ -180,6 +182,8 @@ class State:
                 self.waiting_for = record.reason
             case r.Steered():
                 self.requests[record.id] = record
+                if record.action == "cancel" and not record.refusal:
+                    self.canceled_by = record.by
             case r.Amended(stage=None):
                 self.amendments[record.key] = record.was, record.value
             case r.Amended(stage=str(name)):
@@ -190,7 +194,8 @@ class State:
             case r.Decided():
                 self.decision = record.champion
             case r.Concluded():
-                self.status, self.reason, self.waiting_for = record.status, record.reason, None
+                self.status, self.reason = record.status, record.reason
+                self.waiting_for = self.canceled_by = None
 
     def _apply_to_environment(self, record: r.EnvironmentRecord) -> None:
         match record:
@@ -214,7 +219,7 @@ class State:
             self.status, self.reason = "RUNNING", None
             for stage in self.stages.values():
                 stage.began += self.elapsed - (stage.ended_at or self.elapsed)  # later stages' time is not its own
-                stage.is_finishing, stage.ended_at = False, None
+                stage.ended_at = None
                 stage.recent_failures.clear()
                 stage.status, stage.reason = "RUNNING", None
 
@@ -242,9 +247,7 @@ class State:
     def _apply_to_stage(self, record: r.StageRecord, stage: StageState) -> None:
         match record:
             case r.Finishing():
-                stage.is_finishing = True
-            case r.Imported():
-                stage.imported += record.trials
+                stage.finished_under = record.limits
             case r.TunerStalled():
                 stage.is_stalled = True
             case r.Offered():

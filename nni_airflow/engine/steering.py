@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterator
 
 from nni_airflow.engine import records as r
+from nni_airflow.engine.amending import limits_of
 from nni_airflow.engine.inbox import Letter, check
+from nni_airflow.engine.lanes import Lane
 from nni_airflow.engine.results import format_parameters, ranked, title
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import State, Trial
@@ -15,11 +17,14 @@ from nni_airflow.spec.pipeline import Stage
 log = logging.getLogger(__name__)
 
 
-def answer(run: Run, state: State, letter: Letter, now: float) -> Iterator[r.Record]:
+def answer(run: Run, state: State, lanes: dict[str, Lane], letter: Letter, now: float) -> Iterator[r.Record]:
     """Each record must have been applied before the next is asked for."""
     request, refusal = letter.request, None
     try:
         stages = check(run, state, request)
+        space = request.search_space if isinstance(request, requests.Update) else None
+        if space is not None and (objection := lanes[stages[0].name].search.objection_to(space)):
+            raise InputError(objection)
     except InputError as error:  # things have moved on since it was made
         stages, refusal = [], str(error)
     words = _in_words(request, stages)
@@ -37,7 +42,7 @@ def _in_stage(run: Run, state: State, stage: Stage, letter: Letter, now: float) 
         case requests.StopTrial():
             yield from _cancel(progress.trials[request.number], f"{letter.by} stopped it", now)
         case requests.Finish():
-            yield r.Finishing(stage.name)
+            yield r.Finishing(stage.name, limits_of(run.stages[stage.name]))
             for trial in [*progress.running.values(), *progress.waiting.values()]:
                 yield from _cancel(trial, f"{letter.by} finished the sweep early", now)
         case requests.AddTrial():
@@ -71,6 +76,8 @@ def _in_words(request: requests.Request, stages: list[Stage]) -> str:
             return f"import {len(request.trials)} trials{where}"
         case requests.Update():
             changes = request.model_dump(exclude_none=True, exclude={"action", "stage"}).items()
-            parts = ["a new search space" if key == "searchSpace" else f"{key} to {value:g}" for key, value in changes]
+            parts = [
+                "a new search space" if key == "searchSpace" else f"{key} to {value:.12g}" for key, value in changes
+            ]
             return f"set {', '.join(parts)}{where}"
     return f"finish early{where}" if isinstance(request, requests.Finish) else "stop the sweep"

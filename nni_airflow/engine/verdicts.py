@@ -10,6 +10,7 @@ from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.sweep import Sweep
 
+_TAIL_FOLLOWS = " Its log ends:\n"
 _OUT_OF_GPU_MEMORY = re.compile(
     r"out of memory|OutOfMemory|ResourceExhaustedError|RESOURCE_EXHAUSTED|CUBLAS_STATUS_ALLOC_FAILED", re.I
 )
@@ -17,6 +18,8 @@ _OUT_OF_GPU_MEMORY = re.compile(
 
 def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     sweep = stage.sweep
+    if trial.current.stop_state == "CANCELED" and (end.cause != "exit" or end.exit_code):
+        return _stopped(trial, end, sweep, str(trial.current.stop_reason))  # not rerun, whatever ended it first
     match end.cause:
         case "declined":
             return _rerun(trial, "declined", "another sweep took its GPU first")
@@ -96,5 +99,9 @@ def _rerun(trial: Trial, cause: RerunCause, reason: str) -> Requeued:
     return Requeued(trial.stage, trial.number, cause, reason)
 
 
+def without_tail(reason: str) -> str:
+    return reason.partition(_TAIL_FOLLOWS)[0]
+
+
 def _with_tail(reason: str, end: Ended) -> str:
-    return f"{reason.rstrip('.')}. Its log ends:\n{end.tail}" if end.tail else reason
+    return f"{reason.rstrip('.')}.{_TAIL_FOLLOWS}{end.tail}" if end.tail else reason

@@ -27,6 +27,15 @@ def locate(space: Space, parameters: Any) -> Point:
     return point
 
 
+def point_of(space: Space, parameters: Any) -> Point | None:
+    """Only if they give each of its parameters a value that it allows."""
+    try:
+        point = locate(space, parameters)
+    except OutsideError:
+        return None
+    return point if point == completed(space, point) else None
+
+
 def completed(space: Space, point: Point) -> Point:
     """With the first option, or the middle of the range, for what it lacks."""
     return space.point(lambda dimension: point.get(dimension.key, 0 if isinstance(dimension, Choice) else 0.5))

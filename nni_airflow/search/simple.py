@@ -2,13 +2,13 @@
 
 import bisect
 import random
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from nni_airflow.search.base import Outcome, Suggestion, Tuner, random_for
-from nni_airflow.search.locating import completed
 from nni_airflow.search.points import Unvisited, draw
-from nni_airflow.spec.space import Choice, Dimension, Point, Space
+from nni_airflow.spec.space import Choice, Dimension, Point, Space, identity
 
 
 class RandomTuner(Tuner):
@@ -47,7 +47,7 @@ class RandomTuner(Tuner):
     def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
         if point is not None:
             self._absorbed -= 1  # numbers that no trial has
-            self.accept(self._absorbed, completed(self._space, point), parameters)
+            self.accept(self._absorbed, point, parameters)
             self.tell(self._absorbed, outcome)
 
     def tell(self, number: int, outcome: Outcome) -> None:
@@ -66,9 +66,17 @@ class BatchTuner(Tuner):
         ((name, choice),) = space.entries.items()
         assert isinstance(choice, Choice)
         self._sets = (space.parameters({choice.key: index})[name] for index in range(len(choice.options)))
+        self._to_skip: Counter[str] = Counter()  # a set may be listed twice, to run twice
 
     def ask(self, number: int) -> Suggestion | None:
-        return next(map(Suggestion, self._sets), None)
+        for parameters in self._sets:
+            if not self._to_skip[identity(parameters)]:
+                return Suggestion(parameters)
+            self._to_skip[identity(parameters)] -= 1
+        return None
+
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
+        self._to_skip[identity(parameters)] += 1
 
     def tell(self, number: int, outcome: Outcome) -> None:
         pass

@@ -1,7 +1,7 @@
 """Checks between keys that are each valid alone."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -37,14 +37,16 @@ def problems_of(sweep: Sweep, *, complete: bool, note: Callable[[str], None] = l
             yield from (where + problem for problem in _reference_problems(stage, shapes))
 
 
-def stage_problems(stage: Stage, search_space: Any) -> Iterator[str]:
-    """What would be wrong with a stage if it had that search space."""
-    stage = replace(
-        stage, sweep=stage.sweep.model_copy(update={"search_space": search_space, "search_space_file": None})
-    )
+def problems_with_space(stage: Stage, search_space: Any, pipeline: Iterable[Stage]) -> Iterator[str]:
+    """What would be wrong with the pipeline if that stage had that search space."""
+    if is_architecture_search(search_space):
+        yield "searchSpace: architecture search is not supported. Describe the options as nested choices."
+    changes = {"search_space": search_space, "search_space_file": None}
     shapes: dict[str, Shape] = {}
-    yield from _space_problems(stage, shapes, is_pipeline=False)
-    yield from _reference_problems(stage, shapes)
+    yield from _space_problems(replace(stage, sweep=stage.sweep.model_copy(update=changes)), shapes, is_pipeline=False)
+    for other in pipeline:
+        where = f"stages.{other.name}: " if other.name != stage.name else ""
+        yield from (where + problem for problem in _reference_problems(other, shapes))
 
 
 def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -> Iterator[str]:

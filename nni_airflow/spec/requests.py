@@ -30,7 +30,7 @@ class AddTrial(_Request):
 
 class Update(_Request):
     action: Literal["update"]
-    max_trial_number: PositiveCount | None = None
+    max_trial_number: PositiveCount | None = Field(None, le=10**9)
     max_experiment_duration: PositiveSeconds | None = None
     trial_concurrency: PositiveCount | None = Field(None, le=MAX_CONCURRENCY)
     search_space: Any = None

@@ -100,6 +100,13 @@ def parse_space(document: Any) -> Space:
     return space
 
 
+def as_before(edited: Any, original: Any) -> Any:
+    """A browser turns 1.0 into 1, so the entries that were left alone in it are taken from the original."""
+    if not isinstance(edited, dict) or not isinstance(original, dict):
+        return edited
+    return edited | {name: entry for name, entry in original.items() if name in edited and edited[name] == entry}
+
+
 def is_architecture_search(document: Any) -> bool:
     specs = document.values() if isinstance(document, dict) else ()
     return any(isinstance(spec, dict) and spec.get("_type") in _ARCHITECTURE_TYPES for spec in specs)

@@ -3,18 +3,20 @@
 import itertools
 import math
 
+from nni_airflow.engine.history import History
 from nni_airflow.engine.results import Json
-from nni_airflow.engine.run import Run
 
 _RUNS_SHOWN = 400
 
 
-def describe_history(run: Run, dag_id: str) -> Json:
+def describe_history(history: History, dag_id: str) -> Json:
     """Another DAG's runs may share the history. They are left out, since the viewer may have no right to them."""
-    entries = (entry for entry in run.history.runs(until=math.inf) if entry["dagId"] in (dag_id, None))
-    runs = [_describe(entry) for entry in itertools.islice(entries, _RUNS_SHOWN)][::-1]
-    champions = [champion for champion in run.history.champions() if champion["dagId"] in (dag_id, None)]
-    return {"runs": runs, "champions": list(map(_with_heritage, reversed(champions)))}
+    entries = (entry for entry in history.runs(until=math.inf) if entry["dagId"] in (dag_id, None))
+    latest = list(itertools.islice(entries, _RUNS_SHOWN))
+    if not any(entry["dagId"] for entry in latest):  # its address is from an XCom, which can be edited
+        return {"runs": [], "champions": []}
+    champions = [champion for champion in history.champions() if champion["dagId"] in (dag_id, None)]
+    return {"runs": list(map(_describe, reversed(latest))), "champions": list(map(_with_heritage, reversed(champions)))}
 
 
 def _describe(entry: Json) -> Json:

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, 
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
+from nni_airflow.engine.run import history_beside
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.spec.documents import MAX_BYTES
 from nni_airflow.web import finding, pages
@@ -21,6 +22,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _may_edit = requires_access_dag("PUT", DagAccessEntity.RUN)
+_may_read_logs = requires_access_dag("GET", DagAccessEntity.TASK_LOGS)
 
 app = FastAPI(openapi_url=None)
 router = APIRouter(prefix="/dags/{dag_id}", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
@@ -30,6 +32,14 @@ def _view(dag_id: str, run: str, sweep: str) -> RunView:
     if not (address := finding.addresses(dag_id, run).get(sweep)):
         raise HTTPException(404, "This DAG run has no such sweep.")
     return finding.open_view(dag_id, address)
+
+
+def _passes(permission: Callable[..., None], request: Request, user: Any) -> bool:
+    try:
+        permission(request, user)
+    except HTTPException:
+        return False
+    return True
 
 
 View = Annotated[RunView, Depends(_view)]
@@ -50,18 +60,15 @@ def static_file(name: str) -> Response:
 
 @router.get("/api/sweeps")
 def sweeps(dag_id: str, request: Request, user: GetUserDep, run: str | None = None) -> Any:
-    try:
-        _may_edit(request, user)
-        may_edit = True
-    except HTTPException:
-        may_edit = False
+    may_edit = _passes(_may_edit, request, user)
     state = finding.dag_run_state(dag_id, run) if run else None
     return {"sweeps": list(finding.addresses(dag_id, run)), "mayEdit": may_edit, "dagRunState": state}
 
 
 @router.get("/api/run")
-def run_news(view: View, cursor: str = "") -> Response:
-    return JSONResponse(view.news(cursor))
+def run_news(view: View, dag_id: str, run: str, request: Request, user: GetUserDep, cursor: str = "") -> Response:
+    is_abandoned = finding.dag_run_state(dag_id, run) in ("success", "failed")
+    return JSONResponse(view.news(cursor, with_logs=_passes(_may_read_logs, request, user), is_abandoned=is_abandoned))
 
 
 @router.get("/api/trials")
@@ -69,7 +76,7 @@ def trials(view: View, stage: str, number: Annotated[list[int], Query(max_length
     return JSONResponse(view.details(stage, number))
 
 
-@router.get("/api/log", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.TASK_LOGS))])
+@router.get("/api/log", dependencies=[Depends(_may_read_logs)])
 def log(view: View, stage: str, number: int) -> Any:
     return view.log(stage, number)
 
@@ -83,7 +90,7 @@ def importance(view: View, stage: str) -> Any:
 def history(dag_id: str, sweep: str) -> Response:
     if not (address := finding.addresses(dag_id, None).get(sweep)):
         raise HTTPException(404, "This DAG has no such sweep.")
-    return JSONResponse(describe_history(finding.open_view(dag_id, address).run, dag_id))
+    return JSONResponse(describe_history(history_beside(address), dag_id))
 
 
 @router.post("/api/requests", status_code=202, dependencies=[Depends(_may_edit)])

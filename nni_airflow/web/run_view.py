@@ -8,7 +8,7 @@ import zlib
 from typing import Any
 
 from nni_airflow.engine import records as r
-from nni_airflow.engine.amending import amended_stage, concurrency_of
+from nni_airflow.engine.amending import amended_stage, budget_of, concurrency_of
 from nni_airflow.engine.inbox import submit, unanswered
 from nni_airflow.engine.joining import lineage_of
 from nni_airflow.engine.ledger import Ledger
@@ -16,8 +16,12 @@ from nni_airflow.engine.logs import TAIL_BYTES, read_tail
 from nni_airflow.engine.results import Json, describe_trial, ranked, shown_state, stage_status
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Environment, Trial
+from nni_airflow.engine.verdicts import without_tail
 from nni_airflow.errors import InputError, brief
+from nni_airflow.spec import requests
+from nni_airflow.spec.consistency import parameter_names
 from nni_airflow.spec.pipeline import CHAMPION, Stage
+from nni_airflow.spec.space import as_before
 
 _CURVE_POINTS = 300
 _IN_FULL_OFFLINE = 100
@@ -38,7 +42,8 @@ class RunView:
         self._identity = f"{zlib.crc32(run.plan.encode()):x}"
         self._mutex = threading.RLock()
 
-    def news(self, cursor: str = "") -> Json:
+    def news(self, cursor: str = "", *, with_logs: bool = True, is_abandoned: bool = False) -> Json:
+        """It `is_abandoned` if its DAG run has ended. Reasons quote logs only `with_logs`."""
         with self._mutex:
             self._ledger.refresh(self._notice)
             identity, _, count = cursor.partition("-")
@@ -52,7 +57,7 @@ class RunView:
             return {
                 "cursor": f"{self._identity}-{self._records}",
                 "isWhole": is_whole,
-                "run": self._overview(),
+                "run": self._overview(with_logs, is_abandoned),
                 "trials": [self._row(trial) for key in reversed(keys) for trial in self._find(*key)],
                 "environments": [self._environment(id, environments[id]) for kind, id in reversed(keys) if not kind],
             }
@@ -78,9 +83,18 @@ class RunView:
             best_first = [trial.parameters for trial in ranked(self._state.stages[name].trials, stage.sweep)]
         return importance(stage.sweep.search_space, best_first)
 
-    def steer(self, request: Any, by: str) -> str:
+    def steer(self, document: Any, by: str) -> str:
+        request = requests.parse_request(document)
         with self._mutex:
-            return submit(self.run, self._ledger.refresh(self._notice), request, by)
+            self._ledger.refresh(self._notice)
+            stage = self.run.stages.get(request.stage or self.run.last.name)
+            if stage and isinstance(request, requests.Update):
+                space = amended_stage(stage, self._state).sweep.search_space
+                request.search_space = as_before(request.search_space, space)
+            elif stage and isinstance(request, requests.AddTrial) and request.like is not None:
+                for model in self._find(stage.name, request.like):
+                    request.parameters = as_before(request.parameters, model.parameters)
+            return submit(self.run, self._state, request.model_dump(mode="json"), by)
 
     def snapshot(self) -> Json:
         """For a page that can ask nothing. Only the best, the latest and failed trials have their curves and logs."""
@@ -112,42 +126,45 @@ class RunView:
     def _find(self, stage: str, number: Any) -> list[Trial]:
         return self._state.stages[stage].trials[number : number + 1] if stage in self.run.stages and number >= 0 else []
 
-    def _overview(self) -> Json:
+    def _overview(self, with_logs: bool, is_abandoned: bool) -> Json:
         run, state = self.run, self._state
         is_going = state.status == "RUNNING"
         pause = max(time.time() - state.heard_at, 0) if is_going and state.has_trials else 0
+        is_awaited = state.is_paused and not is_abandoned
         return {
             "id": run.plan.run_id,
             "name": run.sweep.experiment_name,
             "status": state.status,
-            "reason": state.reason,
-            "waiting": self._waiting() if is_going else None,
-            "elapsed": state.elapsed + (pause if state.is_paused else min(pause, _QUIET_SECONDS)),
+            "reason": _shown(state.reason, with_logs),
+            "waiting": self._waiting(is_abandoned) if is_going else None,
+            "elapsed": state.elapsed + (pause if is_awaited else min(pause, _QUIET_SECONDS)),
             "now": time.time() if is_going else state.heard_at,
             "concurrency": concurrency_of(run, state),
-            "stages": [self._stage(amended_stage(stage, state)) for stage in run.stages.values()],
+            "stages": [self._stage(amended_stage(stage, state), with_logs) for stage in run.stages.values()],
             "champion": state.decision,
             "requests": [vars(request) for request in state.requests.values()][-50:],
             "unanswered": len(unanswered(run, state)) if is_going else 0,
         }
 
-    def _waiting(self) -> str | None:
+    def _waiting(self, is_abandoned: bool) -> str | None:
         state = self._state
+        if is_abandoned and (state.is_paused or not state.epoch):
+            return "its DAG run has ended without it. Clear the task dispatch to go on, or use `nni-airflow stop`"
         if not state.epoch:
             return "the first environment is starting. The tasks provision and ready show how it goes"
         if not state.is_paused and (quiet := time.time() - state.heard_at) > _QUIET_SECONDS:
             return f"no dispatcher has been heard from for {quiet / 60:.0f} minutes. See the task dispatch"
         return state.waiting_for
 
-    def _stage(self, stage: Stage) -> Json:
+    def _stage(self, stage: Stage, with_logs: bool) -> Json:
         progress, sweep = self._state.stages[stage.name], stage.sweep
         is_root = not stage.parents and stage.name != CHAMPION
-        budget = stage.budget(len(progress.variants) or 1) + progress.added
+        budget = budget_of(stage, progress, len(progress.variants) or 1)
         return {
             "name": stage.name,
             "parents": [self.run.last.name] if stage.name == CHAMPION else stage.parents,
             "status": stage_status(progress, self._state),
-            "reason": progress.reason,
+            "reason": _shown(progress.reason, with_logs),
             "budget": budget if math.isfinite(budget) and (is_root or progress.has_all_variants) else None,
             "maxTrialNumber": sweep.max_trial_number,
             "timeLimit": sweep.max_experiment_duration,
@@ -156,6 +173,7 @@ class RunView:
             "objectives": [{"metric": goal.metric, "mode": goal.mode} for goal in sweep.objective],
             "reduce": sweep.reduce,
             "space": sweep.search_space,
+            "tuned": list(parameter_names(sweep)) if sweep.search_space and sweep.algorithm.is_built_in else None,
         }
 
     def _row(self, trial: Trial) -> Json:
@@ -171,7 +189,7 @@ class RunView:
             "gpus": attempt and attempt.gpus,
             "started": attempt and attempt.started and round(attempt.started, 3),
             "ended": trial.result and round(trial.result.at, 3),
-            "reason": trial.reason and trial.state != "SUCCEEDED" and trial.reason.partition(" Its log ends:")[0][:300],
+            "reason": trial.reason and trial.state != "SUCCEEDED" and without_tail(trial.reason)[:300],
             "upstream": trial.upstream and lineage_of(trial),
             "addedBy": trial.added_by,
         }
@@ -179,6 +197,7 @@ class RunView:
 
     def _detail(self, trial: Trial) -> Json:
         detail = describe_trial(trial, self._state, self.run)
+        detail["reason"] = _shown(detail["reason"], with_logs=False)
         points = list(enumerate(detail.pop("intermediates"), 1))
         return detail | {"steps": len(points), "curve": points[:: -(len(points) // _CURVE_POINTS + 1)][::-1]}
 
@@ -194,3 +213,7 @@ class RunView:
             "ready": environment.ready_at,
             "cards": environment.cards,
         }
+
+
+def _shown(reason: str | None, with_logs: bool) -> str | None:
+    return reason if with_logs or not reason else without_tail(reason)

@@ -35,7 +35,7 @@ def airflow(site):
     }
     users = {
         "AIRFLOW__CORE__AUTH_MANAGER": "tests.airflow.auth_manager.AuthManager",
-        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer,outsider:user",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer,outsider:user,logless:viewer",
         "PYTHONPATH": str(REPOSITORY),
     }
     with LocalAirflow(site[0], site[0] / "dags", free_port(), quicker | users, prefix="/team/airflow") as airflow:

@@ -1,5 +1,6 @@
 """The Sweep and History tabs in a real Airflow, which runs under a URL prefix."""
 
+import shutil
 from urllib.parse import quote
 
 import httpx
@@ -48,6 +49,8 @@ def test_every_route_checks_the_permission_for_its_dag(airflow, steered):
         )
         assert client.post("api/requests", **change).status_code == changing
     assert client_of(airflow, "viewer").get("api/sweeps", params=query).json()["mayEdit"] is False
+    logless = client_of(airflow, "logless")
+    assert [logless.get(f"api/{name}", params=query).status_code for name in ("run", "log")] == [200, 403]
     for headers in ({}, change["headers"] | {"Sec-Fetch-Site": "cross-site"}):
         assert client.post("api/requests", **change | {"headers": headers}).status_code == 403
     assert client.get("static/..%2Froutes.py").status_code == 404
@@ -133,3 +136,7 @@ def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, p
     rows.filter(has_text="x=22").get_by_role("link").click()
     expect(tab.get_by_role("heading", name="Best score")).to_be_visible()
     expect(tab.get_by_role("region", name="Trials")).to_contain_text("22")
+
+    shutil.rmtree(airflow.xcom(runs[-1], "result")["run"])
+    history = client_of(airflow, "viewer").get("../compared/api/history", params={"sweep": "plan"})
+    assert len(history.json()["runs"]) == 3

@@ -2,13 +2,17 @@
 
 import json
 import signal
+import textwrap
 import time
 from pathlib import Path
 
 import pytest
 
 from nni_airflow.engine.inbox import submit
+from nni_airflow.engine.state import Attempt, Trial
+from nni_airflow.engine.verdicts import judge
 from nni_airflow.errors import InputError
+from nni_airflow.runner.messages import Ended
 from tests.support.hosts import machine, remote
 from tests.support.project import choice, eventually, uniform
 from tests.sweeps.test_pipelines import counts, link, pipeline, stage
@@ -87,7 +91,111 @@ def test_finishing_early_succeeds_with_the_best_so_far_and_later_stages_run(proj
     project.await_notes("began", 3)
     project.cli("--finish", command="stop")
     assert finish(project, process)["best"]["parameters"] == {"best": 2}
+    project.run("--resume")
     assert counts(project) == {"first": 3, "second": 1}
+
+
+def test_a_search_that_was_finished_early_goes_on_once_it_is_given_other_limits(project):
+    process = going(project, 2, free=1)
+    project.cli("--finish", command="stop")
+    finish(project, process)
+    assert project.run("--resume")["trials"]["SUCCEEDED"] == 1
+    project.write(GATED, env={"FREE": 1}, maxTrialNumber=4).run("--resume")
+    assert project.states() == ["SUCCEEDED", "CANCELED", "SUCCEEDED", "SUCCEEDED"]
+
+
+def test_in_a_pipeline_what_follows_is_spared_a_finish_and_keeps_what_it_refers_to(project):
+    script = """
+        note("began")
+        if parameters.get("A") != 1:
+            wait_for("go")
+        nni.report_final_result(1)
+    """
+    stages = {"first": stage(A=[1, 2]), "second": stage(inputs={"a": link("first.parameters.A")})}
+    process = pipeline(project, stages, script, trialConcurrency=2).start("--json")
+    project.await_notes("began", 3)
+    space = project.add("space.json", json.dumps({"B": choice(1)}))
+    assert "stages.second" in project.refusal("--stage", "first", "--search-space", str(space), command="update")
+    project.cli("--finish", command="stop")
+    eventually(lambda: project.open().read_state().stages["first"].status == "SUCCEEDED")
+    assert finish(project, process)["best"]["parameters"] == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "expected"),
+    [
+        ("Grid", {"x": choice(1, 2)}, {"x": choice(1, 2, 3)}, [{"x": 3}]),
+        (
+            "Grid",
+            {"x": choice(1, 2)},
+            {"x": choice(1), "y": choice("a", "b")},
+            [{"x": 1, "y": "a"}, {"x": 1, "y": "b"}],
+        ),
+        ("Batch", {"s": choice({"x": 1}, {"x": 2})}, {"s": choice({"x": 3}, {"x": 2}, {"x": 1})}, [{"x": 3}]),
+    ],
+)
+def test_a_grid_with_a_new_space_runs_each_new_point_and_no_old_one(project, name, before, after, expected):
+    keys = {"tuner": {"name": name}, "maxTrialNumber": None, "trialConcurrency": 2}
+    process = going(project, 2, free=1, searchSpace=before, **keys)
+    project.cli("--search-space", str(project.add("space.json", json.dumps(after))), command="update")
+    project.await_notes("began", 3)
+    process.kill()
+    project.signal("go")
+    project.run("--resume")
+    assert [trial["parameters"] for trial in project.trials()] == [{"x": 1}, {"x": 2}, *expected]
+
+
+def test_a_space_that_a_custom_tuner_chokes_on_is_refused_and_the_run_goes_on(project):
+    tuner = """
+        from nni.tuner import Tuner
+
+        class Lowest(Tuner):
+            def update_search_space(self, space):
+                self.x = space["x"]["_value"][0]
+
+            def generate_parameters(self, parameter_id, **_):
+                return {"x": self.x}
+
+            def receive_trial_result(self, *_, **__):
+                pass
+    """
+    project.add("lowest.py", textwrap.dedent(tuner))
+    process = going(project, tuner={"className": "lowest.Lowest", "codeDirectory": "."})
+    space = project.add("space.json", json.dumps({"x": {"value": [5]}}))
+    assert "KeyError('_value')" in project.refusal("--search-space", str(space), command="update")
+    space.write_text(json.dumps({"x": choice(5)}))
+    project.cli("--search-space", str(space), command="update")
+    finish(project, process)
+    assert [trial["parameters"]["x"] for trial in project.trials()] == [0, 5, 5]
+
+
+def test_requests_that_are_made_before_any_dispatcher_take_effect(project):
+    keys = {"searchSpace": {"x": choice(1, 2, 3, 4)}, "tuner": {"name": "Grid"}, "maxTrialNumber": None}
+    run = project.write(**keys).plan()
+    submit(run, run.read_state(), {"action": "import", "trials": [[{"x": 1}, 9]]}, "me")
+    submit(run, run.read_state(), {"action": "update", "maxExperimentDuration": "0.001s"}, "me")
+    project.run("--resume")
+    assert [trial["parameters"] for trial in project.trials()] == [{"x": 2}]
+
+
+def test_a_cancel_outlasts_the_dispatcher_that_took_it_in(project):
+    script = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); note('began'); wait_for('go')"
+    process = going(project, script=script, stopGracePeriod=600)
+    run = project.open()
+    submit(run, run.read_state(), {"action": "cancel"}, "me")
+    eventually(lambda: run.read_state().requests)
+    process.kill()
+    project.signal("go")
+    assert project.run("--resume", code=1)["reason"] == "me stopped it."
+    assert len(project.trials()) == 1
+
+
+def test_a_stopped_trial_is_not_rerun_if_it_fails_before_the_stop_reaches_it(project):
+    stage = project.write(maxTrialRetries=3).plan().last
+    attempt = Attempt("local", "e", "job", None, "folder", 0, "", stop_reason="me stopped it", stop_state="CANCELED")
+    trial = Trial("search", 0, {}, {}, {}, None, attempt=attempt)
+    for end in (Ended("job", 0, "exit", 1), Ended("job", 0, "declined")):
+        assert judge(trial, end, stage).state == "CANCELED"
 
 
 @pytest.mark.parametrize("has_dispatcher", [True, False])
@@ -117,6 +225,11 @@ def test_stop_leaves_nothing_running_and_the_run_can_be_resumed(project, has_dis
         ({"action": "addTrial", "parameters": {"x": 1, "data": "/etc"}}, "'data' is not in the search space"),
         ({"action": "addTrial", "parameters": {}}, "give a value for x"),
         ({"action": "finish", "stage": "serch"}, "Did you mean 'search'?"),
+        ({"action": "finish"}, "has a result to finish with"),
+        ({"action": "update", "trialConcurrency": 2, "stage": "serch"}, "Did you mean 'search'?"),
+        ({"action": "update", "maxTrialNumber": 10**400}, "maxTrialNumber"),
+        ({"action": "update", "searchSpace": {"x": {"_type": "layer_choice", "_value": [1]}}}, "nested choices"),
+        ({"action": "import", "trials": [[{"y": 1}, 1]]}, "Each needs a value for x"),
     ],
 )
 def test_a_request_that_cannot_be_met_is_refused_at_once(project, request_, words):
@@ -127,6 +240,20 @@ def test_a_request_that_cannot_be_met_is_refused_at_once(project, request_, word
         submit(run, state, request_, "me")
     assert words in str(refusal.value)
     assert not run.storage.names("inbox")
+
+
+@pytest.mark.parametrize(
+    ("name", "request_", "words"),
+    [
+        ("PBT", {"action": "update", "searchSpace": {"x": uniform()}}, "only its limits"),
+        ("PBT", {"action": "addTrial", "parameters": {"x": 1}}, "only its limits"),
+        ("Hyperband", {"action": "import", "trials": [[{"x": 1}, 1]]}, "cannot take in trials"),
+    ],
+)
+def test_what_would_upset_a_tuner_is_refused(project, name, request_, words):
+    run = project.write(tuner={"name": name}).plan()
+    with pytest.raises(InputError, match=words):
+        submit(run, run.read_state(), request_, "me")
 
 
 def test_exported_trials_go_into_the_history_and_start_the_next_run(project):

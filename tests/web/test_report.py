@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from nni_airflow.engine.inbox import read_letters
 from nni_airflow.web.run_view import RunView
 from tests.support.browser import browsing
 from tests.support.project import choice, eventually, uniform
@@ -148,3 +149,21 @@ def test_a_log_that_a_trial_has_replaced_by_a_link_is_not_followed(project):
     script = f"log = os.environ['NNI_OUTPUT_DIR'] + '/../trial.log'; os.remove(log); os.symlink({str(outside)!r}, log)"
     project.write(f"{script}; nni.report_final_result(1)", maxTrialNumber=1).run()
     assert RunView(project.open()).log("search", 0) == ""
+
+
+def test_a_viewer_who_may_read_no_logs_gets_none_in_a_reason(project):
+    project.write("raise SystemExit('private')").run(code=1)
+    view = RunView(project.open())
+    assert "private" in view.news()["run"]["reason"]
+    assert "private" not in str([view.news(with_logs=False), view.details("search", [0])])
+
+
+def test_a_form_leaves_the_types_of_untouched_entries_alone(project):
+    run = project.write(searchSpace={"x": choice(0.5, 1.0), "y": choice(1)}).plan()
+    RunView(run).steer({"action": "update", "searchSpace": {"x": choice(0.5, 1), "y": choice(2)}}, "me")
+    (letter,) = read_letters(run, run.read_state())
+    assert repr(letter.request.search_space) == repr({"x": choice(0.5, 1.0), "y": choice(2)})
+
+
+def test_a_run_whose_dag_run_has_ended_without_it_says_so(project):
+    assert "DAG run has ended" in RunView(project.write().plan()).news(is_abandoned=True)["run"]["waiting"]

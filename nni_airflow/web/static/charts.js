@@ -124,7 +124,7 @@ class StageCharts {
         label: { show: true, position: "right", color: colour("muted"), formatter: ({ value }) => `${Math.round(value * 100)}%` },
       },
     });
-    if (stage === this.page.stage) this.importance.update(shares.length ? describe : () => "It takes eight trials with a score.");
+    if (stage === this.page.stage) this.importance.update(shares.length ? describe : () => "It takes eight trials with a score, within the search space.");
   }
 
   describeParallel(stage) {

@@ -41,7 +41,7 @@ class Drawer {
       details.length === 1 && page.canSteer && button("Run again with changes", () => page.steering.addTrial(rows[0])),
       button("Close", () => this.element.close()),
     );
-    const reason = details.length === 1 && first.reason && notice(first.state, first.reason.split(" Its log ends:")[0]);
+    const reason = details.length === 1 && first.reason && notice(first.state, first.reason);
     redraw(this.body, rows.length ? [reason, h("div", { class: "scroll" }, this.facts(details))] : nothing("This trial has not been suggested."));
     this.drawCurves(details.filter((detail) => detail.curve?.length));
     this.logSection.hidden = log === false;
@@ -64,7 +64,7 @@ class Drawer {
       each("ran for", ({ started, ended }) => started && duration(Math.max((ended ?? page.run.now) - started, 0))),
       each("environment", (detail) => detail.environment),
       each("attempts", (detail) => (detail.attempts > 1 ? String(detail.attempts) : "")),
-      ...(isOne ? [each("output", (detail) => detail.output)] : [each("reason", (detail) => detail.reason?.split(" Its log ends:")[0])]),
+      ...(isOne ? [each("output", (detail) => detail.output)] : [each("reason", (detail) => detail.reason)]),
     ];
     const rows = lines.filter(([, values]) => values.some(Boolean)).map(([name, values]) => ({
       cells: [h("th", { scope: "row" }, name), ...values],

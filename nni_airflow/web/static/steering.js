@@ -20,7 +20,8 @@ class Steering {
 
   addTrial(model = this.page.stage.ranked[0] ?? this.page.stage.trials[0]) {
     const stage = this.page.stages.get(model?.stage ?? this.page.stage.name);
-    const given = model?.parameters ?? Object.fromEntries(Object.keys(stage.space ?? {}).map((name) => [name, ""]));
+    const names = (stage.tuner !== "Batch" && stage.tuned) || Object.keys(model?.parameters ?? stage.space ?? {});
+    const given = Object.fromEntries(names.map((name) => [name, model?.parameters[name]]));
     const fields = Object.entries(given).map(([name, value]) => [name, h("input", { value: exact(value), required: true })]);
     const read = ([name, input]) => [name, input.value === exact(given[name]) ? given[name] : Steering.literal(input.value)];
     const effect = `It runs next, on top of the budget.${model ? ` These values are trial ${model.number}'s.` : ""}`;
