@@ -77,7 +77,11 @@ def check(run: Run, state: State, request: Request) -> list[Stage]:
         return _finishable(state, stages)
     if len(stages) > 1:
         raise InputError(f"It could be for any of the stages {', '.join(stage.name for stage in stages)}. Name one.")
-    (stage,) = stages
+    _check_in_stage(run, state, stages[0], request)
+    return stages
+
+
+def _check_in_stage(run: Run, state: State, stage: Stage, request: Request) -> None:
     match request:
         case requests.StopTrial(number=number):
             if number not in state.stages[stage.name].running and number not in state.stages[stage.name].waiting:
@@ -93,7 +97,6 @@ def check(run: Run, state: State, request: Request) -> list[Stage]:
         case requests.Import():
             check_importable(stage, request.trials)
             _check_learns(stage, request.trials)
-    return stages
 
 
 def check_importable(stage: Stage, trials: list[tuple[dict[str, Any], Any]]) -> None:
