@@ -19,7 +19,6 @@ from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.spec.documents import read_document
 from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.spec.pipeline import Stage, last_of
-from nni_airflow.spec.space import identity
 from nni_airflow.transport.storage import open_storage
 
 Trials = list[tuple[dict[str, Any], Any]]
@@ -90,7 +89,7 @@ def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, na
         "trialSeconds": None,
         "stages": {stage.name: describe_results(stage, results, len(results))},
     }
-    folder = folder_name(f"{name} {zlib.crc32(identity(results).encode()):x}")  # the same trials twice count once
+    folder = folder_name(f"{name} {zlib.crc32(json.dumps(results).encode()):x}")  # the same trials twice count once
     History(open_storage(f"{address_of(root, file.name)}/{HISTORY}")).add_run(folder, entry)
     is_warm = file.sweep.airflow.schedule if stage.sweep.warm_start is None else stage.sweep.warm_start
     advice = "Its next run starts from them." if is_warm else "Set warmStart: true for its next run to start from them."

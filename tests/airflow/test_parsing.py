@@ -124,7 +124,7 @@ def test_airflow_dags_test_runs_a_sweep_and_the_command_line_shares_its_connecti
     airflow.cli("connections", "add", "db", "--conn-type", "generic", "--conn-password", "from-the-database")
     result = airflow.cli("dags", "test", "test")
     assert result.returncode == 0, result.stdout[-5000:]
-    (run,) = (project.root / "test").iterdir()
+    (run,) = (project.root / "test").glob("manual*")
     assert project.states(run.name) == ["SUCCEEDED", "FAILED"]
 
     project.variables = airflow.variables

@@ -185,19 +185,20 @@ def convert(path, capsys, *flags):
 
 @ON_A_CLUSTER
 def test_a_converted_job_runs_without_openpai(project, team, capsys):
-    report = (
-        f'printf "%s\\n" "<% $secrets.db.key %>" "$$" "$(env | grep ^PAI_)" > {project.notes_folder}/$PAI_TASK_INDEX'
-    )
+    notes = project.notes_folder
+    report = f'printf "%s\\n" "<% $secrets.db.key %>" "$$" "$(env | grep ^PAI_)" > {notes}/$PAI_TASK_INDEX'
+    hold = f"until [ -e {notes}/seen ]; do sleep 0.1; done"  # or the job may end before its Pods are looked at
     job = yaml.safe_load(JOB)
-    job["taskRoles"]["worker"]["commands"] = [report, f"touch {project.notes_folder}/done-$PAI_TASK_INDEX", "nosuch"]
+    job["taskRoles"]["worker"]["commands"] = [report, f"touch {notes}/done-$PAI_TASK_INDEX", hold, "nosuch"]
     path = project.add("job.yaml", yaml.safe_dump(job))
     assert "pa55" not in str(convert(path, capsys))
     for manifest in convert(path, capsys, "--with-secrets", "--user", "ops"):
         team.create(manifest)
-    eventually(lambda: (project.notes_folder / "done-1").exists())
+    eventually(lambda: (notes / "done-1").exists())
     secret, pid, *lines = project.notes("1")
     variables = dict(line.split("=", 1) for line in lines)
-    server = next(pod.address for name, pod in team.running().items() if "psserver" in name)
+    (server,) = eventually(lambda: [pod.address for name, pod in team.running().items() if "psserver" in name])
+    (notes / "seen").touch()
     assert (secret, pid) == ("pa55 <&> $(word)", "1")
     assert variables == variables | {
         "PAI_JOB_NAME": "ops~digits",

@@ -77,7 +77,7 @@ def test_gpu_indices(load, written, indices):
         ("trialConcurrency: 0", ["trialConcurrency: 0 should be greater than or equal to 1"]),
         ("trialConcurrency: yes", ["trialConcurrency", "not a number"]),
         ("maxTrialDuration: 1h30m", ["maxTrialDuration", "'1h30m'", "90s or 1.5h"]),
-        ("trialGpuNumber: 1\ntrialGpuMemory: 8Gi", ["trialGpuMemory", "'8Gi'", "8gb"]),
+        ("trialGpuNumber: 1\ntrialGpuMemory: 8 gigs", ["trialGpuMemory", "'8 gigs'", "8gb"]),
         ("trialCodeDirectory: nowhere", ["trialCodeDirectory", "nowhere is not a folder"]),
         ("searchSpaceFile: gone.json", ["searchSpaceFile", "gone.json", "No such file"]),
         ("assessor: {name: Medianstp}", ["assessor", "'Medianstop'?"]),

@@ -6,7 +6,10 @@ const when = (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { d
 function runLink({ runId, dagRunId }) {
   if (!dagRunId) return runId;
   const dag = location.pathname.split("/").at(-2);
-  return h("a", { href: `../../../dags/${dag}/runs/${encodeURIComponent(dagRunId)}/plugin/sweep`, target: "_top" }, runId);
+  const href = new URL(`../../../dags/${dag}/runs/${encodeURIComponent(dagRunId)}/plugin/sweep`, location).href;
+  // Airflow's frame may not navigate the page around it, but a link of that page may.
+  const onclick = (event) => (event.preventDefault(), Object.assign(parent.document.createElement("a"), { href }).click());
+  return h("a", { href, onclick }, runId);
 }
 
 function overTime(title, hint, runs, read, { type = "line", format = show, more = () => [] } = {}) {
