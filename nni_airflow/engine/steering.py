@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from nni_airflow.engine import records as r
 from nni_airflow.engine.amending import limits_of
@@ -12,6 +13,7 @@ from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import State, Trial
 from nni_airflow.errors import InputError
 from nni_airflow.spec import requests
+from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.pipeline import Stage
 
 log = logging.getLogger(__name__)
@@ -73,11 +75,15 @@ def _in_words(request: requests.Request, stages: list[Stage]) -> str:
         case requests.AddTrial():
             return f"add a trial{where} with {format_parameters(request.parameters)}"
         case requests.Import():
-            return f"import {len(request.trials)} trials{where}"
+            return f"import {len(request.trials)} trial{'s' * (len(request.trials) != 1)}{where}"
         case requests.Update():
             changes = request.model_dump(exclude_none=True, exclude={"action", "stage"}).items()
-            parts = [
-                "a new search space" if key == "searchSpace" else f"{key} to {value:.12g}" for key, value in changes
-            ]
+            parts = [_setting(key, value) for key, value in changes]
             return f"set {', '.join(parts)}{where}"
     return f"finish early{where}" if isinstance(request, requests.Finish) else "stop the sweep"
+
+
+def _setting(key: str, value: Any) -> str:
+    if key == "searchSpace":
+        return "a new search space"
+    return f"{key} to {format_duration(value) if key == 'maxExperimentDuration' else value}"

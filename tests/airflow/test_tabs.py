@@ -134,7 +134,7 @@ def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, p
     expect(tab.get_by_role("region", name="Promotions")).to_contain_text("x=")
     expect(tab.get_by_role("img", name="Best score").locator("canvas")).to_be_visible()
     rows.filter(has_text="x=22").get_by_role("link").click()
-    expect(tab.get_by_role("heading", name="Best score")).to_be_visible()
+    expect(tab.get_by_role("heading", name="Score of each trial")).to_be_visible()
     expect(tab.get_by_role("region", name="Trials")).to_contain_text("22")
 
     shutil.rmtree(airflow.xcom(runs[-1], "result")["run"])

@@ -171,9 +171,9 @@ def test_a_space_that_a_custom_tuner_chokes_on_is_refused_and_the_run_goes_on(pr
 
 def test_requests_that_are_made_before_any_dispatcher_take_effect(project):
     keys = {"searchSpace": {"x": choice(1, 2, 3, 4)}, "tuner": {"name": "Grid"}, "maxTrialNumber": None}
-    run = project.write(**keys).plan()
+    run = project.write("import time; time.sleep(1); nni.report_final_result(1)", **keys).plan()
     submit(run, run.read_state(), {"action": "import", "trials": [[{"x": 1}, 9]]}, "me")
-    submit(run, run.read_state(), {"action": "update", "maxExperimentDuration": "0.001s"}, "me")
+    submit(run, run.read_state(), {"action": "update", "maxExperimentDuration": "1s"}, "me")
     project.run("--resume")
     assert [trial["parameters"] for trial in project.trials()] == [{"x": 2}]
 
