@@ -35,8 +35,7 @@ class RunView:
         self.run = run
         self._ledger = Ledger(run.storage)
         self._state = self._ledger.state
-        self._records = self._last_upheaval = 0
-        self._status = self._state.status
+        self._records = self._last_restart = 0
         self._changes: dict[tuple[str, Any], int] = {}
         """For each trial and environment, the count of records at its last change, in that order."""
         self._identity = f"{zlib.crc32(run.plan.encode()):x}"
@@ -48,7 +47,7 @@ class RunView:
             self._ledger.refresh(self._notice)
             identity, _, count = cursor.partition("-")
             since = int(count[:18]) if count.isdecimal() and identity == self._identity else -1
-            is_whole = not self._last_upheaval <= since <= self._records
+            is_whole = not self._last_restart <= since <= self._records
             keys = [
                 key
                 for key, _ in itertools.takewhile(lambda c: is_whole or c[1] > since, reversed(self._changes.items()))
@@ -110,16 +109,18 @@ class RunView:
 
     def _notice(self, record: r.Record) -> None:
         self._records += 1
-        key: tuple[str, Any]
         if isinstance(record, r.TrialRecord):
-            key = record.stage, record.number
+            self._touch(record.stage, record.number)
         elif isinstance(record, r.EnvironmentRecord):
-            key = "", record.environment
-        else:
-            # Unfinished trials show as cancelled in a run that has ended.
-            if isinstance(record, r.StageRestarted) or self._state.status != self._status:
-                self._last_upheaval, self._status = self._records, self._state.status
-            return
+            self._touch("", record.environment)
+        elif isinstance(record, r.StageRestarted):
+            self._last_restart = self._records
+        elif isinstance(record, r.Concluded | r.TookOver):  # unfinished trials show as cancelled while a run has ended
+            for name, stage in self._state.stages.items():
+                for number in (*stage.waiting, *stage.running):
+                    self._touch(name, number)
+
+    def _touch(self, *key: Any) -> None:
         self._changes.pop(key, None)
         self._changes[key] = self._records
 
