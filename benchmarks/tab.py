@@ -14,6 +14,9 @@ from tools.local_airflow import LocalAirflow, free_port
 TRIALS, MORE, REPEATS = 10_000, 10, 5
 _SPACE = {name: {"_type": "uniform", "_value": [0, 1]} for name in "abcx"}
 _DAG = "from nni_airflow import build_dag  # for airflow\n\ndag = build_dag({config!r})\n"
+# These are tried at each frame. Waiting for a locator would add up to half a second.
+_HAS_TASKS = "() => document.querySelector('tbody')?.textContent.includes('dispatch')"
+_HAS_TABLE_AND_CHART = "() => ['tbody tr', 'canvas'].every((part) => frames[0]?.document.querySelector(part))"
 _TRIAL = """\
 import os, time, nni
 
@@ -44,16 +47,14 @@ def visit(browser: Browser, airflow: LocalAirflow, run: str) -> tuple[Page, floa
     page.context.add_cookies([{"name": "_token", "value": airflow.token("admin"), "url": f"{airflow.url}/"}])
     began = time.perf_counter()
     page.goto(f"{airflow.url}/{run.replace('dagRuns', 'runs')}")
-    page.get_by_role("table").get_by_text("dispatch").first.wait_for()
+    page.wait_for_function(_HAS_TASKS)
     theirs = time.perf_counter() - began
     page.wait_for_timeout(3000)  # Airflow's page goes on loading
     link = page.get_by_role("link", name="Sweep")
     link.hover()
     began = time.perf_counter()
     link.click()
-    tab = page.frame_locator("iframe")
-    tab.locator("tbody tr").first.wait_for()
-    tab.locator("canvas").first.wait_for()
+    page.wait_for_function(_HAS_TABLE_AND_CHART)
     return page, theirs, time.perf_counter() - began
 
 

@@ -126,6 +126,7 @@ def test_a_refresh_has_only_what_is_new_from_any_server_and_says_why_trials_wait
     assert [row["number"] for row in RunView(project.open()).news(first["cursor"])["trials"]] == [5, 6]
     project.signal("go")
     assert process.wait(60) == 0
+    assert [row["number"] for row in view.news(first["cursor"])["trials"]] == [5, 6]
     assert view.news("nonsense")["isWhole"]
 
 
