@@ -1,10 +1,13 @@
 """A run as the page gets it. The journal is read once, and after that only what is new is read, or sent."""
 
+import gc
 import itertools
 import math
 import threading
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nni_airflow.engine import records as r
@@ -43,7 +46,7 @@ class RunView:
 
     def news(self, cursor: str = "", *, with_logs: bool = True, is_abandoned: bool = False) -> Json:
         """It `is_abandoned` if its DAG run has ended. Reasons quote logs only `with_logs`."""
-        with self._mutex:
+        with self._mutex, _without_collecting_garbage():
             self._ledger.refresh(self._notice)
             identity, _, count = cursor.partition("-")
             since = int(count[:18]) if count.isdecimal() and identity == self._identity else -1
@@ -218,3 +221,15 @@ class RunView:
 
 def _shown(reason: str | None, with_logs: bool) -> str | None:
     return reason if with_logs or not reason else without_tail(reason)
+
+
+@contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """A long journal makes many objects and no garbage, and each full collection walks the whole API server."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
