@@ -78,7 +78,7 @@ def test_a_sweep_is_watched_and_steered_in_its_tab(airflow, projects, steered, p
     trials = tab.get_by_role("region", name="Trials")
     trials.get_by_label("Filter").fill("succeeded")
 
-    tab.get_by_role("button", name="Change", exact=True).click()
+    tab.get_by_role("button", name="Change settings").click()
     form = tab.get_by_role("dialog", name="Change the sweep")
     form.get_by_label("Search space").fill('{"x": {"_type": "uniform", "_value": [9, 1]}}')
     form.get_by_role("button", name="Change the sweep").click()

@@ -2,7 +2,7 @@
 "use strict";
 
 class StageCharts {
-  static CURVES = 30; // of the best, and as many of the latest
+  static CURVES = 30; // of the best, and as many of the latest and of the stopped
   static LINES = 500;
   static BARS = 2000;
 
@@ -12,7 +12,7 @@ class StageCharts {
     this.scores = new Chart("Score of each trial", "", { events });
     this.curves = new Chart("Learning curves", "", { events });
     this.pareto = new Chart("Pareto front", "The line joins the trials that no other beats on all objectives.", { events });
-    this.importance = new Chart("Parameter importance", "How much each parameter decides whether a trial is among the best.");
+    this.importance = new Chart("Parameter importance", "How much each decides which trials are best.");
     this.parallel = new Chart("Parameters", "", { wide: true, events: { axisareaselected: () => this.brush() } });
     this.timeline = new Chart("Timeline", "", { wide: true, events });
     this.all = [this.scores, this.curves, this.pareto, this.importance, this.parallel, this.timeline];
@@ -25,9 +25,10 @@ class StageCharts {
     this.element.hidden = !stage.trials.length;
     this.pareto.element.hidden = stage.objectives.length < 2;
     this.curves.element.hidden = !stage.trials.some((trial) => trial.steps);
-    this.parallel.element.hidden = !stage.parameterNames.length;
-    this.importance.element.hidden = Object.keys(stage.space ?? {}).length < 2;
-    this.scores.element.hidden = stage.status !== "RUNNING" && !stage.ranked.length;
+    const staysUnscored = stage.status !== "RUNNING" && !stage.ranked.length;
+    this.parallel.element.hidden = staysUnscored || !stage.parameterNames.length;
+    this.importance.element.hidden = staysUnscored || Object.keys(stage.space ?? {}).length < 2;
+    this.scores.element.hidden = staysUnscored;
     this.scores.update(() => this.describeScores(stage), { afresh });
     this.pareto.update(() => this.describePareto(stage), { afresh });
     this.parallel.update(() => this.describeParallel(stage), { afresh });
@@ -66,10 +67,11 @@ class StageCharts {
   async drawCurves(stage, afresh) {
     const withCurves = stage.trials.filter((trial) => trial.steps);
     const best = stage.ranked.slice(0, StageCharts.CURVES).filter((trial) => trial.steps);
-    const trials = [...new Set([...withCurves.slice(-StageCharts.CURVES), ...best])];
+    const stopped = withCurves.filter((trial) => trial.state === "EARLY_STOPPED").slice(-StageCharts.CURVES);
+    const trials = [...new Set([...withCurves.slice(-StageCharts.CURVES), ...stopped, ...best])];
     const details = await this.page.detailsOf(trials);
-    const part = trials.length < withCurves.length ? ` These are the best and the latest of ${withCurves.length}.` : "";
-    this.curves.hint.textContent = `Each trial's intermediate results.${part}`;
+    const part = trials.length < withCurves.length ? ` ${trials.length} of ${withCurves.length} are drawn.` : "";
+    this.curves.hint.textContent = `${stopped.length ? "A diamond marks an early stop." : "Each trial's intermediate results."}${part}`;
     const line = (trial, index) => {
       const isBest = trial === stage.ranked[0];
       const name = isBest ? "best" : inWords(trial.state);
@@ -81,7 +83,7 @@ class StageCharts {
     const describe = () => ({
       legend: { ...Chart.legend, data: [...new Set(trials.map((trial, index) => line(trial, index).name))] },
       tooltip: this.tooltip,
-      xAxis: { ...Chart.axisName("step"), minInterval: 1, min: 1, splitLine: { show: false } },
+      xAxis: { ...Chart.axisName("step"), minInterval: 1, min: 1, max: "dataMax", splitLine: { show: false } },
       yAxis: axisFor(details.flatMap((detail) => (detail.curve ?? []).map(([, value]) => value ?? undefined))).axis,
       series: trials.map(line),
     });
@@ -130,7 +132,7 @@ class StageCharts {
   describeParallel(stage) {
     if (!stage.ranked.length) return "Each trial with a score will be a line through its parameters.";
     const readers = [...stage.parameterNames.slice(0, 16).map((name) => [name, (trial) => trial.flat.get(name)]), [stage.scoreName(0), (trial) => trial.values?.[0]]];
-    this.axes = readers.map(([name, read]) => ({ name, read, ...axisFor(stage.ranked.map(read)) }));
+    this.axes = readers.map(([name, read]) => ({ name, read, ...axisFor(stage.ranked.map(read), /log/.test(stage.space?.[name]?._type)) }));
     const every = Math.ceil(stage.ranked.length / StageCharts.LINES);
     const lines = stage.ranked.filter((_, rank) => rank < 50 || rank % every === 0);
     const sample = every > 1 ? ` The best 50 are drawn, and one in ${every} of the others.` : "";
@@ -177,6 +179,7 @@ class StageCharts {
     const trials = all.slice(-StageCharts.BARS);
     const used = [...new Set(trials.map((trial) => trial.environment))].slice(-40);
     const bars = used.flatMap((id, row) => this.barsOf(environments.get(id), trials.filter((trial) => trial.environment === id), row, trials.length === all.length));
+    this.timeline.plot.style.height = `${Math.min(100 + 30 * used.length, 400)}px`;
     const zero = Math.min(...bars.map(({ from }) => from));
     const renderItem = (_, api) => {
       const [[left, middle], [right]] = [1, 2].map((index) => api.coord([api.value(index), api.value(0)]));
@@ -218,6 +221,7 @@ class StageCharts {
     const spared = trials.length - used.length;
     const text = `${count(trials.length, "trial")} on ${count(used.length, "environment")}.`;
     const part = trials.length > StageCharts.BARS ? ` The latest ${StageCharts.BARS} are drawn.` : "";
-    return (used.length && spared > 0 ? `${text} Reuse spared ${count(spared, "start")} of ${duration(each)}: ${duration(spared * each)} in all.` : text) + part;
+    const time = each >= 0.1 ? ` of ${duration(each)}: ${duration(spared * each)} in all` : "";
+    return (used.length && spared > 0 ? `${text} Reuse spared ${count(spared, "start")}${time}.` : text) + part;
   }
 }

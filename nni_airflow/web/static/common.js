@@ -64,7 +64,7 @@ function flatten(value, path = "", into = new Map()) {
 const summarize = (parameters) => [...flatten(parameters)].map(([name, value]) => `${name}=${show(value)}`).join("  ");
 
 /** An axis for one parameter: logarithmic if its values span decades, and by category if they are not all numbers. */
-function axisFor(values) {
+function axisFor(values, isLogarithmic = false) {
   const known = values.filter((value) => value !== undefined);
   if (!known.every((value) => typeof value === "number")) {
     const data = [...new Set(known.map(exact))].sort();
@@ -72,7 +72,7 @@ function axisFor(values) {
   }
   const [low, high] = known.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
   const median = known.toSorted((a, b) => a - b)[known.length >> 1];
-  const type = low > 0 && high / low > 50 && median < high / 4 ? "log" : "value";
+  const type = low > 0 && (isLogarithmic || (high / low > 50 && median < high / 4)) ? "log" : "value";
   return { axis: { type, scale: true, axisLabel: { formatter: show, hideOverlap: true } }, place: (value) => value ?? null };
 }
 
@@ -131,7 +131,7 @@ class Chart {
       this.instance = echarts.init(this.plot, Chart.theme());
       for (const entry of Object.entries(this.events)) this.instance.on(...entry);
     }
-    const common = { animation: false, grid: { left: 8, right: 24, top: 28, bottom: 22, outerBoundsMode: "same" } };
+    const common = { animation: false, grid: { left: 8, right: 24, top: 32, bottom: 4, outerBoundsMode: "same" } };
     this.instance.setOption({ ...common, ...options }, this.startsAfresh ? { notMerge: true } : { replaceMerge: ["series"] });
     this.startsAfresh = false;
   }

@@ -119,7 +119,7 @@ class SweepPage {
     const { run, stage, steering } = this;
     const actions = this.canSteer && stage.status === "RUNNING" && stage.name !== "champion" && [
       button("Add a trial", () => steering.addTrial()),
-      button("Change", () => steering.update()),
+      button("Change settings", () => steering.update()),
       button("Finish early", () => steering.finish()),
     ];
     const about = h("span", { class: "muted" }, `${stage.tuner}, to ${stage.objectives.map(({ mode }, index) => `${mode} ${stage.scoreName(index)}`).join(" and ")}`);

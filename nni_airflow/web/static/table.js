@@ -3,7 +3,7 @@
 
 class TrialTable {
   static PAGE = 25;
-  static STATES = ["SUCCEEDED", "RUNNING", "EARLY_STOPPED", "FAILED", "CANCELED", "WAITING"];
+  static STATES = ["SUCCEEDED", "EARLY_STOPPED", "FAILED", "CANCELED", "RUNNING", "WAITING"];
 
   constructor(page) {
     this.page = page;
