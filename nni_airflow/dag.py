@@ -23,6 +23,7 @@ from nni_airflow.operators import (
 )
 from nni_airflow.sensors import BeginSensor, ReadySensor, TrialSensor
 from nni_airflow.spec.discovery import find_sweep_files, guess_dag_id
+from nni_airflow.spec.distributions import in_nni_format
 from nni_airflow.spec.loading import SweepFile, as_dag_id, load_sweep
 from nni_airflow.spec.pipeline import last_of
 
@@ -45,11 +46,18 @@ def sweep(
     :param group_id: Tells two sweeps of one DAG apart. The default is the experiment's name.
     """
     loaded = load_sweep(file, complete=inputs is None and search_space is None)
-    dag = DagContext.get_current()
-    if dag is None:
-        raise InputError("sweep() needs a DAG: call it under `with DAG(...)` or `@dag`, or use build_dag().")
-    group = TaskGroup(group_id or loaded.dag_id.replace(".", "_"), add_suffix_on_collision=True)
-    return _add_tasks(dag, group, loaded, inputs, search_space)
+    dag, group = current_dag("sweep()"), new_group(group_id or loaded.dag_id.replace(".", "_"))
+    return add_sweep(dag, group, loaded, inputs, in_nni_format(search_space))
+
+
+def current_dag(asker: str) -> DAG:
+    if (dag := DagContext.get_current()) is None:
+        raise InputError(f"{asker} needs a DAG: call it under `with DAG(...)` or `@dag`.")
+    return dag
+
+
+def new_group(group_id: str) -> TaskGroup:
+    return TaskGroup(group_id, add_suffix_on_collision=True)
 
 
 def build_dag(file: str | os.PathLike[str], **dag_arguments: Any) -> DAG:
@@ -101,7 +109,7 @@ def _build(file: SweepFile, arguments: dict[str, Any]) -> DAG:
             "A schedule is a cron expression such as '0 3 * * *', or a preset such as @daily."
         ) from None
     with dag:
-        _add_tasks(dag, None, file, None, None)
+        add_sweep(dag, None, file, None, None)
     return dag
 
 
@@ -119,7 +127,7 @@ def _build_broken(dag_id: str, problem: str) -> DAG:
     return dag
 
 
-def _add_tasks(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, search_space: Any) -> XComArg:
+def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, search_space: Any) -> XComArg:
     settings = file.sweep.airflow
     prefix = f"{group.group_id}_" if group else ""
     for name, field in form_fields(file.sweep, prefix, with_space=search_space is None).items():
@@ -131,7 +139,7 @@ def _add_tasks(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, 
     with group or nullcontext():
         plan = PlanOperator(
             task_id="plan",
-            file=str(file.path),
+            file=file,
             inputs=inputs,
             search_space=search_space,
             form_prefix=prefix,

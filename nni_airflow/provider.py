@@ -37,5 +37,6 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Hyperparameter sweeps on reusable environments.",
         "hooks": [{"integration-name": "OpenPAI", "python-modules": ["nni_airflow.hooks.openpai"]}],
         "connection-types": [_OPENPAI_CONNECTION],
+        "task-decorators": [{"name": "sweep", "class-name": "nni_airflow.decorator.sweep_task"}],
         "config": {"nni": {"description": "Settings of nni-airflow.", "options": options}},
     }

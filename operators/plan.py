@@ -7,7 +7,7 @@ from nni_airflow.errors import InputError, brief
 from nni_airflow.form import form_changes
 from nni_airflow.operators.base import RUN_KEY, failing_for_good
 from nni_airflow.settings import default_root
-from nni_airflow.spec.loading import SweepFile, load_sweep
+from nni_airflow.spec.loading import SweepFile
 
 
 class PlanOperator(BaseOperator):
@@ -18,7 +18,7 @@ class PlanOperator(BaseOperator):
     def __init__(
         self,
         *,
-        file: str,
+        file: SweepFile,
         inputs: Any = None,
         search_space: Any = None,
         form_prefix: str = "",
@@ -26,7 +26,7 @@ class PlanOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.file = file
+        self.file = file  # as read just now, since each task parses its DAG file
         self.inputs = inputs
         self.search_space = search_space
         self.form_prefix = form_prefix
@@ -51,7 +51,7 @@ class PlanOperator(BaseOperator):
         return list(run.services)
 
     def _load(self, context: Context) -> SweepFile:
-        file = load_sweep(self.file, complete=False)
+        file = self.file
         from_form = form_changes(file.sweep, self.form_prefix, context["params"])
         from_dag = {}
         if self.inputs is not None:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from nni_airflow.engine.history import HISTORY
-from nni_airflow.engine.run import Plan, Run, address_of, latest_run
+from nni_airflow.engine.run import PLAN, Plan, Run, address_of, latest_run
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec.fields import absolute_address
 from nni_airflow.spec.loading import SweepFile, load_sweep
@@ -18,8 +18,8 @@ from nni_airflow.spec.references import Reference
 from nni_airflow.transport.storage import open_storage
 
 
-def add_file_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="the sweep file")
+def add_file_arguments(parser: argparse.ArgumentParser, what: str = "the sweep file") -> None:
+    parser.add_argument("file", metavar="FILE", help=what)
     parser.add_argument(
         "--root",
         metavar="DIR",
@@ -27,9 +27,10 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_run_arguments(parser: argparse.ArgumentParser, default_run: str) -> None:
-    add_file_arguments(parser)
-    parser.add_argument("--run-id", metavar="ID", help=f"default: {default_run}")
+def add_run_arguments(parser: argparse.ArgumentParser, default_run: str | None = None) -> None:
+    """Without `default_run`, they are for `find_run`."""
+    add_file_arguments(parser, "the sweep file" if default_run else "the sweep file, or a run's folder")
+    parser.add_argument("--run-id", metavar="ID", help=f"default: {default_run or 'the latest'}")
 
 
 def root_of(options: argparse.Namespace, file: SweepFile) -> str:
@@ -43,6 +44,8 @@ def root_of(options: argparse.Namespace, file: SweepFile) -> str:
 
 
 def find_run(options: argparse.Namespace) -> Run:
+    if "://" in options.file or os.path.isfile(os.path.join(options.file, PLAN)):  # a function's sweep has no file
+        return Run.open(absolute_address(options.file))
     file = load_sweep(options.file, complete=False)
     root = root_of(options, file)
     folder = address_of(root, file.name)

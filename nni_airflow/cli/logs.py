@@ -17,7 +17,7 @@ _CHUNK, _POLL_SECONDS = 2**20, 0.3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser, default_run="the latest")
+    add_run_arguments(parser)
     parser.add_argument("--trial", type=int, metavar="NUMBER")
     parser.add_argument("--stage", help="the trial's stage; by default the last")
     parser.add_argument("--follow", "-f", action="store_true", help="go on until the trial, or the run, has ended")

@@ -10,7 +10,7 @@ from nni_airflow.web.run_view import RunView
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser, default_run="the latest")
+    add_run_arguments(parser)
     parser.add_argument("--output", type=Path, required=True, metavar="PAGE.html")
 
 

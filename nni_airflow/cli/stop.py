@@ -11,7 +11,7 @@ from nni_airflow.engine.ledger import Ledger
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser, default_run="the latest")
+    add_run_arguments(parser)
     what = parser.add_mutually_exclusive_group()
     what.add_argument("--trial", type=int, metavar="NUMBER", help="stop only this trial")
     what.add_argument("--finish", action="store_true", help="end the search as a success, so that what follows runs")

@@ -31,7 +31,7 @@ _CSV_COLUMNS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser, default_run="the latest")
+    add_run_arguments(parser)
     parser.add_argument("--format", type=str.lower, choices=["table", "json", "csv", "nni"], default="table")
 
 

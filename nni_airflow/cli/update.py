@@ -13,7 +13,7 @@ from nni_airflow.spec.documents import parse_document, read_document
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser, default_run="the latest")
+    add_run_arguments(parser)
     parser.add_argument("--max-trial-number", metavar="COUNT")
     parser.add_argument("--max-experiment-duration", metavar="DURATION", help="like 90s, 30m or 2d")
     parser.add_argument("--trial-concurrency", metavar="COUNT")

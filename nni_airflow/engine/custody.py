@@ -14,8 +14,9 @@ from nni_airflow.engine.pool import Pool
 from nni_airflow.engine.promotion import OvertakenError, decide
 from nni_airflow.engine.results import headline, in_words, title
 from nni_airflow.engine.run import Run
+from nni_airflow.engine.scoring import beyond
 from nni_airflow.engine.state import Trial
-from nni_airflow.engine.verdicts import judge, judge_loss
+from nni_airflow.engine.verdicts import judge, judge_loss, rerun
 from nni_airflow.environments.base import Variables
 from nni_airflow.runner.messages import Card, Ended, Event, GpuReport, Metrics, Started, Status
 from nni_airflow.spec.pipeline import CHAMPION
@@ -114,7 +115,13 @@ class Custodian:
             case Metrics(final=True):
                 self._record(r.ReportedFinal(trial.stage, trial.number, event.values[-1]))
             case Metrics():
-                self._record(r.Measured(trial.stage, trial.number, event.values))
+                attempt = trial.current
+                if (
+                    values := beyond(attempt.intermediates[-1], event.values)
+                    if attempt.is_catching_up
+                    else event.values
+                ):
+                    self._record(r.Measured(trial.stage, trial.number, values))
             case Ended(cause="shutdown"):
                 self._pool.retire(member, "its runner shut down")
             case Ended():
@@ -123,7 +130,7 @@ class Custodian:
     def _abandon(self, member: Member, end: Status) -> None:
         for trial in list(member.recorded.jobs.values()):
             if self._pool.is_closing and trial.current.stop_state != "CANCELED":
-                self._record(r.Requeued(trial.stage, trial.number, "interruption", "the sweep ended before it did"))
+                self._record(rerun(trial, "interruption", "the sweep ended before it did"))
             else:
                 self._record(judge_loss(trial, end, self._clock.time(), self.run.stages[trial.stage].sweep))
 

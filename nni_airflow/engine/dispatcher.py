@@ -236,7 +236,9 @@ class Dispatcher(Custodian):
     def _watch_waiting(self) -> Verdict | None:
         """Says why trials wait, and ends a wait in which nothing runs at all."""
         now = self._clock.monotonic()
-        if self.schedule.running or self._pool.newcomers:  # a first start has its own deadline
+        # The first start has its own deadline, and so has set-up.
+        is_starting = (not self.state.has_trials or (m.status and m.status.beat) for m in self._pool.newcomers)
+        if self.schedule.running or any(is_starting):
             self._last_busy = now
         is_hopeless = now - self._last_busy > self._sweep.capacity_timeout
         reason = None

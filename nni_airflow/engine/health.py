@@ -38,7 +38,8 @@ class Health:
             return Status("lost", f"its runner has been silent for {format_duration(silence)}")
         if status.state == "starting" and now - self.watched_since > self._sweep.start_timeout:
             limit = format_duration(self._sweep.start_timeout)
-            return Status("failed", f"it was still {status.reason} after startTimeout, {limit}")
+            state = "failed" if status.beat else "unreachable"  # without a runner yet, it may only lack a node
+            return Status(state, f"it was still {status.reason} after startTimeout, {limit}")
         return status
 
     def after_failed_poll(self, error: Exception, now: float) -> Status | None:

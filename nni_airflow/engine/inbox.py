@@ -166,4 +166,8 @@ def _check_space(run: Run, stage: Stage, space: Any) -> None:
         raise InputError(f"searchSpace: that of {stage.name} is fixed, since every upstream variant gets all of it.")
     if problems := list(problems_with_space(stage, space, run.pipeline.values())):
         raise InputError("\n".join(problems))
+    if stage.sweep.trial_function and stage.sweep.algorithm.is_built_in:  # its signature is not at hand here
+        names = parameter_names(stage.sweep).keys()
+        if parameter_names(stage.sweep.model_copy(update={"search_space": space})).keys() != names:
+            raise InputError(f"searchSpace: the function's parameters cannot change in a run. Keep {', '.join(names)}.")
     refuse_code(run.pipeline.values(), space)

@@ -1,5 +1,6 @@
 """The commands that tell a runner about a trial."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from nni_airflow.engine.linking import Linker
@@ -7,6 +8,7 @@ from nni_airflow.engine.run import Run
 from nni_airflow.engine.state import Trial
 from nni_airflow.environments.base import EnvironmentService, secret_variable
 from nni_airflow.runner.messages import Command, Kill, NewParameters, Start, on_site
+from nni_airflow.spec import hydra
 from nni_airflow.spec.references import Reference, as_text
 
 
@@ -45,7 +47,15 @@ def orders_for(run: Run, trial: Trial, service: EnvironmentService) -> list[Comm
 def _fill(pieces: list[str], found: list[Reference], trial: Trial, linker: Linker) -> list[Any]:
     parts: list[Any] = pieces[:1]
     for reference, piece in zip(found, pieces[1:], strict=True):
-        is_secret = reference[0] == "secrets"
-        value = {"variable": secret_variable(reference)} if is_secret else as_text(linker.value(reference, trial))
-        parts += [value, piece]
+        for position, value in enumerate(_words(reference, trial, linker)):
+            parts[-1] += " " * bool(position)
+            parts += [value, ""]
+        parts[-1] += piece
     return parts
+
+
+def _words(reference: Reference, trial: Trial, linker: Linker) -> Iterable[Any]:
+    if reference == hydra.OVERRIDES:
+        return hydra.overrides(linker.parameters(trial))
+    is_secret = reference[0] == "secrets"
+    return [{"variable": secret_variable(reference)} if is_secret else as_text(linker.value(reference, trial))]

@@ -93,7 +93,8 @@ def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage:
     try:
         for block in _algorithms(file):
             check_importable(block)
-        code = {folder: take_snapshot(Path(folder), results, staging, file) for folder in folders | algorithm_folders}
+        whole = algorithm_folders | (folders if file.ships_folder else set())
+        code = {f: take_snapshot(Path(f), results, staging, file, is_whole=f in whole) for f in folders | whole}
         plan = Plan(
             run_id=run_id,
             experiment_id=secrets.token_hex(4),

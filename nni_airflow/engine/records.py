@@ -220,6 +220,8 @@ class StopRequested(TrialRecord):
 class Requeued(TrialRecord):
     cause: RerunCause
     reason: str
+    keeps_curve: bool = False
+    """Whether the next attempt's intermediates follow on from these."""
 
 
 @dataclass

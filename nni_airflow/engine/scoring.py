@@ -1,5 +1,6 @@
 """From what a trial reported to the numbers that rank it."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,23 @@ def score(reported: Any, objectives: Sequence[Objective]) -> list[float]:
 def curve(intermediates: Sequence[Any], objective: Objective) -> list[float | None]:
     """The objective's metric at each step; None where it is missing or not a finite number."""
     return [_finite(item.get(objective.metric) if isinstance(item, dict) else item) for item in intermediates]
+
+
+def step_of(reported: Any) -> float | None:
+    return _finite(reported.get("step")) if isinstance(reported, dict) else None
+
+
+def has_steps(intermediates: Sequence[Any]) -> bool:
+    """Whether each says where in the training it belongs. A `step` that starts again in each epoch does not."""
+    steps = [step for step in map(step_of, intermediates) if step is not None]
+    return 0 < len(steps) == len(intermediates) and steps == sorted(steps)
+
+
+def beyond(last: Any, reported: list[Any]) -> list[Any]:
+    """Without the steps that a rerun repeats on its way from its checkpoint to `last`."""
+    end = step_of(last)
+    assert end is not None
+    return list(itertools.dropwhile(lambda item: (step := step_of(item)) is not None and step <= end, reported))
 
 
 def as_loss(value: float, mode: str | None) -> float:

@@ -119,7 +119,7 @@ class Search:
             mode = (block and block.mode) or objective.mode
             losses = [None if value is None else as_loss(value, mode) for value in curve(record.values, objective)]
             self._assessor.observe(record.number, losses, record.values)
-        elif isinstance(record, r.Finished | r.Requeued):
+        elif isinstance(record, r.Finished) or (isinstance(record, r.Requeued) and not record.keeps_curve):
             self._assessor.close(record.number, isinstance(record, r.Finished) and record.state == "SUCCEEDED")
 
     def _is_own(self, number: int) -> bool:

@@ -21,16 +21,23 @@ _IGNORE_FILE = ".nniignore"
 _Rules = list[tuple[str, GitIgnoreSpec]]
 
 
-def take_snapshot(folder: Path, results: Collection[Path], staging: Path, file: SweepFile) -> Code:
-    """Writes the archive under `staging`, named by its content. `results` are folders to pass over."""
+def take_snapshot(
+    folder: Path, results: Collection[Path], staging: Path, file: SweepFile, *, is_whole: bool = True
+) -> Code:
+    """Writes the archive under `staging`, named by its content. `results` are folders to pass over.
+
+    Unless it `is_whole`, it has only the files that were made for the sweep.
+    """
     shipped_apart = [Path(path) for path in file.sweep.resources.values() if isinstance(path, str)]
     walk = _Walk(folder, results, withheld=[*files_with_secrets(file), *shipped_apart])
     draft = staging / "draft.zip"
     try:
-        entries = list(walk.entries())
+        entries = list(walk.entries()) if is_whole else []
         with zipfile.ZipFile(draft, "w") as archive:
             for name in entries:
                 _add(archive, folder / name, name)
+            for name, text in file.made_files.items():
+                archive.writestr(zipfile.ZipInfo(name), text)
     except OSError as error:
         raise InputError(
             f"{error.filename} cannot be copied with the code: {error.strerror}. List it in {_IGNORE_FILE}."

@@ -21,6 +21,8 @@ class Attempt:
     code: str
     started: float | None = None
     intermediates: list[Any] = field(default_factory=list)
+    inherited: int = 0
+    """How many of those are from earlier attempts."""
     final: r.ReportedFinal | None = None
     refused_phase: int = 0
     was_dismissed: bool = False
@@ -28,6 +30,11 @@ class Attempt:
     stop_reason: str | None = None
     stop_state: TrialState = "EARLY_STOPPED"
     shared_a_gpu: bool = False
+    keeps_curve: bool = False
+
+    @property
+    def is_catching_up(self) -> bool:
+        return 0 < self.inherited == len(self.intermediates)
 
 
 @dataclass(eq=False)
@@ -284,6 +291,7 @@ class State:
             case r.Requeued():
                 self._unassign(trial, stage, "WAITING", record.reason)
                 trial.reruns[record.cause] += 1
+                trial.current.keeps_curve = record.keeps_curve
                 stage.waiting[trial.number] = trial
             case r.Finished():
                 self._unassign(trial, stage, record.state, record.reason)
@@ -296,9 +304,11 @@ class State:
 
     def _assign(self, trial: Trial, record: r.Assigned, stage: StageState) -> None:
         environment = self.environments[record.environment]
+        curve = trial.attempt.intermediates if trial.attempt and trial.attempt.keeps_curve else []
         trial.attempt = Attempt(
             environment.service, record.environment, record.job, record.gpus, record.folder, record.phase, record.code
         )
+        trial.attempt.intermediates, trial.attempt.inherited = curve, len(curve)
         trial.attempts += 1
         trial.state, trial.reason = "RUNNING", None
         stage.running[trial.number] = stage.waiting.pop(trial.number)

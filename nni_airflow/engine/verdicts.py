@@ -3,7 +3,7 @@
 import re
 
 from nni_airflow.engine.records import Finished, Requeued, RerunCause, TrialState
-from nni_airflow.engine.scoring import UnscorableError, score
+from nni_airflow.engine.scoring import UnscorableError, has_steps, score
 from nni_airflow.engine.state import Trial
 from nni_airflow.runner.messages import Ended, Status
 from nni_airflow.spec.fields import format_duration
@@ -22,7 +22,7 @@ def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
         return _stopped(trial, end, sweep, str(trial.current.stop_reason))  # not rerun, whatever ended it first
     match end.cause:
         case "declined":
-            return _rerun(trial, "declined", "another sweep took its GPU first")
+            return rerun(trial, "declined", "another sweep took its GPU first")
         case "killed":
             return _stopped(trial, end, sweep, trial.current.stop_reason or "it was stopped")
         case "timeout":
@@ -35,7 +35,7 @@ def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     # A multi-phase script may well crash on being given no more parameters. Its result came before that.
     if end.exit_code and not trial.current.was_dismissed:
         if trial.current.shared_a_gpu and _OUT_OF_GPU_MEMORY.search(end.tail):
-            return _rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
+            return rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
         return _failed(trial, end, sweep, f"it {end.problem}")
     if not stage.needs_metric and not _reported(trial, sweep):
         return _finish(trial, "SUCCEEDED", None, "it reported no metric, and its stage needs none", end.at, sweep)
@@ -52,7 +52,7 @@ def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished 
         return _failed(trial, Ended(trial.current.job, now, "broken"), sweep, f"it ran out of memory: {end.reason}")
     reason = f"its environment was lost: {end.reason}"
     if trial.reruns["loss"] < sweep.max_trial_losses:
-        return _rerun(trial, "loss", reason)
+        return rerun(trial, "loss", reason)
     return _finish(trial, "FAILED", None, f"{reason}. maxTrialLosses is {sweep.max_trial_losses}", now, sweep)
 
 
@@ -66,7 +66,7 @@ def _stopped(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished:
 
 def _failed(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished | Requeued:
     if trial.reruns["failure"] < sweep.max_trial_retries:
-        return _rerun(trial, "failure", reason)
+        return rerun(trial, "failure", reason)
     return _finish(trial, "FAILED", None, _with_tail(reason, end), end.at, sweep)
 
 
@@ -74,7 +74,12 @@ def _reported(trial: Trial, sweep: Sweep) -> list[object]:
     """The metric to score, in a list because it may itself be None."""
     if trial.current.final:
         return [trial.current.final.value]
-    return trial.current.intermediates[-1:] if sweep.objective[0].score_last_intermediate else []
+    # A rerun may find that its last step is done, and so have nothing to print or to yield.
+    had_nothing_left = trial.current.is_catching_up and (sweep.objective[0].pattern or sweep.trial_function)
+    is_last_the_result = sweep.objective[0].score_last_intermediate or (
+        had_nothing_left and not trial.current.stop_reason
+    )
+    return trial.current.intermediates[-1:] if is_last_the_result else []
 
 
 def _score(trial: Trial, sweep: Sweep) -> list[float]:
@@ -82,6 +87,8 @@ def _score(trial: Trial, sweep: Sweep) -> list[float]:
         return score(reported, sweep.objective)
     if pattern := sweep.objective[0].pattern:
         fix = f"No printed line matched objective.pattern {pattern!r}"
+    elif sweep.trial_function:
+        fix = "Have the function return it"
     elif trial.current.intermediates:
         fix = "Call nni.report_final_result, or set objective.scoreLastIntermediate"
     else:
@@ -95,8 +102,8 @@ def _finish(
     return Finished(trial.stage, trial.number, state, values, next(iter(_reported(trial, sweep)), None), reason, at)
 
 
-def _rerun(trial: Trial, cause: RerunCause, reason: str) -> Requeued:
-    return Requeued(trial.stage, trial.number, cause, reason)
+def rerun(trial: Trial, cause: RerunCause, reason: str) -> Requeued:
+    return Requeued(trial.stage, trial.number, cause, reason, has_steps(trial.current.intermediates))
 
 
 def without_tail(reason: str) -> str:

@@ -33,7 +33,7 @@ def code_versions(file: SweepFile, archives: Iterable[Path]) -> dict[str, str]:
     for name in [name for name in checksums if any(Path(path).as_posix().endswith(f"/{name}") for path in inputs)]:
         del checksums[name]  # these are config
         texts.pop(name, None)
-    scripts = {stage.name: _named_in("\n".join(stage.commands), checksums, is_command=True) for stage in stages}
+    scripts = {stage.name: _named_in(_calls(stage), checksums, is_command=True) for stage in stages}
     blocks = (block for stage in stages for block in (stage.sweep.tuner, stage.sweep.assessor) if block)
     algorithms = _named_in("\n".join(f"import {block.class_name}" for block in blocks if block.class_name), checksums)
     mentions = {name: _named_in(text, checksums) for name, text in texts.items()} if len(texts) < 2000 else {}
@@ -44,6 +44,11 @@ def code_versions(file: SweepFile, archives: Iterable[Path]) -> dict[str, str]:
             own |= more
         versions[stage.name] = _digest(sorted((name, checksums[name]) for name in own))
     return versions
+
+
+def _calls(stage: Stage) -> str:
+    module = (stage.sweep.trial_function or "").partition(":")[0]
+    return "\n".join([*stage.commands, f"-m {module}"])
 
 
 def _read_sources(archives: Iterable[Path]) -> tuple[dict[str, list[int]], dict[str, str]]:

@@ -30,6 +30,7 @@ from nni_airflow.runner.messages import (
     check_protocol,
 )
 from nni_airflow.spec import references
+from nni_airflow.spec.functions import command_for
 from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.platforms import MachineSettings, ServiceBlock
 from nni_airflow.spec.references import Reference
@@ -221,6 +222,11 @@ class EnvironmentService(ABC):
             experiment=self.assignment.experiment_id,
             code=self.assignment.code.archive,
             commands={role: [command[role][0] for command in commands] for role in commands[0]},
+            functions=[
+                [command_for(target), sorted(stage.tuned) if stage.sweep.algorithm.is_built_in else None]
+                for stage in stages
+                if (target := stage.function_on(self.assignment.block))
+            ],
             setup_command=sweep.setup_command,
             orphan_timeout=sweep.orphan_timeout,
             grace_period=sweep.stop_grace_period,

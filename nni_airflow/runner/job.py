@@ -77,7 +77,7 @@ class Job:
         self._metrics = MetricsFile(self._private / ".nni" / "metrics", host.masker.mask_text)
         self._printed = PrintedMetrics(start.patterns, host.masker.mask_text)
         self._reports = 0
-        self._has_final = False
+        self.has_final = False
         self._phase = 0
         self._phase_began = time.monotonic()
         self._stop_cause: str | None = None
@@ -92,7 +92,7 @@ class Job:
         if answer.phase > self._phase:
             self._phase = answer.phase
             if answer.parameters is not None:
-                self._phase_began, self._reports, self._has_final = time.monotonic(), 0, False
+                self._phase_began, self._reports, self.has_final = time.monotonic(), 0, False
             self._write_parameters(f"parameter_{answer.phase}.cfg", answer.number, answer.parameters)
 
     def run(self) -> Ended:
@@ -175,7 +175,7 @@ class Job:
     def _forward_the_rest(self, exit_code: int | None) -> None:
         while self._forward():
             pass
-        if exit_code == 0 and not self._stop_cause and self._printed.latest and not self._has_final:
+        if exit_code == 0 and not self._stop_cause and self._printed.latest and not self.has_final:
             self._host.emit(Metrics(self.start.job, True, [self._printed.latest]))
 
     def _forward(self) -> bool:
@@ -186,7 +186,7 @@ class Job:
         for kind, group in itertools.groupby(records, key=lambda record: record[0]):
             values = [value for _, value in group]
             if kind != "REQUEST_PARAMETER":
-                self._has_final |= kind == "FINAL"
+                self.has_final |= kind == "FINAL"
                 self._host.emit(Metrics(self.start.job, kind == "FINAL", values))
             else:
                 self._host.emit(ParameterRequest(self.start.job, values[-1], time.time()))

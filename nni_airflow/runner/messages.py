@@ -98,6 +98,8 @@ class Settings:
     """For trials. In a value, `@3@` is the address of rank 3, and `@rank@` the node's own rank."""
     copies_code: bool = False
     """Whether each trial works in a fresh copy of the code."""
+    functions: list[list[Any]] = field(default_factory=list)
+    """For each `trialFunction`, the command that calls it, and its parameters' names if they are known."""
     protocol: int = PROTOCOL
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Callable, Iterable
+from urllib.parse import quote, quote_plus
 
 KEPT_START = 32 * 2**20
 KEPT_END = 256 * 2**10
@@ -14,11 +16,17 @@ _LONGEST_LINE = 64 * 2**10
 _SHORTEST_SECRET = 4  # masking "1" would reveal it, and ruin the log
 
 
+def _forms(secret: str) -> set[str]:
+    """As it is, and as it shows in an exception, in JSON and in a URL."""
+    return {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret), quote_plus(secret)}
+
+
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
         # Output is masked line by line, so a secret of several lines is masked as each of them.
-        lines = {line.strip().encode() for secret in secrets for line in secret.splitlines()}
-        self._secrets = sorted((s for s in lines if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
+        texts = {line.strip() for secret in secrets for line in secret.splitlines()}
+        lines = {form.encode() for text in texts if len(text) >= _SHORTEST_SECRET for form in _forms(text)}
+        self._secrets = sorted(lines, key=len, reverse=True)
         self.longest = len(self._secrets[0]) if self._secrets else 0
 
     def mask(self, data: bytes) -> bytes:

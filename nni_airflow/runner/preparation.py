@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import pkgutil
 import py_compile
@@ -16,7 +17,7 @@ from .output import Log
 from .shell import CommandError
 from .system import ProcessTree, check, compose
 
-_STANDIN_MODULES = ("__init__", "_handover", "assessor", "trial", "tuner", "utils")
+_STANDIN_MODULES = ("__init__", "_function", "_handover", "assessor", "trial", "tuner", "utils")
 
 
 class PreparationError(Exception):
@@ -46,9 +47,19 @@ def install_standin(variables: Mapping[str, str], folder: Path) -> dict[str, str
 
 def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: threading.Event) -> None:
     """Runs `setupCommand`. A server that it starts in the background lives as long as the environment."""
-    command = host.settings.setup_command
-    if not command:
-        return
+    if host.settings.setup_command:
+        _run("setupCommand", host.settings.setup_command, host, folder, variables, abandon)
+
+
+def check_functions(host: Host, folder: Path, abandon: threading.Event) -> None:
+    for command, names in host.settings.functions:
+        variables = {**host.variables, "NNI_PARAMETER_NAMES": json.dumps(names)}
+        _run(f"the check of the function {command.split()[-1]}", f"{command} --check", host, folder, variables, abandon)
+
+
+def _run(
+    what: str, command: str, host: Host, folder: Path, variables: Mapping[str, str], abandon: threading.Event
+) -> None:
     log = Log(folder / SETUP_LOG, host.masker)
     tree = ProcessTree(compose([command], [])[0], host.code, variables, f"{host.settings.environment}/setup")
     copier = threading.Thread(target=log.copy_from, args=(tree.process.stdout,), daemon=True)
@@ -61,7 +72,7 @@ def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: t
                 tree.end(0)
     copier.join(0.5)
     if tree.process.returncode:
-        raise PreparationError(f"setupCommand {tree.describe_exit()}.\n{log.tail()}".strip())
+        raise PreparationError(f"{what} {tree.describe_exit()}.\n{log.tail()}".strip())
 
 
 def check_python_path(folder: str | None) -> None:

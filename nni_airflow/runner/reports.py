@@ -69,7 +69,7 @@ class MetricsFile:
                 return self._clean(value["__ndarray__"], depth + 1)
             if "__nni_obj__" in value:
                 return "<a pickled object>"
-            return {key: self._clean(item, depth + 1) for key, item in value.items()}
+            return {self._mask(key): self._clean(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list):
             return [self._clean(item, depth + 1) for item in value]
         if isinstance(value, float) and not math.isfinite(value):
@@ -91,13 +91,21 @@ class PrintedMetrics:
             return
         for line in lines.decode(errors="replace").splitlines():
             matches = ((metric, pattern.search(line)) for metric, pattern in self._patterns.items())
-            found = {metric: self._number(match[min(match.re.groups, 1)]) for metric, match in matches if match}
+            found: dict[str, Any] = {}
+            for metric, match in matches:
+                found.update(self._read(metric, match) if match else ())
             if found:
                 self.latest.update(found)
                 self._matches.append(found)
 
     def take(self) -> list[tuple[str, Any]]:
         return [("PERIODICAL", self._matches.popleft()) for _ in range(min(len(self._matches), 1000))]
+
+    def _read(self, metric: str, match: re.Match[str]) -> dict[str, Any]:
+        """The metric is the first group that is not named `step`."""
+        step = match.re.groupindex.get("step")
+        group = next((index for index in range(1, match.re.groups + 1) if index != step), 0)
+        return {metric: self._number(match[group]), **({"step": self._number(match[step])} if step else {})}
 
     def _number(self, text: str | None) -> float | str:
         try:

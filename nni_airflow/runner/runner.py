@@ -24,6 +24,7 @@ from .output import Masker
 from .preparation import (
     PreparationError,
     check_command,
+    check_functions,
     check_python_path,
     install_standin,
     run_setup,
@@ -129,6 +130,7 @@ class Runner:
             run_setup(self._host, self._own, self._setup_variables, self._ending)
             check_command(self._host)
             self._workspace.offer(standin_package(self._host.scratch))  # after set-up, which may package the code
+            check_functions(self._host, self._own, self._ending)
         except (GpuError, PreparationError, OSError) as error:
             self.end("failed", f"on {socket.gethostname()}, {error}")
             return
@@ -170,6 +172,8 @@ class Runner:
             self._reported_cards = None
         else:
             ended = job.run()
+            if self._ending.is_set() and ended.cause == "exit" and not job.has_final:
+                ended.cause = "shutdown"  # a machine that shuts down signals all its processes at once
             if self._gpus:
                 self._gpus.release(cards)
         self._survey_gpus()  # first, so that the next trial is placed by what is true now

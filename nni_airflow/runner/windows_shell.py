@@ -21,7 +21,7 @@ _PLAIN_PYTHON_OR_EXE = re.compile(r'\s*(python[\d.]*|py|\S+\.exe|"[^"]+\.exe") [
 def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str, str]]:
     """The whole command line, with `values` between its `pieces`. No variables are needed."""
     needs_cmd = not _PLAIN_PYTHON_OR_EXE.fullmatch("_".join(pieces).rstrip())
-    command = pieces[0]
+    command = _with_our_python(pieces[0])
     is_quoted = False
     for before, value, after in zip(pieces, values, pieces[1:]):
         is_quoted ^= bool(before.count('"') % 2)
@@ -37,6 +37,11 @@ def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str
             escaped = re.sub(r"(\\+)\Z", r"\1\1", escaped)
         command += (escaped if is_quoted else f'"{escaped}"') + after
     return f'cmd.exe /d /v:off /s /c "{_as_one_line(command)}"' if needs_cmd else command.strip(), {}
+
+
+def _with_our_python(command: str) -> str:
+    """The command for a `trialFunction` is written for any system, and Windows has no python3."""
+    return re.sub(r"\Apython3(?= -m nni\._function )", "python", command)
 
 
 def _as_one_line(command: str) -> str:
@@ -57,7 +62,7 @@ def find_program(command: str, folder: Path, variables: Mapping[str, str]) -> st
 
 def check(pieces: Sequence[str], folder: Path | None, variables: Mapping[str, str]) -> None:
     compose(pieces, ["0"] * (len(pieces) - 1))
-    words = re.match(r"\s*([\w.-]+)(?:\s+([\w./\\-]+\.py)(?=\s|$)|\s|$)", "_".join(pieces))
+    words = re.match(r"\s*([\w.-]+)(?:\s+([\w./\\-]+\.py)(?=\s|$)|\s|$)", _with_our_python("_".join(pieces)))
     if folder is None or not words or _BUILT_IN.fullmatch(words[1]):
         return
     program, script = words.groups()

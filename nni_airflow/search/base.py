@@ -70,7 +70,7 @@ class Assessor(ABC):
 
     @abstractmethod
     def close(self, number: int, succeeded: bool) -> None:
-        """The attempt is over. If the trial is rerun, its intermediates start afresh."""
+        """The curve is over. If the trial is rerun after this, its intermediates start afresh."""
 
 
 def random_for(*seeds: int | str) -> random.Random:

@@ -32,7 +32,7 @@ def problems_of(sweep: Sweep, *, complete: bool, note: Callable[[str], None] = l
         yield from (where + problem for check in checks for problem in check)
         yield from (where + problem for problem in _half_references(stage))
         if "" in stage.commands:
-            yield f"{where}trialCommand: is missing. Write it like trialCommand: python train.py."
+            yield f"{where}trialCommand: is missing. Write it like trialCommand: python train.py, or use trialFunction."
         if complete:
             yield from (where + problem for problem in _reference_problems(stage, shapes))
 

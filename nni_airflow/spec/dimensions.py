@@ -1,4 +1,4 @@
-"""NNI's nine numeric types, each as a map from a quantile in [0, 1] to a value.
+"""NNI's nine numeric types and two more for integers, each as a map from a quantile in [0, 1] to a value.
 
 Every tuner works on quantiles, so none of them needs to know about logarithms, rounding or normals.
 """
@@ -14,6 +14,8 @@ from nni_airflow.errors import InputError, brief
 
 ARGUMENTS = {
     "randint": ("low", "high"),
+    "qrandint": ("low", "high", "q"),
+    "lograndint": ("low", "high"),
     "uniform": ("low", "high"),
     "quniform": ("low", "high", "q"),
     "loguniform": ("low", "high"),
@@ -28,20 +30,28 @@ _TAIL = 1e-9  # normals end at six standard deviations, so that quantiles 0 and 
 
 @dataclass(frozen=True)
 class Integers:
-    """`randint`: low included, high excluded."""
+    """The `randint` family: `size` values from `low` on. Only those with a step of 1 can be `log`."""
 
     key: str
     low: int
     size: int
+    step: int = 1
+    log: bool = False
 
     def at(self, quantile: float) -> int:
-        return self.low + min(int(quantile * self.size), self.size - 1)
+        position = self.low * math.expm1(quantile * self._log_span) if self.log else quantile * self.size
+        return self.low + self.step * min(int(position), self.size - 1)
 
     def quantile_of(self, value: float) -> float:
-        return (int(value) - self.low + 0.5) / self.size
+        position = (int(value) - self.low) // self.step + 0.5
+        return math.log1p(position / self.low) / self._log_span if self.log else position / self.size
 
     def grid(self, depth: int) -> Iterable[float]:
-        return ((index + 0.5) / self.size for index in range(self.size))
+        return (self.quantile_of(self.low + self.step * index) for index in range(self.size))
+
+    @property
+    def _log_span(self) -> float:
+        return math.log1p(self.size / self.low)
 
     def is_covered(self, depth: int) -> bool:
         return True
@@ -111,15 +121,22 @@ def parse_numeric(key: str, kind: str, values: Any) -> Integers | Reals:
     if not isinstance(values, list) or len(values) != len(names):
         raise InputError(f"{given} has the wrong shape. Write _value: [{', '.join(names)}].")
     a, b, *rest = (_number(value, given) for value in values)
-    if kind == "randint":
-        if a != int(a) or b != int(b) or a >= b:
-            raise InputError(f"{given} is not a range of whole numbers. Put low below high, which is excluded.")
-        return Integers(key, int(a), int(b) - int(a))
+    if kind.endswith("randint"):
+        return _integers(key, kind, [a, b, *(rest or [1])], given)
     step = rest[0] if rest else None
     reals = Reals(key, a, b, step, log="log" in kind, normal="normal" in kind)
     if problem := _problem_of(reals):
         raise InputError(f"{given} {problem}")
     return reals
+
+
+def _integers(key: str, kind: str, numbers: list[float], given: str) -> Integers:
+    low, high, step = whole = list(map(int, numbers))
+    if whole != numbers or low >= high:
+        raise InputError(f"{given} is not a range of whole numbers. Put low below high, which is excluded.")
+    if step < 1 or (kind == "lograndint" and low < 1):
+        raise InputError(f"{given} needs {'q' if step < 1 else 'low'} to be 1 or more.")
+    return Integers(key, low, -((low - high) // step), step, log=kind == "lograndint")
 
 
 def _problem_of(reals: Reals) -> str | None:

@@ -11,7 +11,9 @@ from nni_airflow.spec.fields import lookup
 from nni_airflow.spec.loading import as_dag_id, name_from_path
 
 # By text, since a file with a syntax error must be found too. Dropping NULs lets UTF-16 match.
-_TELLTALE = re.compile(rb"(trial_?command|trial_?concurrency|training_?service\w*|search_?space_?file)\W?\s*:", re.I)
+_TELLTALE = re.compile(
+    rb"(trial_?(command|function)|trial_?concurrency|training_?service\w*|search_?space_?file)\W?\s*:", re.I
+)
 
 
 def find_sweep_files(folder: Path) -> list[Path]:

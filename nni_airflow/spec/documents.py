@@ -1,7 +1,9 @@
 """Reads YAML and JSON files into plain JSON values, within limits."""
 
 import json
+import os
 import re
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +78,7 @@ def read_document(path: Path, notes: list[str], *, yes_is_true: bool = True) -> 
 def plain(value: Any) -> Any:
     """A copy of `value` made of strict JSON types, as a trial will receive it."""
     try:
-        text = json.dumps(value, allow_nan=False, ensure_ascii=False, default=_from_array).encode()
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False, default=_from_python).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"{_where_not_json(value)}holds a value that JSON cannot carry ({error}). "
@@ -106,14 +108,18 @@ def _where_not_json(value: Any) -> str:
 
 def _is_json(value: Any) -> bool:
     try:
-        return bool(json.dumps(value, allow_nan=False, default=_from_array))
+        return bool(json.dumps(value, allow_nan=False, default=_from_python))
     except (TypeError, ValueError, RecursionError):
         return False
 
 
-def _from_array(value: Any) -> Any:
+def _from_python(value: Any) -> Any:
     if hasattr(value, "tolist"):  # numpy's arrays and scalars, as upstream tasks return them
         return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     raise TypeError(brief(value))
 
 

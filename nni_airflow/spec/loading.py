@@ -2,7 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from nni_airflow.spec import legacy
 from nni_airflow.spec.consistency import problems_of
 from nni_airflow.spec.documents import plain, read_document
 from nni_airflow.spec.fields import Reading, lookup
+from nni_airflow.spec.functions import signature_problems, source_path
 from nni_airflow.spec.pipeline import Stage, pipeline_of
 from nni_airflow.spec.problems import describe
 from nni_airflow.spec.sweep import Sweep
@@ -25,6 +28,10 @@ class SweepFile:
     sweep: Sweep
     notes: list[str]
     """What the user should know, though nothing is wrong."""
+    made_files: dict[str, str] = field(default_factory=dict)
+    """Code that is on no disk, by its path in the code's folder."""
+    ships_folder: bool = True
+    """Whether that folder's own files are code too."""
 
     @property
     def name(self) -> str:
@@ -54,13 +61,23 @@ class SweepFile:
             changes["searchSpaceFile"] = None
         checked = _validate(self.sweep.model_dump(mode="json") | changes, None, origin)
         # Dumping masked the secrets, so take only the changed fields from the copy.
-        names = [name for name, field in Sweep.model_fields.items() if field.alias in changes]
+        names = [name for name, known in Sweep.model_fields.items() if known.alias in changes]
         sweep = self.sweep.model_copy(update={name: getattr(checked, name) for name in names})
         _refuse(list(problems_of(sweep, complete=False)), origin)
         return replace(self, sweep=sweep)
 
     def check_complete(self) -> None:
         _refuse(list(problems_of(self.sweep, complete=True)), str(self.path))
+        _refuse(list(self.function_problems()), str(self.path))
+
+    def function_problems(self) -> Iterator[str]:
+        for stage in self.pipeline.values():
+            target, where = stage.sweep.trial_function, f"stages.{stage.name}: " * bool(self.sweep.stages)
+            if target and stage.sweep.algorithm.is_built_in:
+                path = source_path(target)
+                with suppress(OSError):  # it may be installed on the workers
+                    source = self.made_files.get(path) or Path(self.sweep.trial_code_directory, path).read_bytes()
+                    yield from (where + problem for problem in signature_problems(source, target, stage.tuned))
 
 
 def name_from_path(path: Path) -> str:
@@ -81,6 +98,20 @@ def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepF
         document = _as_v2(document, reading.notes)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    return _checked(document, path, reading, complete)
+
+
+def sweep_from(keys: dict[str, Any], origin: Path, made_files: dict[str, str], *, ships_folder: bool) -> SweepFile:
+    """A sweep that is written in the Python file `origin`. A DAG will add to it."""
+    try:
+        document = plain(keys)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    file = _checked(document, origin, Reading(origin.parent), complete=False)
+    return replace(file, made_files=made_files, ships_folder=ships_folder)
+
+
+def _checked(document: dict[str, Any], path: Path, reading: Reading, complete: bool) -> SweepFile:
     sweep = _validate(document, reading, str(path))
     for where, block in {"": sweep, **{f"stages.{name}: ": block for name, block in sweep.stages.items()}}.items():
         try:
@@ -92,7 +123,9 @@ def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepF
             raise InputError(f"{path}: {where}searchSpaceFile: {error}") from None
     if problems := list(problems_of(sweep, complete=complete, note=reading.notes.append)):
         _refuse([*problems, *(note for note in reading.notes if "is given twice" in note)], str(path))  # a likely cause
-    return SweepFile(path, sweep, reading.notes)
+    loaded = SweepFile(path, sweep, reading.notes)
+    _refuse(list(loaded.function_problems()) if complete else [], str(path))
+    return loaded
 
 
 def _as_v2(document: Any, notes: list[str]) -> dict[str, Any]:

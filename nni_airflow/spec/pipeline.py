@@ -18,6 +18,7 @@ from nni_airflow.spec.sweep import STAGE, Sweep
 
 CHAMPION = "champion"
 """The stage that the repeats of a champion's contest run in."""
+_WHAT_RUNS = {"trial_command", "trial_function"}
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,11 @@ class Stage:
 
     def commands_on(self, service: ServiceBlock) -> dict[str, str | None]:
         """By role."""
-        commands = service.commands(service.trial_command or self.sweep.trial_command, self.tuned)
-        return dict.fromkeys(commands, self.sweep.trial_command) if "trial_command" in self.own_keys else commands
+        commands = service.commands(service.trial_command or self.sweep.command, self.tuned)
+        return dict.fromkeys(commands, self.sweep.command) if self.own_keys & _WHAT_RUNS else commands
+
+    def function_on(self, service: ServiceBlock) -> str | None:
+        return self.sweep.trial_function if self.sweep.command in self.commands_on(service).values() else None
 
     def gpus_on(self, service: ServiceBlock) -> int | None:
         is_own = "trial_gpu_number" in self.own_keys or service.trial_gpu_number is None
@@ -118,6 +122,7 @@ def contest_stage(last: Stage) -> Stage:
 def _resolve(sweep: Sweep, name: str, block: Any, note: Callable[[str], None]) -> Stage:
     own = {key: getattr(block, key) for key in block.model_fields_set}
     merged = {"search_space_file": None} if "search_space" in own else {}
+    merged |= dict.fromkeys(_WHAT_RUNS) if own.keys() & _WHAT_RUNS else {}
     merged |= own | {"stages": {}, "inputs": sweep.inputs | block.inputs}
     seen = sweep.model_copy(update=merged)
     seen.objective = [objective.model_copy() for objective in seen.objective]
@@ -133,7 +138,10 @@ def _resolve(sweep: Sweep, name: str, block: Any, note: Callable[[str], None]) -
         elif not seen.tuner and not seen.max_trial_number and math.isfinite(parse_space(seen.search_space).size):
             seen.tuner = _grid()
         is_ranked = seen.reduce or not (seen.tuner and seen.tuner.is_blind)
-        seen.settle(lambda text: note(f"stages.{name}: {text}") if is_ranked else None)
+        seen.settle(
+            lambda text: note(f"stages.{name}: {text}") if is_ranked else None,
+            is_ranked=bool(seen.search_space or seen.reduce),
+        )
     except InputError as error:
         raise InputError(f"stages.{name}: {error}") from None
     return Stage(name, seen, _tuned(seen), frozenset(own), has_links=True)
@@ -142,7 +150,7 @@ def _resolve(sweep: Sweep, name: str, block: Any, note: Callable[[str], None]) -
 def _tuned(sweep: Sweep) -> frozenset[str]:
     names = sweep.search_space if isinstance(sweep.search_space, dict) else {}
     if sweep.algorithm.name == "Batch":
-        choices = (lookup(choice, "_value") for choice in names.values())
+        choices = (lookup(choice, "_value") or choice for choice in names.values())
         options = (option for choice in choices if isinstance(choice, list) for option in choice)
         names = {name: None for option in options if isinstance(option, dict) for name in option}
     return frozenset([*names, *sweep.inputs, *sweep.algorithm.traits.adds])

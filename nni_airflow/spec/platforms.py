@@ -25,7 +25,7 @@ SERVICE_ENTRY_POINTS = "nni_airflow.environments"
 NO_CALLING_HOME = "workers never connect back to Airflow"
 
 TrialCommand = Annotated[
-    Text, AfterValidator(lambda text: references.check(text, ("parameters", "trial", *references.LINKS)))
+    Text, AfterValidator(lambda text: references.check(text, ("parameters", "trial", "hydra", *references.LINKS)))
 ]
 
 

@@ -16,6 +16,7 @@ _OPENING = re.compile(r"<%\s*(?=\$)")
 _FORMS = {
     "parameters": (re.compile(r"[^.]+(\.[^.]+)*"), "$parameters.NAME"),
     "trial": (re.compile(r"output|number"), "$trial.output or $trial.number"),
+    "hydra": (re.compile(r"overrides"), "$hydra.overrides"),
     "connections": (re.compile(r".+\.[^.]+"), "$connections.ID.FIELD"),
     "variables": (re.compile(r".+"), "$variables.KEY"),
     "stages": (

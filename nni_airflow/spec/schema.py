@@ -13,7 +13,7 @@ from nni_airflow.spec.stage_block import StageBlock
 from nni_airflow.spec.sweep import Sweep
 
 _PARAMETER = {
-    "type": "object",
+    "type": ["object", "array"],
     "required": ["_type", "_value"],
     "properties": {"_type": {"enum": ["choice", *ARGUMENTS]}, "_value": {"type": "array", "minItems": 1}},
 }

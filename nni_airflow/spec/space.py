@@ -126,6 +126,8 @@ def _parse_dimension(spec: Any, path: tuple[str | int, ...]) -> Dimension:
 
 
 def _type_and_value(spec: Any) -> tuple[str, Any]:
+    if isinstance(spec, list):
+        return "choice", spec
     keys = {key.lower(): value for key, value in spec.items()} if isinstance(spec, dict) else {}
     if "_type" not in keys or "_value" not in keys:
         raise InputError(

@@ -1,5 +1,6 @@
 """The sweep file: NNI's v2 config, plus our own keys."""
 
+import operator
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -34,6 +35,7 @@ from nni_airflow.spec.fields import (
     lookup,
     note,
 )
+from nni_airflow.spec.functions import check_target, command_for
 from nni_airflow.spec.platforms import (
     NO_CALLING_HOME,
     ServiceBlock,
@@ -172,9 +174,12 @@ class Sweep(Block):
     tuner: TunerBlock | None = None
     advisor: TunerBlock | None = Field(None, exclude=True, description="An older word for tuner.")
     assessor: AssessorBlock | None = None
-    objective: Annotated[list[Objective], Field(min_length=1), OneOrMany] = Field([])
+    objective: Annotated[list[Objective], Field(min_length=1), OneOrMany] = Field([], exclude_if=operator.not_)
 
     trial_command: TrialCommand | None = Field(None, description="A shell line, run in a copy of the code.")
+    trial_function: Annotated[Text, AfterValidator(check_target)] | None = Field(
+        None, description="module:function, instead of trialCommand. It takes the parameters, and returns the metric."
+    )
     trial_code_directory: LocalFolder = Field(".", validate_default=True)
     setup_command: Annotated[Text, AfterValidator(lambda text: references.check(text, ()))] | None = Field(
         None, description="Runs once in each environment, before its first trial."
@@ -230,6 +235,10 @@ class Sweep(Block):
         return self.tuner
 
     @property
+    def command(self) -> str | None:
+        return command_for(self.trial_function) if self.trial_function else self.trial_command
+
+    @property
     def input_files(self) -> list[str]:
         """The other files that its config was read from."""
         keys = ("openpai_config_file", "pod_template_file")
@@ -251,8 +260,16 @@ class Sweep(Block):
             self.settle(lambda text: note(info, text))
         return self
 
-    def settle(self, remark: Callable[[str], None]) -> None:
+    def settle(self, remark: Callable[[str], None], *, is_ranked: bool = True) -> None:
         """Fills in the tuner and the objective, each from the other."""
+        if self.trial_function and self.trial_command:
+            raise InputError("trialFunction and trialCommand both say what a trial runs. Remove one.")
+        has_mode = (self.tuner and self.tuner.mode) or (self.objective and self.objective[0].mode)
+        if self.trial_function and is_ranked and not has_mode:
+            raise InputError(
+                "objective.mode: is missing, and a function's result could be a loss or a score. "
+                'Write objective: {mode: minimize}, or in @task.sweep mode="minimize"; or maximize.'
+            )
         if not self.tuner and not (self.objective and self.objective[0].mode):
             raise InputError(
                 "tuner: is missing. Write tuner: {name: TPE, classArgs: {optimize_mode: maximize}}, "

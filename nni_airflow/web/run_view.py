@@ -18,6 +18,7 @@ from nni_airflow.engine.ledger import Ledger
 from nni_airflow.engine.logs import TAIL_BYTES, read_tail
 from nni_airflow.engine.results import Json, describe_trial, ranked, shown_state, stage_status
 from nni_airflow.engine.run import Run
+from nni_airflow.engine.scoring import has_steps, step_of
 from nni_airflow.engine.state import Environment, Trial
 from nni_airflow.engine.verdicts import without_tail
 from nni_airflow.errors import InputError, brief
@@ -202,7 +203,9 @@ class RunView:
     def _detail(self, trial: Trial) -> Json:
         detail = describe_trial(trial, self._state, self.run)
         detail["reason"] = _shown(detail["reason"], with_logs=False)
-        points = list(enumerate(detail.pop("intermediates"), 1))
+        reported = trial.attempt.intermediates if trial.attempt else []
+        steps = map(step_of, reported) if has_steps(reported) else itertools.count(1)
+        points = list(zip(steps, detail.pop("intermediates"), strict=False))
         return detail | {"steps": len(points), "curve": points[:: -(len(points) // _CURVE_POINTS + 1)][::-1]}
 
     def _environment(self, id: str, environment: Environment) -> Json:

@@ -1,7 +1,11 @@
 """The cluster examples under a real scheduler."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+from nni_airflow import load_trials
 from tests.support.clusters import Team, need_containers
 from tests.support.openpai import OpenPai
 from tests.support.project import eventually
@@ -48,4 +52,20 @@ def test_dispatch_defers_while_a_pod_waits_for_a_node(airflow, team, projects, m
     assert sorted(pod["status"]["phase"] for pod in team.items("pods")) == ["Pending", "Running"]
     project.signal("go")
     assert airflow.final_state(run) == "success"
+    eventually(lambda: not team.leftovers())
+
+
+def test_an_evicted_pytorch_trial_goes_on_from_its_checkpoint_and_repeats_no_epoch(airflow, team):
+    fixed = {"optimizer.lr": [0.01], "optimizer.clip": [None], "model.widths": [[8, 4]], "model.layer_norm": [True]}
+    run = airflow.trigger("spot", conf={"searchSpace": fixed})
+    airflow.wait_for(lambda: list(team.share.rglob("checkpoint.pt")), "a checkpoint")
+    (pod,) = team.running()
+    team.evict(pod)
+    assert airflow.final_state(run) == "success"
+    (trial,) = load_trials(airflow.xcom(run, "result"))
+    log = Path(trial["output"]).with_name("trial.log").read_text()
+    assert "'model': {'widths': [8, 4], 'layer_norm': True}, 'optimizer': {'lr': 0.01, 'clip': None}" in log
+    steps = re.findall(r"epoch (\d+): loss (\S+)", log)
+    assert [int(epoch) for epoch, _ in steps] == list(range(1, 17))
+    assert (trial["attempts"], trial["intermediates"]) == (2, [float(loss) for _, loss in steps])
     eventually(lambda: not team.leftovers())

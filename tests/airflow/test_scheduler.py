@@ -250,3 +250,11 @@ def test_triggers_poll_over_ssh_and_one_bad_host_does_not_fail_the_run(airflow, 
         project.signal("go")
         assert airflow.final_state(run) == "success"
     assert [trial["attempts"] for trial in project.trials(run_id(run))] == [1, 1, 1]
+
+
+def test_the_function_example_fits_in_20_lines_and_hands_its_winner_on(airflow):
+    assert len((airflow.home / "dags" / "tune_function.py").read_text().splitlines()) <= 20
+    run = airflow.trigger("tune_function", conf={"train_maxTrialNumber": 2})
+    assert airflow.final_state(run) == "success"
+    assert airflow.xcom(run, "use_winner").keys() == {"c", "kernel", "folds"}
+    assert airflow.xcom(run, "train.result")["best"]["value"] > 0.8

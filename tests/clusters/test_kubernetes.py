@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.support import needs
-from tests.support.clusters import IMAGE, ON_A_CLUSTER
+from tests.support.clusters import IMAGE, ON_A_CLUSTER, Team
 from tests.support.project import Project, eventually
 from tools.cluster.control_plane import path_of
 
@@ -178,13 +178,8 @@ def test_a_sweep_goes_on_within_a_quota(project, team):
     assert project.states() == ["SUCCEEDED"] * 5
 
 
-def evict(team, name):
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    team.control.create(eviction, team.path(f"pods/{name}/eviction"))
-
-
 ENDINGS = {
-    "eviction": (evict, ("EvictionByEvictionAPI", "was deleted", "SIGTERM")),
+    "eviction": (Team.evict, ("EvictionByEvictionAPI", "was deleted", "SIGTERM")),
     "pressure": (lambda team, name: team.running()[name].evict_under_pressure(), ("low on resource",)),
     "deletion": (
         lambda team, name: team.control.client.delete(team.path(f"pods/{name}?gracePeriodSeconds=0")),
@@ -211,6 +206,17 @@ def test_the_trial_of_a_pod_that_is_taken_away_is_rerun_and_counts_once(project,
     assert process.wait(120) == 0, process.errors()
     assert any(word in process.errors() for word in words), process.errors()
     assert [(trial["attempts"], trial["intermediates"]) for trial in project.trials()] == [(2, [0, 1, 2, 3, 4])]
+    assert_nothing_is_left(team)
+
+
+def test_the_wait_for_a_new_node_outlasts_start_timeout_and_ends_at_capacity_timeout(project, team, monkeypatch):
+    process = project.write(HOLDS_ONCE, trainingService=team.block(), maxTrialNumber=1).start()
+    project.await_notes("held")
+    process.kill()
+    monkeypatch.setattr(team.node, "start_delay", 600)
+    team.evict(*team.running())
+    project.write(HOLDS_ONCE, trainingService=team.block(), maxTrialNumber=1, startTimeout=1, capacityTimeout=15)
+    assert "No trial could start within capacityTimeout, 15s" in project.run("--resume", code=1)["reason"]
     assert_nothing_is_left(team)
 
 

@@ -167,3 +167,9 @@ def test_a_status_file_that_is_held_open_does_no_harm(project, windows):
 
 def test_python3_is_named_as_the_mistake(project, windows):
     assert "Python is `python`" in write(project, windows, "", trialCommand="python3 trial.py").run(code=1)["reason"]
+
+
+def test_a_function_is_called(project, windows):
+    project.add("fit.py", "import os\ndef fit(x): return {'default': x, 'system': os.name}")
+    write(project, windows, "", trialCommand=None, trialFunction="fit:fit", searchSpace={"x": [2]})
+    assert project.run()["best"]["metrics"] == {"default": 2, "system": "nt"}

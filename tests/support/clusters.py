@@ -49,6 +49,10 @@ class Team(Tenant):
         pods = {name: pod for (namespace, name), pod in self.node.pods.items() if namespace == self.namespace}
         return {name: pod for name, pod in pods.items() if pod.container and pod.container.wait(0) is None}
 
+    def evict(self, name):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        self.control.create(eviction, self.path(f"pods/{name}/eviction"))
+
     def requests(self):
         """Each as its verb and resource."""
         entries = map(json.loads, (self.control.folder / "audit.log").read_text().splitlines())

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,9 @@ _PRIVATE = "--ro-bind /etc /etc --dev /dev --proc /proc --perms 1777 --tmpfs /tm
 
 
 def search_path(image: str) -> str | None:
-    """`python…` and NNI's image have Python 3.8, `busybox` has no Python, and no other image exists."""
+    """`python…` and NNI's image have Python 3.8, `pytorch…` has this Python, and `busybox` none. No other exists."""
+    if image.startswith("pytorch"):
+        return f"{sys.prefix}/bin:/usr/bin"
     if image.startswith(("python", "msranni/nni")):
         return "/opt/python/bin:/usr/bin"
     return "/opt/busybox" if image.startswith("busybox") else None
@@ -38,6 +41,8 @@ class Container:
         arguments += ["--ro-bind", str(PEERS / "python38"), "/opt/python", "--perms", "755", "--dir", "/opt/busybox"]
         for program in ("sh", "sleep"):
             arguments += ["--symlink", f"/usr/bin/{program}", f"/opt/busybox/{program}"]
+        if image.startswith("pytorch"):
+            mounts = {**mounts, **{prefix: Path(prefix) for prefix in (sys.prefix, sys.base_prefix)}}
         for path, source in mounts.items():
             for parent in reversed(Path(path).parents[:-1]):
                 arguments += ["--perms", "755", "--dir", str(parent)]

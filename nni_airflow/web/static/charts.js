@@ -83,7 +83,7 @@ class StageCharts {
     const describe = () => ({
       legend: { ...Chart.legend, data: [...new Set(trials.map((trial, index) => line(trial, index).name))] },
       tooltip: this.tooltip,
-      xAxis: { ...Chart.axisName("step"), minInterval: 1, min: 1, max: "dataMax", splitLine: { show: false } },
+      xAxis: { ...Chart.axisName("step"), minInterval: 1, min: "dataMin", max: "dataMax", splitLine: { show: false } },
       yAxis: axisFor(details.flatMap((detail) => (detail.curve ?? []).map(([, value]) => value ?? undefined))).axis,
       series: trials.map(line),
     });

@@ -1,0 +1,16 @@
+from airflow.sdk import DAG, task
+
+with DAG("tune_function", tags=["example"]):
+
+    @task.sweep(space={"c": [0.1, 1, 10], "kernel": ["rbf", "poly"]}, trials=4, mode="maximize")
+    def train(c: float, kernel: str, folds: int) -> float:
+        from sklearn import datasets, model_selection, svm
+
+        data = datasets.load_digits(return_X_y=True)
+        return model_selection.cross_val_score(svm.SVC(C=c, kernel=kernel), *data, cv=folds).mean()
+
+    @task
+    def use_winner(summary: dict) -> dict:
+        return summary["best"]["parameters"]
+
+    use_winner(train(folds=3))

@@ -1,0 +1,141 @@
+"""What `@task.sweep` builds and ships, without a scheduler."""
+
+import json
+import runpy
+import textwrap
+
+import pytest
+
+from nni_airflow.errors import InputError
+from nni_airflow.spec.distributions import in_nni_format
+from nni_airflow.spec.space import parse_space
+
+HEAD = """\
+import functools, math
+from datetime import timedelta
+from pathlib import Path
+from airflow.sdk import DAG, task
+from statistics import mean
+LIMIT = max = 3
+def helper(): ...
+tune = functools.partial(task.sweep, space={"x": [1, 2]}, mode="minimize")
+with DAG("d") as dag:
+"""
+
+
+@pytest.fixture
+def parse(project):
+    def parse(body):
+        path = project.add("my-dag.py", HEAD + textwrap.indent(textwrap.dedent(body).strip("\n"), "    "))
+        return runpy.run_path(str(path))["dag"]
+
+    return parse
+
+
+def run(project, dag, **inputs):
+    from nni_airflow.engine.dispatcher import Dispatcher
+    from nni_airflow.engine.planning import plan_run
+
+    file = dag.get_task("train.plan").file
+    project.name = file.name
+    planned = plan_run(file.with_changes({"inputs": inputs}, "the test"), str(project.root), "one")
+    Dispatcher(planned, None).dispatch()
+    return planned
+
+
+def test_every_key_of_a_sweep_file_is_a_keyword(parse):
+    dag = parse("""
+        @tune(trials=5, metric="loss", trial_concurrency=3, maxTrialDuration=timedelta(minutes=2),
+              tuner={"name": "Random"}, resources={"data": Path("data")}, airflow={"pool": "gpus"},
+              training_service={"platform": "kubernetes", "conn_id": "c", "docker_image": "python"})
+        def train(data, x, **more): ...
+        @task
+        def partition(): ...
+        train(partition()), train(data="{{ ds }}", other=1)
+    """)
+    first, second = dag.get_task("train.plan"), dag.get_task("train__1.plan")
+    sweep = first.file.sweep
+    assert (sweep.max_trial_number, sweep.trial_concurrency, sweep.max_trial_duration) == (5, 3, 120)
+    assert (sweep.objective[0].metric, sweep.services[0].platform, first.pool) == ("loss", "kubernetes", "gpus")
+    assert (first.upstream_task_ids, second.inputs) == ({"partition"}, {"data": "{{ ds }}", "other": 1})
+    assert (first.file.name, second.file.name) == ("d.train", "d.train__1")
+
+
+def test_only_the_functions_source_is_shipped_and_a_traceback_has_its_lines(project, parse):
+    dag = parse('''
+        @tune(tuner={"name": "GridSearch"})
+        def train(x: Path, text) -> math.inf:
+            import sys
+            assert "airflow" not in sys.modules and text == """a
+            b"""
+            return [1 / (x - 1) for _ in range(x)][0] if x < 2 else train(x - 1.5, text) if x > 9 else len(text)
+        train(text="")
+    ''')
+    planned = run(project, dag, text="a\n        b")
+    failed, succeeded = project.trials()
+    assert 'my_dag.py", line 15, in train\n    return [1 / (x - 1)' in failed["reason"]
+    assert succeeded["value"] == 11
+    (code,) = planned.plan.code.values()
+    assert b"LIMIT" not in planned.storage.read(code.archive)
+
+
+def test_a_module_beside_the_dag_file_comes_along(project, parse):
+    project.add("helpers.py", "def double(x): return 2 * x")
+    dag = parse("""
+        @tune(trials=2)
+        def train(x):
+            from helpers import double
+            return double(x)
+        train()
+    """)
+    run(project, dag)
+    assert sorted(trial["value"] for trial in project.trials()) == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("@tune()\ndef train(x): return math.sqrt(x)", "line 11: train uses math from outside itself"),
+        ("@tune()\ndef train(x): return [mean(y) for y in x]", "import mean inside it"),
+        ("@tune()\ndef train(x): return helper()", "define helper inside it"),
+        ("@tune()\ndef train(x, limit=LIMIT): ...", "define LIMIT inside it, or pass it as an argument"),
+        ("@tune()\ndef train(x): return max", "uses max"),
+        ("@tune()\ndef train(x): return defined_later", "uses defined_later"),
+        ("def outer(size):\n    @tune()\n    def train(x): return size\nouter(1)", "uses size"),
+        ("tune()(lambda x: x)", "is a lambda"),
+        ("@tune()\n@functools.cache\ndef train(x): ...", "Remove the decorators"),
+        ("@tune()\ndef train(y=1): ...\ntrain()", "takes no parameter 'x'"),
+        ("@tune()\ndef train(x, data): ...\ntrain()", "needs 'data'"),
+        ("@tune()\ndef train(x): ...\ntrain(x=1)", "is also a parameter that the tuner sets"),
+        ("@tune()\ndef train(x): ...\ntrain(1, 2)", "too many arguments"),
+        ("@tune(trails=3)\ndef train(x): ...\ntrain()", "unknown key 'trails'. Did you mean 'trials'?"),
+        ("@tune(space={'x': (0, 1)})\ndef train(x): ...\ntrain()", "could be a range or a choice"),
+        ("@task.sweep(space={'x': [1]})\ndef train(x): ...\ntrain()", 'mode="minimize"'),
+        ("@tune(env={'API_TOKEN': 'abcd'})\ndef train(x): ...\ntrain()", "is written out"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_its_name_and_its_fix(parse, body, words):
+    with pytest.raises(InputError) as refusal:
+        parse(body)
+    assert words in str(refusal.value)
+
+
+def test_optunas_distributions_give_the_values_that_they_hold():
+    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+    def values(distribution):
+        (dimension,) = parse_space(json.loads(json.dumps(in_nni_format({"x": distribution})))).dimensions
+        if hasattr(dimension, "options"):
+            return [option.value for option in dimension.options]
+        found = [dimension.at(index / 1000) for index in range(1001)]
+        assert [dimension.at(dimension.quantile_of(value)) for value in found] == pytest.approx(found)
+        return found
+
+    assert repr(values(CategoricalDistribution([None, "a", 1.0]))) == "[None, 'a', 1.0]"
+    assert repr(sorted(set(values(IntDistribution(1, 3))))) == "[1, 2, 3]"
+    assert repr(sorted(set(values(IntDistribution(3, 11, step=4))))) == repr(sorted(set(values(range(3, 12, 4)))))
+    assert sorted(set(values(range(3, 12, 4)))) == [3, 7, 11]
+    assert repr(values(IntDistribution(1, 1024, log=True))[::500]) == "[1, 32, 1024]"
+    assert values(FloatDistribution(1e-4, 1, log=True))[::500] == pytest.approx([1e-4, 1e-2, 1])
+    assert sorted(set(values(FloatDistribution(0, 1, step=0.5)))) == [0, 0.5, 1]
+    assert values(FloatDistribution(0.1, 0.5, step=0.2)) == [0.1, 0.3, 0.5]

@@ -1,0 +1,87 @@
+"""Trials that outlast their machines."""
+
+import signal
+from contextlib import suppress
+
+import psutil
+
+from tests.support.project import eventually
+
+CHECKPOINTS = """
+    path = os.path.join(os.environ["NNI_OUTPUT_DIR"], "epoch")
+    done = int(open(path).read()) if os.path.exists(path) else 0
+    for epoch in range(done + 1, 7):
+        if epoch == 2:
+            open(path, "w").write(str(epoch))
+        nni.report_intermediate_result({"default": epoch / 10, "step": epoch * 100})
+        if epoch == 4 and not done:
+            wait_for("never")
+    nni.report_final_result(1)
+"""
+WITNESS = """
+    from nni.assessor import Assessor, AssessResult
+
+    class Witness(Assessor):
+        def __init__(self, path):
+            self.path = path
+
+        def assess_trial(self, trial, history):
+            open(self.path, "w").write(str([metric["step"] for metric in history]))
+            return AssessResult.Good
+"""
+
+
+def await_steps(project, count):
+    eventually(lambda: [len(trial["intermediates"]) for trial in project.trials()] == [count])
+
+
+def test_a_rerun_continues_the_curve_and_the_assessor_sees_each_step_once(project):
+    project.add("witness.py", WITNESS)
+    path = str(project.notes_folder / "seen")
+    assessor = {"className": "witness.Witness", "codeDirectory": ".", "classArgs": {"path": path}}
+    process = project.write(CHECKPOINTS, assessor=assessor, maxTrialNumber=1).start()
+    await_steps(project, 4)
+    project.runner().send_signal(signal.SIGKILL)
+    assert process.wait(120) == 0, process.errors()
+    (trial,) = project.trials()
+    assert (trial["attempts"], trial["intermediates"]) == (2, [0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
+    assert project.notes("seen") == ["[100, 200, 300, 400, 500, 600]"]
+
+
+def test_the_curve_also_goes_on_in_a_resumed_run(project):
+    process = project.write(CHECKPOINTS, maxTrialNumber=1).start()
+    await_steps(project, 4)
+    process.send_signal(signal.SIGINT)
+    process.wait(60)
+    project.run("--resume")
+    assert project.trials()[0]["intermediates"] == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
+
+
+def test_a_step_that_starts_again_in_each_epoch_is_only_a_metric(project):
+    script = """
+        for step in (1, 2, 1, 2):
+            nni.report_intermediate_result({"default": 0, "step": step})
+        assert os.listdir(os.environ["NOTES"]).count("again") or note("again")
+        nni.report_final_result(1)
+    """
+    project.write(script, maxTrialNumber=1, maxTrialRetries=1).run()
+    assert [(trial["attempts"], len(trial["intermediates"])) for trial in project.trials()] == [(2, 4)]
+
+
+def test_a_shutdown_that_signals_everything_at_once_is_no_failure_and_the_last_step_is_the_result(project):
+    script = """
+        if not os.path.exists(path := os.path.join(os.environ["NNI_OUTPUT_DIR"], "done")):
+            signal.signal(signal.SIGTERM, lambda *_: (open(path, "w"), os._exit(0)))
+            print("epoch 9: 0.5")
+            note("pid", os.getpid())
+            wait_for("never")
+    """
+    objective = {"pattern": r"epoch (?P<step>\d+): (\S+)"}
+    process = project.write(script, objective=objective, maxTrialNumber=1).start("--json")
+    await_steps(project, 1)
+    (pid,) = project.await_notes("pid")
+    for each in (project.runner(), *(each for each in project.processes() if each.pid == int(pid))):
+        with suppress(psutil.NoSuchProcess):
+            each.terminate()
+    assert process.wait(120) == 0, process.errors()
+    assert (process.json()["best"]["attempts"], process.json()["best"]["metrics"]) == (2, {"default": 0.5, "step": 9})
