@@ -14,7 +14,7 @@ from nni_airflow.engine.pool import Pool
 from nni_airflow.engine.promotion import OvertakenError, decide
 from nni_airflow.engine.results import headline, in_words, title
 from nni_airflow.engine.run import Run
-from nni_airflow.engine.scoring import beyond
+from nni_airflow.engine.scoring import beyond, has_steps
 from nni_airflow.engine.state import Trial
 from nni_airflow.engine.verdicts import judge, judge_loss, rerun
 from nni_airflow.environments.base import Variables
@@ -115,17 +115,17 @@ class Custodian:
             case Metrics(final=True):
                 self._record(r.ReportedFinal(trial.stage, trial.number, event.values[-1]))
             case Metrics():
-                attempt = trial.current
-                if (
-                    values := beyond(attempt.intermediates[-1], event.values)
-                    if attempt.is_catching_up
-                    else event.values
-                ):
-                    self._record(r.Measured(trial.stage, trial.number, values))
+                self._measure(trial, event)
             case Ended(cause="shutdown"):
                 self._pool.retire(member, "its runner shut down")
             case Ended():
                 self._record(judge(trial, event, self.run.stages[trial.stage]))
+
+    def _measure(self, trial: Trial, event: Metrics) -> None:
+        attempt = trial.current
+        values = beyond(attempt.intermediates[-1], event.values) if attempt.is_catching_up else event.values
+        if values and (not event.is_recovered or has_steps(values)):
+            self._record(r.Measured(trial.stage, trial.number, values, event.is_recovered))
 
     def _abandon(self, member: Member, end: Status) -> None:
         for trial in list(member.recorded.jobs.values()):

@@ -142,7 +142,11 @@ class Dispatcher(Custodian):
         lane = self.schedule.lanes[trial.stage]
         if isinstance(event, ParameterRequest) and not member.is_retired:
             self._answer(lane, member, trial, event)
-        elif isinstance(event, Metrics) and not (trial.current.stop_reason or trial.current.final):
+        elif (
+            isinstance(event, Metrics)
+            and trial.current.intermediates
+            and not (trial.current.stop_reason or trial.current.final)
+        ):
             self._assess(lane, trial)
 
     def _assess(self, lane: Lane, trial: Trial) -> None:

@@ -198,6 +198,7 @@ class Began(TrialRecord):
 @dataclass
 class Measured(TrialRecord):
     values: list[Any]
+    is_inherited: bool = False
 
 
 @dataclass

@@ -31,6 +31,13 @@ class Attempt:
     stop_state: TrialState = "EARLY_STOPPED"
     shared_a_gpu: bool = False
     keeps_curve: bool = False
+    predecessor: list[str] | None = None
+    """The environment and the job of the attempt before."""
+
+    def follow(self, earlier: "Attempt") -> None:
+        self.predecessor = [earlier.environment, earlier.job]
+        if earlier.keeps_curve:
+            self.intermediates, self.inherited = earlier.intermediates, len(earlier.intermediates)
 
     @property
     def is_catching_up(self) -> bool:
@@ -277,6 +284,7 @@ class State:
         match record:
             case r.Measured():
                 trial.current.intermediates += record.values
+                trial.current.inherited += len(record.values) * record.is_inherited
             case r.Assigned():
                 self._assign(trial, record, stage)
             case r.Began():
@@ -304,11 +312,12 @@ class State:
 
     def _assign(self, trial: Trial, record: r.Assigned, stage: StageState) -> None:
         environment = self.environments[record.environment]
-        curve = trial.attempt.intermediates if trial.attempt and trial.attempt.keeps_curve else []
+        earlier = trial.attempt
         trial.attempt = Attempt(
             environment.service, record.environment, record.job, record.gpus, record.folder, record.phase, record.code
         )
-        trial.attempt.intermediates, trial.attempt.inherited = curve, len(curve)
+        if earlier:
+            trial.attempt.follow(earlier)
         trial.attempts += 1
         trial.state, trial.reason = "RUNNING", None
         stage.running[trial.number] = stage.waiting.pop(trial.number)

@@ -187,7 +187,7 @@ class _CrewJob(Job):
         return replace(verdict or self._verdict() or self._ends[0], at=time.time())
 
     def _pass_on(self, event: Event) -> None:
-        if isinstance(event, Metrics):
+        if isinstance(event, Metrics) and not event.is_recovered:
             self._reported.add(event.final)
         self._emit(event)
 

@@ -9,12 +9,15 @@ import shutil
 import subprocess
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Mapping
 
-from .files import replace_file
+from .files import read_if_present, replace_file
 from .messages import (
+    EVENTS,
+    MAX_READ,
     NODE_LOG,
     ON_SITE,
     TRIAL_LOG,
@@ -24,9 +27,11 @@ from .messages import (
     Metrics,
     NewParameters,
     ParameterRequest,
+    ProtocolError,
     Settings,
     Start,
     Started,
+    decode,
 )
 from .output import Log, Masker
 from .reports import MAX_REPORTS, MetricsFile, PrintedMetrics, ReportError
@@ -102,6 +107,7 @@ class Job:
         except (OSError, ValueError) as error:
             return Ended(self.start.job, time.time(), "broken", problem=f"could not be started: {error}")
         self._host.emit(Started(self.start.job, time.time()))
+        self._recover()
         copier = _in_background(log.copy_from, tree.process.stdout, self._printed.feed)
         waiter = _in_background(self._await_exit, tree)
         problem = self._catching(self._watch, log)
@@ -149,6 +155,20 @@ class Job:
         keyboard, echo = host.terminal or (subprocess.DEVNULL, None)
         log = Log(output.parent / (NODE_LOG.format(host.rank) if host.rank else TRIAL_LOG), host.masker, echo)
         return ProcessTree(command, code, variables, f"{host.settings.environment}/{start.job}", keyboard), log
+
+    def _recover(self) -> None:
+        """What an evicted Pod said last is on the share, though the way to it went with that Pod."""
+        if not self.start.predecessor or self._host.rank:
+            return
+        environment, job = self.start.predecessor
+        path, offset, length = self._host.site / "environments" / environment / EVENTS, 0, 1
+        with suppress(OSError, ProtocolError):
+            while length:
+                events, length = decode(read_if_present(path, offset, MAX_READ))
+                offset += length
+                own = (event for event in events if isinstance(event, Metrics) and event.job == job)
+                if values := [value for event in own if not event.final for value in event.values]:
+                    self._host.emit(Metrics(self.start.job, False, values, is_recovered=True))
 
     def _write_parameters(self, name: str, number: int, parameters: dict[str, Any] | None) -> None:
         record = {

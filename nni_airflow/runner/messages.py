@@ -175,6 +175,8 @@ class Start:
     patterns: dict[str, str] = field(default_factory=dict)
     gpus: list[int] | None = None
     variables: dict[str, str] = field(default_factory=dict)
+    predecessor: list[str] | None = None
+    """The environment and the job of the attempt before, if the dispatcher may have missed its last metrics."""
 
 
 @dataclass
@@ -201,6 +203,8 @@ class Metrics:
     job: str
     final: bool
     values: list[Any]
+    is_recovered: bool = False
+    """Whether they are its predecessor's."""
 
 
 @dataclass
