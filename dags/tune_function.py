@@ -4,13 +4,13 @@ with DAG("tune_function", tags=["example"]):
 
     @task.sweep(space={"c": [0.1, 1, 10], "kernel": ["rbf", "poly"]}, trials=4, mode="maximize")
     def train(c: float, kernel: str, folds: int) -> float:
-        from sklearn import datasets, model_selection, svm
+        from sklearn import datasets, model_selection, svm  # inside: only this function is shipped
 
         data = datasets.load_digits(return_X_y=True)
         return model_selection.cross_val_score(svm.SVC(C=c, kernel=kernel), *data, cv=folds).mean()
 
     @task
-    def use_winner(summary: dict) -> dict:
-        return summary["best"]["parameters"]
+    def use_winner(best: dict) -> dict:
+        return best["parameters"]
 
-    use_winner(train(folds=3))
+    use_winner(train(folds=3)["best"])

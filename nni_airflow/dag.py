@@ -26,6 +26,7 @@ from nni_airflow.spec.discovery import find_sweep_files, guess_dag_id
 from nni_airflow.spec.distributions import in_nni_format
 from nni_airflow.spec.loading import SweepFile, as_dag_id, load_sweep
 from nni_airflow.spec.pipeline import last_of
+from nni_airflow.summary import Summary
 
 # With few worker slots, dozens of trial sensors must not come before the tasks that they wait for.
 _URGENT: dict[str, Any] = {"priority_weight": 100, "weight_rule": "absolute"}
@@ -171,4 +172,4 @@ def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, s
                     ).expand(number=begins[name].output)
                 begins[name].set_upstream([begins[parent] for parent in stage.parents] or [started])
                 trials >> result
-    return result.output
+    return Summary(plan, result)

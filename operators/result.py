@@ -12,7 +12,7 @@ class ResultOperator(RunOperator):
 
     def __init__(self, *, asset: str | None = None, **kwargs: Any) -> None:
         # An Asset among the outlets would get an event from every run. Through an alias, only a promotion makes one.
-        super().__init__(outlets=[AssetAlias(f"{asset} promotions")] if asset else [], **kwargs)
+        super().__init__(outlets=[AssetAlias(f"{asset} promotions")] if asset else [], multiple_outputs=True, **kwargs)
         self.asset = asset
 
     def execute(self, context: Context) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from nni_airflow.engine.history import HISTORY
-from nni_airflow.engine.run import PLAN, Plan, Run, address_of, latest_run
+from nni_airflow.engine.run import Plan, Run, address_of, latest_run
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec.fields import absolute_address
 from nni_airflow.spec.loading import SweepFile, load_sweep
@@ -43,9 +43,16 @@ def root_of(options: argparse.Namespace, file: SweepFile) -> str:
     return default_root()
 
 
+def names_a_run(options: argparse.Namespace) -> bool:
+    """A function's sweep has no file. So FILE may be a run's folder, or the one above it."""
+    return "://" in options.file or os.path.isdir(options.file)
+
+
 def find_run(options: argparse.Namespace) -> Run:
-    if "://" in options.file or os.path.isfile(os.path.join(options.file, PLAN)):  # a function's sweep has no file
-        return Run.open(absolute_address(options.file))
+    if names_a_run(options):
+        address = absolute_address(options.file)
+        root, _, name = address.rstrip("/").rpartition("/")
+        return (not Plan.read(open_storage(address)) and latest_run(root, name)) or Run.open(address)
     file = load_sweep(options.file, complete=False)
     root = root_of(options, file)
     folder = address_of(root, file.name)

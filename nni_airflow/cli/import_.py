@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from nni_airflow.cli.common import add_run_arguments, find_run, root_of, stdout_to_stderr
+from nni_airflow.cli.common import add_run_arguments, find_run, names_a_run, root_of, stdout_to_stderr
 from nni_airflow.cli.steering import add_steering_arguments, steer
 from nni_airflow.engine.archiving import describe_results
 from nni_airflow.engine.history import HISTORY, History
@@ -31,20 +31,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    if names_a_run(options):
+        with stdout_to_stderr():
+            going = find_run(options)
+            steer(going, options, action="import", trials=_read(options.trials, _stage(options, going.pipeline)))
+        return 0
     file = load_sweep(options.file, complete=False)
-    stage = file.pipeline.get(options.stage or last_of(file.pipeline).name)
-    if not stage:
-        raise InputError(f"--stage: there is no stage {options.stage!r}. {suggest(options.stage, file.pipeline)}")
+    stage = _stage(options, file.pipeline)
     trials = _read(options.trials, stage)
     with stdout_to_stderr():
         root = root_of(options, file)
         run = find_run(options) if options.run_id else latest_run(root, file.name)
         if run and (options.run_id or not run.is_over(run.read_state())):
-            options.stage = stage.name
             steer(run, options, action="import", trials=trials)
         else:
             _add_to_history(file, root, stage, trials, f"imported {options.trials.name}")
     return 0
+
+
+def _stage(options: argparse.Namespace, pipeline: dict[str, Stage]) -> Stage:
+    options.stage = options.stage or last_of(pipeline).name
+    if options.stage not in pipeline:
+        raise InputError(f"--stage: there is no stage {options.stage!r}. {suggest(options.stage, pipeline)}")
+    return pipeline[options.stage]
 
 
 def _read(path: Path, stage: Stage) -> Trials:
@@ -53,7 +62,8 @@ def _read(path: Path, stage: Stage) -> Trials:
         raise InputError(f'{path}: holds no list of trials. Write it like [{{"parameter": {{"x": 1}}, "value": 0.9}}].')
     for position, entry in enumerate(document):
         if not isinstance(entry, dict) or not isinstance(entry.get("parameter"), dict) or "value" not in entry:
-            raise InputError(f"{path}: entry {position}: {brief(entry)} needs a mapping `parameter`, and a `value`.")
+            fix = "needs a mapping `parameter`, and a `value`, as `trials --format nni` writes them"
+            raise InputError(f"{path}: entry {position}: {brief(entry)} {fix}.")
         metric = entry["value"]
         try:
             while isinstance(metric, str):  # NNI has it as JSON in a string, and some versions twice over
@@ -93,4 +103,4 @@ def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, na
     History(open_storage(f"{address_of(root, file.name)}/{HISTORY}")).add_run(folder, entry)
     is_warm = file.sweep.airflow.schedule if stage.sweep.warm_start is None else stage.sweep.warm_start
     advice = "Its next run starts from them." if is_warm else "Set warmStart: true for its next run to start from them."
-    print(f"{len(trials)} trials are now in the history of {file.name}. {advice}")
+    print(f"Trials added to the history of {file.name}: {len(trials)}. {advice}")

@@ -38,5 +38,5 @@ def steer(run: Run, options: argparse.Namespace, **request: Any) -> bool:
         time.sleep(0.1)
     if answer.refusal:
         raise InputError(answer.refusal)
-    print(f"The run {run.plan.run_id} will {answer.words}.", file=sys.stderr)
+    print(f"The run {run.plan.run_id} has taken the request to {answer.words}.", file=sys.stderr)
     return True

@@ -13,7 +13,7 @@ from rich.text import Text
 from nni_airflow.cli.common import add_run_arguments, find_run, print_json, stdout_to_stderr
 from nni_airflow.engine.results import Json, describe_trials, format_parameters, summarize
 from nni_airflow.engine.run import Run
-from nni_airflow.engine.verdicts import without_tail
+from nni_airflow.engine.verdicts import in_one_line
 from nni_airflow.spec.references import as_text
 
 _CSV_COLUMNS = (
@@ -104,14 +104,8 @@ def _print_table(trials: list[Json], summary: Json) -> None:
             "" if trial["value"] is None else f"{trial['value']:.6g}",
             f"{trial['ended'] - trial['started']:.1f}" if trial["ended"] and trial["started"] else "",
             format_parameters(trial["parameters"]) + f" (from {origins})" * bool(origins),
-            *([_one_line(trial["reason"] or "")] if has_reasons else []),
+            *([format_parameters(in_one_line(trial["reason"] or ""))] if has_reasons else []),
         ]
         table.add_row(*map(Text, cells), style="bold" if is_best else None)
     print(f"{summary['run']}: {summary['status']}")
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
-
-
-def _one_line(reason: str) -> str:
-    """The cause, and the last line of the log, which is usually the exception."""
-    cause = without_tail(reason)
-    return format_parameters(cause if cause == reason else f"{cause} {reason.splitlines()[-1]}")

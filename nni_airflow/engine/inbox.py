@@ -17,6 +17,7 @@ from nni_airflow.runner.codec import to_line
 from nni_airflow.search.locating import point_of
 from nni_airflow.spec import requests
 from nni_airflow.spec.consistency import parameter_names, problems_with_space
+from nni_airflow.spec.dimensions import Integers, Reals
 from nni_airflow.spec.evaluation import refuse_code
 from nni_airflow.spec.pipeline import CHAMPION, Stage
 from nni_airflow.spec.requests import Request, parse_request
@@ -158,6 +159,9 @@ def _check_parameters(run: Run, state: State, stage: Stage, request: requests.Ad
             raise InputError(f"parameters: {brief(name)} is not in the search space. {suggest(name, names)}")
         if missing := [name for name in names if name not in request.parameters and sweep.algorithm.name != "Batch"]:
             raise InputError(f"parameters: give a value for {', '.join(missing)}.")
+        for name, entry in parse_space(sweep.search_space).entries.items() if sweep.search_space else ():
+            if isinstance(entry, Integers | Reals) and not isinstance(value := request.parameters[name], int | float):
+                raise InputError(f"parameters: {name}: {brief(value)} is not a number. Write it like 0.01.")
     refuse_code(run.pipeline.values(), request.parameters)
 
 

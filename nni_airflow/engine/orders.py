@@ -57,6 +57,6 @@ def _fill(pieces: list[str], found: list[Reference], trial: Trial, linker: Linke
 
 def _words(reference: Reference, trial: Trial, linker: Linker) -> Iterable[Any]:
     if reference == hydra.OVERRIDES:
-        return hydra.overrides(linker.parameters(trial))
+        return [hydra.RUN_FOLDER, *hydra.overrides(linker.parameters(trial))]
     is_secret = reference[0] == "secrets"
     return [{"variable": secret_variable(reference)} if is_secret else as_text(linker.value(reference, trial))]

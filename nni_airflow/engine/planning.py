@@ -93,7 +93,9 @@ def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage:
     try:
         for block in _algorithms(file):
             check_importable(block)
-        whole = algorithm_folders | (folders if file.ships_folder else set())
+        whole = algorithm_folders | (
+            folders if file.ships_folder else {s.trial_code_directory for s in sweep.services if s.trial_code_directory}
+        )
         code = {f: take_snapshot(Path(f), results, staging, file, is_whole=f in whole) for f in folders | whole}
         plan = Plan(
             run_id=run_id,

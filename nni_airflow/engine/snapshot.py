@@ -32,7 +32,7 @@ def take_snapshot(
     walk = _Walk(folder, results, withheld=[*files_with_secrets(file), *shipped_apart])
     draft = staging / "draft.zip"
     try:
-        entries = list(walk.entries()) if is_whole else []
+        entries = [name for name in walk.entries() if name not in file.made_files] if is_whole else []
         with zipfile.ZipFile(draft, "w") as archive:
             for name in entries:
                 _add(archive, folder / name, name)

@@ -32,11 +32,11 @@ class Attempt:
     shared_a_gpu: bool = False
     keeps_curve: bool = False
     predecessor: list[str] | None = None
-    """The environment and the job of the attempt before."""
+    """The environment and the job of the attempt whose curve it continues, if that job ran no other trial."""
 
     def follow(self, earlier: "Attempt") -> None:
-        self.predecessor = [earlier.environment, earlier.job]
         if earlier.keeps_curve:
+            self.predecessor = None if earlier.phase else [earlier.environment, earlier.job]
             self.intermediates, self.inherited = earlier.intermediates, len(earlier.intermediates)
 
     @property

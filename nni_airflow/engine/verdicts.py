@@ -103,11 +103,20 @@ def _finish(
 
 
 def rerun(trial: Trial, cause: RerunCause, reason: str) -> Requeued:
-    return Requeued(trial.stage, trial.number, cause, reason, has_steps(trial.current.intermediates))
+    reported = trial.current.intermediates  # after its own failure, they may be what was wrong
+    return Requeued(
+        trial.stage, trial.number, cause, reason, cause != "failure" and (not reported or has_steps(reported))
+    )
 
 
 def without_tail(reason: str) -> str:
     return reason.partition(_TAIL_FOLLOWS)[0]
+
+
+def in_one_line(reason: str) -> str:
+    """With only the last line of the log, which is usually the exception."""
+    cause, _, tail = reason.partition(_TAIL_FOLLOWS)
+    return f"{cause}{_TAIL_FOLLOWS.rstrip()} {tail.splitlines()[-1]}" if tail else cause
 
 
 def _with_tail(reason: str, end: Ended) -> str:

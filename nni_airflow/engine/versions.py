@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import zipfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -28,6 +29,8 @@ def config_version(stage: Stage) -> str:
 def code_versions(file: SweepFile, archives: Iterable[Path]) -> dict[str, str]:
     """A stage's code is every source file but the scripts that only others run, and each file named in those."""
     checksums, texts = _read_sources(archives)
+    for name, source in file.made_files.items():  # blank lines at the top only keep the DAG file's line numbers
+        checksums[name] = [zlib.crc32(source.lstrip(b"\n"))]
     stages = file.pipeline.values()
     inputs = [str(file.path), *(path for stage in stages for path in stage.sweep.input_files)]
     for name in [name for name in checksums if any(Path(path).as_posix().endswith(f"/{name}") for path in inputs)]:

@@ -69,7 +69,7 @@ class MetricsFile:
                 return self._clean(value["__ndarray__"], depth + 1)
             if "__nni_obj__" in value:
                 return "<a pickled object>"
-            return {self._mask(key): self._clean(item, depth + 1) for key, item in value.items()}
+            return {key: self._clean(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list):
             return [self._clean(item, depth + 1) for item in value]
         if isinstance(value, float) and not math.isfinite(value):

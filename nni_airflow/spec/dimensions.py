@@ -43,7 +43,7 @@ class Integers:
         return self.low + self.step * min(int(position), self.size - 1)
 
     def quantile_of(self, value: float) -> float:
-        position = (int(value) - self.low) // self.step + 0.5
+        position = round((value - self.low) / self.step) + 0.5
         return math.log1p(position / self.low) / self._log_span if self.log else position / self.size
 
     def grid(self, depth: int) -> Iterable[float]:

@@ -18,14 +18,19 @@ def in_nni_format(space: Any) -> Any:
 def _dimension(name: str, entry: Any) -> Any:
     kinds = {kind.__name__ for kind in type(entry).__mro__}
     if isinstance(entry, list) or "CategoricalDistribution" in kinds:
-        return _typed("choice", *getattr(entry, "choices", entry))
+        options = getattr(entry, "choices", entry)
+        for option in (option for option in options if isinstance(option, dict)):
+            if not all(isinstance(key, str) for key in option):
+                raise InputError(f"parameter {name!r}: {brief(option)} would arrive with text as keys. Use a list.")
+        return _typed("choice", *options)
     if isinstance(entry, tuple):
         raise InputError(
             f"parameter {name!r}: {brief(entry)} could be a range or a choice. "
             "Write a list for a choice, and FloatDistribution(low, high) for a range."
         )
     if isinstance(entry, range):
-        return _integers(entry.start, entry.stop, entry.step)
+        rising = entry if entry.step > 0 else entry[::-1]
+        return _integers(rising.start, rising.stop, rising.step)
     if "IntDistribution" in kinds:
         return (
             _typed("lograndint", entry.low, entry.high + 1)

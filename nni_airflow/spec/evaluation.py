@@ -1,4 +1,4 @@
-"""A command like `bash -c '... <% $parameters.x %>'` runs its values. Choosing a value must not mean that."""
+"""Choosing values must not mean choosing code, as it could with Hydra or `bash -c '... <% $parameters.x %>'`."""
 
 import re
 from collections.abc import Iterable
@@ -16,10 +16,15 @@ def refuse_code(stages: Iterable[Stage], given: Any) -> None:
     """`given` comes from someone who may not edit the sweep file."""
     stages = list(stages)
     commands = [command for stage in stages for command in stage.commands]
-    if any("$hydra." in text for text in commands):
-        _refuse_new_overrides([stage.sweep.search_space for stage in stages], given)
+    spaces, is_hydra = [stage.sweep.search_space for stage in stages], any("$hydra." in text for text in commands)
+    if is_hydra or any(stage.sweep.trial_function for stage in stages):
+        known = _keys(spaces).union(("_type", "_value"), *(stage.tuned for stage in stages))
+        for name in _keys(given) - known:  # it would reach an argument or a key that could be a path, or code
+            raise InputError(f"the name {brief(name)} is refused, because the sweep does not tune it. Add it there.")
+        if is_hydra:
+            _refuse_other_configs(_texts(given) - _texts(spaces) - known, known)
     if any(re.search(r"\$(parameters|stages|hydra)", text) and _EVALUATES_ITS_TEXT.search(text) for text in commands):
-        for text in _texts(given) - _texts([stage.sweep.search_space for stage in stages]):
+        for text in _texts(given) - _texts(spaces):
             if not re.fullmatch(r"[\w.+-]*", text):
                 raise InputError(
                     f"{brief(text)} is refused, because trialCommand evaluates its parameters as code. "
@@ -29,14 +34,11 @@ def refuse_code(stages: Iterable[Stage], given: Any) -> None:
         raise InputError("a value holds a NUL character. Remove it.")
 
 
-def _refuse_new_overrides(spaces: list[Any], given: Any) -> None:
-    """Any key of a Hydra config could be a path, and a `_target_` is code."""
-    known = _keys(spaces) | {"_type", "_value"}
-    chooses_code = any(key.endswith("_target_") for key in known)
-    for text in _texts(given) - _texts(spaces) - known if chooses_code else _keys(given) - known:
-        raise InputError(
-            f"{brief(text)} is refused, because it would be a new Hydra override. Add it to the sweep file."
-        )
+def _refuse_other_configs(new_texts: set[str], names: set[str]) -> None:
+    """To Hydra, text can be the path of a config, and a `_target_` is code."""
+    for text in new_texts:
+        if re.search(r"[/\\]|\.\.", text) or any(name.endswith("_target_") for name in names):
+            raise InputError(f"{brief(text)} is refused, because Hydra could load it. Add it to the sweep file.")
 
 
 def _keys(value: Any) -> set[str]:

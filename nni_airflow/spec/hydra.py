@@ -7,6 +7,8 @@ from typing import Any
 
 OVERRIDES = ("hydra", "overrides")
 """The reference that stands for them."""
+RUN_FOLDER = "hydra.run.dir=${oc.env:NNI_OUTPUT_DIR}"
+"""Hydra's own is named by the second, so trials would share it."""
 
 
 def overrides(parameters: dict[str, Any], prefix: str = "") -> Iterator[str]:

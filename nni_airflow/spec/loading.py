@@ -28,8 +28,8 @@ class SweepFile:
     sweep: Sweep
     notes: list[str]
     """What the user should know, though nothing is wrong."""
-    made_files: dict[str, str] = field(default_factory=dict)
-    """Code that is on no disk, by its path in the code's folder."""
+    made_files: dict[str, bytes] = field(default_factory=dict)
+    """Code that a DAG file has put together, by its path in the code's folder."""
     ships_folder: bool = True
     """Whether that folder's own files are code too."""
 
@@ -91,6 +91,8 @@ def as_dag_id(name: str) -> str:
 def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepFile:
     """Reads a v1 or v2 sweep file and its search space. Unless `complete`, a DAG will add to it."""
     path = Path(os.path.abspath(os.path.expanduser(file)))
+    if path.suffix == ".py":
+        raise InputError(f"{path}: is Python, not a sweep file. For a run of @task.sweep, name the run's folder.")
     reading = Reading(path.parent)
     document = read_document(path, reading.notes)
     reading.is_legacy = legacy.is_legacy(document)
@@ -101,7 +103,7 @@ def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepF
     return _checked(document, path, reading, complete)
 
 
-def sweep_from(keys: dict[str, Any], origin: Path, made_files: dict[str, str], *, ships_folder: bool) -> SweepFile:
+def sweep_from(keys: dict[str, Any], origin: Path, made_files: dict[str, bytes], *, ships_folder: bool) -> SweepFile:
     """A sweep that is written in the Python file `origin`. A DAG will add to it."""
     try:
         document = plain(keys)

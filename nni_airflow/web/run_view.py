@@ -20,7 +20,7 @@ from nni_airflow.engine.results import Json, describe_trial, ranked, shown_state
 from nni_airflow.engine.run import Run
 from nni_airflow.engine.scoring import has_steps, step_of
 from nni_airflow.engine.state import Environment, Trial
-from nni_airflow.engine.verdicts import without_tail
+from nni_airflow.engine.verdicts import in_one_line, without_tail
 from nni_airflow.errors import InputError, brief
 from nni_airflow.spec import requests
 from nni_airflow.spec.consistency import parameter_names
@@ -61,7 +61,7 @@ class RunView:
                 "cursor": f"{self._identity}-{self._records}",
                 "isWhole": is_whole,
                 "run": self._overview(with_logs, is_abandoned),
-                "trials": [self._row(trial) for key in reversed(keys) for trial in self._find(*key)],
+                "trials": [self._row(trial, with_logs) for key in reversed(keys) for trial in self._find(*key)],
                 "environments": [self._environment(id, environments[id]) for kind, id in reversed(keys) if not kind],
             }
 
@@ -181,7 +181,7 @@ class RunView:
             "tuned": list(parameter_names(sweep)) if sweep.search_space and sweep.algorithm.is_built_in else None,
         }
 
-    def _row(self, trial: Trial) -> Json:
+    def _row(self, trial: Trial, with_logs: bool) -> Json:
         attempt = trial.attempt
         row = {
             "stage": trial.stage,
@@ -194,7 +194,9 @@ class RunView:
             "gpus": attempt and attempt.gpus,
             "started": attempt and attempt.started and round(attempt.started, 3),
             "ended": trial.result and round(trial.result.at, 3),
-            "reason": trial.reason and trial.state != "SUCCEEDED" and without_tail(trial.reason)[:300],
+            "reason": trial.reason
+            and trial.state != "SUCCEEDED"
+            and (in_one_line if with_logs else without_tail)(trial.reason)[:300],
             "upstream": trial.upstream and lineage_of(trial),
             "addedBy": trial.added_by,
         }

@@ -3,6 +3,7 @@
 import json
 import runpy
 import textwrap
+import zipfile
 
 import pytest
 
@@ -46,9 +47,9 @@ def run(project, dag, **inputs):
 def test_every_key_of_a_sweep_file_is_a_keyword(parse):
     dag = parse("""
         @tune(trials=5, metric="loss", trial_concurrency=3, maxTrialDuration=timedelta(minutes=2),
-              tuner={"name": "Random"}, resources={"data": Path("data")}, airflow={"pool": "gpus"},
+              tuner="Random", resources={"data": Path("data")}, airflow={"trial_tasks": 0}, pool="gpus",
               training_service={"platform": "kubernetes", "conn_id": "c", "docker_image": "python"})
-        def train(data, x, **more): ...
+        def train(x, data, **more): ...
         @task
         def partition(): ...
         train(partition()), train(data="{{ ds }}", other=1)
@@ -64,7 +65,8 @@ def test_every_key_of_a_sweep_file_is_a_keyword(parse):
 def test_only_the_functions_source_is_shipped_and_a_traceback_has_its_lines(project, parse):
     dag = parse('''
         @tune(tuner={"name": "GridSearch"})
-        def train(x: Path, text) -> math.inf:
+        def train(x: Path, text: dict[
+          str, Path]) -> math.inf:
             import sys
             assert "airflow" not in sys.modules and text == """a
             b"""
@@ -73,30 +75,75 @@ def test_only_the_functions_source_is_shipped_and_a_traceback_has_its_lines(proj
     ''')
     planned = run(project, dag, text="a\n        b")
     failed, succeeded = project.trials()
-    assert 'my_dag.py", line 15, in train\n    return [1 / (x - 1)' in failed["reason"]
+    assert 'my_dag.py", line 16, in train\n    return [1 / (x - 1)' in failed["reason"]
     assert succeeded["value"] == 11
     (code,) = planned.plan.code.values()
     assert b"LIMIT" not in planned.storage.read(code.archive)
 
 
-def test_a_module_beside_the_dag_file_comes_along(project, parse):
-    project.add("helpers.py", "def double(x): return 2 * x")
+def test_only_the_modules_that_it_imports_from_beside_the_dag_file_come_along(project, parse):
+    project.add("helpers.py", "from maths.times import times\ndef double(x): return times(2, x)")
+    project.add("maths/times.py", "from operator import mul as times")
+    project.add("yaml.py", "raise ImportError('a DAG that is named like a library')")
+    project.add(".env", "private")
     dag = parse("""
         @tune(trials=2)
         def train(x):
+            import typing, yaml
             from helpers import double
-            return double(x)
+            class Local:
+                size: typing.Optional[int]
+            return double(x) if Local.__annotations__["size"] == typing.Optional[int] else 0
         train()
     """)
-    run(project, dag)
+    planned = run(project, dag)
     assert sorted(trial["value"] for trial in project.trials()) == [2, 4]
+    (code,) = planned.plan.code.values()
+    names = zipfile.ZipFile(planned.storage.address(code.archive)).namelist()
+    assert sorted(names) == ["_dag/my_dag.py", "helpers.py", "maths/times.py"]
+
+
+def test_an_edit_elsewhere_in_the_dag_file_keeps_the_results(project, parse):
+    body = "@tune()\ndef train(x): return x\ntrain()"
+    run(project, parse(body))
+    assert run(project, parse(f"# a remark\n{body}")).read_state().stages["search"].generation == 0
+    assert run(project, parse(body.replace("return x", "return -x"))).read_state().stages["search"].generation == 1
+
+
+def test_a_missing_library_is_found_before_any_trial(project, parse):
+    state = run(project, parse("@tune()\ndef train(x):\n    import not_installed.linear\ntrain()")).read_state()
+    assert "It imports not_installed" in state.reason
+    assert not state.has_trials
+
+
+def test_the_whole_sweep_waits_for_what_comes_before_it(parse):
+    dag = parse("""
+        @tune()
+        def train(x): ...
+        @task
+        def other(best=None): ...
+        other() >> train() >> other()
+        other(train.override(task_id="second")()["best"])
+        train() << other()
+    """)
+    upstreams = {task.task_id: task.upstream_task_ids for task in dag.tasks}
+    assert (upstreams["train.plan"], upstreams["other__1"]) == ({"other"}, {"train.result"})
+    assert (upstreams["other__2"], upstreams["train__1.plan"]) == ({"second.result"}, {"other__3"})
+
+
+def test_the_form_cannot_set_another_argument(parse):
+    from nni_airflow.form import form_changes
+
+    sweep = parse("@tune()\ndef train(x, folder='safe'): ...\ntrain()").get_task("train.plan").file.sweep
+    with pytest.raises(InputError, match="'folder' is refused"):
+        form_changes(sweep, "", {"searchSpace": {"x": [1], "folder": ["elsewhere"]}})
 
 
 @pytest.mark.parametrize(
     ("body", "words"),
     [
         ("@tune()\ndef train(x): return math.sqrt(x)", "line 11: train uses math from outside itself"),
-        ("@tune()\ndef train(x): return [mean(y) for y in x]", "import mean inside it"),
+        ("@tune()\ndef train(x): return [mean(y) for y in x]", "put `from statistics import mean` inside it"),
         ("@tune()\ndef train(x): return helper()", "define helper inside it"),
         ("@tune()\ndef train(x, limit=LIMIT): ...", "define LIMIT inside it, or pass it as an argument"),
         ("@tune()\ndef train(x): return max", "uses max"),
@@ -107,7 +154,11 @@ def test_a_module_beside_the_dag_file_comes_along(project, parse):
         ("@tune()\ndef train(y=1): ...\ntrain()", "takes no parameter 'x'"),
         ("@tune()\ndef train(x, data): ...\ntrain()", "needs 'data'"),
         ("@tune()\ndef train(x): ...\ntrain(x=1)", "is also a parameter that the tuner sets"),
-        ("@tune()\ndef train(x): ...\ntrain(1, 2)", "too many arguments"),
+        ("@tune()\ndef train(x): ...\ntrain(1)", "too many arguments"),
+        ("@tune()\ndef train(x): return __file__", "trial_code_directory"),
+        ("@tune()\ndef train(x, password): ...\ntrain('abcd')", "stored with every trial"),
+        ("@tune(space={'x': [{0: 1}]})\ndef train(x): ...\ntrain()", "text as keys"),
+        ("@tune(space={'x': {'_type': 'uniform', '_value': [0, 1]}})\ndef train(x): ...\ntrain()", "Give trials"),
         ("@tune(trails=3)\ndef train(x): ...\ntrain()", "unknown key 'trails'. Did you mean 'trials'?"),
         ("@tune(space={'x': (0, 1)})\ndef train(x): ...\ntrain()", "could be a range or a choice"),
         ("@task.sweep(space={'x': [1]})\ndef train(x): ...\ntrain()", 'mode="minimize"'),

@@ -79,7 +79,7 @@ def test_a_sweep_is_watched_and_steered_in_its_tab(airflow, projects, steered, p
     trials.get_by_label("Filter").fill("succeeded")
 
     tab.get_by_role("button", name="Change settings").click()
-    form = tab.get_by_role("dialog", name="Change the sweep")
+    form = tab.locator("dialog.narrow")
     form.get_by_label("Search space").fill('{"x": {"_type": "uniform", "_value": [9, 1]}}')
     form.get_by_role("button", name="Change the sweep").click()
     expect(form.get_by_role("alert")).to_contain_text("Swap them")

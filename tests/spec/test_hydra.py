@@ -1,6 +1,7 @@
 """Against the real Hydra."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given
@@ -54,6 +55,7 @@ def test_a_script_gets_dotted_names_groups_and_types(project):
         "n": 0,
         "new": 1.0,
     }
+    assert Path(project.trials()[0]["output"], ".hydra", "overrides.yaml").exists()
 
 
 def test_whoever_triggers_a_run_can_add_no_override(project):
@@ -62,9 +64,10 @@ def test_whoever_triggers_a_run_can_add_no_override(project):
         return load_sweep(project.file).pipeline.values()
 
     refuse_code(stages(act=["relu"]), {"act": choice("any text")})
-    for space, given_ in (
+    for space, asked in (
         ({"act": ["relu"]}, {"hydra.run.dir": ["x"]}),
+        ({"act": ["relu"]}, {"act": ["../../other"]}),
         ({"_target_": ["a.B"]}, {"_target_": ["c.D"]}),
     ):
-        with pytest.raises(InputError, match="new Hydra override"):
-            refuse_code(stages(**space), given_)
+        with pytest.raises(InputError, match="is refused"):
+            refuse_code(stages(**space), asked)

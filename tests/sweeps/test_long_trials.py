@@ -4,6 +4,7 @@ import signal
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.support.project import eventually
 
@@ -57,15 +58,21 @@ def test_the_curve_also_goes_on_in_a_resumed_run(project):
     assert project.trials()[0]["intermediates"] == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
 
 
-def test_a_step_that_starts_again_in_each_epoch_is_only_a_metric(project):
-    script = """
-        for step in (1, 2, 1, 2):
-            nni.report_intermediate_result({"default": 0, "step": step})
-        assert os.listdir(os.environ["NOTES"]).count("again") or note("again")
+@pytest.mark.parametrize(("steps", "end"), [((1, 2, 1, 2), "os.kill(os.getppid(), 9)"), ((1, 2, 3, 4), "sys.exit(1)")])
+def test_the_curve_starts_afresh_if_steps_go_down_or_the_trial_itself_failed(project, steps, end):
+    script = f"""
+        is_rerun = "again" in os.listdir(os.environ["NOTES"])
+        for step in {steps}:
+            nni.report_intermediate_result(dict(default=int(is_rerun), step=step))
+        if not is_rerun:
+            note("again"), wait_for("go"), {end}, wait_for("never")
         nni.report_final_result(1)
     """
-    project.write(script, maxTrialNumber=1, maxTrialRetries=1).run()
-    assert [(trial["attempts"], len(trial["intermediates"])) for trial in project.trials()] == [(2, 4)]
+    process = project.write(script, maxTrialNumber=1, maxTrialRetries=1).start()
+    await_steps(project, 4)
+    project.signal("go")
+    assert process.wait(120) == 0, process.errors()
+    assert [(trial["attempts"], trial["intermediates"]) for trial in project.trials()] == [(2, [1, 1, 1, 1])]
 
 
 def test_a_shutdown_that_signals_everything_at_once_is_no_failure_and_the_last_step_is_the_result(project):

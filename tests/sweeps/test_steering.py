@@ -221,7 +221,7 @@ def test_stop_leaves_nothing_running_and_the_run_can_be_resumed(project, has_dis
         ({"action": "update", "searchSpace": {"y": uniform()}}, "$parameters.x %> is in neither"),
         ({"action": "update", "searchSpace": {"x": uniform(2, 1)}}, "Swap them"),
         ({"action": "update", "searchSpace": {"x": choice("; rm")}}, "evaluates its parameters as code"),
-        ({"action": "addTrial", "parameters": {"x": "$(rm)"}}, "evaluates its parameters as code"),
+        ({"action": "addTrial", "parameters": {"x": "0,01"}}, "is not a number"),
         ({"action": "addTrial", "parameters": {"x": 1, "data": "/etc"}}, "'data' is not in the search space"),
         ({"action": "addTrial", "parameters": {}}, "give a value for x"),
         ({"action": "finish", "stage": "serch"}, "Did you mean 'search'?"),
@@ -256,6 +256,14 @@ def test_what_would_upset_a_tuner_is_refused(project, name, request_, words):
         submit(run, run.read_state(), request_, "me")
 
 
+def test_an_added_trial_cannot_feed_code_to_a_command_that_evaluates_it(project):
+    run = project.write(trialCommand="bash -c 'echo <% $parameters.x %>'", searchSpace={"x": ["a"]}).plan()
+    state = run.read_state()
+    state.stages["search"].variants.append({"upstream": {}})
+    with pytest.raises(InputError, match="evaluates its parameters as code"):
+        submit(run, state, {"action": "addTrial", "parameters": {"x": "$(rm)"}}, "me")
+
+
 def test_exported_trials_go_into_the_history_and_start_the_next_run(project):
     best = project.write("nni.report_final_result({'default': parameters['x'], 'more': 'text'})").run()["best"]
     exported = json.loads(project.cli("--format", "nni", command="trials").output())
@@ -263,7 +271,7 @@ def test_exported_trials_go_into_the_history_and_start_the_next_run(project):
     project.name = "other"
     project.write(warmStart=True)
     assert (
-        "3 trials are now in the history"
+        "history of other: 3."
         in (done := project.cli(str(file), command="import", run_id=None)).errors() + done.output()
     )
     project.run()

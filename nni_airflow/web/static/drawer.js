@@ -41,7 +41,7 @@ class Drawer {
       details.length === 1 && page.canSteer && button("Run again with changes", () => page.steering.addTrial(rows[0])),
       button("Close", () => this.element.close()),
     );
-    const reason = details.length === 1 && first.reason && notice(first.state, first.reason);
+    const reason = details.length === 1 && first.reason && notice(first.state, rows[0].reason ?? first.reason);
     redraw(this.body, rows.length ? [reason, h("div", { class: "scroll" }, this.facts(details))] : nothing("This trial has not been suggested."));
     this.drawCurves(details.filter((detail) => detail.curve?.length));
     this.logSection.hidden = log === false;

@@ -1,6 +1,7 @@
 // The History tab: how a sweep's best score, its parameters and its cost have moved from run to run.
 "use strict";
 
+const DAY = 86400000;
 const when = (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 function runLink({ runId, dagRunId }) {
@@ -21,7 +22,7 @@ function overTime(title, hint, runs, read, { type = "line", format = show, more 
     return {
       legend: { ...Chart.legend, show: series.length > 1 },
       tooltip: Chart.tooltip(({ data }) => data.note),
-      xAxis: { type: "time", boundaryGap: ["4%", "4%"], axisLabel: { hideOverlap: true } },
+      xAxis: { type: "time", boundaryGap: ["4%", "4%"], ...(runs.length === 1 && { min: runs[0].date * 1000 - DAY, max: runs[0].date * 1000 + DAY }), axisLabel: { hideOverlap: true } },
       yAxis: type === "bar" ? { axisLabel: { formatter: format } } : axis,
       series,
     };

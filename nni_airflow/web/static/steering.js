@@ -4,7 +4,7 @@
 class Steering {
   constructor(page) {
     this.page = page;
-    this.element = h("dialog", { class: "narrow", "aria-label": "Change the sweep" });
+    this.element = h("dialog", { class: "narrow" });
   }
 
   stopTrial({ stage, number }) {
@@ -73,6 +73,7 @@ class Steering {
     const labelled = fields.map(([name, input]) => h("label", {}, name, input));
     const choices = h("div", { class: "row" }, button("Cancel", () => this.element.close(), { class: "push" }), confirm);
     this.element.replaceChildren(h("form", { class: "stack", onsubmit }, h("h1", {}, title), h("p", {}, effect), labelled, problem, choices));
+    this.element.ariaLabel = title;
     this.element.showModal();
   }
 }

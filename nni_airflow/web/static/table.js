@@ -122,6 +122,6 @@ class TrialTable {
     };
     const lines = [columns.map(([name]) => name), ...this.rows(columns).map((trial) => columns.map(([, read]) => read(trial)))];
     const file = new Blob(["\ufeff", ...lines.map((line) => `${line.map(cell).join(",")}\r\n`)], { type: "text/csv" });
-    h("a", { href: URL.createObjectURL(file), download: `${this.page.stage.name}-trials.csv` }).click();
+    h("a", { href: URL.createObjectURL(file), download: `${[this.page.run.name, this.page.run.id, this.page.stage.name].filter(Boolean).join("-")}.csv` }).click();
   }
 }

@@ -39,16 +39,42 @@ def run(function: Any) -> None:
 
 
 def check(function: Any) -> None:
+    import importlib.util
     import inspect
     import json
 
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         sys.exit("It is async. Make it a plain function, which may call asyncio.run.")
+    for name in first_imports(function):
+        if name not in sys.modules and not importlib.util.find_spec(name):
+            sys.exit(f"It imports {name}, which {sys.executable} lacks. Install it, or see setupCommand.")
     if (names := json.loads(os.environ["NNI_PARAMETER_NAMES"])) is not None:
         try:
             inspect.signature(function).bind(**dict.fromkeys(names))
         except TypeError as error:
             sys.exit(f"Called with {', '.join(names) or 'nothing'}: {error}. Change it, the search space or inputs.")
+
+
+def first_imports(function: Any) -> list[str]:
+    """The packages that it imports before it does anything else."""
+    import ast
+    import inspect
+
+    try:
+        source = inspect.getsource(function)
+        tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
+        body = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)).body
+    except (OSError, TypeError, SyntaxError, StopIteration):
+        return []
+    names = []
+    for node in body[bool(function.__doc__) :]:
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+        else:
+            break
+    return [name.partition(".")[0] for name in names]
 
 
 def main() -> None:
