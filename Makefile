@@ -33,7 +33,7 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix .
 
 # ARGS names the benchmarks to run: make bench ARGS=throughput
-bench: .venv/.dev .peers/nni/.installed
+bench: .venv/.dev .peers/nni/.installed .peers/ray/.installed
 	tools/install-test-programs
 	$(BIN)/python -m compileall -q nni_airflow operators sensors
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -62,4 +62,10 @@ clean:
 	$(PYTHON) -m venv --clear --without-pip .peers/nni
 	$(INSTALL) --python .peers/nni nni==3.0 'setuptools<80' 'scipy<1.11'
 	$(INSTALL) --python .peers/nni --no-deps pybnn==0.0.5 emcee==3.1.6
+	@touch $@
+
+# Ray Tune, as a peer for benchmarks. Its trials get the libraries that NNI's have.
+.peers/ray/.installed: .peers/nni/.installed
+	$(PYTHON) -m venv --clear --without-pip .peers/ray
+	$(INSTALL) --python .peers/ray 'ray[tune]' $$($(BIN)/uv pip freeze -q --python .peers/nni | grep -E '^(scikit-learn|scipy|numpy)=')
 	@touch $@

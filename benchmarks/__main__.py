@@ -3,7 +3,7 @@ import importlib
 import os
 import platform
 
-BENCHMARKS = ("throughput", "ssh", "cluster", "footprint", "quality", "early_stopping", "warm_start", "tab")
+BENCHMARKS = ("throughput", "scale", "ssh", "cluster", "footprint", "quality", "early_stopping", "warm_start", "tab")
 
 
 def main() -> bool:

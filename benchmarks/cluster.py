@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import plan, report, write_empty_sweep
+from benchmarks.common import plan, report, write_sweep
 from benchmarks.throughput import rate_of
 from tools.cluster.cluster import LocalCluster, Tenant
 
@@ -32,7 +32,7 @@ def main() -> bool:
         seconds = []
         for number, (label, keys) in enumerate(variants.items()):
             service = {"platform": "kubernetes", "connId": "cluster", "dockerImage": "python", **keys}
-            run = plan(write_empty_sweep(Path(name, str(number)), 100, trainingService=service, trialCommand=_TRIAL))
+            run = plan(write_sweep(Path(name, str(number)), 100, trainingService=service, trialCommand=_TRIAL))
             began = time.monotonic()
             rate_of(run)
             seconds.append(time.monotonic() - began)

@@ -5,23 +5,24 @@ from typing import Any
 
 import yaml
 
+from benchmarks.workloads import EMPTY
 from nni_airflow.engine.planning import plan_run
 from nni_airflow.engine.run import Run
 from nni_airflow.spec.loading import load_sweep
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 NNI_PYTHON = REPOSITORY / ".peers" / "nni" / "bin" / "python"
-EMPTY_TRIAL = "import nni\n\nnni.report_final_result(nni.get_next_parameter()['x'])\n"
 
 
-def run_with_nni(module: str, *arguments: object) -> Any:
-    """Runs a module in the peer's Python, with only loopback since NNI calls out. Returns its last line, as JSON."""
-    command = [str(REPOSITORY / "tools" / "offline"), str(NNI_PYTHON), "-m", module, *map(str, arguments)]
+def run_with_peer(peer: str, module: str, *arguments: object) -> Any:
+    """Runs a module in the peer's Python, with only loopback since peers call out. Returns its last line, as JSON."""
+    python = REPOSITORY / ".peers" / peer / "bin" / "python"
+    command = [str(REPOSITORY / "tools" / "offline"), str(python), "-m", module, *map(str, arguments)]
     result = subprocess.run(command, cwd=REPOSITORY, stdout=subprocess.PIPE, check=True)
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def write_empty_sweep(folder: Path, trials: int, **keys: Any) -> Path:
+def write_sweep(folder: Path, trials: int, script: str = EMPTY, **keys: Any) -> Path:
     """A config that both we and NNI run. Trials use the same interpreter either way."""
     config = {
         "trialCommand": f"{NNI_PYTHON} trial.py",
@@ -33,7 +34,7 @@ def write_empty_sweep(folder: Path, trials: int, **keys: Any) -> Path:
         "trainingService": {"platform": "local"},
     }
     (folder / "code").mkdir(parents=True)
-    (folder / "code" / "trial.py").write_text(EMPTY_TRIAL)
+    (folder / "code" / "trial.py").write_text(script)
     (folder / "code" / "config.yml").write_text(yaml.safe_dump(config | keys))
     return folder / "code" / "config.yml"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.common import REPOSITORY, no_secrets, plan, report, write_empty_sweep
+from benchmarks.common import REPOSITORY, no_secrets, plan, report, write_sweep
 from nni_airflow.engine.custody import release
 from nni_airflow.engine.provisioning import provision
 from nni_airflow.runner.system import owned_by
@@ -30,7 +30,7 @@ print(json.dumps([imported - began, time.perf_counter() - imported]))
 
 
 def idle_runner(folder: Path) -> bool:
-    run = plan(write_empty_sweep(folder, 1))
+    run = plan(write_sweep(folder, 1))
     environment = provision(run, "local", no_secrets).environment
     bare = psutil.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
     try:

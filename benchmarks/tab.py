@@ -8,7 +8,7 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, Page, Response, sync_playwright
 
-from benchmarks.common import report, write_empty_sweep
+from benchmarks.common import report, write_sweep
 from tools.local_airflow import LocalAirflow, free_port
 
 TRIALS, MORE, REPEATS = 10_000, 10, 5
@@ -33,7 +33,7 @@ nni.report_final_result(score)
 
 def write_dag(folder: Path) -> Path:
     keys = {"experimentName": "large", "searchSpace": _SPACE, "airflow": {"trialTasks": 0}}
-    config = write_empty_sweep(folder, TRIALS + MORE, **keys)
+    config = write_sweep(folder, TRIALS + MORE, **keys)
     script = _TRIAL.format(trials=TRIALS, held=str(folder / "held"), gate=str(folder / "gate"))
     config.with_name("trial.py").write_text(script)
     (folder / "dags").mkdir()

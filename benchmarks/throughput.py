@@ -1,29 +1,60 @@
-"""Empty trials a second on two slots, from the first trial's start to the last one's end."""
+"""Trials a second on two slots, from the first trial's start to the last one's end."""
 
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.common import no_secrets, plan, report, run_with_nni, write_empty_sweep
+from benchmarks import workloads
+from benchmarks.common import no_secrets, plan, report, run_with_peer, write_sweep
 from nni_airflow.engine.dispatcher import Dispatcher
 from nni_airflow.engine.results import describe_trials
 from nni_airflow.engine.run import Run
 
+Spans = Sequence[Sequence[float]]
 
-def rate(spans: Sequence[Sequence[float]]) -> float:
+# For each mode: our trials, the peer, and how many times its rate is the target.
+WORKLOADS = {
+    "empty": {"environment": (1000, "NNI", 50), "imports": (3000, "Ray Tune", 3), "process": (5000, "Ray Tune", 10)},
+    "small_model": {"environment": (40, "NNI", 1.5), "imports": (500, "NNI", 40), "process": (1000, "Ray Tune", 2)},
+}
+_LIMITS = {"imports": "fork", "process": "call"}
+
+
+def rate(spans: Spans) -> float:
     return len(spans) / (max(end for _, end in spans) - min(start for start, _ in spans))
 
 
-def rate_of(run: Run) -> float:
+def spans_of(run: Run) -> Spans:
     Dispatcher(run, no_secrets).dispatch()
     trials = describe_trials(run.read_state(), run)
     assert {trial["state"] for trial in trials} == {"SUCCEEDED"}
-    return rate([(trial["started"], trial["ended"]) for trial in trials])
+    return [(trial["started"], trial["ended"]) for trial in trials]
+
+
+def rate_of(run: Run) -> float:
+    return rate(spans_of(run))
+
+
+def compare(name: str, folder: Path) -> list[bool]:
+    script, met = getattr(workloads, name.upper()), []
+    peers = {
+        "NNI": rate(run_with_peer("nni", "benchmarks.peers.nni_experiment", write_sweep(folder / "nni", 30, script))),
+        "Ray Tune": rate(run_with_peer("ray", "benchmarks.peers.ray_tune", name, 1000)),
+    }
+    print(f"{name}: " + ", ".join(f"{peer} {theirs:.3g}" for peer, theirs in peers.items()))
+    for mode, (trials, peer, target) in WORKLOADS[name].items():
+        ours = rate_of(plan(write_sweep(folder / mode, trials, script, trialReuse=mode)))
+        text = f"  {mode:12}{ours:7.1f}"
+        if loop := _LIMITS.get(mode):
+            limit = run_with_peer("nni", "benchmarks.peers.bare_loop", name, loop)
+            text += f", {ours / limit:.2%} of a bare {loop} loop's {limit:,.0f}"
+        met.append(report(f"{text}; {ours / peers[peer]:.3g} times {peer}, for {target}", ours >= target * peers[peer]))
+    return met
 
 
 def main() -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        theirs = rate(run_with_nni("benchmarks.peers.nni_experiment", write_empty_sweep(Path(folder, "nni"), 40)))
-        ours = rate_of(plan(write_empty_sweep(Path(folder, "ours"), 1000)))
-    print(f"NNI 3.0, local   {theirs:6.2f}\nnni-airflow      {ours:6.2f}")
-    return report(f"{ours / theirs:.0f} times NNI; the target is 30", ours >= 30 * theirs)
+        met = [is_met for name in WORKLOADS for is_met in compare(name, Path(folder, name))]
+        spans = spans_of(plan(write_sweep(Path(folder, "busy"), 60, workloads.ONE_SECOND)))
+    busy = rate(spans) * sum(end - start for start, end in spans) / len(spans) / 2
+    return report(f"With one-second trials, slots are busy {busy:.1%} of the time, for 98%", busy >= 0.98) and all(met)

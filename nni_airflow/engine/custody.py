@@ -18,7 +18,7 @@ from nni_airflow.engine.scoring import beyond, has_steps
 from nni_airflow.engine.state import Trial
 from nni_airflow.engine.verdicts import judge, judge_loss, rerun
 from nni_airflow.environments.base import Variables
-from nni_airflow.runner.messages import Card, Ended, Event, GpuReport, Metrics, Started, Status
+from nni_airflow.runner.messages import Advice, Card, Ended, Event, GpuReport, Metrics, Started, Status
 from nni_airflow.spec.pipeline import CHAMPION
 
 log = logging.getLogger(__name__)
@@ -105,6 +105,8 @@ class Custodian:
         if isinstance(event, GpuReport):
             member.cards = [Card(**card) for card in event.cards]
             self.ledger.record(r.CardsSeen(member.id, event.cards))
+        elif isinstance(event, Advice):
+            log.warning("On %s: %s", member.service.name, event.text)
         elif trial := member.recorded.jobs.get(event.job):
             self._handle(member, trial, event)
 

@@ -34,6 +34,7 @@ def orders_for(run: Run, trial: Trial, service: EnvironmentService) -> list[Comm
             log_limit=int(sweep.max_trial_log_size * 2**20),
             patterns={objective.metric: objective.pattern for objective in sweep.objective if objective.pattern},
             gpus=attempt.gpus,
+            reuse="environment" if run.plan.is_debug else sweep.trial_reuse,
             predecessor=None if service.site else attempt.predecessor,
             variables={"NNI_TRIAL_JOB_ID": run.job_id(trial), "NNI_STAGE": stage.name, **run.plan.dates, **seed},
         )

@@ -19,7 +19,7 @@ from typing import Callable, Mapping
 from .codec import to_line
 from .files import read_if_present, replace_file
 from .job import Host, Job
-from .messages import EVENTS, MAX_READ, NODES, STATUS, Ended, Event, Metrics, Node, Start, Status, decode
+from .messages import EVENTS, MAX_READ, NODES, STATUS, Advice, Ended, Event, Metrics, Node, Start, Status, decode
 
 _BULLETIN = "bulletin.json"  # from the leader: all addresses, and the jobs that it has called off
 _POLL_SECONDS = 0.02
@@ -140,7 +140,8 @@ class Leader(Crew):
                 events, length = decode(read_if_present(path, offset, MAX_READ))
                 self._offsets[rank] += length
                 for event in events:
-                    self._events[event.job].append((rank, event))
+                    if not isinstance(event, Advice):  # rank 0 has the same to say
+                        self._events[event.job].append((rank, event))
             return self._events.pop(job, [])
 
 

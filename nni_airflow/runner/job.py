@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Callable, Mapping
 
 from .files import read_if_present, replace_file
+from .interpreters import Call, Interpreters
 from .messages import (
     EVENTS,
     MAX_READ,
@@ -54,6 +55,7 @@ class Host:
     rank: int
     terminal: tuple[int, int] | None
     """Descriptors for trials' input, and for an echo of their output."""
+    interpreters: Interpreters
 
     @property
     def role(self) -> str:
@@ -103,7 +105,8 @@ class Job:
     def run(self) -> Ended:
         """Blocks until no process of this job is left."""
         try:
-            tree, log = self._launch()
+            call = self._prepare()
+            tree, log = self._launch(call)
         except (OSError, ValueError) as error:
             return Ended(self.start.job, time.time(), "broken", problem=f"could not be started: {error}")
         self._host.emit(Started(self.start.job, time.time()))
@@ -115,6 +118,7 @@ class Job:
         waiter.join(1)
         copier.join(5)  # only a process that escaped both its group and its mark can still hold the pipe
         problem = problem or self._catching(self._forward_the_rest, tree.process.returncode)
+        self._host.interpreters.note_duration(call, time.monotonic() - self._phase_began)
         cause = "broken" if problem else self._stop_cause or "exit"
         return Ended(
             self.start.job, time.time(), cause, tree.process.returncode, problem or tree.describe_exit(), log.tail()
@@ -123,7 +127,7 @@ class Job:
     def clean_up(self) -> None:
         shutil.rmtree(self._private, ignore_errors=True)
 
-    def _launch(self) -> tuple[ProcessTree, Log]:
+    def _prepare(self) -> Call:
         start, host = self.start, self._host
         output = host.site / start.folder / TRIAL_OUTPUT
         output.mkdir(parents=True, exist_ok=True)
@@ -131,13 +135,10 @@ class Job:
         self._write_parameters("parameter.cfg", start.number, start.parameters)
         parts = start.commands[host.role]
         given = [host.variables[v["variable"]] if isinstance(v, dict) else host.resolve(v) for v in parts[1::2]]
-        command, values = compose(parts[::2], given)
         code = host.code
         if host.settings.copies_code:
             code = shutil.copytree(host.code, self._private / "code", symlinks=True)
         variables = {
-            **host.variables,
-            **values,
             "NNI_PLATFORM": "local",  # with REUSE_MODE=false, every NNI version then uses the metrics file
             "REUSE_MODE": "false",
             "MULTI_PHASE": "true",
@@ -152,9 +153,19 @@ class Job:
         if start.gpus is not None:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, start.gpus))
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order that NVML numbers them in
+        return Call(start.reuse, tuple(parts[::2]), given, code, host.variables, variables)
+
+    def _launch(self, call: Call) -> tuple[ProcessTree, Log]:
+        host = self._host
         keyboard, echo = host.terminal or (subprocess.DEVNULL, None)
-        log = Log(output.parent / (NODE_LOG.format(host.rank) if host.rank else TRIAL_LOG), host.masker, echo)
-        return ProcessTree(command, code, variables, f"{host.settings.environment}/{start.job}", keyboard), log
+        name = NODE_LOG.format(host.rank) if host.rank else TRIAL_LOG
+        if not (tree := host.interpreters.launch(call, lambda: self._should_end.is_set() or self._is_overdue())):
+            command, values = compose(call.pieces, call.values)
+            variables = {**host.variables, **values, **call.own_variables}
+            tree = ProcessTree(
+                command, call.folder, variables, f"{host.settings.environment}/{self.start.job}", keyboard
+            )
+        return tree, Log(host.site / self.start.folder / name, host.masker, echo)
 
     def _recover(self) -> None:
         """What an evicted Pod said last is on the share, though the way to it went with that Pod."""
@@ -184,13 +195,16 @@ class Job:
         self._should_end.set()
 
     def _watch(self, log: Log) -> None:
-        timeout, log_limit = self.start.timeout, self.start.log_limit
+        log_limit = self.start.log_limit
         while not self._should_end.wait(_POLL_SECONDS):
             self._forward()
-            if timeout and time.monotonic() - self._phase_began > timeout:
+            if self._is_overdue():
                 self.stop("timeout")
             if log_limit and log.size > log_limit:
                 raise ReportError(f"printed more than maxTrialLogSize, which is {log_limit / 2**20:g} MB")
+
+    def _is_overdue(self) -> bool:
+        return bool(self.start.timeout and time.monotonic() - self._phase_began > self.start.timeout)
 
     def _forward_the_rest(self, exit_code: int | None) -> None:
         while self._forward():

@@ -175,6 +175,7 @@ class Start:
     patterns: dict[str, str] = field(default_factory=dict)
     gpus: list[int] | None = None
     variables: dict[str, str] = field(default_factory=dict)
+    reuse: str = "environment"
     predecessor: list[str] | None = None
     """The environment and the job of the attempt before, if the dispatcher may have missed its last metrics."""
 
@@ -227,14 +228,23 @@ class Ended:
 
 
 @dataclass
+class Advice:
+    """For the user."""
+
+    text: str
+
+
+@dataclass
 class GpuReport:
     cards: list[dict[str, Any]]
 
 
 Command = Union[Start, Kill, NewParameters]
-Event = Union[Started, Metrics, ParameterRequest, Ended, GpuReport]
+Event = Union[Started, Metrics, ParameterRequest, Ended, Advice, GpuReport]
 
-_CODEC: Codec[Any] = Codec([Hello, Start, Kill, NewParameters, Started, Metrics, ParameterRequest, Ended, GpuReport])
+_CODEC: Codec[Any] = Codec(
+    [Hello, Start, Kill, NewParameters, Started, Metrics, ParameterRequest, Ended, Advice, GpuReport]
+)
 
 
 def encode(messages: Iterable[Hello | Command | Event]) -> bytes:

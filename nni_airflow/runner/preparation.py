@@ -17,7 +17,17 @@ from .output import Log
 from .shell import CommandError
 from .system import ProcessTree, check, compose
 
-_STANDIN_MODULES = ("__init__", "_function", "_handover", "assessor", "trial", "tuner", "utils")
+_STANDIN_MODULES = (
+    "__init__",
+    "_function",
+    "_handover",
+    "_interpreter",
+    "_script",
+    "assessor",
+    "trial",
+    "tuner",
+    "utils",
+)
 
 
 class PreparationError(Exception):

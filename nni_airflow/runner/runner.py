@@ -17,9 +17,10 @@ from .crew import join_crew, node_folder
 from .doorbell import Doorbell
 from .files import replace_file
 from .gpus import GpuError, Gpus, essence
+from .interpreters import Interpreters
 from .job import Host, Job
 from .mailbox import Lease, Mailbox
-from .messages import STATUS, STOP, Command, Ended, Event, GpuReport, Kill, Settings, Start, Started, Status
+from .messages import STATUS, STOP, Advice, Command, Ended, Event, GpuReport, Kill, Settings, Start, Started, Status
 from .output import Masker
 from .preparation import (
     PreparationError,
@@ -55,7 +56,8 @@ class Runner:
         self._setup_variables = trial_variables(os.environ, given["env"], settings.path_prefix)
         variables, masker = install_standin(self._setup_variables, scratch), Masker(given["secrets"])
         places = folder.parent.parent, workspace.code, scratch
-        self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"))
+        interpreters = Interpreters(settings.environment, lambda text: self._emit(Advice(text)))
+        self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"), interpreters)
         self._crew = join_crew(folder, self._host)
         self._mailbox = Mailbox(folder, self._own)
         self._doorbell = Doorbell(scratch)

@@ -6,6 +6,7 @@ import statistics
 import warnings
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.importance import PedAnovaImportanceEvaluator
@@ -84,23 +85,51 @@ class Study:
 
 
 class HistoryTuner(RandomTuner):
-    """For samplers whose only state is the history: each ask gets a fresh one, so resuming asks nothing."""
+    """For samplers whose only state is the history: each ask gets a fresh one, so resuming asks nothing.
+
+    A sampler's work grows with the history, so it sees only the best and the latest of a long one.
+    """
+
+    _MOST_RESULTS, _BEST_KEPT, _LATEST_KEPT = 300, 50, 150
 
     def __init__(self, space: Space, seed: int, objectives: int, sampler: SamplerFactory) -> None:
         super().__init__(space, seed)
-        self._study = Study(space, objectives)
-        self._sampler = sampler
+        self._objectives, self._sampler = objectives, sampler
+        self._history: dict[int, Point] = {}
+        self._outcomes: dict[int, Outcome] = {}
+        self._study: Study | None = None
+        """Made when it is needed, since a resumed run would make and drop many."""
         self._tickets: dict[int, int] = {}
 
     def candidates(self, generator: random.Random) -> Iterator[Point]:
+        if not self._study:
+            self._study = Study(self._space, self._objectives)
+            self._tickets = {number: self._study.open(point) for number, point in self._history.items()}
+            for number, outcome in self._outcomes.items():
+                self._study.close(self._tickets.pop(number), outcome)
         for _ in range(3):
             yield self._study.peek(self._sampler(generator.getrandbits(32)))
 
     def remember(self, number: int, point: Point) -> None:
-        self._tickets[number] = self._study.open(point)
+        self._history[number] = point
+        if self._study:
+            self._tickets[number] = self._study.open(point)
 
     def tell(self, number: int, outcome: Outcome) -> None:
-        self._study.close(self._tickets.pop(number), outcome)
+        self._outcomes[number] = outcome
+        if len(self._outcomes) > self._MOST_RESULTS:
+            self._forget()
+        elif self._study:
+            self._study.close(self._tickets.pop(number), outcome)
+
+    def _forget(self) -> None:
+        scored = [number for number, outcome in self._outcomes.items() if outcome.losses]
+        losses = np.array([self._outcomes[number].losses for number in scored]).reshape(-1, self._objectives)
+        as_good = (losses[:, None] >= losses[None, :]).all(axis=2).sum(axis=1)
+        best = (scored[index] for index in np.argsort(as_good, kind="stable")[: self._BEST_KEPT])
+        for number in self._outcomes.keys() - {*best, *list(self._outcomes)[-self._LATEST_KEPT :]}:
+            del self._history[number], self._outcomes[number]
+        self._study = None
 
 
 class RefiningTuner(HistoryTuner):

@@ -188,6 +188,9 @@ class Sweep(Block):
     keep_outputs: Annotated[Literal["best", "all"], AnyCase] = Field(
         "best", description="Whose outputs are fetched from other machines, or into an object store."
     )
+    trial_reuse: Annotated[Literal["environment", "imports", "process"], AnyCase] = Field(
+        "environment", description="What trials share: only the machine, the script's imports, or one interpreter."
+    )
     trial_gpu_number: Count | None = Field(None, description="Cards for each trial; 0 hides them all.")
     trial_gpu_memory: Megabytes | None = Field(None, description="What one trial needs on each card.")
 

@@ -21,14 +21,28 @@ __all__ = [
     "report_intermediate_result",
 ]
 
-_is_hosted = os.environ.get("NNI_PLATFORM") not in (None, "unittest")
-_folder = os.environ.get("NNI_SYS_DIR", "")
-_experiment_id = os.environ.get("NNI_EXP_ID", "STANDALONE")
-_trial_id = os.environ.get("NNI_TRIAL_JOB_ID", "STANDALONE")
-_sequence_id = int(os.environ.get("NNI_TRIAL_SEQ_ID", "0"))
-_params: dict[str, Any] | None = None  # the real package's NAS code reads this name
-_phase = 0
-_intermediates = 0
+_is_hosted: bool
+_folder: str
+_experiment_id: str
+_trial_id: str
+_sequence_id: int
+_params: dict[str, Any] | None  # the real package's NAS code reads this name
+_phase: int
+_intermediates: int
+
+
+def _begin() -> None:
+    """Also called for each trial of an interpreter that is reused."""
+    global _is_hosted, _folder, _experiment_id, _trial_id, _sequence_id, _params, _phase, _intermediates
+    _is_hosted = os.environ.get("NNI_PLATFORM") not in (None, "unittest")
+    _folder = os.environ.get("NNI_SYS_DIR", "")
+    _experiment_id = os.environ.get("NNI_EXP_ID", "STANDALONE")
+    _trial_id = os.environ.get("NNI_TRIAL_JOB_ID", "STANDALONE")
+    _sequence_id = int(os.environ.get("NNI_TRIAL_SEQ_ID", "0"))
+    _params, _phase, _intermediates = None, 0, 0
+
+
+_begin()
 
 
 def get_next_parameter() -> Any:
