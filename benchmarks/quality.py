@@ -27,7 +27,7 @@ def best_loss(name: str, problem: Problem, seed: int) -> float:
 
 def main() -> bool:
     with ThreadPoolExecutor() as pool:
-        peer = pool.submit(run_with_peer, "benchmarks.peers.nni_tpe", SEEDS, TRIALS)
+        peer = pool.submit(run_with_peer, "nni", "benchmarks.peers.nni_tpe", SEEDS, TRIALS)
         ours, floor = (
             {title: [best_loss(name, problem, seed) for seed in range(SEEDS)] for title, problem in PROBLEMS.items()}
             for name in ("TPE", "Random")

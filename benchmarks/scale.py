@@ -10,6 +10,7 @@ from typing import Any
 
 from benchmarks.common import no_secrets, plan, report, write_sweep
 from benchmarks.throughput import rate, spans_of
+from benchmarks.workloads import EMPTY
 from nni_airflow.engine.dispatcher import Dispatcher
 from nni_airflow.engine.run import Run
 from nni_airflow.search.base import Outcome
@@ -38,7 +39,7 @@ _NOISES = {
 def sweep(folder: Path, tuner: str) -> tuple[str, float, float]:
     """The run, the time of its last thousand trials over that of its second, and this process's megabytes."""
     keys = {"tuner": {"name": tuner}, "searchSpace": _SPACE, "trialReuse": "process"}
-    spans = spans_of(run := plan(write_sweep(folder, TRIALS, **keys)))
+    spans = spans_of(run := plan(write_sweep(folder, TRIALS, EMPTY, **keys)))
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     return run.address, rate(spans[1000:2000]) / rate(spans[-1000:]), int(peak.split()[1]) / 1024
 

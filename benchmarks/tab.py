@@ -32,10 +32,9 @@ nni.report_final_result(score)
 
 
 def write_dag(folder: Path) -> Path:
-    keys = {"experimentName": "large", "searchSpace": _SPACE, "airflow": {"trialTasks": 0}}
-    config = write_sweep(folder, TRIALS + MORE, **keys)
     script = _TRIAL.format(trials=TRIALS, held=str(folder / "held"), gate=str(folder / "gate"))
-    config.with_name("trial.py").write_text(script)
+    keys = {"experimentName": "large", "searchSpace": _SPACE, "airflow": {"trialTasks": 0}}
+    config = write_sweep(folder, TRIALS + MORE, script, **keys)
     (folder / "dags").mkdir()
     (folder / "dags" / "large.py").write_text(_DAG.format(config=str(config)))
     return folder / "dags"

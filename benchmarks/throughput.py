@@ -13,7 +13,7 @@ from nni_airflow.engine.run import Run
 Spans = Sequence[Sequence[float]]
 
 # For each mode: our trials, the peer, and how many times its rate is the target.
-WORKLOADS = {
+WORKLOADS: dict[str, dict[str, tuple[int, str, float]]] = {
     "empty": {"environment": (1000, "NNI", 50), "imports": (3000, "Ray Tune", 3), "process": (5000, "Ray Tune", 10)},
     "small_model": {"environment": (40, "NNI", 1.5), "imports": (500, "NNI", 40), "process": (1000, "Ray Tune", 2)},
 }

@@ -155,11 +155,11 @@ class LocalAirflow:
         return self.api("GET", path)["value"]
 
     def log(self, run: str, task_id: str, map_index: int = -1) -> str:
-        """Of the latest try."""
+        """Of all tries, since a busy scheduler may count a new one while the first goes on to succeed."""
         task = f"{run}/taskInstances/{task_id}"
-        attempt = self.api("GET", task if map_index < 0 else f"{task}/{map_index}")["try_number"]
-        lines = self.api("GET", f"{task}/logs/{attempt}?map_index={map_index}")["content"]
-        return "\n".join(line["event"] for line in lines)
+        tries = self.api("GET", task if map_index < 0 else f"{task}/{map_index}")["try_number"]
+        logs = (self.api("GET", f"{task}/logs/{number + 1}?map_index={map_index}") for number in range(tries))
+        return "\n".join(line["event"] for log in logs for line in log["content"])
 
     def log_in(self) -> None:
         self._client.headers["Authorization"] = f"Bearer {self.token('admin')}"

@@ -41,6 +41,8 @@ class Member:
     next_stop: float = 0.0
     idle_since: float | None = None
     was_started: bool = False
+    doubts_left: int = 0
+    """How many more polls may fail, while it is not known whether someone else has started it."""
     starting: Future[None] | None = None
     stopping: Future[Remains] | None = None
     status: Status | None = None

@@ -21,6 +21,7 @@ from nni_airflow.spec.fields import format_duration
 log = logging.getLogger(__name__)
 
 _LINGER = 60.0
+_DOUBTS = 4
 
 
 class Pool:
@@ -35,10 +36,13 @@ class Pool:
         self.members: dict[str, Member] = {}
         self.is_closing = False
         self._concurrency = run.sweep.trial_concurrency
-        for service, ticket in run.unadopted(ledger.state).items():
+        tickets = run.unadopted(ledger.state)
+        known_bad = {ticket.environment for ticket in tickets.values() if ticket.error}
+        for service, ticket in tickets.items():
             ledger.record(r.EnvironmentOpened(ticket.environment, service, by_dispatcher=False, at=ticket.at))
         for environment in ledger.state.environments:
             self._enrol(environment, needs_start=False)
+            self.members[environment].doubts_left = _DOUBTS * (environment not in known_bad)
 
     @property
     def is_settled(self) -> bool:
@@ -239,7 +243,9 @@ class Pool:
 
     def _miss(self, member: Member, error: OSError, now: float) -> None:
         if not member.may_be_alive:
-            self._lose(member, Status("unreachable", str(error)))
+            member.doubts_left -= 1
+            if member.doubts_left < 0:
+                self._lose(member, Status("unreachable", str(error)))
             return
         if not member.health.is_cut_off:
             limit = format_duration(self._sweep.orphan_timeout)
