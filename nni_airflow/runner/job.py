@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import re
 import shutil
 import subprocess
 import threading
 import time
+from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, Mapping
 
-from .files import read_if_present, replace_file
+from .files import read_if_present, replace_file, write_at
 from .interpreters import Call, Interpreters
 from .messages import (
     EVENTS,
@@ -39,6 +41,7 @@ from .reports import MAX_REPORTS, MetricsFile, PrintedMetrics, ReportError
 from .system import ProcessTree, compose
 
 _POLL_SECONDS = 0.025
+_PARAMETERS = "parameter.cfg"
 
 
 @dataclass
@@ -56,6 +59,8 @@ class Host:
     terminal: tuple[int, int] | None
     """Descriptors for trials' input, and for an echo of their output."""
     interpreters: Interpreters
+    spare_folders: deque[Path] = field(default_factory=deque)
+    """Private folders of jobs that have ended. Making and deleting one takes as long as a short trial."""
 
     @property
     def role(self) -> str:
@@ -80,8 +85,9 @@ class Job:
     def __init__(self, start: Start, host: Host) -> None:
         self.start = start
         self._host = host
-        self._private = host.scratch / start.job  # NNI_SYS_DIR
-        self._metrics = MetricsFile(self._private / ".nni" / "metrics", host.masker.mask_text)
+        self._private = host.spare_folders.pop() if host.spare_folders else host.scratch / start.job  # NNI_SYS_DIR
+        self._metrics_path = self._private / ".nni" / "metrics"
+        self._metrics = MetricsFile(self._metrics_path, host.masker.mask_text)
         self._printed = PrintedMetrics(start.patterns, host.masker.mask_text)
         self._reports = 0
         self.has_final = False
@@ -96,11 +102,12 @@ class Job:
             self._should_end.set()
 
     def give(self, answer: NewParameters) -> None:
-        if answer.phase > self._phase:
+        if answer.phase > self._phase and not self._should_end.is_set():  # its folder may be another's by now
             self._phase = answer.phase
             if answer.parameters is not None:
                 self._phase_began, self._reports, self.has_final = time.monotonic(), 0, False
-            self._write_parameters(f"parameter_{answer.phase}.cfg", answer.number, answer.parameters)
+            record = self._record(answer.number, answer.parameters, answer.phase)
+            replace_file(self._private / f"parameter_{answer.phase}.cfg", record)
 
     def run(self) -> Ended:
         """Blocks until no process of this job is left."""
@@ -125,14 +132,20 @@ class Job:
         )
 
     def clean_up(self) -> None:
+        with suppress(OSError):
+            if sorted(os.listdir(self._private)) == [".nni", _PARAMETERS]:
+                os.truncate(self._metrics_path, 0)
+                self._host.spare_folders.append(self._private)
+                return
         shutil.rmtree(self._private, ignore_errors=True)
 
     def _prepare(self) -> Call:
         start, host = self.start, self._host
         output = host.site / start.folder / TRIAL_OUTPUT
         output.mkdir(parents=True, exist_ok=True)
-        (self._private / ".nni").mkdir(parents=True)
-        self._write_parameters("parameter.cfg", start.number, start.parameters)
+        self._metrics_path.parent.mkdir(parents=True, exist_ok=True)
+        write_at(self._private / _PARAMETERS, 0, record := self._record(start.number, start.parameters, 0))
+        os.truncate(self._private / _PARAMETERS, len(record))  # emptying it first would make ext4 flush it
         parts = start.commands[host.role]
         given = [host.variables[v["variable"]] if isinstance(v, dict) else host.resolve(v) for v in parts[1::2]]
         code = host.code
@@ -181,14 +194,14 @@ class Job:
                 if values := [value for event in own if not event.final for value in event.values]:
                     self._host.emit(Metrics(self.start.job, False, values, is_recovered=True))
 
-    def _write_parameters(self, name: str, number: int, parameters: dict[str, Any] | None) -> None:
+    def _record(self, number: int, parameters: dict[str, Any] | None, phase: int) -> bytes:
         record = {
             "parameter_id": number,
             "parameter_source": "algorithm",
             "parameters": self._host.resolve(parameters),
-            "parameter_index": self._phase,
+            "parameter_index": phase,
         }
-        replace_file(self._private / name, json.dumps(record).encode())
+        return json.dumps(record).encode()
 
     def _await_exit(self, tree: ProcessTree) -> None:
         tree.process.wait()

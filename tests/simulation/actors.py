@@ -1,6 +1,5 @@
 """The real dispatcher, journal, channel files and runner, with faults between them. Only trials are pretended."""
 
-
 from greenlet import getcurrent
 
 from nni_airflow.environments.base import EnvironmentService, folder_of
