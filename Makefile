@@ -67,5 +67,5 @@ clean:
 # Ray Tune, as a peer for benchmarks. Its trials get the libraries that NNI's have.
 .peers/ray/.installed: .peers/nni/.installed
 	$(PYTHON) -m venv --clear --without-pip .peers/ray
-	$(INSTALL) --python .peers/ray 'ray[tune]' $$($(BIN)/uv pip freeze -q --python .peers/nni | grep -E '^(scikit-learn|scipy|numpy)=')
+	$(INSTALL) --python .peers/ray 'ray[tune]==2.61.0' 'pyarrow<21' $$($(BIN)/uv pip freeze -q --python .peers/nni | grep -E '^(scikit-learn|scipy|numpy)=')
 	@touch $@
