@@ -3,7 +3,18 @@ import importlib
 import os
 import platform
 
-BENCHMARKS = ("throughput", "scale", "ssh", "cluster", "footprint", "quality", "early_stopping", "warm_start", "tab")
+BENCHMARKS = (
+    "throughput",
+    "scale",
+    "fleet",
+    "ssh",
+    "cluster",
+    "footprint",
+    "quality",
+    "early_stopping",
+    "warm_start",
+    "tab",
+)
 
 
 def main() -> bool:

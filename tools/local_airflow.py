@@ -104,10 +104,10 @@ class LocalAirflow:
                 start_new_session=True,
             )
 
-    def stop(self, component: str) -> None:
+    def stop(self, component: str, how: int = signal.SIGTERM) -> None:
         """Its tasks and parsers lead process groups of their own, so they are found by session."""
         process = self.processes.pop(component)
-        _signal_group(process, signal.SIGTERM)
+        _signal_group(process, how)
         with suppress(subprocess.TimeoutExpired):
             process.wait(8)
         for pid in psutil.pids():

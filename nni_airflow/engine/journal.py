@@ -81,6 +81,10 @@ class Journal:
                 "Restore it from a backup, or start a new run."
             )
 
+    def misfit(self, record: Record) -> SweepError:
+        """The error for a record that has just been read, and makes no sense after those before it."""
+        return self._damage(_batch_path(self._length - 1), f"its {type(record).__name__} fits no earlier record")
+
     def _advance(self, data: bytes) -> None:
         self._length += 1
         self._latest = data
@@ -107,9 +111,12 @@ class Journal:
                 check_format(batch, self._storage.address(path))
             return list(map(CODEC.unpack, batch["records"]))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise SweepError(
-                f"{self._storage.address(path)} is damaged ({error}). Restore it from a backup, or start a new run."
-            ) from None
+            raise self._damage(path, error) from None
+
+    def _damage(self, path: str, cause: object) -> SweepError:
+        return SweepError(
+            f"{self._storage.address(path)} is damaged ({cause}). Restore it from a backup, or start a new run."
+        )
 
 
 def _batch_path(number: int) -> str:

@@ -25,7 +25,10 @@ class Ledger:
     def refresh(self, listener: Listener | None = None) -> State:
         """Catches up with what others have committed."""
         for record in self._journal.read():
-            self.state.apply(record)
+            try:
+                self.state.apply(record)
+            except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise self._journal.misfit(record) from error
             if listener:
                 listener(record)
         return self.state

@@ -59,7 +59,7 @@ def split_command(pieces: Sequence[str], values: Sequence[str]) -> tuple[list[st
 
 class Interpreter:
     def __init__(self, kind: Kind, folder: Path, variables: Mapping[str, str], owner: str) -> None:
-        self.kind, self.owner = kind, owner
+        self.kind, self.owner, self.idle_since = kind, owner, 0.0
         self._link, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
@@ -67,8 +67,8 @@ class Interpreter:
                 cwd=folder,
                 env={**variables, **dict(kind.gpus), OWNER_VARIABLE: owner},
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,  # Python looks only once at what kind of file this is, and each log is a pipe
+                stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -141,6 +141,7 @@ class HostedTrial(ProcessTree):
         was_stopped = self.returncode is None
         super().end(grace_period)
         if self._interpreter.process.poll() is None and (self._forks or not was_stopped):
+            self._interpreter.idle_since = time.monotonic()
             self._give_back()
         else:
             self._interpreter.close()
@@ -187,6 +188,14 @@ class Interpreters:
                     self._say(f"trialReuse: {call.mode} cannot apply, since {error}. Each trial gets a new process.")
             return None
         return HostedTrial(interpreter, arguments, call.own_variables, lambda: self._idle.append(interpreter))
+
+    def release_cards(self) -> None:
+        """An idle interpreter keeps its memory on a card, and might so keep away the very trial that it waits for."""
+        with self._mutex:
+            for idle in list(self._idle):
+                if idle.kind.mode == "process" and idle.kind.gpus and time.monotonic() - idle.idle_since > 1:
+                    self._idle.remove(idle)
+                    idle.close()
 
     def note_duration(self, call: Call, seconds: float) -> None:
         """After some trials with a process each, it times their imports, once."""

@@ -172,13 +172,14 @@ class Job:
         host = self._host
         keyboard, echo = host.terminal or (subprocess.DEVNULL, None)
         name = NODE_LOG.format(host.rank) if host.rank else TRIAL_LOG
+        log = Log(host.site / self.start.folder / name, host.masker, echo)
         if not (tree := host.interpreters.launch(call, lambda: self._should_end.is_set() or self._is_overdue())):
             command, values = compose(call.pieces, call.values)
             variables = {**host.variables, **values, **call.own_variables}
             tree = ProcessTree(
                 command, call.folder, variables, f"{host.settings.environment}/{self.start.job}", keyboard
             )
-        return tree, Log(host.site / self.start.folder / name, host.masker, echo)
+        return tree, log
 
     def _recover(self) -> None:
         """What an evicted Pod said last is on the share, though the way to it went with that Pod."""

@@ -150,6 +150,8 @@ class Runner:
             return
         self._next_beat = time.monotonic() + min(_BEAT_SECONDS, self._settings.orphan_timeout / 5)
         self._status.beat += 1
+        if self._gpus:
+            self._host.interpreters.release_cards()
         self._survey_gpus()
         with suppress(OSError):  # a full disk costs a beat, and so does a reader on Windows
             write_status(self._own, self._status)

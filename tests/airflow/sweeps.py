@@ -76,6 +76,18 @@ SWEEPS = {
         "trainingService": {"platform": "kubernetes", "connId": "trial_cluster", "dockerImage": "python"},
         "airflow": NO_TRIAL_TASKS,
     },
+    "battered": {
+        "script": """
+            note("began", number)
+            while number == 0 and "go0" not in os.listdir(os.environ["NOTES"]):
+                nni.report_intermediate_result(1), time.sleep(0.3)
+            wait_for(f"go{number}")
+            nni.report_final_result(1)
+        """,
+        "maxTrialNumber": 4,
+        "assessor": {"name": "Medianstop"},
+        "airflow": NO_TRIAL_TASKS,
+    },
     "twice": {"maxTrialNumber": 1, "airflow": NO_TRIAL_TASKS},
 }
 

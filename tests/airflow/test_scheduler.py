@@ -258,3 +258,21 @@ def test_the_function_example_fits_in_20_lines_and_hands_its_winner_on(airflow):
     assert airflow.final_state(run) == "success"
     assert airflow.xcom(run, "use_winner").keys() == {"c", "kernel", "folds"}
     assert airflow.xcom(run, "train.result")["best"]["value"] > 0.8
+
+
+def test_a_sweep_ends_with_exactly_its_budget_though_each_part_is_killed_in_turn(airflow, projects):
+    project, run = projects["battered"], airflow.trigger("battered")
+    for number, victim in enumerate(("task", "runner", "triggerer", "scheduler")):
+        eventually(lambda number=number: str(number) in project.notes("began"), timeout=300)
+        if victim == "task":  # the first trial reports until then, which with an assessor keeps dispatch awake
+            os.kill(instances(airflow, run)["dispatch", -1]["pid"], signal.SIGKILL)
+        elif victim == "runner":
+            project.runner().kill()
+        else:
+            await_state(airflow, run, "dispatch", "deferred")
+            airflow.stop(victim, signal.SIGKILL)
+            airflow.start(victim)
+        project.signal(f"go{number}")
+    assert airflow.final_state(run) == "success"
+    assert project.states(run_id(run)) == ["SUCCEEDED"] * 4
+    assert not project.processes()

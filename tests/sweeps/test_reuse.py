@@ -121,11 +121,29 @@ def test_an_interpreter_that_leaks_is_replaced(project, leak):
 
 @MODES
 def test_a_module_that_reads_the_parameters_as_it_is_imported_is_imported_again(project, mode):
-    project.add("settings.py", "import nni\nx = nni.get_next_parameter()['x']")
+    project.add("settings.py", "import nni\ndef load(): return nni.get_next_parameter()\nx = load()['x']")
+    project.add("package/__init__.py", "import settings")
     project.add("model.py", "from settings import x")
     project.add("package/__main__.py", "import nni, model\nnni.report_final_result(model.x)")
     project.write(trialReuse=mode, trialCommand="python3 -m package").run()
     assert all(trial["value"] == trial["parameters"]["x"] for trial in project.trials())
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "import atexit; atexit.register(print, 'bye')",
+        "import io; sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('bye')",
+        "import logging; (own := logging.getLogger('fit')).addHandler(logging.StreamHandler()); own.error('bye')",
+        "import threading; threading.Thread(target=lambda: wait_for('never'), daemon=True).start(); print('bye')",
+        "os.wait() if os.fork() else sys.exit(print('bye'))",
+    ],
+    ids=["atexit", "streams", "logger", "thread", "fork"],
+)
+def test_ordinary_habits_work_as_in_a_process_of_their_own(project, habit):
+    script = f"import threading; assert threading.active_count() == 1\n{habit}\nnni.report_final_result(1)"
+    project.write(script, trialReuse="process").run()
+    assert (project.states(), list(map(project.log, range(3)))) == (["SUCCEEDED"] * 3, ["bye\n"] * 3)
 
 
 def test_an_import_that_follows_a_change_of_the_variables_is_not_done_ahead(project, library):
@@ -174,6 +192,7 @@ def test_each_trial_sees_its_own_gpu(project, set_cards, mode):
             "importing heavy starts threads",
         ),
         ("import _thread, time\n_thread.start_new_thread(time.sleep, (600,))", "python trial.py", "starts threads"),
+        ("import nni\nnni.get_current_parameter() or nni.get_next_parameter()", "python trial.py", "reads the"),
         ("", "cd . && python trial.py", "the command is more than"),
     ],
 )

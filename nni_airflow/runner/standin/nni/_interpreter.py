@@ -19,6 +19,7 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 import types
 from typing import Any, NoReturn
 
@@ -36,21 +37,24 @@ class Interpreter:
         self._link, self._script = link, script
         self._own_module = sys.modules["__main__"]  # or it would be collected once a trial has taken its name
         self._nowhere = os.open(os.devnull, os.O_WRONLY)
+        self._is_used = self._has_exit_handler = False
         self._first_footprint: tuple[int, int] | None = None
 
     def serve(self, forks: bool) -> None:
+        self._print_to(self._nowhere)
         hazard = self._import_ahead(forks)
         self._say(hazard=hazard)
+        self._watch_exit_handlers()
         gc.freeze()  # so that a fork shares these pages, and no collection walks them
         while not hazard:
             (self._fork if forks else self._run_here)(*self._next_request())
 
     def _import_ahead(self, forks: bool) -> str | None:
-        """Returns what makes forking unsafe, if anything does."""
+        """Returns what makes them unsafe to share, if anything does."""
         for statement in self._script.library_imports():
             with contextlib.suppress(Exception):  # the trial will show it
                 exec(compile(ast.Module([statement], []), self._script.path, "exec"), {})
-            if forks and (hazard := _fork_hazard()):
+            if hazard := "reads the parameters" if trial._params else forks and _fork_hazard():
                 return f"importing {getattr(statement, 'module', None) or statement.names[0].name} {hazard}"  # type: ignore[attr-defined]
         return None
 
@@ -69,19 +73,19 @@ class Interpreter:
         """A trial that fails or leaves something behind ends this process, as it would its own."""
         variables, folder, path, modules = dict(os.environ), os.getcwd(), list(sys.path), set(sys.modules)
         streams, handlers, loggers = (sys.stdout, sys.stderr), list(map(signal.getsignal, _SIGNALS)), _log_handlers()
-        code = self._run(request, log)
-        others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
-        if code or _has_children() or not all(thread.daemon for thread in others) or self._has_leaked():
+        pid, code = os.getpid(), self._run(request, log)
+        is_same = pid == os.getpid() and streams == (sys.stdout, sys.stderr)
+        if code or not is_same or self._has_left_work() or _has_children() or self._has_leaked():
             _leave(code)
+        self._script.forget_stale_modules(list(sys.modules.keys() - modules))
         for logger, handler in _log_handlers() - loggers:
-            if logger.name in ("root", "__main__") or hasattr(handler, "baseFilename"):
+            is_a_librarys = logger.name != "__main__" and logger.name.partition(".")[0] in sys.modules
+            if not is_a_librarys or hasattr(handler, "baseFilename"):
                 logger.removeHandler(handler)
                 handler.close()
         _flush()
-        sys.stdout, sys.stderr = streams
         vars(sys.modules["__main__"]).clear()  # which closes the files that it left open
-        for descriptor in (1, 2):
-            os.dup2(self._nowhere, descriptor)
+        self._print_to(self._nowhere)
         signal.alarm(0)
         for number, handler in zip(_SIGNALS, handlers):
             if signal.getsignal(number) != handler:
@@ -91,12 +95,11 @@ class Interpreter:
         os.environ.update(dict(variables.items() - os.environ.items()))
         os.chdir(folder)
         sys.path[:] = path
-        self._script.forget_stale_modules(list(sys.modules.keys() - modules))
+        self._is_used = True
         self._say(code=0, has_strays=False)
 
     def _run(self, request: dict[str, Any], log: int) -> int:
-        for descriptor in (1, 2):
-            os.dup2(log, descriptor)
+        self._print_to(log)
         os.close(log)
         os.environ.update(request["variables"])
         script = self._script
@@ -106,6 +109,8 @@ class Interpreter:
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main).update(__file__=script.path, __spec__=script.spec, __package__=script.spec and script.spec.parent)
         try:
+            if script.spec and script.spec.parent:
+                __import__(script.spec.parent)
             exec(script.code, vars(main))
         except SystemExit as end:
             if isinstance(end.code or 0, int):
@@ -113,10 +118,26 @@ class Interpreter:
             print(end.code, file=sys.stderr)
             return 1
         except BaseException as error:
+            if self._is_used:
+                print("This interpreter ran other trials first. If that is the cause, use trialReuse: imports.")
             frames = error.__traceback__ and error.__traceback__.tb_next
             sys.excepthook(type(error), error.with_traceback(frames), frames)
             return 1
         return 0
+
+    def _watch_exit_handlers(self) -> None:
+        def register(*arguments: Any, **options: Any) -> Any:
+            self._has_exit_handler |= self._script.is_own(sys._getframe(1).f_code.co_filename)
+            return original(*arguments, **options)
+
+        original, atexit.register = atexit.register, register
+
+    def _has_left_work(self) -> bool:
+        """A thread that Python would wait for, or a thread or an exit handler with the user's code."""
+        others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
+        stacks = (sys._current_frames().get(thread.ident or 0) for thread in others)
+        files = (frame.f_code.co_filename for top in stacks if top for frame, _ in traceback.walk_stack(top))
+        return self._has_exit_handler or not all(t.daemon for t in others) or any(map(self._script.is_own, files))
 
     def _has_leaked(self) -> bool:
         """The first trial may fill its caches."""
@@ -135,6 +156,11 @@ class Interpreter:
         if not data.endswith(b"\n"):
             os._exit(0)
         return json.loads(data), array.array("i", attachments[0][2])[0]
+
+    @staticmethod
+    def _print_to(descriptor: int) -> None:
+        os.dup2(descriptor, 1)
+        os.dup2(descriptor, 2)
 
     def _say(self, **fields: Any) -> None:
         self._link.sendall(json.dumps(fields).encode() + b"\n")

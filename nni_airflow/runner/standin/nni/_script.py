@@ -7,81 +7,90 @@ import importlib.util
 import os
 import re
 import sys
-from importlib.machinery import PathFinder
 from typing import Any, Iterator
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_AFFECTS_IMPORTS = re.compile(r"'(environ|putenv|monkey)'|id='sys'.*attr='path'")
-_READS_ITS_TRIAL = re.compile(r"NNI_|'(get_(next_parameter|trial_id|sequence_id)s?|argv|parse_(known_)?args)'")
+_HARMLESS_CALLS = re.compile(r"getLogger|filterwarnings|TypeVar|dataclass|(lru_)?cache")
+_TRIAL_API = re.compile(r"get_(next_parameters?|trial_id|sequence_id|experiment_id)")
+_OUTER_STATE = ("environ", "argv", "path")
 
 
 class Script:
     """`words` follow `python`: a file, or `-m` and a module. A `trialFunction`'s own name comes after those."""
 
     def __init__(self, words: list[str]) -> None:
-        self.spec = None
-        if words[0] == "-m":
-            self.spec = importlib.util.find_spec(words[1])
-            if self.spec and self.spec.submodule_search_locations:
-                self.spec = importlib.util.find_spec(f"{words[1]}.__main__")
-        else:
+        if words[0] != "-m":
             sys.path[0] = os.path.dirname(os.path.realpath(words[0]))
+        self._own_folders = [sys.path[0], os.getcwd()]
+        self.spec = self._find(words[1]) if words[0] == "-m" else None
         self.path = str(self.spec.origin) if self.spec else os.path.abspath(words[0])
         with open(self.path, "rb") as file:
             self.code = compile(file.read(), self.path, "exec", dont_inherit=True)
         self._function = words[2] if words[2:] else ""
-        self._own_folders = [sys.path[0], os.getcwd()]
         self._seen: set[str] = set()
         self._must_stop = False
-        self._reads_its_trial: dict[str, bool] = {}
+        self._facts: dict[str, tuple[bool, set[str]]] = {}
 
     def library_imports(self) -> Iterator[ast.stmt]:
         """The user's own modules are only looked into, since importing one may read the trial's parameters."""
         module, _, function = self._function.partition(":")
         if not module:
-            return self._imports_in(_statements(self.path))
+            package = ast.parse(f"import {self.spec.parent}").body if self.spec and self.spec.parent else []
+            return self._imports_in([*package, *_statements(self.path)])
         statements = _statements(self._own_file(module) or "")
         nested = (inner for node in statements if isinstance(node, ast.If) for inner in node.body)
         bodies = (n.body for n in (*statements, *nested) if isinstance(n, ast.FunctionDef) and n.name == function)
-        return self._imports_in([*(statements or ast.parse(f"import {module}").body), *next(bodies, [])])
+        return self._imports_in([*ast.parse(f"import {module}").body, *next(bodies, [])])
 
     def forget_stale_modules(self, names: list[str]) -> None:
-        """If one of the user's modules read its trial while it was imported, the next trial imports them all anew."""
+        """A module of the user's that does anything as it is imported must do that again for the next trial."""
         paths = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") or "" for name in names}
-        own = {name: path for name, path in paths.items() if self._is_own(path)}
-        for path in set(own.values()) - self._reads_its_trial.keys():
-            top_level = (node for node in _statements(path) if not isinstance(node, _DEFINITIONS))
-            dumps = (ast.dump(node) for node in top_level if not _is_main_guard(node))
-            self._reads_its_trial[path] = any(map(_READS_ITS_TRIAL.search, dumps))
-        if any(self._reads_its_trial[path] for path in own.values()):
-            for name in own:
-                del sys.modules[name]
+        own = {name: path for name, path in paths.items() if self.is_own(path)}
+        for path in set(own.values()) - self._facts.keys():
+            statements = _statements(path)
+            self._facts[path] = any(map(_acts, statements)), set(_imported_names(statements))
+        if any(self._facts[path][0] for path in own.values()):
+            for name, path in own.items():
+                acts, imported = self._facts[path]
+                if acts or imported & own.keys() or "." in name or path.endswith("__init__.py"):
+                    del sys.modules[name]
 
-    def _is_own(self, path: str) -> bool:
-        is_ours = os.path.dirname(os.path.realpath(path)) == os.path.dirname(os.path.realpath(__file__))
-        return path.startswith(tuple(self._own_folders)) and path.endswith(".py") and not is_ours
+    def is_own(self, path: str) -> bool:
+        if not path.startswith(tuple(self._own_folders)) or "site-packages" in path:
+            return False
+        return os.path.dirname(os.path.realpath(path)) != os.path.dirname(os.path.realpath(__file__))
+
+    def _find(self, module: str) -> Any:
+        """Without importing the user's package around it."""
+        if not module.startswith("nni."):
+            for name in (f"{module}.__main__", module):
+                if path := self._own_file(name):
+                    return importlib.util.spec_from_file_location(name, path)
+        spec = importlib.util.find_spec(module)
+        return importlib.util.find_spec(f"{module}.__main__") if spec and spec.submodule_search_locations else spec
 
     def _imports_in(self, statements: list[ast.stmt]) -> Iterator[ast.stmt]:
         """Up to the first statement that could change what an import does."""
         for node in statements:
+            if self._must_stop:
+                return
             if isinstance(node, ast.Import):
                 for alias in node.names:
                     yield from self._follow(alias.name, ast.copy_location(ast.Import([alias]), node))
-            elif isinstance(node, ast.ImportFrom) and not node.level and node.module != "__future__":
+            elif isinstance(node, ast.ImportFrom) and not node.level:
                 yield from self._follow(str(node.module), node)
-            elif not isinstance(node, _DEFINITIONS) and _AFFECTS_IMPORTS.search(ast.dump(node)):
-                self._must_stop = True
-            if self._must_stop:
-                return
+            else:
+                self._must_stop = isinstance(node, ast.ImportFrom) or _acts(node, may_ask=True)
 
     def _follow(self, module: str, statement: ast.stmt) -> Iterator[ast.stmt]:
-        top = module.partition(".")[0]
-        spec = PathFinder.find_spec(top, self._own_folders) if top != "nni" else None
-        if not spec or (not spec.origin and not self._own_file(module)):  # a folder of data may have a library's name
+        parts = module.split(".")
+        members = [alias.name for alias in statement.names] if isinstance(statement, ast.ImportFrom) else []
+        names = [*(".".join(parts[: n + 1]) for n in range(len(parts))), *(f"{module}.{name}" for name in members)]
+        files = [file for file in map(self._own_file, names) if file and parts[0] != "nni"]
+        if not files and module != "__future__" and not self._must_stop:
             yield statement
-        elif module not in self._seen:
-            self._seen.add(module)
-            yield from self._imports_in(_statements(self._own_file(module) or ""))
+        for file in (file for file in files if file not in self._seen):
+            self._seen.add(file)
+            yield from self._imports_in(_statements(file))
 
     def _own_file(self, module: str) -> str | None:
         stems = (os.path.join(folder, *module.split(".")) for folder in self._own_folders)
@@ -97,5 +106,24 @@ def _statements(path: str) -> list[ast.stmt]:
         return []
 
 
-def _is_main_guard(node: Any) -> bool:
-    return isinstance(node, ast.If) and "'__main__'" in ast.dump(node.test)
+def _acts(node: Any, *, may_ask: bool = False) -> bool:
+    """Whether running it could do more than define something. With `may_ask`, reading its trial does not count."""
+    if isinstance(node, ast.If) and "'__main__'" in ast.dump(node.test) and not may_ask:
+        return False
+    if isinstance(node, ast.Attribute) and node.attr in _OUTER_STATE:
+        return True
+    if isinstance(node, ast.Call):
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        if not (_HARMLESS_CALLS.fullmatch(name) or (may_ask and _TRIAL_API.fullmatch(name))):
+            return True
+    is_function = isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))
+    children = [node.args, *node.decorator_list] if is_function else ast.iter_child_nodes(node)
+    return any(_acts(child, may_ask=may_ask) for child in children)
+
+
+def _imported_names(statements: list[ast.stmt]) -> Iterator[str]:
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names))
