@@ -93,9 +93,12 @@ class LocalAirflow:
         return subprocess.run(command, env=self.variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     def start(self, component: str) -> None:
+        self.launch(component, [sys.executable, "-m", "airflow", component, *_COMPONENTS[component]])
+
+    def launch(self, component: str, command: list[str]) -> None:
         with (self.home / f"{component}.log").open("ab") as log:
             self.processes[component] = subprocess.Popen(
-                [sys.executable, "-m", "airflow", component, *_COMPONENTS[component]],
+                command,
                 env=self.variables,
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,

@@ -25,6 +25,7 @@ from .system import ProcessTree, kill_owned, owned_by
 _NEEDS_A_SHELL = re.compile(r"[$`;&|<>*?~(){}\[\]#\n]")
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 _MOST_IDLE_KINDS = 4
+_FORK_SECONDS = 0.008  # what is left of a trial's start with `imports`
 _ADVISE_AFTER, _LONGEST_ADVISED, _LARGE_SHARE = 10, 120.0, 0.25
 
 
@@ -217,8 +218,8 @@ class Interpreters:
             interpreter.close()
             if start_up > _LARGE_SHARE * typical:
                 share = f"Python and its imports take about {start_up:.2g} s of a trial's {typical:.2g} s"
-                gain = typical / (typical - start_up)
-                self._say(f"{share}. With trialReuse: imports, trials would be up to {gain:.2g} times as fast.")
+                gain = typical / (typical - start_up + _FORK_SECONDS)
+                self._say(f"{share}. With trialReuse: imports, trials would be about {gain:.2g} times as fast.")
 
     def _take(self, kind: Kind) -> Interpreter | None:
         with self._mutex:

@@ -262,7 +262,7 @@ def test_the_function_example_fits_in_20_lines_and_hands_its_winner_on(airflow):
 
 def test_a_sweep_ends_with_exactly_its_budget_though_each_part_is_killed_in_turn(airflow, projects):
     project, run = projects["battered"], airflow.trigger("battered")
-    for number, victim in enumerate(("task", "runner", "triggerer", "scheduler")):
+    for number, victim in enumerate(("task", "triggerer", "scheduler", "runner")):
         eventually(lambda number=number: str(number) in project.notes("began"), timeout=300)
         if victim == "task":  # the first trial reports until then, which with an assessor keeps dispatch awake
             os.kill(instances(airflow, run)["dispatch", -1]["pid"], signal.SIGKILL)
