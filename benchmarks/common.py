@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from benchmarks.workloads import EMPTY
-from nni_airflow.engine.planning import plan_run
-from nni_airflow.engine.run import Run
+from nni_airflow.engine.planning.planner import plan_run
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.spec.loading import load_sweep
 
 REPOSITORY = Path(__file__).resolve().parent.parent

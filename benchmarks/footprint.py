@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import REPOSITORY, no_secrets, plan, report, write_sweep
-from nni_airflow.engine.custody import release
-from nni_airflow.engine.provisioning import provision
+from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.engine.fleet.provisioning import provision
 from nni_airflow.runner.system import owned_by
 
 _IDLE_SECONDS = 20

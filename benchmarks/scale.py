@@ -11,8 +11,8 @@ from typing import Any
 from benchmarks.common import no_secrets, plan, report, write_sweep
 from benchmarks.throughput import rate, spans_of
 from benchmarks.workloads import EMPTY
-from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.run import Run
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.search.base import Outcome
 from nni_airflow.search.catalogue import make_tuner
 from nni_airflow.spec.sweep import Sweep

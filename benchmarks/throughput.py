@@ -6,9 +6,9 @@ from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.common import no_secrets, plan, report, run_with_peer, write_sweep
-from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.results import describe_trials
-from nni_airflow.engine.run import Run
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.reading.results import describe_trials
+from nni_airflow.engine.stored.run import Run
 
 Spans = Sequence[Sequence[float]]
 

@@ -13,15 +13,12 @@ from airflow.sdk.exceptions import AirflowTimetableInvalid
 
 from nni_airflow.errors import InputError, brief
 from nni_airflow.form import form_fields
-from nni_airflow.operators import (
-    BrokenFileOperator,
-    DispatchOperator,
-    PlanOperator,
-    ProvisionOperator,
-    ReleaseOperator,
-    ResultOperator,
-)
-from nni_airflow.sensors import BeginSensor, ReadySensor, TrialSensor
+from nni_airflow.operators.dispatch import DispatchOperator
+from nni_airflow.operators.environments import ProvisionOperator, ReleaseOperator
+from nni_airflow.operators.plan import BrokenFileOperator, PlanOperator
+from nni_airflow.operators.result import ResultOperator
+from nni_airflow.sensors.ready import ReadySensor
+from nni_airflow.sensors.trials import BeginSensor, TrialSensor
 from nni_airflow.spec.discovery import find_sweep_files, guess_dag_id
 from nni_airflow.spec.distributions import in_nni_format
 from nni_airflow.spec.loading import SweepFile, as_dag_id, load_sweep

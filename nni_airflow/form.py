@@ -6,8 +6,8 @@ from typing import Any
 from airflow.sdk import Param
 
 from nni_airflow.errors import InputError
-from nni_airflow.spec.evaluation import refuse_code
 from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.injection import refuse_code
 from nni_airflow.spec.pipeline import pipeline_of
 from nni_airflow.spec.space import as_before
 from nni_airflow.spec.sweep import MAX_CONCURRENCY, Sweep

@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from nni_airflow.errors import SweepError
 
 if TYPE_CHECKING:
-    from nni_airflow.engine.run import Run
+    from nni_airflow.engine.stored.run import Run
 
 RUN_KEY = "nni_run"
 """The XCom in which plan leaves the run's address."""
@@ -26,7 +26,7 @@ class RunOperator(BaseOperator):
         self.plan_task_id = plan_task_id
 
     def open_run(self, context: Context) -> "Run":
-        from nni_airflow.engine.run import Run
+        from nni_airflow.engine.stored.run import Run
 
         address = context["ti"].xcom_pull(task_ids=self.plan_task_id, key=RUN_KEY)
         if not address:

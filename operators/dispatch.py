@@ -8,7 +8,7 @@ from nni_airflow.operators.base import RunOperator, failing_for_good
 from nni_airflow.settings import lookup, setting
 
 if TYPE_CHECKING:
-    from nni_airflow.engine.dispatcher import Dispatcher
+    from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 
 
 class DispatchOperator(RunOperator):
@@ -21,7 +21,7 @@ class DispatchOperator(RunOperator):
         self._was_killed = False
 
     def execute(self, context: Context, event: dict[str, Any] | None = None) -> None:
-        from nni_airflow.engine.dispatcher import Dispatcher
+        from nni_airflow.engine.dispatch.dispatcher import Dispatcher
         from nni_airflow.sensors.trigger import WatchTrigger, outcome_of
 
         with failing_for_good(self):

@@ -20,7 +20,7 @@ class ProvisionOperator(RunOperator):
         self.service = service
 
     def execute(self, context: Context) -> str:
-        from nni_airflow.engine.provisioning import provision
+        from nni_airflow.engine.fleet.provisioning import provision
 
         with failing_for_good(self):
             ticket = provision(self.open_run(context), self.service, lookup)
@@ -39,7 +39,7 @@ class ReleaseOperator(RunOperator):
         self.ready_task_id = ready_task_id
 
     def execute(self, context: Context) -> None:
-        from nni_airflow.engine.custody import release
+        from nni_airflow.engine.dispatch.custody import release
 
         with failing_for_good(self):
             run = self.open_run(context)

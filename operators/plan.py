@@ -33,8 +33,8 @@ class PlanOperator(BaseOperator):
         self.is_scheduled = is_scheduled
 
     def execute(self, context: Context) -> list[str]:
-        from nni_airflow.engine.planning import Occasion, plan_run
-        from nni_airflow.engine.run import claim_run_id
+        from nni_airflow.engine.planning.planner import Occasion, plan_run
+        from nni_airflow.engine.stored.catalogue import claim_run_id
 
         with failing_for_good(self):
             file = self._load(context)

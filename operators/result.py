@@ -16,8 +16,9 @@ class ResultOperator(RunOperator):
         self.asset = asset
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from nni_airflow.engine.abridging import abridged
-        from nni_airflow.engine.results import summarize, summary_lines
+        from nni_airflow.engine.reading.abridging import abridged
+        from nni_airflow.engine.reading.results import summarize
+        from nni_airflow.engine.reading.wording import summary_lines
 
         if self._plan_was_skipped(context):
             raise AirflowSkipException("The sweep was skipped.")

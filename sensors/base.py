@@ -6,8 +6,8 @@ from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from nni_airflow.operators.base import RunOperator, failing_for_good
 
 if TYPE_CHECKING:
-    from nni_airflow.engine.run import Run
-    from nni_airflow.engine.watches import Outcome
+    from nni_airflow.engine.dispatch.watches import Outcome
+    from nni_airflow.engine.stored.run import Run
 
 
 class RunSensor(RunOperator, BaseSensorOperator):

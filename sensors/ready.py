@@ -7,8 +7,8 @@ from nni_airflow.operators.environments import PROBLEM_KEY
 from nni_airflow.sensors.base import RunSensor
 
 if TYPE_CHECKING:
-    from nni_airflow.engine.run import Run
-    from nni_airflow.engine.watches import Outcome
+    from nni_airflow.engine.dispatch.watches import Outcome
+    from nni_airflow.engine.stored.run import Run
 
 
 class ReadySensor(RunSensor):
@@ -24,7 +24,7 @@ class ReadySensor(RunSensor):
         return {"service": self.service}
 
     def look(self, run: "Run", context: Context) -> "Outcome | None":
-        from nni_airflow.engine.watches import ReadyWatch
+        from nni_airflow.engine.dispatch.watches import ReadyWatch
 
         watch = ReadyWatch(run, self.service)
         if outcome := watch.poll():

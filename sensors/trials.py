@@ -8,9 +8,9 @@ from nni_airflow.sensors.base import RunSensor
 from nni_airflow.sensors.links import TrialLink
 
 if TYPE_CHECKING:
-    from nni_airflow.engine.run import Run
-    from nni_airflow.engine.state import Trial
-    from nni_airflow.engine.watches import Outcome, TrialWatch
+    from nni_airflow.engine.dispatch.watches import Outcome, TrialWatch
+    from nni_airflow.engine.stored.run import Run
+    from nni_airflow.engine.stored.trial import Trial
 
 _LOG_BYTES = 256 * 2**10
 _LABEL_AFTER = 30.0  # a label costs a turn on a worker, so a shorter trial gets it when it ends
@@ -29,7 +29,7 @@ class BeginSensor(RunSensor):
         return {"stage": self.stage}
 
     def look(self, run: "Run", context: Context) -> "Outcome | None":
-        from nni_airflow.engine.watches import NumbersWatch
+        from nni_airflow.engine.dispatch.watches import NumbersWatch
 
         outcome = NumbersWatch(run, self.stage).poll()
         if not outcome:
@@ -61,7 +61,7 @@ class TrialSensor(RunSensor):
 
     def grid_label(self, ti: Any) -> str:
         """Airflow calls this, through `map_index_template`, before each turn on a worker and after the last."""
-        from nni_airflow.engine.results import label
+        from nni_airflow.engine.reading.wording import label
 
         try:
             trial = self._read(self.open_run(cast("Context", {"ti": ti}))).trial
@@ -71,7 +71,7 @@ class TrialSensor(RunSensor):
         return label(self.number, trial)
 
     def look(self, run: "Run", context: Context) -> "Outcome | None":
-        from nni_airflow.engine.watches import TrialWatch
+        from nni_airflow.engine.dispatch.watches import TrialWatch
 
         outcome = TrialWatch(run, self.stage, self.number).poll()
         if not outcome:
@@ -81,9 +81,9 @@ class TrialSensor(RunSensor):
         return outcome
 
     def conclude(self, run: "Run", context: Context, outcome: "Outcome") -> dict[str, Any]:
-        from nni_airflow.engine.abridging import abridged
-        from nni_airflow.engine.results import describe_trial, headline
-        from nni_airflow.engine.verdicts import without_tail
+        from nni_airflow.engine.reading.abridging import abridged
+        from nni_airflow.engine.reading.results import describe_trial
+        from nni_airflow.engine.reading.wording import headline, without_tail
 
         if not outcome["ended"]:
             self._has_parameters = True
@@ -102,20 +102,16 @@ class TrialSensor(RunSensor):
         raise AirflowSkipException(f"The sweep ended before trial {self.number} did.")
 
     def _read(self, run: "Run") -> "TrialWatch":
-        from nni_airflow.engine.watches import TrialWatch
+        from nni_airflow.engine.dispatch.watches import TrialWatch
 
         watch = TrialWatch(run, self.stage, self.number)
         watch.ledger.refresh()
         return watch
 
     def _show_log(self, run: "Run", trial: "Trial") -> None:
-        from nni_airflow.runner.messages import TRIAL_LOG
+        from nni_airflow.engine.reading.logs import log_path, read_tail
 
-        if not trial.attempt:
-            return
-        path = f"{trial.attempt.folder}/{TRIAL_LOG}"
-        data = run.storage.read(path, offset=-_LOG_BYTES) or b""
-        part = "The end of the log" if len(data) == _LOG_BYTES else "The log"
-        self.log.info("%s of trial %d, from %s:", part, self.number, run.storage.address(path))
-        for line in data.decode(errors="replace").replace("\r\n", "\n").rstrip("\n").split("\n"):
-            self.log.info("%s", line.rstrip("\r").rpartition("\r")[2])  # a progress bar's last state
+        if trial.attempt:
+            self.log.info("The log of trial %d is %s. It ends:", self.number, run.storage.address(log_path(run, trial)))
+            for line in read_tail(run, trial, _LOG_BYTES).rstrip("\n").split("\n"):
+                self.log.info("%s", line)

@@ -4,8 +4,8 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from nni_airflow.engine.run import Run
-from nni_airflow.engine.watches import WATCHES, Outcome, Watch
+from nni_airflow.engine.dispatch.watches import WATCHES, Outcome, Watch
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.settings import setting
 

@@ -15,6 +15,7 @@ MAY_IMPORT = {
     "environments": {"errors", "runner", "spec", "transport", "hooks"},
     "engine": {"errors", "runner", "spec", "transport", "environments", "search"},
 }
+ENGINE = ["stored", "reading", "stages", "fleet", "steering", "dispatch", "planning"]
 
 
 def imports_of(layer):
@@ -30,6 +31,13 @@ def imports_of(layer):
 def test_imports_point_one_way(layer):
     ours = {name.split(".")[1] for name in imports_of(layer) if name.startswith("nni_airflow.")}
     assert ours - {layer} <= MAY_IMPORT[layer]
+
+
+@pytest.mark.parametrize("part", ENGINE)
+def test_each_part_of_the_engine_imports_only_those_before_it(part):
+    assert {path.parent.name for path in PACKAGE.glob("engine/*/*.py")} == set(ENGINE)
+    ours = {name.split(".")[2] for name in imports_of(f"engine/{part}") if name.startswith("nni_airflow.engine.")}
+    assert ours <= set(ENGINE[: ENGINE.index(part) + 1])
 
 
 @pytest.mark.parametrize("layer", ["spec", "search", "engine", "runner"])

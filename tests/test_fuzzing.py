@@ -10,8 +10,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nni_airflow.engine.ledger import Ledger
-from nni_airflow.engine.run import Run
+from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.reports import MetricsFile, ReportError
 from nni_airflow.spec import protocol, references

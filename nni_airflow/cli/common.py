@@ -9,8 +9,11 @@ from typing import Any
 
 import yaml
 
-from nni_airflow.engine.history import HISTORY
-from nni_airflow.engine.run import Plan, Run, address_of, latest_run
+from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.catalogue import latest_run
+from nni_airflow.engine.stored.history import HISTORY
+from nni_airflow.engine.stored.plan import Plan
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec.fields import absolute_address
 from nni_airflow.spec.loading import SweepFile, load_sweep

@@ -10,11 +10,12 @@ from typing import Any
 
 from nni_airflow.cli.common import add_run_arguments, find_run, names_a_run, root_of, stdout_to_stderr
 from nni_airflow.cli.steering import add_steering_arguments, steer
-from nni_airflow.engine.archiving import describe_results
-from nni_airflow.engine.history import HISTORY, History
-from nni_airflow.engine.inbox import check_importable
-from nni_airflow.engine.run import address_of, folder_name, latest_run
-from nni_airflow.engine.scoring import UnscorableError, score
+from nni_airflow.engine.dispatch.archiving import describe_results
+from nni_airflow.engine.reading.scoring import UnscorableError, score
+from nni_airflow.engine.steering.vetting import check_importable
+from nni_airflow.engine.stored.addresses import address_of, folder_name
+from nni_airflow.engine.stored.catalogue import latest_run
+from nni_airflow.engine.stored.history import HISTORY, History
 from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.spec.documents import read_document
 from nni_airflow.spec.loading import SweepFile, load_sweep
@@ -101,6 +102,6 @@ def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, na
     }
     folder = folder_name(f"{name} {zlib.crc32(json.dumps(results).encode()):x}")  # the same trials twice count once
     History(open_storage(f"{address_of(root, file.name)}/{HISTORY}")).add_run(folder, entry)
-    is_warm = file.sweep.airflow.schedule if stage.sweep.warm_start is None else stage.sweep.warm_start
+    is_warm = stage.starts_warm(is_scheduled=file.sweep.airflow.schedule is not None)
     advice = "Its next run starts from them." if is_warm else "Set warmStart: true for its next run to start from them."
     print(f"Trials added to the history of {file.name}: {len(trials)}. {advice}")

@@ -5,11 +5,11 @@ import sys
 import time
 
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
-from nni_airflow.engine import records as r
-from nni_airflow.engine.ledger import Ledger
-from nni_airflow.engine.results import headline
-from nni_airflow.engine.run import Run
-from nni_airflow.engine.state import Trial
+from nni_airflow.engine.reading.wording import headline
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.runner.messages import TRIAL_LOG
 

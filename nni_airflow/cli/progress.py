@@ -15,10 +15,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.lanes import Lane
-from nni_airflow.engine.results import in_words, ranked
-from nni_airflow.engine.state import Trial
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.wording import in_words
+from nni_airflow.engine.stages.lanes import Lane
+from nni_airflow.engine.stored.trial import Trial
 
 
 class _CurrentStderr(logging.Handler):

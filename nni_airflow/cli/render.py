@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from nni_airflow.cli.common import print_notes, print_yaml
-from nni_airflow.engine.support import check_supported
+from nni_airflow.engine.planning.support import check_supported
 from nni_airflow.environments.base import Assignment, Code
 from nni_airflow.environments.catalogue import make_services
 from nni_airflow.spec.loading import load_sweep

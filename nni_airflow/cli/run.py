@@ -12,17 +12,21 @@ from datetime import UTC, datetime
 
 from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of, stdout_to_stderr
 from nni_airflow.cli.progress import Progress, logging_to_stderr
-from nni_airflow.engine.custody import release
-from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.planning import Occasion, Resumption, plan_run
-from nni_airflow.engine.results import summarize, summary_lines
-from nni_airflow.engine.run import PAST, PLAN, Run, address_of, latest_run
-from nni_airflow.engine.state import State
-from nni_airflow.engine.variables import resolve_variables
+from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.fleet.variables import resolve_variables
+from nni_airflow.engine.planning.planner import Occasion, Resumption, plan_run
+from nni_airflow.engine.reading.results import summarize
+from nni_airflow.engine.reading.wording import summary_lines
+from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.catalogue import latest_run
+from nni_airflow.engine.stored.plan import PLAN
+from nni_airflow.engine.stored.run import PAST, Run
+from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.spec.pipeline import last_of
-from nni_airflow.spec.platforms import LocalBlock
+from nni_airflow.spec.platforms.machines import LocalBlock
 from nni_airflow.transport.storage import open_storage
 
 

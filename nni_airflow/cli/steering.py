@@ -7,9 +7,9 @@ import sys
 import time
 from typing import Any
 
-from nni_airflow.engine.inbox import INBOX, submit
-from nni_airflow.engine.ledger import Ledger
-from nni_airflow.engine.run import Run
+from nni_airflow.engine.steering.inbox import INBOX, submit
+from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError
 
 

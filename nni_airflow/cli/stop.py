@@ -6,8 +6,8 @@ import time
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.cli.progress import logging_to_stderr
 from nni_airflow.cli.steering import add_steering_arguments, steer, user
-from nni_airflow.engine.custody import release
-from nni_airflow.engine.ledger import Ledger
+from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.engine.stored.ledger import Ledger
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

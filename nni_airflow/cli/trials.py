@@ -11,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from nni_airflow.cli.common import add_run_arguments, find_run, print_json, stdout_to_stderr
-from nni_airflow.engine.results import Json, describe_trials, format_parameters, summarize
-from nni_airflow.engine.run import Run
-from nni_airflow.engine.verdicts import in_one_line
+from nni_airflow.engine.reading.results import as_columns, describe_trials, summarize
+from nni_airflow.engine.reading.wording import format_parameters, in_one_line
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.spec.references import as_text
 
 _CSV_COLUMNS = (
@@ -64,22 +65,13 @@ def _as_nni_export(trial: Json, run: Run) -> Json:
 
 def _print_csv(trials: list[Json]) -> None:
     rows = [
-        {column: trial[column] for column in _CSV_COLUMNS}
-        | _flatten("parameters", trial["parameters"])
-        | _flatten("metrics", trial["metrics"])
-        | _flatten("upstream", trial["upstream"])
+        {column: trial[column] for column in _CSV_COLUMNS} | as_columns(trial, "parameters", "metrics", "upstream")
         for trial in trials
     ]
     columns = list(dict.fromkeys([*_CSV_COLUMNS, *(column for row in rows for column in row)]))
     writer = csv.writer(sys.stdout)
     writer.writerow(columns)
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-
-
-def _flatten(prefix: str, value: Any) -> Json:
-    if not isinstance(value, dict):
-        return {prefix: value}
-    return {key: leaf for name, item in value.items() for key, leaf in _flatten(f"{prefix}.{name}", item).items()}
 
 
 def _cell(value: Any) -> str:

@@ -1,1 +1,4 @@
-"""Runs a sweep: the plan, the journal, the dispatcher and what can be read of them. No Airflow here."""
+"""Runs a sweep: the plan, the journal, the dispatcher and what can be read of them. No Airflow here.
+
+Each package imports only those before it: stored, reading, stages, fleet, steering, dispatch, planning.
+"""

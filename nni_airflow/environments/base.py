@@ -32,7 +32,7 @@ from nni_airflow.runner.messages import (
 from nni_airflow.spec import references
 from nni_airflow.spec.functions import command_for
 from nni_airflow.spec.pipeline import Stage
-from nni_airflow.spec.platforms import MachineSettings, ServiceBlock
+from nni_airflow.spec.platforms.base import MachineSettings, ServiceBlock
 from nni_airflow.spec.references import Reference
 from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.channel import Channel

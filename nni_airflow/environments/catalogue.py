@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from importlib.metadata import entry_points
 
 from nni_airflow.environments.base import Assignment, EnvironmentService
-from nni_airflow.spec.platforms import SERVICE_ENTRY_POINTS
+from nni_airflow.spec.platforms.catalogue import SERVICE_ENTRY_POINTS
 
 
 @functools.cache

@@ -25,8 +25,8 @@ from nni_airflow.errors import InputError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.runner.messages import ENTRY, NODE_LOG, Node, Settings, Status
 from nni_airflow.spec import references
-from nni_airflow.spec.clusters import ClusterBlock
 from nni_airflow.spec.loading import load_sweep
+from nni_airflow.spec.platforms.clusters import ClusterBlock
 from nni_airflow.transport.storage import SharedFolder
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from nni_airflow.errors import InputError
 from nni_airflow.runner import posix, shell
 from nni_airflow.runner.messages import CLAIM, OWNER_VARIABLE, RUNNER, Settings, Status
 from nni_airflow.runner.preparation import trial_variables
-from nni_airflow.spec.platforms import LocalBlock
+from nni_airflow.spec.platforms.machines import LocalBlock
 from nni_airflow.transport.channel import Channel, FileChannel
 from nni_airflow.transport.storage import Folder, Storage
 

@@ -4,7 +4,7 @@ import os
 import shlex
 
 from nni_airflow.errors import InputError
-from nni_airflow.spec.platforms import SharedStorage
+from nni_airflow.spec.platforms.machines import SharedStorage
 
 
 def check_mounted(storage: SharedStorage) -> None:

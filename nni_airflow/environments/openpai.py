@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from nni_airflow.environments.base import Assignment
 from nni_airflow.environments.cluster import ClusterService
 from nni_airflow.runner.messages import ADDRESS_VARIABLE, INDEX_VARIABLE, ROLE_VARIABLE, SEALED_VARIABLE, Status
-from nni_airflow.spec.clusters import OpenpaiBlock, masked_job
 from nni_airflow.spec.fields import MASK
+from nni_airflow.spec.platforms.clusters import OpenpaiBlock, masked_job
 
 if TYPE_CHECKING:
     from nni_airflow.hooks.openpai import OpenPaiHook

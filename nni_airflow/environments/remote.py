@@ -14,7 +14,7 @@ from nni_airflow.environments.host_python import HostPython
 from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import OWNER_VARIABLE, RUNNER, Settings, Status
 from nni_airflow.spec.loading import load_sweep
-from nni_airflow.spec.platforms import Machine, RemoteBlock
+from nni_airflow.spec.platforms.machines import Machine, RemoteBlock
 from nni_airflow.transport.sftp import SftpFolder
 from nni_airflow.transport.storage import Folder, Storage
 

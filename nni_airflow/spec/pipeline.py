@@ -11,7 +11,7 @@ from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec import references
 from nni_airflow.spec.algorithms import TunerBlock
 from nni_airflow.spec.fields import lookup
-from nni_airflow.spec.platforms import ServiceBlock
+from nni_airflow.spec.platforms.base import ServiceBlock
 from nni_airflow.spec.references import Reference
 from nni_airflow.spec.space import parse_space
 from nni_airflow.spec.sweep import STAGE, Sweep
@@ -70,6 +70,10 @@ class Stage:
     def is_exhaustive(self) -> bool:
         """Whether it goes through its space in a fixed order, once for each upstream variant."""
         return self.sweep.algorithm.name in ("GridSearch", "Batch")
+
+    def starts_warm(self, is_scheduled: bool) -> bool:
+        is_wanted = is_scheduled if self.sweep.warm_start is None else self.sweep.warm_start
+        return is_wanted and bool(self.sweep.search_space)
 
     def budget(self, variants: int = 1) -> float:
         """The most trials that it can have; infinite if that is not known."""

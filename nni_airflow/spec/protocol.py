@@ -9,11 +9,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.alias_generators import to_camel
 
 from nni_airflow.errors import InputError, brief, suggest
-from nni_airflow.spec import templates
 from nni_airflow.spec.documents import read_document
+from nni_airflow.spec.platforms.roles import Role
 from nni_airflow.spec.problems import describe
+from nni_airflow.spec.protocol_templates import as_javascript_text, render
 from nni_airflow.spec.references import Reference, show
-from nni_airflow.spec.roles import Role
 
 MAX_INSTANCES = 10_000  # FrameworkController's limit for a role
 _SHARED_MEMORY = 512
@@ -24,7 +24,7 @@ Identifier = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
 Integer = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
 Commands = Annotated[list[str], Field(min_length=1)]
 Version = Annotated[Literal[2], BeforeValidator(lambda version: 2 if version == "2" else version)]
-Label = Annotated[str, BeforeValidator(lambda n: templates.as_javascript_text(n) if type(n) in (int, float) else n)]
+Label = Annotated[str, BeforeValidator(lambda n: as_javascript_text(n) if type(n) in (int, float) else n)]
 
 
 class _Open(BaseModel):
@@ -181,10 +181,10 @@ class Job(_Closed):
         for kind in _SELECTED_TYPES:
             if selected := self.prerequisite(kind, getattr(own, kind)):
                 scope[f"${kind}"] = selected.model_dump(by_alias=True, exclude_unset=True)
-        return templates.render("\n".join(line.strip() for line in lines), scope).strip()
+        return render("\n".join(line.strip() for line in lines), scope).strip()
 
     def with_secrets(self, template: str) -> str:
-        return templates.render(template, {"$secrets": self.secrets})
+        return render(template, {"$secrets": self.secrets})
 
     def secret(self, reference: Reference) -> str:
         if (value := self.with_secrets(show(reference))) == show(reference):

@@ -5,10 +5,10 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from nni_airflow.spec.algorithms import AssessorBlock, TunerBlock
+from nni_airflow.spec.champion_block import ChampionBlock
 from nni_airflow.spec.dimensions import ARGUMENTS
 from nni_airflow.spec.fields import Block
-from nni_airflow.spec.platforms import all_blocks
-from nni_airflow.spec.recurring import ChampionBlock
+from nni_airflow.spec.platforms.catalogue import all_blocks
 from nni_airflow.spec.stage_block import StageBlock
 from nni_airflow.spec.sweep import Sweep
 

@@ -36,13 +36,9 @@ from nni_airflow.spec.fields import (
     note,
 )
 from nni_airflow.spec.functions import check_target, command_for
-from nni_airflow.spec.platforms import (
-    NO_CALLING_HOME,
-    ServiceBlock,
-    SharedStorage,
-    TrialCommand,
-    parse_service,
-)
+from nni_airflow.spec.platforms.base import NO_CALLING_HOME, ServiceBlock, TrialCommand
+from nni_airflow.spec.platforms.catalogue import parse_service
+from nni_airflow.spec.platforms.machines import SharedStorage
 
 MAX_CONCURRENCY = 10_000
 STAGE = "search"
@@ -121,7 +117,7 @@ def _dump_stages(blocks: dict[str, Any]) -> Any:
 def _champion(block: Any, info: ValidationInfo) -> Any:
     if block is False or block is None:
         return None
-    from nni_airflow.spec.recurring import ChampionBlock
+    from nni_airflow.spec.champion_block import ChampionBlock
 
     return ChampionBlock.model_validate({} if block is True else block, context=info.context)
 

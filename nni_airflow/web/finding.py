@@ -7,7 +7,8 @@ from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
-from nni_airflow.engine.run import OWNER, Plan, Run
+from nni_airflow.engine.stored.plan import PLAN, Plan
+from nni_airflow.engine.stored.run import OWNER, Run
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.base import RUN_KEY
 from nni_airflow.transport.storage import open_storage
@@ -35,7 +36,7 @@ def open_view(dag_id: str, address: str) -> RunView:
     """An XCom can be edited, so the folder itself must name this DAG as its owner."""
     storage = open_storage(address)
     owner = storage.read(OWNER, limit=1000) or b""
-    if owner.partition(b" ")[0] != dag_id.encode() or not (plan := storage.read("plan.json")):
+    if owner.partition(b" ")[0] != dag_id.encode() or not (plan := storage.read(PLAN)):
         raise SweepError(
             "The API server sees no run of this DAG where its plan task put it. The run may have been deleted. "
             "If not, give the API server the results root that the workers have."

@@ -3,8 +3,8 @@
 import itertools
 import math
 
-from nni_airflow.engine.history import History
-from nni_airflow.engine.results import Json
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.history import History
 
 _RUNS_SHOWN = 400
 

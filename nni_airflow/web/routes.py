@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, 
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
-from nni_airflow.engine.run import history_beside
+from nni_airflow.engine.stored.history import history_beside
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.spec.documents import MAX_BYTES
 from nni_airflow.web import finding, pages

@@ -10,17 +10,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nni_airflow.engine import records as r
-from nni_airflow.engine.amending import amended_stage, budget_of, concurrency_of
-from nni_airflow.engine.inbox import submit, unanswered
-from nni_airflow.engine.joining import lineage_of
-from nni_airflow.engine.ledger import Ledger
-from nni_airflow.engine.logs import TAIL_BYTES, read_tail
-from nni_airflow.engine.results import Json, describe_trial, ranked, shown_state, stage_status
-from nni_airflow.engine.run import Run
-from nni_airflow.engine.scoring import has_steps, step_of
-from nni_airflow.engine.state import Environment, Trial
-from nni_airflow.engine.verdicts import in_one_line, without_tail
+from nni_airflow.engine.reading.logs import TAIL_BYTES, read_tail
+from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.results import describe_trial, shown_state, stage_status
+from nni_airflow.engine.reading.scoring import has_steps, step_of
+from nni_airflow.engine.reading.wording import in_one_line, without_tail
+from nni_airflow.engine.steering.inbox import submit, unanswered
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.amending import amended_stage, budget_of, concurrency_of
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import Environment
+from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, brief
 from nni_airflow.spec import requests
 from nni_airflow.spec.consistency import parameter_names
@@ -197,7 +199,7 @@ class RunView:
             "reason": trial.reason
             and trial.state != "SUCCEEDED"
             and (in_one_line if with_logs else without_tail)(trial.reason)[:300],
-            "upstream": trial.upstream and lineage_of(trial),
+            "upstream": trial.upstream and trial.lineage,
             "addedBy": trial.added_by,
         }
         return {key: value for key, value in row.items() if value or key in ("number", "parameters")}

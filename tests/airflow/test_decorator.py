@@ -34,8 +34,8 @@ def parse(project):
 
 
 def run(project, dag, **inputs):
-    from nni_airflow.engine.dispatcher import Dispatcher
-    from nni_airflow.engine.planning import plan_run
+    from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+    from nni_airflow.engine.planning.planner import plan_run
 
     file = dag.get_task("train.plan").file
     project.name = file.name

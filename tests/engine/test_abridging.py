@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nni_airflow.engine.abridging import abridged
+from nni_airflow.engine.reading.abridging import abridged
 
 SIZES = st.sampled_from([0, 3, 900, 20_000])
 

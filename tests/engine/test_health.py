@@ -1,4 +1,4 @@
-from nni_airflow.engine.health import Health
+from nni_airflow.engine.fleet.health import Health
 from nni_airflow.runner.messages import Status
 from nni_airflow.spec.sweep import Sweep
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from nni_airflow.engine.journal import PACK_SIZE, FencedError, Journal
-from nni_airflow.engine.ledger import Ledger
-from nni_airflow.engine.records import Elapsed
+from nni_airflow.engine.stored.journal import PACK_SIZE, FencedError, Journal
+from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.records import Elapsed
 from nni_airflow.errors import SweepError
 from nni_airflow.transport.storage import Folder
 

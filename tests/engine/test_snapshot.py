@@ -2,7 +2,7 @@ import zipfile
 
 import pytest
 
-from nni_airflow.engine import snapshot
+from nni_airflow.engine.planning import snapshot
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import load_sweep
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from nni_airflow.engine.provisioning import new_environment_id
+from nni_airflow.engine.fleet.provisioning import new_environment_id
 from nni_airflow.environments.base import folder_of
 from nni_airflow.runner.messages import Ended, Kill, Metrics, Started
 from tests.support.clusters import ON_A_CLUSTER

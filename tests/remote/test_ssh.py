@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nni_airflow.engine.dispatcher import Dispatcher
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from tests.support import needs
 from tests.support.hosts import bare_host, machine, remote
 from tests.support.project import choice, eventually, is_alive

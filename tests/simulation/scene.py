@@ -15,9 +15,10 @@ from multiprocessing import Pool
 from pathlib import Path
 from unittest.mock import patch
 
-from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.journal import FencedError
-from nni_airflow.engine.run import Plan, Run
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.stored.journal import FencedError
+from nni_airflow.engine.stored.plan import Plan
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.environments.base import Assignment, Code
 from nni_airflow.search.catalogue import make_tuner
 from nni_airflow.spec.sweep import Sweep
@@ -26,7 +27,7 @@ from tests.simulation import actors
 from tests.simulation.world import CurrentProcess, Process, World
 
 TRIALS, LEASE, CALM_AFTER, DEADLINE = 5, 8, 40, 400
-_KEEPS_TIME = ("runner.runner", "runner.mailbox", "engine.member", "environments.base")
+_KEEPS_TIME = ("runner.runner", "runner.mailbox", "engine.fleet.member", "environments.base")
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 import pytest
 
-from nni_airflow.engine.custody import Custodian
-from nni_airflow.engine.pool import Pool
+from nni_airflow.engine.dispatch.custody import Custodian
+from nni_airflow.engine.fleet.pool import Pool
 from nni_airflow.runner.mailbox import Lease
 from nni_airflow.runner.runner import Runner
 from nni_airflow.transport.storage import Folder

@@ -8,8 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nni_airflow.errors import InputError
-from nni_airflow.spec.evaluation import refuse_code
 from nni_airflow.spec.hydra import overrides
+from nni_airflow.spec.injection import refuse_code
 from nni_airflow.spec.loading import load_sweep
 from tests.support.project import choice
 

@@ -5,7 +5,7 @@ import yaml
 
 from nni_airflow.cli.main import main
 from nni_airflow.errors import InputError
-from nni_airflow.spec.templates import render
+from nni_airflow.spec.protocol_templates import render
 from tests.support.needs import CORPUS
 
 JOB = """

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nni_airflow.engine.journal import Journal
-from nni_airflow.engine.records import Finished
+from nni_airflow.engine.stored.journal import Journal
+from nni_airflow.engine.stored.records import Finished
 from nni_airflow.errors import InputError
 from nni_airflow.transport.storage import open_storage
 from tests.support.project import eventually

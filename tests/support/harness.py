@@ -2,7 +2,7 @@
 
 import threading
 
-from nni_airflow.engine.provisioning import new_environment_id
+from nni_airflow.engine.fleet.provisioning import new_environment_id
 from nni_airflow.environments.base import Variables
 from nni_airflow.runner.messages import Ended, Start
 from tests.support.project import eventually

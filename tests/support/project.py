@@ -9,10 +9,10 @@ from contextlib import suppress
 import psutil
 import yaml
 
-from nni_airflow.engine.ledger import Ledger
-from nni_airflow.engine.planning import plan_run
-from nni_airflow.engine.results import describe_trials
-from nni_airflow.engine.run import Run
+from nni_airflow.engine.planning.planner import plan_run
+from nni_airflow.engine.reading.results import describe_trials
+from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.spec.loading import load_sweep
 from nni_airflow.transport.storage import open_storage
 from tests.support.launching import launch

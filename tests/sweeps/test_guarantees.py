@@ -11,9 +11,9 @@ from collections import Counter
 
 import pytest
 
-from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.journal import Journal
-from nni_airflow.engine.records import Finished
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.stored.journal import Journal
+from nni_airflow.engine.stored.records import Finished
 from tests.support.project import choice, eventually, is_alive, uniform
 
 HOLD_FROM = """

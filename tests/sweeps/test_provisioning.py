@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from nni_airflow.engine.dispatcher import Dispatcher
-from nni_airflow.engine.provisioning import provision
-from nni_airflow.engine.watches import ReadyWatch
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.dispatch.watches import ReadyWatch
+from nni_airflow.engine.fleet.provisioning import provision
 from tests.support.project import eventually
 
 PROVISION_ELSEWHERE = """

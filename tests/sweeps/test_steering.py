@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from nni_airflow.engine.inbox import submit
-from nni_airflow.engine.state import Attempt, Trial
-from nni_airflow.engine.verdicts import judge
+from nni_airflow.engine.stages.verdicts import judge
+from nni_airflow.engine.steering.inbox import submit
+from nni_airflow.engine.stored.trial import Attempt, Trial
 from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import Ended
 from tests.support.hosts import machine, remote
@@ -330,7 +330,7 @@ def test_doctor_finds_and_removes_what_a_dead_run_left_and_spares_a_live_one(pro
 
 
 def test_doctor_tells_of_a_clock_that_is_off(project, monkeypatch):
-    from nni_airflow.engine import checkup
+    from nni_airflow.engine.planning import checkup
     from nni_airflow.spec.loading import load_sweep
 
     monkeypatch.setattr(checkup, "time", type("Late", (), {"time": lambda: time.time() - 3600, "sleep": time.sleep}))

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nni_airflow.engine.journal import FencedError, Journal
-from nni_airflow.engine.records import Elapsed
+from nni_airflow.engine.stored.journal import FencedError, Journal
+from nni_airflow.engine.stored.records import Elapsed
 
 ODD = "manual__2026-01-01T00:00:00+00:00/é 50%25 [a]"
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from nni_airflow.engine.inbox import read_letters
+from nni_airflow.engine.steering.inbox import read_letters
 from nni_airflow.web.run_view import RunView
 from tests.support.browser import browsing
 from tests.support.project import choice, eventually, uniform

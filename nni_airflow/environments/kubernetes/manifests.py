@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nni_airflow.spec.clusters import framework_name
+from nni_airflow.spec.platforms.kubernetes import framework_name
+from nni_airflow.spec.platforms.roles import Role
 from nni_airflow.spec.protocol import Job
-from nni_airflow.spec.roles import Role
 
 Manifest = dict[str, Any]
 

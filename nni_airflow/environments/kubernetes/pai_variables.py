@@ -3,7 +3,7 @@
 import shlex
 
 from nni_airflow.environments.kubernetes.manifests import Manifest, from_field
-from nni_airflow.spec.clusters import framework_name
+from nni_airflow.spec.platforms.kubernetes import framework_name
 from nni_airflow.spec.protocol import Job, TaskRole
 
 DEFAULT_USER = "nni"

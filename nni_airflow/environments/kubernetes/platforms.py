@@ -16,8 +16,8 @@ from nni_airflow.environments.kubernetes.manifests import (
 )
 from nni_airflow.environments.kubernetes.service import PodsService
 from nni_airflow.runner.messages import Status
-from nni_airflow.spec.clusters import KubeflowBlock, framework_name
-from nni_airflow.spec.roles import Role
+from nni_airflow.spec.platforms.kubernetes import KubeflowBlock, framework_name
+from nni_airflow.spec.platforms.roles import Role
 
 _FIRST_FRAMEWORK_PORT = 4000  # NNI's
 _KEPT_WHEN_FINISHED = 3600

@@ -31,9 +31,9 @@ from nni_airflow.environments.kubernetes.manifests import (
     registry_logins,
 )
 from nni_airflow.runner.messages import ADDRESS_VARIABLE, ENTRY, INDEX_VARIABLE, ROLE_VARIABLE, SEALED_VARIABLE, Status
-from nni_airflow.spec.clusters import PodsBlock
 from nni_airflow.spec.fields import MASK
-from nni_airflow.spec.roles import Role
+from nni_airflow.spec.platforms.kubernetes import PodsBlock
+from nni_airflow.spec.platforms.roles import Role
 from nni_airflow.transport.porter import BOOTSTRAP, ContainerFolder, Pipe
 from nni_airflow.transport.storage import Storage
 

@@ -18,9 +18,9 @@ from nni_airflow.environments.kubernetes.manifests import (
 )
 from nni_airflow.errors import InputError
 from nni_airflow.runner import shell
-from nni_airflow.spec.clusters import check_framework_names, framework_name
+from nni_airflow.spec.platforms.kubernetes import check_framework_names, framework_name
+from nni_airflow.spec.platforms.roles import Role
 from nni_airflow.spec.protocol import Job
-from nni_airflow.spec.roles import Role
 
 _BARRIER = "/mnt/frameworkbarrier"
 _SECRET_TAG = re.compile(r"<% \$(secrets\.\S+) %>")

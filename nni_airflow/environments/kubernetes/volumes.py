@@ -4,7 +4,7 @@ import subprocess
 
 from nni_airflow.environments.base import StartError
 from nni_airflow.environments.kubernetes.manifests import Manifest
-from nni_airflow.spec.clusters import ClusterStorage
+from nni_airflow.spec.platforms.kubernetes import ClusterStorage
 
 PRIVATE_MOUNT_POINT = "/tmp/mount"
 _AZURE_KEYS = ["azurestorageaccountname", "azurestorageaccountkey"]

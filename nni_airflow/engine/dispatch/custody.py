@@ -1,0 +1,148 @@
+"""Being the run's one writer: what runners report is turned into records, and committed before it is acted on."""
+
+import logging
+from collections.abc import Callable
+
+from nni_airflow.engine.dispatch.archiving import archive
+from nni_airflow.engine.fleet.clock import Clock
+from nni_airflow.engine.fleet.collecting import Collector
+from nni_airflow.engine.fleet.health import poll_interval
+from nni_airflow.engine.fleet.member import Member
+from nni_airflow.engine.fleet.pool import Pool
+from nni_airflow.engine.reading.scoring import beyond, has_steps
+from nni_airflow.engine.reading.wording import headline, in_words, title
+from nni_airflow.engine.stages.promotion import OvertakenError, decide
+from nni_airflow.engine.stages.verdicts import judge, judge_loss, rerun
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.ledger import Ledger, Listener
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.environments.base import Variables
+from nni_airflow.runner.messages import Advice, Card, Ended, Event, GpuReport, Metrics, Started, Status
+from nni_airflow.spec.pipeline import CHAMPION
+
+log = logging.getLogger(__name__)
+
+_WAIT_FOR_WINNER = 300.0
+
+
+class Custodian:
+    """Records results and can end the run, but starts nothing. That needs no tuner, and no secrets."""
+
+    def __init__(self, run: Run, clock: Clock) -> None:
+        self.run = run
+        self.ledger = Ledger(run.storage)
+        self.state = self.ledger.state
+        self._clock = clock
+        self._pool: Pool
+        self._collector: Collector
+        self._next_fence_check = 0.0
+
+    def take_over(self, variables: Callable[[], Variables] = Variables, listener: Listener | None = None) -> None:
+        self.ledger.take_over(self._clock.time(), listener)
+        for name, revision in self.run.plan.revisions.items():
+            if self.state.stages[name].revision < revision:
+                self._record(r.StageRestarted(name, revision, "it was planned again"))
+        self._pool = Pool(self.run, self.ledger, self._clock, variables)
+        self._collector = Collector(self.run, self.ledger, self._clock)
+
+    def close(self, status: r.RunStatus, reason: str | None) -> None:
+        """Stops every environment. Trials that are cut short will be rerun if the run is ever resumed."""
+        self._pool.close()
+        self._harvest()
+        patience = min(self.run.sweep.orphan_timeout, _WAIT_FOR_WINNER) if status == "SUCCEEDED" else 0
+        deadline = self._clock.monotonic() + patience
+        while (
+            self._pool.members
+            or self._collector.is_busy
+            or (self._collector.awaits_a_winner and self._clock.monotonic() < deadline)
+        ):
+            self._commit_and_wait()
+            self._harvest()
+        if status == "SUCCEEDED" and (problem := self._collector.missing_winner):
+            status, reason = "FAILED", f"{problem.rstrip('.')}. Resume the run to try again."
+        self._commit()
+        self.ledger.check_still_in_charge()
+        self._collector.clear_sites(in_use=[environment.service for environment in self.state.environments.values()])
+        if status == "SUCCEEDED" and CHAMPION in self.run.stages and not self.state.decision:
+            try:
+                self.ledger.record(r.Decided(decide(self.run, self.state)))
+            except OvertakenError as error:
+                status, reason = "FAILED", str(error)
+        if self.state.has_trials:
+            archive(self.run, self.state, status)
+        self.ledger.record(r.Concluded(status, reason))
+        self.ledger.commit()
+
+    def _harvest(self) -> None:
+        self._pool.harvest(self._route, self._abandon)
+        self._collector.turn()
+
+    def _commit_and_wait(self) -> None:
+        self._commit()
+        self._clock.sleep(self._pool.act(self._collector.needs))
+
+    def _commit(self) -> None:
+        if self.ledger.is_dirty:
+            self._pool.note_offsets()
+            self.ledger.commit()
+        elif self._clock.monotonic() >= self._next_fence_check:  # or a stale dispatcher would renew leases
+            self._next_fence_check = self._clock.monotonic() + poll_interval(self.run.sweep)
+            self.ledger.check_still_in_charge()
+
+    def _record(self, record: r.Record) -> None:
+        self.ledger.record(record)
+        if isinstance(record, r.Finished):
+            trial = self.state.stages[record.stage].trials[record.number]
+            log.log(logging.WARNING if record.state == "FAILED" else logging.INFO, "%s", headline(trial))
+            self._collector.notice(trial)
+        elif isinstance(record, r.Requeued) and record.cause not in ("declined", "interruption"):
+            log.warning("%s will be rerun, because %s.", title(record.stage, record.number), record.reason)
+        elif isinstance(record, r.StageEnded) and record.stage in self.run.sweep.stages:
+            log.info("The stage %s %s. %s", record.stage, in_words(record.status), record.reason or "")
+
+    def _route(self, member: Member, event: Event) -> None:
+        if isinstance(event, GpuReport):
+            member.cards = [Card(**card) for card in event.cards]
+            self.ledger.record(r.CardsSeen(member.id, event.cards))
+        elif isinstance(event, Advice):
+            log.warning("On %s: %s", member.service.name, event.text)
+        elif trial := member.recorded.jobs.get(event.job):
+            self._handle(member, trial, event)
+
+    def _handle(self, member: Member, trial: Trial, event: Event) -> None:
+        match event:
+            case Started():
+                self._record(r.Began(trial.stage, trial.number, event.at))
+            case Metrics(final=True):
+                self._record(r.ReportedFinal(trial.stage, trial.number, event.values[-1]))
+            case Metrics():
+                self._measure(trial, event)
+            case Ended(cause="shutdown"):
+                self._pool.retire(member, "its runner shut down")
+            case Ended():
+                self._record(judge(trial, event, self.run.stages[trial.stage]))
+
+    def _measure(self, trial: Trial, event: Metrics) -> None:
+        attempt = trial.current
+        values = beyond(attempt.intermediates[-1], event.values) if attempt.is_catching_up else event.values
+        if values and (not event.is_recovered or has_steps(values)):
+            self._record(r.Measured(trial.stage, trial.number, values, event.is_recovered))
+
+    def _abandon(self, member: Member, end: Status) -> None:
+        for trial in list(member.recorded.jobs.values()):
+            if self._pool.is_closing and trial.current.stop_state != "CANCELED":
+                self._record(rerun(trial, "interruption", "the sweep ended before it did"))
+            else:
+                self._record(judge_loss(trial, end, self._clock.time(), self.run.stages[trial.stage].sweep))
+
+
+def release(run: Run, reason: str, status: r.RunStatus = "CANCELED") -> None:
+    """Leaves nothing of `run` running, whoever is or was dispatching it."""
+    custodian = Custodian(run, Clock())
+    state = custodian.ledger.refresh()
+    if state.environments or not run.is_over(state):
+        verdict = (status, reason) if state.status == "RUNNING" else (state.status, state.reason)
+        custodian.take_over()
+        custodian.close(*verdict)
+        run.disconnect()

@@ -1,0 +1,277 @@
+"""The dispatcher: it asks the tuners, places trials, and decides when the sweep is over."""
+
+import functools
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+
+from nni_airflow.engine.dispatch.custody import Custodian
+from nni_airflow.engine.dispatch.placement import Placement
+from nni_airflow.engine.fleet.clock import Clock
+from nni_airflow.engine.fleet.courier import Courier, DeliveryError
+from nni_airflow.engine.fleet.member import Member
+from nni_airflow.engine.fleet.orders import orders_for
+from nni_airflow.engine.fleet.variables import Lookup, resolve_variables
+from nni_airflow.engine.reading.logs import TailMirror
+from nni_airflow.engine.stages.lanes import Lane
+from nni_airflow.engine.stages.policy import Verdict
+from nni_airflow.engine.stages.schedule import Schedule
+from nni_airflow.engine.stages.verdicts import judge
+from nni_airflow.engine.steering.answers import answer
+from nni_airflow.engine.steering.inbox import INBOX, read_letters
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.errors import InputError
+from nni_airflow.runner.messages import Ended, Event, Metrics, ParameterRequest
+from nni_airflow.spec.fields import format_duration
+
+log = logging.getLogger(__name__)
+
+_EXPLAIN_WAIT_AFTER = 2.0
+_NOTE_TIME_EVERY = 60.0
+_INBOX_SECONDS = 0.5
+
+
+class Dispatcher(Custodian):
+    """Waking from a pause and recovering from a crash are the same thing: a new dispatcher."""
+
+    def __init__(self, run: Run, lookup: Lookup, clock: Clock | None = None) -> None:
+        super().__init__(run, clock or Clock())
+        self._sweep = run.sweep
+        self._variables = functools.partial(resolve_variables, run.sweep, run.plan.source, lookup)
+        self._cleanup = ExitStack()
+        self.schedule = Schedule(run, self.state, self._record, self._cleanup)
+        self._placement = Placement(run, self.state)
+        self._courier: Courier
+        self._unsent: dict[str, Trial] = {}
+        """By job, those that wait for their files."""
+        self._mirror = TailMirror(run)
+        self._mirroring: Future[None] | None = None
+        self._next_look_in_inbox = 0.0
+        self._is_interrupted = False
+        self._zero = self._last_decision = self._last_busy = self._clock.monotonic()
+
+    def dispatch(self, pause_after: float | None = None, on_turn: Callable[[], None] | None = None) -> bool:
+        """Returns whether the sweep is over. It is not after `interrupt`, or `pause_after` quiet seconds."""
+        with self._cleanup as cleanup:
+            self.take_over(self._variables, self.schedule.remember)
+            cleanup.callback(self.run.disconnect)
+            cleanup.callback(self._pool.disconnect)
+            self._adopt()
+            while not self._is_interrupted:
+                if (verdict := self._turn()) and not self._is_interrupted:
+                    self.close(*verdict)
+                    return True
+                if on_turn:
+                    on_turn()
+                if pause_after is not None and self._can_pause(pause_after):
+                    self._record(r.Paused(self._clock.time()))
+                    self._commit()
+                    break
+            return False
+
+    def interrupt(self) -> None:
+        """Ends this dispatcher and leaves the trials running. Safe in a signal handler."""
+        self._is_interrupted = True
+        for lane in self.schedule.lanes.values():
+            lane.search.give_up()
+        self._clock.wake()
+
+    @property
+    def elapsed(self) -> float:
+        return self._clock.monotonic() - self._zero
+
+    @property
+    def is_short_of_room(self) -> bool:
+        return bool(self.schedule.hungry(self.elapsed))
+
+    @property
+    def awaited(self) -> list[str]:
+        """The environments that are not ready yet."""
+        return [member.id for member in self._pool.members.values() if not member.is_ready]
+
+    def _adopt(self) -> None:
+        self.schedule.catch_up()
+        self._courier = Courier(self.run, self._collector, self._clock)
+        self._last_decision = self._last_busy = self._clock.monotonic()
+        self._zero = self._last_busy - self.state.elapsed
+        stages = [lane.progress for lane in self.schedule.lanes.values()]
+        for trial in (trial for stage in stages for trial in stage.running.values()):
+            self._send_orders(trial)
+        if any(stage.trials for stage in stages):
+            ended = sum(stage.ended.total() for stage in stages)
+            log.info("Going on from %d finished trials, with %d to adopt.", ended, self.schedule.running)
+
+    def _turn(self) -> Verdict | None:
+        if not self.state.has_trials:  # the sweep's time counts from its first trial
+            self._zero = self._clock.monotonic()
+        self._harvest()
+        self._take_requests()
+        if self.state.canceled_by:
+            return Verdict("CANCELED", f"{self.state.canceled_by} stopped it.")
+        self._send_delivered()
+        self._mirror_logs()
+        while not (verdict := self.schedule.advance(self.elapsed)) and self._fill_slots():
+            pass
+        if verdict := verdict or self._hopelessness():
+            return verdict
+        self._pool.scale(self.schedule.demand(self.elapsed), may_grow=self.schedule.may_grow)
+        if verdict := self._watch_waiting():
+            return verdict
+        try:
+            self._commit_and_wait()
+        except InputError as error:  # a secret that `env` refers to does not exist
+            return Verdict("FAILED", str(error))
+        return None
+
+    def _commit(self) -> None:
+        if self.ledger.is_dirty or self._clock.time() - self.state.heard_at > _NOTE_TIME_EVERY:
+            self.ledger.record(r.Elapsed(round(self.elapsed, 3), round(self._clock.time(), 3)))
+        super()._commit()
+
+    def _record(self, record: r.Record) -> None:
+        super()._record(record)
+        self.schedule.notice(record)
+        if not isinstance(record, r.Measured) or self.run.stages[record.stage].sweep.assessor:
+            self._last_decision = self._clock.monotonic()
+
+    def _handle(self, member: Member, trial: Trial, event: Event) -> None:
+        super()._handle(member, trial, event)
+        lane = self.schedule.lanes[trial.stage]
+        if isinstance(event, ParameterRequest) and not member.is_retired:
+            self._answer(lane, member, trial, event)
+        elif (
+            isinstance(event, Metrics)
+            and trial.current.intermediates
+            and not (trial.current.stop_reason or trial.current.final)
+        ):
+            self._assess(lane, trial)
+
+    def _assess(self, lane: Lane, trial: Trial) -> None:
+        if (assessor := lane.stage.sweep.assessor) and lane.search.should_stop(trial):
+            reason = f"{assessor.label} stopped it at step {len(trial.current.intermediates)}"
+            self._record(r.StopRequested(trial.stage, trial.number, reason))
+            self._send_orders(trial)
+
+    def _answer(self, lane: Lane, member: Member, trial: Trial, request: ParameterRequest) -> None:
+        """A process that has reported its result and asks again gets the next trial, if they can share a folder."""
+        attempt = trial.current
+        if request.phase <= max(attempt.phase, attempt.refused_phase):
+            return
+        lane.advance(self.elapsed)
+        verdict = judge(trial, Ended(attempt.job, request.at, "exit", 0), lane.stage)
+        may_go_on = attempt.final and not attempt.stop_reason and not lane.parents and not lane.stage.passes_output
+        if may_go_on and isinstance(verdict, r.Finished) and lane.suggest(self.elapsed):
+            successor = lane.progress.trials[-1]
+            self._record(verdict)
+            place = member.id, attempt.job, attempt.gpus, attempt.folder, request.phase, attempt.code
+            self._record(r.Assigned(lane.name, successor.number, *place))
+            self._record(r.Began(lane.name, successor.number, request.at))
+            self._send_orders(successor)
+        else:
+            self._record(r.RefusedParameters(trial.stage, trial.number, request.phase))
+            self._send_orders(trial)
+
+    def _fill_slots(self) -> bool:
+        """A tuner is asked only once there is room, so that it knows as many results as it can.
+
+        Returns whether one had nothing, which may be the end of its stage.
+        """
+        while True:
+            takers = self._pool.takers()
+            rooms = ((lane, self._placement.find_room(takers, lane)) for lane in self.schedule.hungry(self.elapsed))
+            lane, room = next(((lane, room) for lane, room in rooms if room), (None, None))
+            if not lane or not room:
+                return False
+            if not lane.progress.waiting and not lane.suggest(self.elapsed):
+                return True
+            trial = next(iter(lane.progress.waiting.values()))
+            room = (trial.upstream and self._placement.find_room(takers, lane)) or room  # near its files, if it can be
+            job = f"{lane.progress.folder(lane.name)}-{trial.number}-{trial.attempts}"
+            folder = f"trials/{lane.progress.folder(lane.name)}/{trial.number}"
+            code = self.run.code_version(lane.name)
+            self._record(r.Assigned(lane.name, trial.number, room.member.id, job, room.gpus, folder, 0, code))
+            self._send_orders(trial)
+
+    def _send_orders(self, trial: Trial) -> None:
+        attempt = trial.current
+        try:
+            if not attempt.started and not self._courier.has_delivered(trial):
+                self._unsent[attempt.job] = trial
+                return
+        except DeliveryError as error:
+            end = Ended(attempt.job, self._clock.time(), "broken", problem=str(error))
+            self._record(judge(trial, end, self.run.stages[trial.stage]))
+            return
+        member = self._pool.members[attempt.environment]
+        member.outbox += orders_for(self.run, trial, member.service)
+
+    def _send_delivered(self) -> None:
+        unsent, self._unsent = self._unsent, {}
+        for job, trial in unsent.items():
+            is_current = trial.state == "RUNNING" and trial.current.job == job
+            if is_current and not self._pool.members[trial.current.environment].is_retired:
+                self._send_orders(trial)
+
+    def _take_requests(self) -> None:
+        if self._clock.monotonic() < self._next_look_in_inbox:
+            return
+        self._next_look_in_inbox = self._clock.monotonic() + _INBOX_SECONDS
+        for letter in read_letters(self.run, self.state):
+            for record in answer(self.run, self.state, self.schedule.lanes, letter, self._clock.time()):
+                self._record(record)
+                if isinstance(record, r.StopRequested):
+                    self._send_orders(self.state.stages[record.stage].trials[record.number])
+            self._commit()
+            self.run.storage.remove(f"{INBOX}/{letter.id}")
+        self._pool.allow(self.schedule.concurrency)
+
+    def _mirror_logs(self) -> None:
+        if (not self._mirroring or self._mirroring.done()) and (trials := self._mirror.due(self.state)):
+            self._mirroring = self._clock.in_background(functools.partial(self._mirror.copy, trials))
+
+    def _hopelessness(self) -> Verdict | None:
+        if self.schedule.running or not self._pool.is_hopeless:
+            return None
+        return Verdict("FAILED", "\n".join(str(supplier.problem) for supplier in self._pool.suppliers.values()))
+
+    def _watch_waiting(self) -> Verdict | None:
+        """Says why trials wait, and ends a wait in which nothing runs at all."""
+        now = self._clock.monotonic()
+        # The first start has its own deadline, and so has set-up.
+        is_starting = (not self.state.has_trials or (m.status and m.status.beat) for m in self._pool.newcomers)
+        if self.schedule.running or any(is_starting):
+            self._last_busy = now
+        is_hopeless = now - self._last_busy > self._sweep.capacity_timeout
+        reason = None
+        if is_hopeless or now - self._last_decision > _EXPLAIN_WAIT_AFTER:
+            reason = "; ".join(self._reasons_to_wait()).rstrip(".") or None
+        if reason != self.state.waiting_for:
+            self.ledger.record(r.Waiting(reason))
+            if reason:
+                log.info("Trials are waiting: %s.", reason)
+        if not is_hopeless:
+            return None
+        limit, reason = format_duration(self._sweep.capacity_timeout), reason or "no environment is ready"
+        return Verdict("FAILED", f"No trial could start within capacityTimeout, {limit}: {reason}.")
+
+    def _reasons_to_wait(self) -> list[str]:
+        reasons = [f"files are being copied to {trial.current.service}" for trial in self._unsent.values()]
+        for lane in self.schedule.hungry(self.elapsed):
+            reasons += self._placement.why_no_room(self._pool.members.values(), lane)
+            reasons += (supplier.problem for supplier in self._pool.suppliers.values() if supplier.problem)
+        return list(dict.fromkeys(reasons))
+
+    def _can_pause(self, after: float) -> bool:
+        is_quiet = self._clock.monotonic() - self._last_decision >= after
+        is_busy = self._collector.is_busy or self._unsent or self._pool.has_lingerers
+        if not (is_quiet and self.schedule.running and self._pool.is_settled) or is_busy:
+            return False
+        return not any(map(self._needs_this_task, self._pool.members.values()))
+
+    def _needs_this_task(self, member: Member) -> bool:
+        """Whether its runner may end with this task, or has its files where no trigger can see them."""
+        is_ours = member.recorded.by_dispatcher or not self.run.is_in_place(member.service.name)
+        return is_ours and member.service.is_tied_to_starter and bool(member.recorded.jobs or not member.is_ready)

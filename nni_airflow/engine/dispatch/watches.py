@@ -1,0 +1,184 @@
+"""What sensors and triggers wait for. A watch never writes the journal, and a poll reads only what is new."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from nni_airflow.engine.fleet.health import Health, lease_interval
+from nni_airflow.engine.reading.logs import TailMirror
+from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.steering.inbox import unanswered
+from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.environments.base import EnvironmentService, folder_of
+from nni_airflow.errors import SweepError
+from nni_airflow.runner.messages import Event, GpuReport, Metrics, ProtocolError, Started, Status
+from nni_airflow.transport.channel import read_events
+
+BEST_SHOWN = 10
+_RETRY_STARTING_AFTER = 600.0
+
+
+Outcome = dict[str, Any]
+
+
+class Watch(ABC):
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.ledger = Ledger(run.storage)
+        self.state = self.ledger.state
+
+    @abstractmethod
+    def poll(self) -> Outcome | None:
+        """What was waited for, as JSON; None while the wait goes on. Blocks, but not for long."""
+
+    def _has_ended(self, stage: str) -> bool:
+        return self.run.is_over(self.state) or (
+            self.state.status == "RUNNING"
+            and self.state.stages[stage].status != "RUNNING"
+            and len(self.run.pipeline) > 1
+        )
+
+
+class ReadyWatch(Watch):
+    """For the environment that provision started on `service` to be ready, or to end."""
+
+    def __init__(self, run: Run, service: str) -> None:
+        super().__init__(run)
+        ticket = run.ticket(service)
+        if not ticket:
+            raise SweepError(f"Nothing was provisioned on {service}. Clear the provision task.")
+        self.status = Status("failed", ticket.error) if ticket.error else Status("starting", "starting")
+        self._environment = ticket.environment
+        self._service = run.services[service]
+        self._health = Health(run.sweep, time.monotonic())
+
+    def poll(self) -> Outcome | None:
+        if self.status.state == "starting":
+            try:
+                status = self._service.status([self._environment]).get(self._environment)
+                if status and not status.has_ended:
+                    with suppress(OSError):  # a Pod that is not running yet has nowhere to keep it
+                        self._service.renew_lease(self._environment)
+                self.status = self._health.after_poll(status or Status("lost", "its files are gone"), time.monotonic())
+            except OSError as error:
+                self.status = self._health.after_failed_poll(error, time.monotonic()) or self.status
+        return None if self.status.state == "starting" else {"state": self.status.state, "reason": self.status.reason}
+
+
+class NumbersWatch(Watch):
+    """For the numbers of the trials to show as tasks: all at once if they are few, else the best at the end."""
+
+    def __init__(self, run: Run, stage: str) -> None:
+        super().__init__(run)
+        self._stage = run.stages[stage]
+
+    def poll(self) -> Outcome | None:
+        stage, limit = self._stage, self.run.sweep.airflow.trial_tasks
+        if not stage.parents and stage.budget() <= limit:
+            return {"numbers": list(range(int(stage.budget())))}
+        progress = self.ledger.refresh().stages[stage.name]
+        if progress.has_all_variants and (budget := stage.budget(len(progress.variants))) <= limit:
+            return {"numbers": list(range(int(budget)))}
+        if not self._has_ended(stage.name):
+            return None
+        shown = ranked(progress.trials, stage.sweep) or progress.trials
+        return {"numbers": [trial.number for trial in shown[:BEST_SHOWN]]}
+
+
+class TrialWatch(Watch):
+    """For a trial's end. With `running_for`, also for its having run that long, which is worth a label."""
+
+    def __init__(self, run: Run, stage: str, number: int, running_for: float | None = None) -> None:
+        super().__init__(run)
+        self._stage = stage
+        self._number = number
+        self._running_for = running_for
+
+    @property
+    def trial(self) -> Trial | None:
+        trials = self.state.stages[self._stage].trials
+        return trials[self._number] if self._number < len(trials) else None
+
+    def poll(self) -> Outcome | None:
+        self.ledger.refresh()
+        trial = self.trial
+        if (self.run.has_log_of(trial) if trial else self._has_ended(self._stage)) or self.run.is_over(self.state):
+            return {"ended": True}
+        started = trial and trial.attempt and trial.attempt.started
+        if self._running_for is not None and started and time.time() - started > self._running_for:
+            return {"ended": False}
+        return None
+
+
+class DecisionWatch(Watch):
+    """Stands in for a paused dispatcher: renews the leases, until something needs a decision."""
+
+    def __init__(self, run: Run, epoch: int, short_of_room: bool, awaited: Sequence[str] = ()) -> None:
+        super().__init__(run)
+        self.ledger.refresh()
+        self._epoch = epoch
+        self._short_of_room = short_of_room
+        self._awaited = awaited
+        self._mirror = TailMirror(run)
+        self._began = self._next_renewal = time.monotonic()
+        self._offsets = {id: environment.offset for id, environment in self.state.environments.items()}
+        self._health = {id: Health(run.sweep, self._began) for id in self._offsets}
+
+    def poll(self) -> Outcome | None:
+        return {} if self._is_needed() else None
+
+    def _is_needed(self) -> bool:
+        if self.ledger.refresh().epoch != self._epoch or unanswered(self.run, self.state):
+            return True
+        self._mirror.copy(self._mirror.due(self.state))
+        now = time.monotonic()
+        if renew := now >= self._next_renewal:
+            self._next_renewal = now + lease_interval(self.run.sweep)
+        by_service = defaultdict(list)
+        for id, environment in self.state.environments.items():
+            by_service[environment.service].append(id)
+        lacks_environments = len(by_service) < len(self.run.services) or self._short_of_room
+        if lacks_environments and now - self._began > _RETRY_STARTING_AFTER:
+            return True
+        return any(self._needs_decision(self.run.services[name], ids, renew) for name, ids in by_service.items())
+
+    def _needs_decision(self, service: EnvironmentService, ids: list[str], renew: bool) -> bool:
+        try:
+            statuses = service.status(ids)
+            return any(self._has_news(service, id, statuses.get(id), renew) for id in ids)
+        except ProtocolError:
+            return True
+        except OSError as error:
+            return any(self._health[id].after_failed_poll(error, time.monotonic()) for id in ids)
+
+    def _has_news(self, service: EnvironmentService, id: str, status: Status | None, renew: bool) -> bool:
+        if not status or self._health[id].after_poll(status, time.monotonic()).has_ended:
+            return True
+        if renew:
+            with suppress(OSError):
+                service.renew_lease(id)
+        if status.state != "ready" or id in self._awaited:
+            return status.state == "ready"
+        with suppress(ConnectionError):  # the statuses tell whether it lasts
+            events, self._offsets[id] = read_events(service.site_of(id), folder_of(id), self._offsets[id])
+            return any(map(self._matters, events))
+        return False
+
+    def _matters(self, event: Event) -> bool:
+        if isinstance(event, Metrics):
+            return any(stage.sweep.assessor for stage in self.run.pipeline.values())
+        return self._short_of_room if isinstance(event, GpuReport) else not isinstance(event, Started)
+
+
+WATCHES: dict[str, Callable[..., Watch]] = {
+    "ready": ReadyWatch,
+    "numbers": NumbersWatch,
+    "trial": TrialWatch,
+    "decision": DecisionWatch,
+}
+"""By the name that a deferred task stores."""

@@ -1,0 +1,283 @@
+"""The run's environments: it starts, watches and stops them, and never waits for one."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterator
+
+from nni_airflow.engine.fleet.clock import Clock
+from nni_airflow.engine.fleet.health import Health, lease_interval, poll_interval
+from nni_airflow.engine.fleet.member import Member, Remains
+from nni_airflow.engine.fleet.provisioning import new_environment_id
+from nni_airflow.engine.fleet.sizing import environments_wanted
+from nni_airflow.engine.fleet.supplier import Supplier
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.environments.base import StartError, Variables
+from nni_airflow.runner.messages import Card, Event, ProtocolError, Status
+from nni_airflow.spec.fields import format_duration
+
+log = logging.getLogger(__name__)
+
+_LINGER = 60.0
+_DOUBTS = 4
+
+
+class Pool:
+    """Each turn is `harvest`, then decisions and a commit, then `act`."""
+
+    def __init__(self, run: Run, ledger: Ledger, clock: Clock, variables: Callable[[], Variables]) -> None:
+        self._sweep = run.sweep
+        self._ledger = ledger
+        self._clock = clock
+        self._variables = variables
+        self.suppliers = {name: Supplier(service) for name, service in run.services.items()}
+        self.members: dict[str, Member] = {}
+        self.is_closing = False
+        self._concurrency = run.sweep.trial_concurrency
+        tickets = run.unadopted(ledger.state)
+        known_bad = {ticket.environment for ticket in tickets.values() if ticket.error}
+        for service, ticket in tickets.items():
+            ledger.record(r.EnvironmentOpened(ticket.environment, service, by_dispatcher=False, at=ticket.at))
+        for environment in ledger.state.environments:
+            self._enrol(environment, needs_start=False)
+            self.members[environment].doubts_left = _DOUBTS * (environment not in known_bad)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether all that is left to do is to wait: no environment is being started or stopped."""
+        return all(member.status and not member.is_retired for member in self.members.values())
+
+    @property
+    def has_lingerers(self) -> bool:
+        """Whether an environment that costs something is idle, and so about to be stopped."""
+        return any(m.service.is_elastic and m.is_ready and not m.recorded.jobs for m in self.members.values())
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether no service can be expected to give an environment. A retry alone gives no hope."""
+        if any(not member.is_retired and (member.is_ready or not member.is_retry) for member in self.members.values()):
+            return False
+        has_ever_worked = self._ledger.state.has_trials
+        return all(supplier.is_hopeless(has_ever_worked) for supplier in self.suppliers.values())
+
+    @property
+    def newcomers(self) -> list[Member]:
+        """Those that are starting, other than after a failure."""
+        return [m for m in self.members.values() if not (m.is_ready or m.is_retired or m.is_retry)]
+
+    def takers(self) -> list[Member]:
+        """Those that may be given a trial. The first machine to be ready must leave the others their share."""
+        if not any(member.service.reuses and not member.service.is_elastic for member in self.newcomers):
+            return list(self.members.values())
+        share = math.ceil(self._concurrency / len(self.suppliers))
+        return [member for member in self.members.values() if len(member.recorded.jobs) < share]
+
+    def harvest(self, handle: Callable[[Member, Event], None], abandon: Callable[[Member, Status], None]) -> None:
+        """Passes on new events, and the environments that have gone with trials still on them."""
+        for supplier in self.suppliers.values():
+            self._take_poll(supplier)
+        for member in list(self.members.values()):
+            self._take_start(member)
+            for event in self._receive(member):
+                handle(member, event)
+            if member.stopping and member.stopping.done():
+                remains = member.stopping.result()
+                for event in remains.events:
+                    handle(member, event)
+                self._take_stop(member, remains, abandon)
+
+    def close(self) -> None:
+        self.is_closing = True
+        for member in self.members.values():
+            self.retire(member, "it was released")
+
+    def scale(self, demand: int, *, may_grow: bool) -> None:
+        """Keeps the pool able to run `demand` trials at once. If that `may_grow`, idle environments linger."""
+        now = self._clock.monotonic()
+        serving: dict[str, list[Member]] = {name: [] for name in self.suppliers}
+        for member in self.members.values():
+            member.idle_since = None if member.recorded.jobs else member.idle_since or now
+            if not member.is_retired:
+                serving[member.service.name].append(member)
+        for name, wanted in environments_wanted(demand, self.suppliers, serving).items():
+            supplier, members = self.suppliers[name], serving[name]
+            for member in sorted((m for m in members if m.idle_since), key=lambda m: (not m.is_spent, m.is_ready)):
+                lingers = may_grow and member.service.reuses and now - (member.idle_since or now) < _LINGER
+                if member.is_spent or (len(members) > wanted and not lingers):
+                    self.retire(member, "it is no longer needed")
+                    members.remove(member)
+            missing = wanted - sum(not (m.is_spent and supplier.service.reuses) for m in members)
+            if supplier.failures:  # one at a time is enough to find out whether it works again
+                is_trying = any(member.is_retry and not member.is_ready for member in members)
+                missing = 0 if is_trying or now < supplier.next_start else min(missing, 1)
+            for _ in range(missing):
+                environment = new_environment_id(name)
+                self._ledger.record(r.EnvironmentOpened(environment, name, by_dispatcher=True, at=self._clock.time()))
+                self._enrol(environment, needs_start=True)
+
+    def allow(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        for supplier in self.suppliers.values():
+            supplier.service.concurrency = concurrency
+
+    def retire(self, member: Member, reason: str) -> None:
+        if not member.is_retired:
+            self._ledger.record(r.EnvironmentRetired(member.id, reason))
+
+    def note_offsets(self) -> None:
+        for member in self.members.values():
+            if member.channel and member.channel.offset != member.recorded.offset:
+                self._ledger.record(r.EventsConsumed(member.id, member.channel.offset))
+
+    def act(self, is_needed: Callable[[str], bool]) -> float:
+        """Carries out what has been committed. Returns how long the next turn can wait."""
+        for member in self.members.values():
+            if member.is_retired:
+                if not is_needed(member.id):
+                    self._stop(member)
+            elif member.needs_start:
+                start = functools.partial(member.service.start, member.id, self._variables())
+                member.needs_start, member.was_started = False, True
+                member.starting = self._clock.in_background(start)
+            elif member.channel and member.outbox:
+                member.channel.send(member.outbox)
+                member.outbox = []
+        return min(map(self._poll, self.suppliers.values()))
+
+    def disconnect(self) -> None:
+        for member in self.members.values():
+            if member.channel:
+                member.channel.close()
+
+    def _enrol(self, environment: str, *, needs_start: bool) -> None:
+        recorded = self._ledger.state.environments[environment]
+        supplier = self.suppliers[recorded.service]
+        health = Health(self._sweep, self._clock.monotonic())
+        self.members[environment] = Member(
+            environment, supplier.service, recorded, health, needs_start, supplier.failures > 0
+        )
+
+    def _receive(self, member: Member) -> Iterator[Event]:
+        try:
+            yield from member.channel.receive() if member.channel else ()
+        except ProtocolError as error:
+            self._lose(member, Status("failed", f"its channel failed: {error}"))
+
+    def _stop(self, member: Member) -> None:
+        if member.stopping or member.starting or (self._clock.monotonic() < member.next_stop and not self.is_closing):
+            return
+        offset = member.recorded.offset
+        if member.channel:
+            member.channel.close()
+            offset, member.channel = member.channel.offset, None
+        member.stopping = self._clock.in_background(lambda: member.stop(offset))
+
+    def _poll(self, supplier: Supplier) -> float:
+        now = self._clock.monotonic()
+        interval = poll_interval(self._sweep)
+        members = [m for m in self.members.values() if m.service is supplier.service]
+        members = [m for m in members if not (m.is_retired or m.starting)]
+        if supplier.polling or not members:
+            return interval
+        if now < supplier.next_poll:
+            return supplier.next_poll - now
+        # A runner that has only just been started is likely to be ready any moment.
+        ages = [now - member.health.watched_since for member in members if not member.is_ready]
+        supplier.next_poll = now + min([interval, *(supplier.service.shortest_poll + age / 10 for age in ages)])
+        if renew := now >= supplier.next_renewal:
+            supplier.next_renewal = now + lease_interval(self._sweep)
+        supplier.polled = tuple(member.id for member in members)
+        supplier.polling = self._clock.in_background(functools.partial(supplier.poll, supplier.polled, renew))
+        return interval
+
+    def _take_stop(self, member: Member, remains: Remains, abandon: Callable[[Member, Status], None]) -> None:
+        is_costly = remains.problem and member.service.is_elastic
+        if self.is_closing and (is_costly or (remains.problem and member.may_be_alive)):
+            # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
+            log.warning("%s cannot be stopped, and will end with its lease: %s", member.id, remains.problem)
+            del self.members[member.id]
+            return
+        abandon(member, remains.own_end or Status("lost", str(member.recorded.retired_because)))
+        if is_costly:  # it may have no runner, and so no lease to end it
+            member.stopping, member.next_stop = None, self._clock.monotonic() + _LINGER
+        else:
+            del self.members[member.id]
+            self._ledger.record(r.EnvironmentClosed(member.id))
+
+    def _take_start(self, member: Member) -> None:
+        if member.starting and member.starting.done():
+            started, member.starting = member.starting, None
+            self.suppliers[member.service.name].next_poll = 0
+            try:
+                started.result()
+            except (StartError, OSError) as error:
+                member.was_started = False
+                self._lose(member, Status("unreachable", str(error)))
+
+    def _take_poll(self, supplier: Supplier) -> None:
+        if not supplier.polling or not supplier.polling.done():
+            return
+        polled, supplier.polling, now = supplier.polling, None, self._clock.monotonic()
+        members = [self.members[id] for id in supplier.polled if id in self.members]
+        try:
+            statuses = polled.result()
+        except OSError as error:
+            for member in members:
+                self._miss(member, error, now)
+            return
+        for member in members:
+            status = statuses.get(member.id)
+            if status and status.state == "out of reach":
+                self._miss(member, OSError(status.reason), now)
+                continue
+            if member.health.is_cut_off:
+                log.info("%s answers again.", member.service.name)
+            if status:
+                self._update(member, member.health.after_poll(status, now))
+            elif member.was_started or member.recorded.was_used:
+                self._lose(member, Status("lost", "its files are gone"))
+            else:
+                member.needs_start = True
+
+    def _miss(self, member: Member, error: OSError, now: float) -> None:
+        if not member.may_be_alive:
+            member.doubts_left -= 1
+            if member.doubts_left < 0:
+                self._lose(member, Status("unreachable", str(error)))
+            return
+        if not member.health.is_cut_off:
+            limit = format_duration(self._sweep.orphan_timeout)
+            log.warning("%s is out of reach, and counts as lost after %s: %s", member.service.name, limit, error)
+        if end := member.health.after_failed_poll(error, now):
+            self._lose(member, end)
+
+    def _update(self, member: Member, status: Status) -> None:
+        if status.has_ended:
+            self._lose(member, status)
+            return
+        member.status = status
+        if status.state == "ready" and not member.channel and not member.is_retired:
+            epoch, offset = self._ledger.state.epoch, member.recorded.offset
+            member.channel = member.service.connect(member.id, status, epoch, offset, self._clock.wake)
+            member.cards = [Card(**card) for card in status.cards]
+            self.suppliers[member.service.name].note_ready()
+            if not member.recorded.ready_at:  # by its own clock, as far as that is plausible
+                since = min(max(status.ready_since, member.recorded.opened_at), self._clock.time())
+                self._ledger.record(r.EnvironmentReady(member.id, since))
+            log.log(
+                logging.INFO if member.service.reuses else logging.DEBUG,
+                "Environment %s is ready.",
+                member.id,
+            )
+
+    def _lose(self, member: Member, end: Status) -> None:
+        if member.is_retired:
+            return
+        never_worked = not member.channel and not member.recorded.was_used and end.state != "stopped"
+        if never_worked or end.state == "failed":
+            self.suppliers[member.service.name].note_failure(end, self._clock.monotonic(), is_retry=member.is_retry)
+        else:
+            log.warning("Environment %s has ended: %s", member.id, end.reason)
+        self.retire(member, end.reason)

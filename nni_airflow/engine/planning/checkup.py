@@ -1,0 +1,112 @@
+"""Finds out whether a sweep's machines work by starting an environment on each, and what dead runs have left."""
+
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.engine.dispatch.watches import ReadyWatch
+from nni_airflow.engine.fleet.provisioning import provision
+from nni_airflow.engine.fleet.variables import Lookup
+from nni_airflow.engine.planning.planner import plan_run
+from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.catalogue import all_runs
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.environments.base import folder_of
+from nni_airflow.errors import SweepError
+from nni_airflow.runner.messages import LEASE, Status
+from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.loading import SweepFile
+from nni_airflow.transport.storage import open_storage
+
+_TOLERATED_SKEW = 15.0  # a status is a few seconds old
+
+
+class Finding(NamedTuple):
+    subject: str
+    is_fine: bool
+    text: str
+
+
+def check_root(root: str, experiment: str) -> Finding:
+    probe = f".probe-{uuid.uuid4().hex}"
+    try:
+        storage = open_storage(address_of(root, experiment))
+        storage.check()
+        storage.create(probe, b"")
+        storage.remove(probe)
+    except (OSError, SweepError) as error:
+        fix = "Make it writable, or name another with --root, experimentWorkingDirectory or [nni] root."
+        return Finding(root, False, f"{str(error).rstrip('.')}. {fix}")
+    return Finding(root, True, "writable, and creates a file only if it is absent")
+
+
+def check_services(file: SweepFile, lookup: Lookup, timeout: float) -> Iterator[Finding]:
+    file = replace(file, sweep=file.sweep.model_copy(update={"start_timeout": timeout, "warm_start": False}))
+    with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
+        run = plan_run(file, scratch, "doctor")
+        try:
+            with ThreadPoolExecutor(32) as pool:
+                yield from pool.map(lambda name: _check_service(run, name, lookup), run.services)
+        finally:
+            release(run, "The check is over.")
+
+
+def _check_service(run: Run, name: str, lookup: Lookup) -> Finding:
+    provision(run, name, lookup)
+    watch = ReadyWatch(run, name)
+    while not watch.poll():
+        time.sleep(0.3)
+    if (status := watch.status).state != "ready":
+        return Finding(name, False, status.reason)
+    if abs(skew := status.time - time.time()) > _TOLERATED_SKEW:
+        how = f"{abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} this machine's"
+        return Finding(name, False, f"its clock is {how}, so trials' times will be off. Turn on NTP on both.")
+    return Finding(name, True, f"reachable and writable, with {_equipment(status)}; its clock agrees")
+
+
+def _equipment(status: Status) -> str:
+    cards = [f"{card['name']} ({card['memory_free']} MB free)" for card in status.cards]
+    return ", ".join([f"Python {status.python}", *cards])
+
+
+class Leftover(NamedTuple):
+    run: Run
+    environments: list[str]
+    quiet_for: float
+
+    def __str__(self) -> str:
+        quiet = format_duration(round(self.quiet_for))
+        return f"has had no dispatcher for {quiet}, and has left {', '.join(self.environments)}"
+
+
+def find_leftovers(root: str, experiment: str) -> Iterator[Leftover]:
+    for run in all_runs(root, experiment):
+        state = run.read_state()
+        open_ones = {id: environment.service for id, environment in state.environments.items()}
+        open_ones |= {ticket.environment: service for service, ticket in run.unadopted(state).items()}
+        if not open_ones:
+            continue
+        renewals = (_last_renewal(run, service, id) for id, service in open_ones.items())
+        quiet_for = time.time() - max(state.heard_at, run.plan.created, *renewals)
+        # Until its leases have ended, a dispatch task that waits for a worker slot could still adopt it all.
+        patience = run.sweep.orphan_timeout + (0 if state.epoch else run.sweep.start_timeout)
+        if run.is_over(state) or quiet_for > patience:
+            yield Leftover(run, list(open_ones), quiet_for)
+        run.disconnect()
+
+
+def _last_renewal(run: Run, service: str, environment: str) -> float:
+    """While a dispatcher is paused, only its leases show that the run is looked after."""
+    try:
+        lease = run.services[service].site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
+    except OSError:  # out of reach from here, which is no sign of death
+        return time.time() if run.read_state().is_paused else 0
+    with suppress(ValueError):
+        return int(lease or 0) / 1e9
+    return 0

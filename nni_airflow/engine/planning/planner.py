@@ -1,0 +1,173 @@
+"""Fixes a run's config and code. All is checked before anything stored is touched."""
+
+import itertools
+import secrets
+import tempfile
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from nni_airflow.engine.dispatch.custody import Custodian, release
+from nni_airflow.engine.fleet.clock import Clock
+from nni_airflow.engine.planning.resuming import check_stage_names, needs_new_environments, revise
+from nni_airflow.engine.planning.snapshot import take_snapshot
+from nni_airflow.engine.planning.support import check_supported
+from nni_airflow.engine.planning.versions import code_versions, resource_path
+from nni_airflow.engine.steering.inbox import INBOX
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.plan import PLAN, Plan
+from nni_airflow.engine.stored.run import PAST, PRUNED, Run
+from nni_airflow.errors import InputError
+from nni_airflow.runner.codec import to_line
+from nni_airflow.search.catalogue import check_importable
+from nni_airflow.spec.algorithms import Algorithm
+from nni_airflow.spec.loading import SweepFile
+from nni_airflow.spec.masking import masked
+from nni_airflow.transport.storage import Storage, open_storage
+
+_RUNS_REMEMBERED = 5
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """When a run is for, and how it came about."""
+
+    logical_date: datetime | None = None
+    data_interval_start: datetime | None = None
+    data_interval_end: datetime | None = None
+    is_scheduled: bool = False
+    is_debug: bool = False
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            f"NNI_{name.upper()}": when.isoformat() for name, when in vars(self).items() if isinstance(when, datetime)
+        }
+
+    @property
+    def date(self) -> float:
+        """Its place in the history: the end of the data that it may know of."""
+        known = self.data_interval_end or self.logical_date
+        return known.timestamp() if known else time.time()
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """What to do with a run that exists. By default, a stage keeps its results unless it has changed."""
+
+    start_over: bool = False
+    only: Collection[str] = field(default_factory=tuple)
+    rerun_failed: bool = False
+
+
+def plan_run(
+    file: SweepFile, root: str, run_id: str, occasion: Occasion | None = None, resumption: Resumption | None = None
+) -> Run:
+    """Makes the run, or brings an existing one up to date so that it can go on."""
+    storage, resumption = open_storage(address_of(root, file.name, run_id)), resumption or Resumption()
+    check_stage_names(resumption.only, file.pipeline)
+    with tempfile.TemporaryDirectory(prefix="nni-airflow-") as staging:
+        plan = _draft(file, root, run_id, occasion or Occasion(), storage, Path(staging))
+        if stored := Plan.read(storage):
+            plan = _reconcile(Run(storage, stored), Run(storage, plan), resumption)
+        for archive in {*(code.archive for code in plan.code.values()), *plan.algorithm_code.values()}:
+            if (Path(staging) / archive).exists():
+                storage.upload(archive, Path(staging) / archive)
+    run = Run(storage, plan)
+    _recall_the_past(run)
+    storage.write(PLAN, plan.encode())
+    if stored and not resumption.start_over and (stored.revisions != plan.revisions or resumption.rerun_failed):
+        _reopen(run, with_failed_trials=resumption.rerun_failed)
+    return run
+
+
+def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage: Storage, staging: Path) -> Plan:
+    sweep = file.sweep
+    file.check_complete()
+    check_supported(file)
+    folders = {sweep.code_on(service) for service in sweep.services}
+    algorithm_folders = {block.code_directory for block in _algorithms(file) if block.code_directory}
+    results = [Path(root), Path(address_of(root, file.name))]
+    shipped = {name: Path(path) for name, path in sweep.resources.items() if isinstance(path, str)}
+    try:
+        for block in _algorithms(file):
+            check_importable(block)
+        whole = algorithm_folders | (
+            folders if file.ships_folder else {s.trial_code_directory for s in sweep.services if s.trial_code_directory}
+        )
+        code = {f: take_snapshot(Path(f), results, staging, file, is_whole=f in whole) for f in folders | whole}
+        plan = Plan(
+            run_id=run_id,
+            experiment_id=secrets.token_hex(4),
+            created=time.time(),
+            source=str(file.path),
+            seed=secrets.randbits(32),
+            sweep=masked(sweep),
+            code={folder: code[folder] for folder in folders},
+            algorithm_code={folder: code[folder].archive for folder in algorithm_folders},
+            stages=code_versions(file, {staging / code[folder].archive for folder in folders}),
+            resources={name: resource_path(name, path) for name, path in shipped.items()},
+            date=occasion.date,
+            dates=occasion.variables,
+            is_scheduled=occasion.is_scheduled or sweep.airflow.schedule is not None,
+            is_debug=occasion.is_debug,
+        )
+        _check(Run(storage, plan))
+    except InputError as error:
+        raise InputError(f"{file.path}: {error}") from None
+    return plan
+
+
+def _check(run: Run) -> None:
+    for service in run.services.values():
+        service.check()
+    for tuner in (stage.sweep.algorithm for stage in run.pipeline.values()):
+        if tuner.name == "PBT" and not run.checkpoints and not tuner.arguments.all_checkpoint_dir:
+            raise InputError(
+                "tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or shared storage."
+            )
+    run.storage.check()
+
+
+def _algorithms(file: SweepFile) -> list[Algorithm]:
+    return [block for stage in file.pipeline.values() for block in (stage.sweep.tuner, stage.sweep.assessor) if block]
+
+
+def _reconcile(existing: Run, draft: Run, resumption: Resumption) -> Plan:
+    if resumption.start_over:
+        release(existing, "It was started over.")
+        # The plan goes last: until then, a crash leaves something that is still known to be a run.
+        for name in sorted(existing.storage.names(""), key=lambda name: (name == PLAN, name != "journal")):
+            existing.storage.remove(name)
+        return draft.plan
+    state = existing.read_state()
+    if existing.is_over(state):
+        existing.storage.remove(INBOX)  # what came too late for it was not meant for its next life
+    plan = revise(existing, draft, state, resumption.only, keep_code=resumption.rerun_failed)
+    if not state.has_trials or needs_new_environments(existing, Run(existing.storage, plan)):
+        release(existing, "It was planned again.")
+    return plan
+
+
+def _recall_the_past(run: Run) -> None:
+    """Copies what a warm start learns from, so that a resumed run suggests what an unbroken one does."""
+    is_warm = any(stage.starts_warm(run.plan.is_scheduled) for stage in run.pipeline.values())
+    if is_warm and run.storage.read(PAST, limit=1) is None:
+        earlier = (entry for entry in run.history.runs(until=run.plan.date) if entry["runId"] != run.plan.run_id)
+        succeeded = (entry for entry in earlier if entry["status"] == "SUCCEEDED")
+        run.storage.write(PAST, to_line(list(itertools.islice(succeeded, _RUNS_REMEMBERED))))
+
+
+def _reopen(run: Run, *, with_failed_trials: bool) -> None:
+    """Puts into the journal what the plan has decided, so that no reader takes the old results for the new."""
+    custodian = Custodian(run, Clock())
+    custodian.take_over()
+    for name in run.stages if with_failed_trials else ():
+        for trial in custodian.state.stages[name].trials:
+            if trial.state == "FAILED":
+                custodian.ledger.record(r.Reopened(name, trial.number))
+    custodian.ledger.commit()
+    run.storage.remove(PRUNED)

@@ -1,0 +1,84 @@
+"""Gives references their values: a trial's parameters, its ancestors' results, and the resources."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nni_airflow.engine.reading.scoring import as_metrics
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.spec import references
+from nni_airflow.spec.references import Reference
+from nni_airflow.transport.storage import Folder, Storage
+
+
+class Parcel(NamedTuple):
+    """Files under `origin` in `source`, which belong at `path` on a site."""
+
+    name: str
+    source: Storage
+    origin: str
+    path: str
+
+
+class Linker:
+    """`locate` turns a path on the site into text. With `is_local`, resources are used where they are."""
+
+    def __init__(self, run: Run, locate: Callable[[str], str], *, is_local: bool) -> None:
+        self._run, self._locate, self._is_local = run, locate, is_local
+
+    def parameters(self, trial: Trial) -> Any:
+        """What the trial receives. A custom tuner may suggest something other than a mapping."""
+        if not isinstance(trial.parameters, dict):
+            return trial.parameters
+        stage = self._run.stages[trial.stage]
+        inputs = stage.sweep.inputs
+        if stage.links:
+            inputs = references.fill(inputs, lambda reference: self.value(reference, trial))
+        return {**trial.parameters, **inputs}
+
+    def value(self, reference: Reference, trial: Trial) -> Any:
+        match reference:
+            case ("stages", name, *rest) if "ancestors" in trial.variant:  # those of a champion from another run
+                found = _dig(trial.variant["ancestors"][name], tuple(rest))
+                return self._locate(found) if rest == ["output"] else found
+            case ("stages", name, *rest):
+                return self.value(tuple(rest) if rest[0] == "parameters" else ("trial", *rest), trial.upstream[name])
+            case ("resources", name):
+                resource = self._run.sweep.resources[name]
+                if isinstance(resource, dict):
+                    return resource["remote"]
+                return resource if self._is_local else self._locate(self._run.plan.resources[name])
+            case ("trial", "output"):
+                return self._locate(trial.output_folder)
+            case ("trial", "number"):
+                return trial.number
+            case ("trial", "value"):
+                return trial.values[0] if trial.values else None
+            case ("trial", "metrics", *path):
+                reported = trial.result.reported if trial.result else None
+                return _dig(as_metrics(reported, self._run.stages[trial.stage].sweep.objective), tuple(path))
+        return _dig(self.parameters(trial), reference[1:])
+
+    def needs(self, trial: Trial) -> Iterator[Trial | Parcel]:
+        """The ancestors whose outputs it reads, and the other files that must be brought for it."""
+        for link in self._run.stages[trial.stage].links:
+            if link[0] == "resources":
+                if (path := self._run.plan.resources.get(link[1])) and not self._is_local:
+                    original = Path(self._run.sweep.resources[link[1]])
+                    yield Parcel(f"the resource {link[1]}", Folder(original.parent), original.name, path)
+            elif "ancestors" in trial.variant:
+                if link[2] == "output":
+                    path = trial.variant["ancestors"][link[1]]["output"]
+                    yield Parcel(f"the champion's output of {link[1]}", self._run.history.storage, path, path)
+            elif link[2] == "output":
+                yield trial.upstream[link[1]]
+            elif link[2] == "parameters" and link[3:4] and link[3] in self._run.stages[link[1]].sweep.inputs:
+                yield from self.needs(trial.upstream[link[1]])  # that input may be a path
+
+
+def _dig(value: Any, path: Reference) -> Any:
+    try:
+        return references.dig(value, path)
+    except KeyError:  # it belongs to a branch of a nested choice that this trial did not take
+        return None

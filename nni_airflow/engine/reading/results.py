@@ -1,0 +1,94 @@
+"""Trials and summaries as users get them: strict JSON, with the keys that the docs promise."""
+
+import typing
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from nni_airflow.engine.reading.linking import Linker
+from nni_airflow.engine.reading.ranking import winners
+from nni_airflow.engine.reading.scoring import as_metrics, curve
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.records import RunStatus, TrialState
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import StageState, State
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.spec.pipeline import Stage
+
+
+def shown_state(trial: Trial, state: State) -> TrialState:
+    return trial.state if trial.result or state.status == "RUNNING" else "CANCELED"
+
+
+def stage_status(progress: StageState, state: State) -> RunStatus:
+    return "CANCELED" if progress.status == "RUNNING" and state.status != "RUNNING" else progress.status
+
+
+def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: bool = True) -> Json:
+    attempt, result, objectives = trial.attempt, trial.result, run.stages[trial.stage].sweep.objective
+    description = {
+        "stage": trial.stage,
+        "number": trial.number,
+        "state": shown_state(trial, state),
+        "parameters": Linker(run, run.storage.address, is_local=True).parameters(trial),
+        "value": trial.value,
+        "metrics": as_metrics(result.reported, objectives) if result and result.reported is not None else {},
+        "intermediates": curve(attempt.intermediates, objectives[0]) if attempt and with_intermediates else [],
+        "environment": attempt.environment if attempt else None,
+        "attempts": trial.attempts - trial.reruns["declined"],
+        "started": attempt.started if attempt else None,
+        "ended": result.at if result else None,
+        "reason": trial.reason,
+        "output": run.storage.address(trial.output_folder) if run.holds_output_of(trial) else None,
+        "upstream": trial.lineage,
+        "code": attempt.code if attempt else None,
+    }
+    if not with_intermediates:
+        del description["intermediates"]
+    return description
+
+
+def describe_trials(state: State, run: Run) -> list[Json]:
+    return [describe_trial(trial, state, run) for name in run.stages for trial in state.stages[name].trials]
+
+
+def as_columns(description: Json, *keys: str) -> Json:
+    """Those parts of a described trial, flat: `parameters.lr`. A named option's name is in its choice's column."""
+    return dict(column for key in keys for column in _columns(key, description[key]))
+
+
+def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, dict):
+        yield name, value
+        return
+    for key, child in value.items():
+        yield from _columns(name if key == "_name" and "." in name else f"{name}.{key}", child)
+
+
+def summarize(state: State, run: Run) -> Json:
+    stages = {name: _summarize_stage(stage, state, run) for name, stage in run.pipeline.items()}
+    last = stages[run.last.name]
+    summary: Json = {
+        "status": state.status,
+        "reason": state.reason,
+        "best": last["best"],
+        "trials": {name: sum(stage["trials"][name] for stage in stages.values()) for name in last["trials"]},
+        "stages": {name: {key: stage[key] for key in ("best", "trials", "status")} for name, stage in stages.items()},
+        "champion": state.decision,
+        "run": run.address,
+    }
+    if len(run.last.sweep.objective) > 1:
+        summary["pareto"] = last["pareto"]
+    return summary
+
+
+def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
+    progress = state.stages[stage.name]
+    found = Counter(shown_state(trial, state) for trial in progress.trials)
+    front = [describe_trial(t, state, run, with_intermediates=False) for t in winners(progress.trials, stage.sweep)]
+    return {
+        "best": front[0] if front else None,
+        "trials": {name: found[name] for name in typing.get_args(TrialState)},
+        "status": stage_status(progress, state),
+        "pareto": front,
+    }

@@ -1,0 +1,110 @@
+"""Trials and summaries in words, for logs, the terminal and the grid."""
+
+from typing import Any
+
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.spec.references import as_text
+from nni_airflow.spec.sweep import STAGE
+
+
+def summary_lines(summary: Json) -> list[str]:
+    lines = [f"Trials: {_counts(summary)}."]
+    for name, stage in summary["stages"].items() if len(summary["stages"]) > 1 else ():
+        best = f" Its best: trial {stage['best']['number']}, with {stage['best']['value']:.6g}" if stage["best"] else ""
+        lines.append(f"  {name} {in_words(stage['status'])}. Trials: {_counts(stage)}.{best}")
+    if best := summary["best"]:
+        lines += [
+            f"Best: trial {best['number']}, with {best['value']:.6g}",
+            f"Its parameters: {format_parameters(best['parameters'], width=2000)}",
+            f"Its output: {best['output']}",
+        ]
+    if front := summary.get("pareto"):
+        lines.append(f"Pareto front: trials {', '.join(str(trial['number']) for trial in front)}")
+    return lines + (_champion_lines(summary["champion"]) if summary["champion"] else [])
+
+
+def _counts(summary: Json) -> str:
+    return ", ".join(f"{count} {in_words(state)}" for state, count in summary["trials"].items() if count) or "none"
+
+
+def _champion_lines(champion: Json) -> list[str]:
+    outcome = "promoted" if champion["promoted"] else "unchanged" if champion["promotion"] else "none"
+    lines = [f"Champion: {outcome}. {champion['reason']}"]
+    for contender in filter(None, [*champion["candidates"], champion["defender"]]):
+        name = "The standing champion" if contender["trial"] is None else f"Trial {contender['trial']}"
+        score = "failed" if contender["mean"] is None else f"{contender['mean']:.6g} ± {contender['spread'] or 0:.2g}"
+        lines.append(f"  {name}: {score} ({format_parameters(contender['parameters'])})")
+    if champion["output"]:
+        lines.append(
+            f"Its output, from repeat {champion['repeat']} of the run {champion['runId']}: {champion['output']}"
+        )
+    return lines
+
+
+def mention(stage: str, number: int) -> str:
+    return f"trial {number}" + (f" of {stage}" if stage != STAGE else "")
+
+
+def title(stage: str, number: int) -> str:
+    return "T" + mention(stage, number)[1:]
+
+
+def in_words(state: str) -> str:
+    return state.lower().replace("_", " ")
+
+
+def headline(trial: Trial) -> str:
+    outcome = f"{title(trial.stage, trial.number)} {in_words(trial.state)}"
+    if trial.values:
+        outcome += f" with {', '.join(f'{value:.6g}' for value in trial.values)}"
+    if trial.result and trial.attempt and trial.current.started:
+        outcome += f" in {trial.result.at - trial.current.started:.1f}s"
+    return f"{outcome} ({describe_choices(trial)})" + (
+        f": {trial.reason}" if trial.reason and trial.state != "SUCCEEDED" else ""
+    )
+
+
+def describe_choices(trial: Trial) -> str:
+    """Its own parameters, and the trials that it builds on."""
+    origins = ", ".join(f"{name} {number}" for name, number in trial.lineage.items())
+    return ", ".join(filter(None, [format_parameters(trial.parameters, 150), origins and f"from {origins[:50]}"]))
+
+
+def label(number: int, trial: Trial | None) -> str:
+    """For the grid, where Airflow allows 250 characters and sorts as text."""
+    if not trial:
+        return f"#{number:02}"
+    outcome = f"score {trial.values[0]:.5g}" if trial.values else in_words(trial.state) if trial.result else "running"
+    return f"#{number:02} {outcome}: {describe_choices(trial)}".removesuffix(": ")
+
+
+def format_parameters(parameters: Any, width: int = 200) -> str:
+    """On one line, like `lr=0.00123 optimizer=adam(beta=0.9)`."""
+    text = "".join(char if char.isprintable() else " " for char in _format(parameters)[: width + 1])
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def _format(value: Any, nested: bool = False) -> str:
+    if not isinstance(value, dict):
+        return f"{value:.4g}" if isinstance(value, float) else as_text(value)
+    items = " ".join(f"{name}={_format(item, True)}" for name, item in value.items() if name != "_name")
+    name = str(value.get("_name", ""))
+    return f"{name}({items})" if (nested or name) and items else name or items
+
+
+_TAIL_FOLLOWS = " Its log ends:\n"
+
+
+def without_tail(reason: str) -> str:
+    return reason.partition(_TAIL_FOLLOWS)[0]
+
+
+def in_one_line(reason: str) -> str:
+    """With only the last line of the log, which is usually the exception."""
+    cause, _, tail = reason.partition(_TAIL_FOLLOWS)
+    return f"{cause}{_TAIL_FOLLOWS.rstrip()} {tail.splitlines()[-1]}" if tail else cause
+
+
+def with_tail(reason: str, tail: str) -> str:
+    return f"{reason.rstrip('.')}.{_TAIL_FOLLOWS}{tail}" if tail else reason

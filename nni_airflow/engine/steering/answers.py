@@ -1,0 +1,93 @@
+"""Turns the inbox's requests into records."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.wording import format_parameters, mention
+from nni_airflow.engine.stages.lanes import Lane
+from nni_airflow.engine.steering.inbox import Letter
+from nni_airflow.engine.steering.vetting import check
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.amending import limits_of
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import State
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.errors import InputError
+from nni_airflow.spec import requests
+from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.pipeline import Stage
+from nni_airflow.spec.sweep import STAGE
+
+log = logging.getLogger(__name__)
+
+
+def answer(run: Run, state: State, lanes: dict[str, Lane], letter: Letter, now: float) -> Iterator[r.Record]:
+    """Each record must have been applied before the next is asked for."""
+    request, refusal = letter.request, None
+    try:
+        stages = check(run, state, request)
+        space = request.search_space if isinstance(request, requests.Update) else None
+        if space is not None and (objection := lanes[stages[0].name].search.objection_to(space)):
+            raise InputError(objection)
+    except InputError as error:  # things have moved on since it was made
+        stages, refusal = [], str(error)
+    words = _in_words(request, stages)
+    log.info("%s asked to %s.%s", letter.by, words, f" That is refused: {refusal}" if refusal else "")
+    yield r.Steered(letter.id, letter.by, now, request.action, words, refusal)
+    if isinstance(request, requests.Update) and request.trial_concurrency and not refusal:
+        yield r.Amended(None, "trial_concurrency", run.sweep.trial_concurrency, request.trial_concurrency)
+    for stage in stages:
+        yield from _in_stage(run, state, stage, letter, now)
+
+
+def _in_stage(run: Run, state: State, stage: Stage, letter: Letter, now: float) -> Iterator[r.Record]:
+    request, progress = letter.request, state.stages[stage.name]
+    match request:
+        case requests.StopTrial():
+            yield from _cancel(progress.trials[request.number], f"{letter.by} stopped it", now)
+        case requests.Finish():
+            yield r.Finishing(stage.name, limits_of(run.stages[stage.name]))
+            for trial in [*progress.running.values(), *progress.waiting.values()]:
+                yield from _cancel(trial, f"{letter.by} finished the sweep early", now)
+        case requests.AddTrial():
+            models = ranked(progress.trials, stage.sweep) if request.like is None else progress.trials[request.like :]
+            variant = progress.variants.index(models[0].variant) if models else 0
+            number = len(progress.trials)
+            yield r.Suggested(stage.name, number, request.parameters, None, variant, state.elapsed, letter.by)
+        case requests.Import():
+            yield r.Imported(stage.name, [list(trial) for trial in request.trials])
+        case requests.Update():
+            for key in ("max_trial_number", "max_experiment_duration", "search_space"):
+                if (value := getattr(request, key)) is not None:
+                    yield r.Amended(stage.name, key, getattr(run.stages[stage.name].sweep, key), value)
+
+
+def _cancel(trial: Trial, reason: str, now: float) -> Iterator[r.Record]:
+    if trial.state == "WAITING":
+        yield r.Finished(trial.stage, trial.number, "CANCELED", None, None, reason, now)
+    elif not trial.current.stop_reason:
+        yield r.StopRequested(trial.stage, trial.number, reason, "CANCELED")
+
+
+def _in_words(request: requests.Request, stages: list[Stage]) -> str:
+    where = f" in {stages[0].name}" if len(stages) == 1 and stages[0].own_keys else ""
+    match request:
+        case requests.StopTrial():
+            return f"stop {mention(stages[0].name if stages else STAGE, request.number)}"
+        case requests.AddTrial():
+            return f"add a trial{where} with {format_parameters(request.parameters)}"
+        case requests.Import():
+            return f"import {len(request.trials)} trial{'s' * (len(request.trials) != 1)}{where}"
+        case requests.Update():
+            changes = request.model_dump(exclude_none=True, exclude={"action", "stage"}).items()
+            parts = [_setting(key, value) for key, value in changes]
+            return f"set {', '.join(parts)}{where}"
+    return f"finish early{where}" if isinstance(request, requests.Finish) else "stop the sweep"
+
+
+def _setting(key: str, value: Any) -> str:
+    if key == "searchSpace":
+        return "a new search space"
+    return f"{key} to {format_duration(value) if key == 'maxExperimentDuration' else value}"

@@ -1,0 +1,33 @@
+"""A run's settings as steering has left them. An amendment lapses when the plan itself is given another value."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import StageState, State
+from nni_airflow.spec.pipeline import Stage
+from nni_airflow.spec.sweep import Sweep
+
+
+def amended_stage(stage: Stage, state: State) -> Stage:
+    changes = _in_force(stage.sweep, state.stages[stage.name].amendments)
+    return replace(stage, sweep=stage.sweep.model_copy(update=changes)) if changes else stage
+
+
+def concurrency_of(run: Run, state: State) -> int:
+    return int(_in_force(run.sweep, state.amendments).get("trial_concurrency", run.sweep.trial_concurrency))
+
+
+def budget_of(amended: Stage, progress: StageState, variants: int) -> float:
+    """The trials of an earlier search space use up the limit, but not today's space."""
+    limit = amended.sweep.max_trial_number or math.inf
+    return min(amended.budget(variants) + progress.space_since, limit) + progress.added
+
+
+def limits_of(planned: Stage) -> list[Any]:
+    return [planned.sweep.max_trial_number, planned.sweep.max_experiment_duration]
+
+
+def _in_force(planned: Sweep, amendments: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
+    return {key: value for key, (was, value) in amendments.items() if getattr(planned, key) == was}

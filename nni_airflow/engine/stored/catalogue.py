@@ -1,0 +1,38 @@
+"""The runs of one experiment: finding them, and claiming an id among them."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+
+from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.plan import Plan
+from nni_airflow.engine.stored.run import OWNER, Run
+from nni_airflow.transport.storage import Storage, open_storage
+
+
+def _all_plans(root: str, experiment: str) -> list[tuple[Storage, Plan]]:
+    folder = address_of(root, experiment)
+    storages = (open_storage(f"{folder}/{name}") for name in open_storage(folder).names(""))
+    return [(storage, plan) for storage in storages if (plan := Plan.read(storage))]
+
+
+def all_runs(root: str, experiment: str) -> Iterator[Run]:
+    return itertools.starmap(Run, _all_plans(root, experiment))
+
+
+def latest_run(root: str, experiment: str) -> Run | None:
+    plans = _all_plans(root, experiment)
+    return Run(*max(plans, key=lambda found: found[1].created)) if plans else None
+
+
+def claim_run_id(root: str, experiment: str, wanted: str, owner: str) -> str:
+    """`wanted`, or `wanted-2` and so on where it belongs to another DAG, another task or the command line."""
+    for number in itertools.count(1):
+        run_id = wanted if number == 1 else f"{wanted}-{number}"
+        storage = open_storage(address_of(root, experiment, run_id))
+        if not storage.names(""):
+            with suppress(FileExistsError):
+                storage.create(OWNER, owner.encode())
+        if storage.read(OWNER) == owner.encode():
+            break
+    return run_id

@@ -1,0 +1,62 @@
+"""A journal together with the state that it adds up to."""
+
+from collections.abc import Callable
+
+from nni_airflow.engine.stored.journal import FencedError, Journal
+from nni_airflow.engine.stored.records import Record, TookOver
+from nni_airflow.engine.stored.state import State
+from nni_airflow.transport.storage import Storage
+
+Listener = Callable[[Record], None]
+
+
+class Ledger:
+    """A record changes the state at once, and is durable after `commit`. Act on it only then."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.state = State()
+        self._journal = Journal(storage)
+        self._uncommitted: list[Record] = []
+
+    @property
+    def is_dirty(self) -> bool:
+        return bool(self._uncommitted)
+
+    def refresh(self, listener: Listener | None = None) -> State:
+        """Catches up with what others have committed."""
+        for record in self._journal.read():
+            try:
+                self.state.apply(record)
+            except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise self._journal.misfit(record) from error
+            if listener:
+                listener(record)
+        return self.state
+
+    def take_over(self, now: float, listener: Listener | None = None) -> None:
+        """Becomes the one writer, even against a dispatcher that is still committing."""
+        self.refresh(listener)
+        self._journal.check_whole()
+        while True:
+            try:
+                self._journal.append([TookOver(now)])
+            except FencedError:
+                self._journal.check_not_replaced()
+                self.refresh(listener)
+            else:
+                self.state.apply(TookOver(now))
+                return
+
+    def record(self, record: Record) -> None:
+        self.state.apply(record)
+        self._uncommitted.append(record)
+
+    def commit(self) -> None:
+        if self._uncommitted:
+            self._journal.append(self._uncommitted)
+            self._uncommitted = []
+
+    def check_still_in_charge(self) -> None:
+        self._journal.check_not_replaced()
+        if self._journal.has_more():
+            raise FencedError

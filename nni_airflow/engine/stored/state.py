@@ -1,0 +1,262 @@
+"""What the journal adds up to. Nothing changes it but applying a record."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.records import Record, RunStatus, TrialState
+from nni_airflow.engine.stored.trial import Attempt, Trial
+
+
+@dataclass
+class Environment:
+    service: str
+    by_dispatcher: bool
+    opened_at: float
+    ready_at: float | None = None
+    cards: list[dict[str, Any]] = field(default_factory=list)
+    offset: int = 0
+    jobs: dict[str, Trial] = field(default_factory=dict)
+    was_used: bool = False
+    retired_because: str | None = None
+
+
+@dataclass
+class StageState:
+    generation: int = 0
+    """How often it has started over."""
+    revision: int = 0
+    """Which of the plan's revisions it follows."""
+    status: RunStatus = "RUNNING"
+    reason: str | None = None
+    began: float = 0.0
+    ended_at: float | None = None
+    """Both on the sweep's own clock."""
+    variants: list[r.Variant] = field(default_factory=list)
+    has_all_variants: bool = False
+    trials: list[Trial] = field(default_factory=list)
+    finished: list[Trial] = field(default_factory=list)
+    """In the order that they did."""
+    waiting: dict[int, Trial] = field(default_factory=dict)
+    running: dict[int, Trial] = field(default_factory=dict)
+    ended: Counter[TrialState] = field(default_factory=Counter)
+    recent_failures: list[Trial] = field(default_factory=list)
+    """Since the run was last reopened, so that a resumed sweep gets a fresh allowance."""
+    is_stalled: bool = False
+    finished_under: list[Any] | None = None
+    """If a user has finished it early, the limits that it was planned with then."""
+    added: int = 0
+    """How many of its trials users have added, on top of its budget."""
+    amendments: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    space_since: int = 0
+    """The first trial that was suggested in today's search space."""
+
+    def folder(self, name: str) -> str:
+        return f"{name}.{self.generation}" if self.generation else name
+
+
+class State:
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.elapsed = 0.0
+        self.status: RunStatus = "RUNNING"
+        self.reason: str | None = None
+        self.stages: dict[str, StageState] = defaultdict(StageState)
+        self.set_aside: list[Trial] = []
+        """The trials of stages that have started over."""
+        self.decision: dict[str, Any] | None = None
+        self.environments: dict[str, Environment] = {}
+        """Those that may still be alive."""
+        self.closed_environments: dict[str, Environment] = {}
+        self.requests: dict[str, r.Steered] = {}
+        self.canceled_by: str | None = None
+        """Until the run has ended."""
+        self.amendments: dict[str, tuple[Any, Any]] = {}
+        self.waiting_for: str | None = None
+        self.heard_at = 0.0
+        """When a dispatcher last committed."""
+        self._paused_at: float | None = None
+
+    @property
+    def has_trials(self) -> bool:
+        return bool(self.set_aside) or any(stage.trials for stage in self.stages.values())
+
+    def all_trials(self) -> list[Trial]:
+        return [*self.set_aside, *(trial for stage in self.stages.values() for trial in stage.trials)]
+
+    def knows(self, environment: str) -> bool:
+        return environment in self.environments or environment in self.closed_environments
+
+    def tenants(self, service: str, gpu: int) -> list[Trial]:
+        """The trials on one card of a machine."""
+        environments = (environment for environment in self.environments.values() if environment.service == service)
+        return [trial for e in environments for trial in e.jobs.values() if gpu in (trial.current.gpus or ())]
+
+    @property
+    def is_paused(self) -> bool:
+        return self._paused_at is not None
+
+    def apply(self, record: Record) -> None:
+        match record:
+            case r.Suggested() | r.Reopened() | r.Collected():
+                self._open_or_collect(record, self.stages[record.stage])
+            case r.TrialRecord():
+                self._apply_to_trial(record, self.stages[record.stage])
+            case r.Elapsed():
+                self.elapsed, self.heard_at = record.seconds, record.at
+            case r.EventsConsumed():
+                self.environments[record.environment].offset = record.offset
+            case r.EnvironmentRecord():
+                self._apply_to_environment(record)
+            case r.StageRecord():
+                self._apply_to_stage(record, self.stages[record.stage])
+            case _:
+                self._apply_to_run(record)
+
+    def _apply_to_run(self, record: Record) -> None:
+        match record:
+            case r.TookOver():
+                self._take_over(record.at)
+            case r.Paused():
+                self._paused_at = record.at
+            case r.Waiting():
+                self.waiting_for = record.reason
+            case r.Steered():
+                self.requests[record.id] = record
+                if record.action == "cancel" and not record.refusal:
+                    self.canceled_by = record.by
+            case r.Amended(stage=None):
+                self.amendments[record.key] = record.was, record.value
+            case r.Amended(stage=str(name)):
+                stage = self.stages[name]
+                stage.amendments[record.key] = record.was, record.value
+                if record.key == "search_space":
+                    stage.space_since, stage.is_stalled = len(stage.trials), False
+            case r.Decided():
+                self.decision = record.champion
+            case r.Concluded():
+                self.status, self.reason = record.status, record.reason
+                self.waiting_for = self.canceled_by = None
+
+    def _apply_to_environment(self, record: r.EnvironmentRecord) -> None:
+        match record:
+            case r.EnvironmentOpened():
+                self.environments[record.environment] = Environment(record.service, record.by_dispatcher, record.at)
+            case r.EnvironmentReady():
+                self.environments[record.environment].ready_at = record.at
+            case r.CardsSeen():
+                self.environments[record.environment].cards = record.cards
+            case r.EnvironmentRetired():
+                self.environments[record.environment].retired_because = record.reason
+            case r.EnvironmentClosed():
+                self.closed_environments[record.environment] = self.environments.pop(record.environment)
+
+    def _take_over(self, at: float) -> None:
+        self.epoch, self.heard_at = self.epoch + 1, at
+        if self._paused_at is not None:
+            self.elapsed += max(at - self._paused_at, 0)
+            self._paused_at = None
+        if self.status != "RUNNING":
+            self.status, self.reason = "RUNNING", None
+            for stage in self.stages.values():
+                stage.began += self.elapsed - (stage.ended_at or self.elapsed)  # later stages' time is not its own
+                stage.ended_at = None
+                stage.recent_failures.clear()
+                stage.status, stage.reason = "RUNNING", None
+
+    def _open_or_collect(self, record: r.TrialRecord, stage: StageState) -> None:
+        match record:
+            case r.Suggested():
+                variant = stage.variants[record.variant]
+                upstream = {name: self.stages[name].trials[number] for name, number in variant["upstream"].items()}
+                stage.began = stage.began if stage.trials else record.elapsed
+                stage.trials.append(
+                    Trial(record.stage, record.number, record.parameters, variant, upstream, record.added_by)
+                )
+                stage.added += record.added_by is not None
+                self._enqueue(stage.trials[record.number], stage)
+            case r.Reopened():
+                trial = stage.trials[record.number]
+                stage.ended[trial.state] -= 1
+                stage.finished.remove(trial)
+                stage.recent_failures.clear()
+                trial.state, trial.result, trial.collected, trial.reruns = "WAITING", None, None, Counter()
+                self._enqueue(trial, stage)
+            case r.Collected():
+                stage.trials[record.number].collected = record
+
+    def _apply_to_stage(self, record: r.StageRecord, stage: StageState) -> None:
+        match record:
+            case r.Finishing():
+                stage.finished_under = record.limits
+            case r.TunerStalled():
+                stage.is_stalled = True
+            case r.Offered():
+                stage.variants += record.variants
+                stage.has_all_variants, stage.is_stalled = record.is_final, False
+            case r.StageEnded():
+                stage.status, stage.reason, stage.ended_at = record.status, record.reason, self.elapsed
+            case r.StageRestarted():
+                self.set_aside += stage.trials
+                self.stages[record.stage] = StageState(stage.generation + bool(stage.trials), record.revision)
+                self.decision = None
+
+    def _enqueue(self, trial: Trial, stage: StageState) -> None:
+        stage.waiting[trial.number] = trial
+        stage.status, stage.reason, self.decision = "RUNNING", None, None
+
+    def _apply_to_trial(self, record: r.TrialRecord, stage: StageState) -> None:
+        trial = stage.trials[record.number]
+        assert not trial.result, f"trial {trial.number} has its result, which never changes"
+        match record:
+            case r.Measured():
+                trial.current.intermediates += record.values
+                trial.current.inherited += len(record.values) * record.is_inherited
+            case r.Assigned():
+                self._assign(trial, record, stage)
+            case r.Began():
+                trial.current.started = record.at
+            case r.ReportedFinal():
+                trial.current.final = record
+            case r.RefusedParameters():
+                trial.current.refused_phase = record.phase
+                trial.current.was_dismissed = trial.current.final is not None
+            case r.StopRequested():
+                trial.current.stop_reason, trial.current.stop_state = record.reason, record.state
+            case r.Requeued():
+                self._unassign(trial, stage, "WAITING", record.reason)
+                trial.reruns[record.cause] += 1
+                trial.current.keeps_curve = record.keeps_curve
+                stage.waiting[trial.number] = trial
+            case r.Finished():
+                self._unassign(trial, stage, record.state, record.reason)
+                trial.result = record
+                stage.finished.append(trial)
+                stage.ended[record.state] += 1
+                stage.is_stalled = False
+                if record.state == "FAILED":
+                    stage.recent_failures.append(trial)
+
+    def _assign(self, trial: Trial, record: r.Assigned, stage: StageState) -> None:
+        environment = self.environments[record.environment]
+        earlier = trial.attempt
+        trial.attempt = Attempt(
+            environment.service, record.environment, record.job, record.gpus, record.folder, record.phase, record.code
+        )
+        if earlier:
+            trial.attempt.follow(earlier)
+        trial.attempts += 1
+        trial.state, trial.reason = "RUNNING", None
+        stage.running[trial.number] = stage.waiting.pop(trial.number)
+        for gpu in record.gpus or ():
+            for neighbour in self.tenants(environment.service, gpu):
+                neighbour.current.shared_a_gpu = trial.attempt.shared_a_gpu = True
+        environment.jobs[record.job] = trial
+        environment.was_used = True
+
+    def _unassign(self, trial: Trial, stage: StageState, state: TrialState, reason: str | None) -> None:
+        if not stage.waiting.pop(trial.number, None):
+            del stage.running[trial.number]
+            del self.environments[trial.current.environment].jobs[trial.current.job]
+        trial.state, trial.reason = state, reason

@@ -1,0 +1,98 @@
+"""A trial, as far as the journal knows it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.records import RerunCause, TrialState
+from nni_airflow.runner.messages import TRIAL_OUTPUT
+
+Lineage = dict[str, int]
+"""A trial's number in each ancestor stage."""
+
+
+@dataclass
+class Attempt:
+    """One go at a trial."""
+
+    service: str
+    environment: str
+    job: str
+    gpus: list[int] | None
+    folder: str
+    phase: int
+    code: str
+    started: float | None = None
+    intermediates: list[Any] = field(default_factory=list)
+    inherited: int = 0
+    """How many of those are from earlier attempts."""
+    final: r.ReportedFinal | None = None
+    refused_phase: int = 0
+    was_dismissed: bool = False
+    """Whether it asked for more after its final result, and there was no more."""
+    stop_reason: str | None = None
+    stop_state: TrialState = "EARLY_STOPPED"
+    shared_a_gpu: bool = False
+    keeps_curve: bool = False
+    predecessor: list[str] | None = None
+    """The environment and the job of the attempt whose curve it continues, if that job ran no other trial."""
+
+    def follow(self, earlier: "Attempt") -> None:
+        if earlier.keeps_curve:
+            self.predecessor = None if earlier.phase else [earlier.environment, earlier.job]
+            self.intermediates, self.inherited = earlier.intermediates, len(earlier.intermediates)
+
+    @property
+    def is_catching_up(self) -> bool:
+        return 0 < self.inherited == len(self.intermediates)
+
+
+@dataclass(eq=False)
+class Trial:
+    stage: str
+    number: int
+    parameters: Any
+    variant: r.Variant
+    upstream: dict[str, "Trial"]
+    """Its ancestors, by stage."""
+    added_by: str | None
+    state: TrialState = "WAITING"
+    attempts: int = 0
+    attempt: Attempt | None = None
+    """The latest."""
+    reruns: Counter[RerunCause] = field(default_factory=Counter)
+    reason: str | None = None
+    result: r.Finished | None = None
+    collected: r.Collected | None = None
+
+    @property
+    def values(self) -> list[float] | None:
+        return self.result.values if self.result else None
+
+    @property
+    def value(self) -> float | None:
+        return self.values[0] if self.values else None
+
+    @property
+    def has_survived(self) -> bool:
+        """Whether a later stage can build on it."""
+        return self.state == "SUCCEEDED" or bool(self.values)
+
+    @property
+    def lineage(self) -> Lineage:
+        return {name: ancestor.number for name, ancestor in self.upstream.items()}
+
+    @property
+    def heritage(self) -> dict[str, Any]:
+        """The parameters of its ancestors, by stage. Unlike their numbers, these mean the same in another run."""
+        return {name: ancestor.parameters for name, ancestor in self.upstream.items()}
+
+    @property
+    def output_folder(self) -> str:
+        return f"{self.current.folder}/{TRIAL_OUTPUT}"
+
+    @property
+    def current(self) -> Attempt:
+        assert self.attempt
+        return self.attempt

@@ -1,0 +1,1 @@
+"""The `trainingService` blocks, one for each platform."""
