@@ -18,7 +18,8 @@ from typing import Callable, Mapping
 
 from .codec import to_line
 from .files import read_if_present, replace_file
-from .job import Host, Job
+from .host import Host
+from .job import Job
 from .messages import EVENTS, MAX_READ, NODES, STATUS, Advice, Ended, Event, Metrics, Node, Start, Status, decode
 
 _BULLETIN = "bulletin.json"  # from the leader: all addresses, and the jobs that it has called off

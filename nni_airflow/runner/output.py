@@ -7,7 +7,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Callable, Iterable
+from typing import Callable, Iterable
 from urllib.parse import quote, quote_plus
 
 KEPT_START = 32 * 2**20
@@ -41,51 +41,54 @@ class Masker:
 class Log:
     """Keeps the start and the end of a flood, so that no trial can fill the disk."""
 
-    def __init__(self, path: Path, masker: Masker, echo: int | None = None) -> None:
-        self._echo = echo
+    def __init__(
+        self, path: Path, masker: Masker, echo: int | None = None, on_lines: Callable[[bytes], None] | None = None
+    ) -> None:
+        """`on_lines` sees whole lines, before they are masked."""
+        self._masker, self._echo, self._on_lines = masker, echo, on_lines
         self._file = path.open("ab", buffering=0)
-        self._masker = masker
-        self._end = b""
+        self._pending = b""
+        self._end = bytearray()
         self.size = 0
         if self._file.tell():
             self._store(b"\n--- next attempt ---\n")
 
-    def copy_from(self, pipe: IO[Any], on_lines: Callable[[bytes], None] | None = None) -> None:
-        """Reads `pipe` to its end. `on_lines` sees whole lines, before they are masked."""
-        pending = b""
-        with pipe, self._file:
-            while chunk := pipe.read(2**16):
-                if self._echo is not None:  # at once, since a prompt ends no line
-                    with suppress(OSError):
-                        os.write(self._echo, self._masker.mask(chunk))
-                pending += chunk
-                cut = max(pending.rfind(b"\n"), pending.rfind(b"\r")) + 1
-                if not cut and len(pending) > _LONGEST_LINE + self._masker.longest:
-                    pending = self._masker.mask(pending)
-                    cut = max(len(pending) - self._masker.longest, 0)
-                self._take(pending[:cut], on_lines)
-                pending = pending[cut:]
-            self._take(pending, on_lines)
-            if (unwritten := self.size - KEPT_START) > 0:
-                if unwritten > len(self._end):
-                    self._store(f"\n--- {unwritten - len(self._end):,} bytes left out ---\n".encode())
-                self._store(self._end[-unwritten:])
+    def feed(self, chunk: bytes) -> None:
+        if self._echo is not None:  # at once, since a prompt ends no line
+            with suppress(OSError):
+                os.write(self._echo, self._masker.mask(chunk))
+        pending = self._pending + chunk
+        cut = max(pending.rfind(b"\n"), pending.rfind(b"\r")) + 1
+        if not cut and len(pending) > _LONGEST_LINE + self._masker.longest:
+            pending = self._masker.mask(pending)
+            cut = max(len(pending) - self._masker.longest, 0)
+        self._take(pending[:cut])
+        self._pending = pending[cut:]
+
+    def close(self) -> None:
+        self._take(self._pending)
+        if (unwritten := self.size - KEPT_START) > 0:
+            if unwritten > len(self._end):
+                self._store(f"\n--- {unwritten - len(self._end):,} bytes left out ---\n".encode())
+            self._store(bytes(self._end[-unwritten:]))
+        self._file.close()
 
     def tail(self) -> str:
         text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", self._end[-1500:].decode(errors="replace"))
         return "\n".join([line for line in text.splitlines() if line.strip()][-15:])
 
-    def _take(self, lines: bytes, on_lines: Callable[[bytes], None] | None) -> None:
+    def _take(self, lines: bytes) -> None:
         if not lines:
             return
-        if on_lines:
-            on_lines(lines)
+        if self._on_lines:
+            self._on_lines(lines)
         lines = self._masker.mask(lines)
         if self.size < KEPT_START:
             self._store(lines[: KEPT_START - self.size])
         self.size += len(lines)
-        self._end = (self._end + lines)[-KEPT_END:]
+        self._end += lines
+        del self._end[:-KEPT_END]
 
     def _store(self, data: bytes) -> None:
-        with suppress(OSError):  # a full disk costs the log, not the trial
+        with suppress(OSError, ValueError):  # a full disk costs the log, not the trial; and a stray may print late
             self._file.write(data)

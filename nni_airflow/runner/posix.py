@@ -41,36 +41,44 @@ class ProcessTree:
 
     def end(self, grace_period: float) -> None:
         """SIGTERM, and SIGKILL for whatever outlasts the grace period."""
-        if not self._signal(signal.SIGTERM):
-            return
-        deadline = time.monotonic() + grace_period
-        while self._signal(0) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        deadline = time.monotonic() + 5  # a process in uninterruptible I/O must not hold the slot
-        while self._signal(signal.SIGKILL) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        _end(lambda number: self._signal(self.process.pid, number), grace_period)
 
-    def describe_exit(self) -> str:
-        code = self.process.returncode or 0
-        if code == -signal.SIGKILL:
-            return "was killed by SIGKILL, as happens when memory runs out"
-        if -code in signal.Signals.__members__.values():
-            return f"was killed by {signal.Signals(-code).name}"
-        return f"exited with code {code}"
+    def end_offspring(self, group: int, grace_period: float) -> None:
+        """Likewise for all but its first process, which has started the process group `group`."""
+        _end(lambda number: self._signal(group, number), grace_period)
 
-    def _signal(self, number: int) -> bool:
+    def _signal(self, group: int, number: int) -> bool:
         self.process.poll()  # until it is reaped, a dead leader still takes signals
-        group = self.process.pid
         found = False
         for pid in owned_by(self._owner):
             with suppress(OSError):
-                if os.getpgid(pid) != group:
+                if pid != self.process.pid and os.getpgid(pid) != group:
                     os.kill(pid, number)
                     found = True
         with suppress(OSError):
             os.killpg(group, number)
             found = True
         return found
+
+
+def _end(send: Callable[[int], bool], grace_period: float) -> None:
+    """`send` returns whether anything was there to take the signal."""
+    if not send(signal.SIGTERM):
+        return
+    deadline = time.monotonic() + grace_period
+    while send(0) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    deadline = time.monotonic() + 5  # a process in uninterruptible I/O must not hold the slot
+    while send(signal.SIGKILL) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "was killed by SIGKILL, as happens when memory runs out"
+    if code < 0 and -code in signal.Signals.__members__.values():
+        return f"was killed by {signal.Signals(-code).name}"
+    return f"exited with code {code}"
 
 
 def owned_by(owner: str) -> list[int]:

@@ -6,16 +6,16 @@ import json
 import os
 import pkgutil
 import py_compile
-import subprocess
 import threading
 from pathlib import Path
 from typing import Mapping
 
-from .job import Host
+from .host import Host
 from .messages import SETUP_LOG
 from .output import Log
+from .process import Process
 from .shell import CommandError
-from .system import ProcessTree, check, compose
+from .system import ProcessTree, check, compose, describe_exit
 
 _STANDIN_MODULES = (
     "__init__",
@@ -23,6 +23,7 @@ _STANDIN_MODULES = (
     "_handover",
     "_interpreter",
     "_script",
+    "_system",
     "assessor",
     "trial",
     "tuner",
@@ -72,17 +73,15 @@ def _run(
 ) -> None:
     log = Log(folder / SETUP_LOG, host.masker)
     tree = ProcessTree(compose([command], [])[0], host.code, variables, f"{host.settings.environment}/setup")
-    copier = threading.Thread(target=log.copy_from, args=(tree.process.stdout,), daemon=True)
-    copier.start()
-    while tree.process.returncode is None:
-        try:
-            tree.process.wait(0.2)
-        except subprocess.TimeoutExpired:
-            if abandon.is_set():
-                tree.end(0)
-    copier.join(0.5)
-    if tree.process.returncode:
-        raise PreparationError(f"{what} {tree.describe_exit()}.\n{log.tail()}".strip())
+    has_exited = threading.Event()
+    process = Process(tree, log.feed, has_exited.set, log.close)
+    while not has_exited.wait(0.2):
+        if abandon.is_set():
+            process.end(0)
+            break
+    if code := tree.process.returncode:
+        process.await_output(0.5)
+        raise PreparationError(f"{what} {describe_exit(code)}.\n{log.tail()}".strip())
 
 
 def check_python_path(folder: str | None) -> None:

@@ -17,8 +17,8 @@ from .crew import join_crew, node_folder
 from .doorbell import Doorbell
 from .files import replace_file
 from .gpus import GpuError, Gpus, essence
-from .interpreters import Interpreters
-from .job import Host, Job
+from .host import Host
+from .job import Job
 from .mailbox import Lease, Mailbox
 from .messages import STATUS, STOP, Advice, Command, Ended, Event, GpuReport, Kill, Settings, Start, Started, Status
 from .output import Masker
@@ -32,6 +32,7 @@ from .preparation import (
     standin_package,
     trial_variables,
 )
+from .reuse import Interpreters
 from .websocket import WebSocketServer
 from .workspace import Workspace
 
@@ -97,6 +98,7 @@ class Runner:
             while thread.is_alive():
                 self._beat()
                 thread.join(_TICK_SECONDS)
+        self._host.interpreters.close()
         return self._end
 
     def end(self, state: str, reason: str) -> None:

@@ -62,6 +62,16 @@ def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str
     return command, variables
 
 
+def plain_words(command: str) -> list[str]:
+    """The words of a command that needs no shell; none for any other."""
+    command = command.replace("\\\n", "").strip()
+    return [] if re.search(r"[$`;&|<>*?~(){}\[\]#\n]", command) else shlex.split(command)
+
+
+def command_line(words: Sequence[str]) -> str:
+    return f"exec {shlex.join(words)}"
+
+
 def _surroundings(command: str) -> list[tuple[list[str], bool]]:
     """For each slot, the contexts that are open there, and whether a $ or a backslash stands right before it."""
     found: list[tuple[list[str], bool]] = []

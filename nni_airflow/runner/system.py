@@ -3,21 +3,34 @@
 import sys
 
 if sys.platform == "win32":
-    from .windows import LOCK_FOLDER, ProcessTree, guard, hand_off, kill_owned, owned_by, try_lock, unlock
-    from .windows_shell import check, compose
+    from .windows import (
+        LOCK_FOLDER,
+        ProcessTree,
+        describe_exit,
+        guard,
+        hand_off,
+        kill_owned,
+        owned_by,
+        try_lock,
+        unlock,
+    )
+    from .windows_shell import check, command_line, compose, plain_words
 else:
-    from .posix import LOCK_FOLDER, ProcessTree, guard, hand_off, kill_owned, owned_by, try_lock, unlock
-    from .shell import check, compose
+    from .posix import LOCK_FOLDER, ProcessTree, describe_exit, guard, hand_off, kill_owned, owned_by, try_lock, unlock
+    from .shell import check, command_line, compose, plain_words
 
 __all__ = [
     "LOCK_FOLDER",
     "ProcessTree",
     "check",
+    "command_line",
     "compose",
+    "describe_exit",
     "guard",
     "hand_off",
     "kill_owned",
     "owned_by",
+    "plain_words",
     "try_lock",
     "unlock",
 ]

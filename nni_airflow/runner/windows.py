@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from ctypes import wintypes
 from pathlib import Path
 from typing import Callable, Mapping
@@ -88,25 +87,27 @@ class ProcessTree:
 
     def end(self, grace_period: float) -> None:
         """Ctrl-Break, and termination for whatever outlasts the grace period."""
-        if self.process.poll() is None:
-            with suppress(OSError):
-                os.kill(self.process.pid, signal.CTRL_BREAK_EVENT)
+        # Where the event cannot be sent, os.kill raises SystemError.
+        if self.process.poll() is None and _kernel.GenerateConsoleCtrlEvent(signal.CTRL_BREAK_EVENT, self.process.pid):
             self._await_empty(grace_period)
         _kernel.TerminateJobObject(self._job, 1)
         self._await_empty(5)
         _kernel.CloseHandle(self._job)
 
-    def describe_exit(self) -> str:
-        code = ctypes.c_int32(self.process.returncode or 0).value  # Python gives -1 as 4294967295
-        return f"exited with code {code}" + (f" (0x{code & 0xFFFFFFFF:08X})" if code < -0xFFFF else "")
+    def headcount(self) -> int:
+        counters = (wintypes.DWORD * 12)()
+        _kernel.QueryInformationJobObject(self._job, _ACCOUNTING, counters, ctypes.sizeof(counters), None)
+        return int(counters[10])  # ActiveProcesses
 
     def _await_empty(self, seconds: float) -> None:
-        deadline, counters = time.monotonic() + seconds, (wintypes.DWORD * 12)()
-        while time.monotonic() < deadline:
-            _kernel.QueryInformationJobObject(self._job, _ACCOUNTING, counters, ctypes.sizeof(counters), None)
-            if not counters[10]:  # ActiveProcesses
-                return
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and self.headcount():
             time.sleep(0.01)
+
+
+def describe_exit(code: int) -> str:
+    code = ctypes.c_int32(code).value  # Python gives -1 as 4294967295
+    return f"exited with code {code}" + (f" (0x{code & 0xFFFFFFFF:08X})" if code < -0xFFFF else "")
 
 
 def owned_by(owner: str) -> list[int]:

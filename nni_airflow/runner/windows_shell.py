@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 from typing import Mapping, Sequence
 
@@ -37,6 +38,17 @@ def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str
             escaped = re.sub(r"(\\+)\Z", r"\1\1", escaped)
         command += (escaped if is_quoted else f'"{escaped}"') + after
     return f'cmd.exe /d /v:off /s /c "{_as_one_line(command)}"' if needs_cmd else command.strip(), {}
+
+
+def plain_words(command: str) -> list[str]:
+    """The words of a command that needs no cmd.exe, and whose quotes only group; none for any other."""
+    if not _PLAIN_PYTHON_OR_EXE.fullmatch(command.rstrip()) or re.search(r'[\\"]"', command) or command.count('"') % 2:
+        return []
+    return [word.replace('"', "") for word in re.findall(r'(?:"[^"]*"|[^\s"])+', _with_our_python(command))]
+
+
+def command_line(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words)
 
 
 def _with_our_python(command: str) -> str:

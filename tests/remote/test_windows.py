@@ -173,3 +173,34 @@ def test_a_function_is_called(project, windows):
     project.add("fit.py", "import os\ndef fit(x): return {'default': x, 'system': os.name}")
     write(project, windows, "", trialCommand=None, trialFunction="fit:fit", searchSpace={"x": [2]})
     assert project.run()["best"]["metrics"] == {"default": 2, "system": "nt"}
+
+
+def test_an_interpreter_is_shared_until_a_trial_fails_hangs_or_leaves_something_behind(project, windows):
+    project.add("cache.py", "kept = []")
+    script = """
+        import cache
+        cache.kept.append(b"x" * 400_000_000 if number == 7 else None)
+        print(sys.argv[1:]), os.system(f"echo shell {number}")
+        if number == 1:
+            subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)", "sleeper", os.environ["NOTES"]])
+        elif number == 3:
+            1 / 0
+        elif number == 5:
+            note("hanging"), wait_for("never")
+        nni.report_final_result(len(cache.kept))
+    """
+    keys = {"trialCommand": 'python trial.py "a b" <% $parameters.x %>', "trialReuse": "process", "stopGracePeriod": 1}
+    process = write(project, windows, script, searchSpace={"x": list(range(9))}, maxTrialNumber=None, **keys).start()
+    project.await_notes("hanging")
+    assert not sleepers(project)
+    project.cli("--trial", "5", command="stop")
+    assert process.wait(120) == 0, process.errors()
+    assert [trial["value"] for trial in project.trials()] == [1, 2, 1, None, 1, None, 1, 2, 1]
+    assert [project.log(n).splitlines() for n in (6, 7)] == [[f"['a b', '{n}']", f"shell {n}"] for n in (6, 7)]
+    assert not list(windows.home.iterdir())
+
+
+def test_imports_cannot_be_shared_and_the_log_says_so(project, windows):
+    process = write(project, windows, "nni.report_final_result(1)", trialReuse="imports", searchSpace={"x": [1]}).cli()
+    assert "cannot apply, since Windows cannot fork" in process.errors()
+    assert project.states() == ["SUCCEEDED"]

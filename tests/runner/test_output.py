@@ -1,24 +1,16 @@
-import io
-
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nni_airflow.runner import output
+from nni_airflow.runner.interpreter import Sieve
 from nni_airflow.runner.output import Log, Masker
-
-
-class Dribble(io.BytesIO):
-    def __init__(self, data, size):
-        super().__init__(data)
-        self.size = size
-
-    def read(self, _):
-        return super().read(self.size)
 
 
 def logged(folder, data, size, secrets=()):
     log = Log(folder / "log", Masker(secrets))
-    log.copy_from(Dribble(data, size))
+    for start in range(0, len(data), size):
+        log.feed(data[start : start + size])
+    log.close()
     return (folder / "log").read_bytes(), log
 
 
@@ -42,3 +34,13 @@ def test_a_flood_keeps_its_start_and_its_end(tmp_path, monkeypatch):
     monkeypatch.setattr(output, "KEPT_END", 10)
     text, _ = logged(tmp_path, b"".join(b"%04d\n" % n for n in range(1000)), 7)
     assert text == b"0000\n0001\n\n--- 4,980 bytes left out ---\n0998\n0999\n"
+
+
+@given(logs=st.lists(st.sampled_from([b"", b"\0", b"a\0\0b\n", b"x" * 40]), max_size=6), size=st.integers(1, 50))
+def test_an_interpreters_answers_part_its_trials_logs_wherever_the_reads_fall(logs, size):
+    heard = [bytearray()]
+    sieve = Sieve(lambda output: heard[-1].extend(output), lambda answer: heard.extend([answer, bytearray()]))
+    data = b"".join(b"%b%b%d\0" % (log, sieve.mark.encode(), number) for number, log in enumerate(logs))
+    for start in range(0, len(data), size):
+        sieve.feed(data[start : start + size])
+    assert heard == [*(part for number, log in enumerate(logs) for part in (log, number)), b""]

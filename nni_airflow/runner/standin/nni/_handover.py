@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_ALWAYS_OURS = ("nni.trial", "nni.utils", "nni._function", "nni._interpreter", "nni._script")
+_ALWAYS_OURS = ("nni.trial", "nni.utils", "nni._function", "nni._interpreter", "nni._script", "nni._system")
 _ADVICE = "The trial API needs no installation, but this does: pip install nni"
 _has_handed_over = False
 

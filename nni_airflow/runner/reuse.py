@@ -1,0 +1,111 @@
+"""`trialReuse`: which interpreter a trial gets, if any, and the advice to use one."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Callable
+
+from .call import Call, Kind, UnfitError
+from .interpreter import Interpreter
+from .process import OnOutput
+
+_ADVISED = "process" if sys.platform == "win32" else "imports"
+_MOST_IDLE_KINDS = 4
+_FORK_SECONDS = 0.008  # what is left of a trial's start with `imports`
+_ADVISE_AFTER, _LONGEST_ADVISED, _LARGE_SHARE = 10, 120.0, 0.25
+
+
+class Interpreters:
+    """One for each trial that runs at once. `say` tells the user something."""
+
+    def __init__(self, environment: str, say: Callable[[str], None]) -> None:
+        self._environment, self._numbers = environment, itertools.count()
+        self._say = say
+        self._idle: dict[Interpreter, float] = {}
+        """Each with the time since when."""
+        self._unfit: set[tuple[str, ...]] = set()
+        self._durations: dict[tuple[str, ...], list[float]] = {}
+        self._mutex = threading.Lock()
+
+    def launch(
+        self, call: Call, on_output: OnOutput, on_exit: Callable[[], None], is_abandoned: Callable[[], bool]
+    ) -> Interpreter | None:
+        """None if the trial needs a process of its own."""
+        if call.mode == "environment" or call.pieces in self._unfit:
+            return None
+        try:
+            kind, arguments = call.kind_and_arguments(call.mode)
+            if not (interpreter := self._take(kind)):
+                interpreter = self._start(kind, call)
+                if not interpreter.await_imports(is_abandoned):
+                    return None
+        except UnfitError as error:
+            with self._mutex:
+                if call.pieces not in self._unfit:
+                    self._unfit.add(call.pieces)
+                    self._say(f"trialReuse: {call.mode} cannot apply, since {error}. Each trial gets a new process.")
+            return None
+        interpreter.begin(arguments, call, on_output, on_exit)
+        return interpreter
+
+    def give_back(self, interpreter: Interpreter) -> None:
+        if not interpreter.is_closed:
+            with self._mutex:
+                self._idle[interpreter] = time.monotonic()
+
+    def release_cards(self) -> None:
+        """An idle interpreter keeps its memory on a card, and might so keep away the very trial that it waits for."""
+        lately = time.monotonic() - 1
+        self._close_idle(lambda idle, since: idle.kind.mode == "process" and bool(idle.kind.gpus) and since < lately)
+
+    def close(self) -> None:
+        self._close_idle(lambda idle, since: True)
+
+    def note_duration(self, call: Call, seconds: float) -> None:
+        """After some trials with a process each, it times their imports, once."""
+        durations = self._durations.setdefault(call.pieces, [])
+        if call.mode == "environment" and len(durations) < _ADVISE_AFTER:
+            durations.append(seconds)
+            if (
+                len(durations) == _ADVISE_AFTER
+                and (typical := sorted(durations)[_ADVISE_AFTER // 2]) < _LONGEST_ADVISED
+            ):
+                threading.Thread(target=self._advise, args=(call, typical), daemon=True).start()
+
+    def _advise(self, call: Call, typical: float) -> None:
+        with suppress(UnfitError, OSError):
+            kind, began = call.kind_and_arguments("process")[0], time.monotonic()
+            interpreter = self._start(kind, call)
+            interpreter.await_imports(lambda: time.monotonic() - began > typical)
+            start_up = min(time.monotonic() - began, 0.95 * typical)
+            interpreter.close()
+            if start_up > _LARGE_SHARE * typical:
+                share = f"Python and its imports take about {start_up:.2g} s of a trial's {typical:.2g} s"
+                gain = typical / (typical - start_up + _FORK_SECONDS)
+                self._say(f"{share}. With trialReuse: {_ADVISED}, trials would be about {gain:.2g} times as fast.")
+
+    def _take(self, kind: Kind) -> Interpreter | None:
+        with self._mutex:
+            for idle in self._idle:
+                if idle.kind == kind and idle.is_alive:
+                    del self._idle[idle]
+                    return idle
+            are_many = len({idle.kind for idle in self._idle}) >= _MOST_IDLE_KINDS
+        # One that has run trials may hold memory on a card that is now another's.
+        self._close_idle(
+            lambda idle, since: are_many or not idle.is_alive or bool(idle.kind.gpus and idle.kind != kind)
+        )
+        return None
+
+    def _start(self, kind: Kind, call: Call) -> Interpreter:
+        return Interpreter(kind, call, f"{self._environment}/python-{next(self._numbers)}")
+
+    def _close_idle(self, is_due: Callable[[Interpreter, float], bool]) -> None:
+        with self._mutex:
+            for idle in [idle for idle, since in self._idle.items() if is_due(idle, since)]:
+                del self._idle[idle]
+                idle.close()
