@@ -149,8 +149,27 @@ class Execution:
         self._connection.close()
 
 
+class _SpeakingFirst(ssl.SSLSocket):
+    """websockets reads on one thread while it writes on another. A request is lost if a session ticket crosses it."""
+
+    def do_handshake(self, block: bool = False) -> None:
+        self._has_spoken = threading.Event()
+        super().do_handshake(block)
+
+    def sendall(self, *arguments: Any) -> None:
+        try:
+            super().sendall(*arguments)
+        finally:
+            self._has_spoken.set()
+
+    def recv(self, *arguments: Any) -> bytes:
+        self._has_spoken.wait(_TIMEOUT)
+        return super().recv(*arguments)
+
+
 def _tls_context(settings: Any) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=settings.ssl_ca_cert, cadata=settings.ca_cert_data)
+    context.sslsocket_class = _SpeakingFirst
     if not settings.verify_ssl:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if settings.cert_file:
