@@ -1,7 +1,12 @@
 """A Python process that runs trial after trial. The other side is `standin/nni/_interpreter.py`.
 
 Requests are lines on its standard input. Its answers are marked stretches of its output, so they also tell where one
-trial's log ends and the next begins.
+trial's log ends and the next begins. Of each trial it tells these, in order:
+
+- `pid`: the trial's, if that is a fork.
+- `code`: how the trial has exited.
+- `is_idle`: nothing of the trial is left.
+- `hazard`: None when it is ready for the next, or why it cannot be shared. It also says this before the first.
 """
 
 from __future__ import annotations

@@ -77,6 +77,7 @@ class Job:
             process = self._launch(call, log)
         except (OSError, ValueError) as error:
             return Ended(self.start.job, time.time(), "broken", problem=f"could not be started: {error}")
+        self._phase_began = time.monotonic()  # an interpreter's imports are not this trial's own time
         host.emit(Started(self.start.job, time.time()))
         self._recover()
         problem = self._catching(self._watch, log)

@@ -22,6 +22,7 @@ _STANDIN_MODULES = (
     "_function",
     "_handover",
     "_interpreter",
+    "_lazy",
     "_script",
     "_system",
     "assessor",

@@ -39,10 +39,9 @@ class Interpreters:
             return None
         try:
             kind, arguments = call.kind_and_arguments(call.mode)
-            if not (interpreter := self._take(kind)):
-                interpreter = self._start(kind, call)
-                if not interpreter.await_imports(is_abandoned):
-                    return None
+            interpreter = self._take(kind) or self._start(kind, call)
+            if not interpreter.await_imports(is_abandoned):
+                return None
         except UnfitError as error:
             with self._mutex:
                 if call.pieces not in self._unfit:

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -154,6 +155,25 @@ def test_an_import_that_follows_a_change_of_the_variables_is_not_done_ahead(proj
         ]
         == 7
     )
+
+
+@pytest.mark.parametrize(
+    ("script", "extra", "imports"),
+    [
+        ("heavy.load('extra')", "print('loading')", 3),  # in the first trial, in a rehearsal, and for good
+        ("import extra", "", 5),
+        ("os.environ['MODE'] = 'fast'; heavy.load('extra')", "", 5),
+        ("heavy.load('extra')", "import threading; threading.Timer(600, print).start()", 6),
+    ],
+    ids=["lazy", "the user's own", "after a change", "unsafe"],
+)
+def test_what_a_library_imports_lazily_is_done_ahead_where_that_is_safe(project, library, script, extra, imports):
+    variables = library("from importlib import import_module\ndef load(name): import_module(name)")
+    noting = "import os\nopen(os.environ['NOTES'] + '/extra', 'a').write('once\\n')\n"
+    Path(variables["PYTHONPATH"], "extra.py").write_text(noting + extra)
+    script = f"import heavy\nlen('')\n{script}\nnni.report_final_result(1)\nos._exit(0)"
+    project.write(script, trialReuse="imports", env=variables, maxTrialNumber=5).run()
+    assert (project.states(), len(project.notes("extra")), project.log(1)) == (["SUCCEEDED"] * 5, imports, "")
 
 
 @MODES

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_ALWAYS_OURS = ("nni.trial", "nni.utils", "nni._function", "nni._interpreter", "nni._script", "nni._system")
+_ALWAYS_OURS = ("trial", "utils", "_function", "_interpreter", "_lazy", "_script", "_system")
 _ADVICE = "The trial API needs no installation, but this does: pip install nni"
 _has_handed_over = False
 
@@ -54,7 +54,7 @@ class Finder:
     """Catches `import nni.something`, which never asks the package's `__getattr__`."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if _has_handed_over or not name.startswith("nni.") or name in _ALWAYS_OURS:
+        if _has_handed_over or not name.startswith("nni.") or name[len("nni.") :] in _ALWAYS_OURS:
             return None
         from importlib.machinery import ModuleSpec, PathFinder
 

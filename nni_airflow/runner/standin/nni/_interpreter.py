@@ -20,6 +20,7 @@ import types
 from typing import Any, NoReturn
 
 from . import trial
+from ._lazy import LazyImports
 from ._script import Script
 from ._system import adopt_orphans, footprint, fork_hazard, has_children
 
@@ -37,18 +38,21 @@ class Interpreter:
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
         self._mark = json.loads(self._requests.readline())
-        self._is_used = self._has_exit_handler = False
+        self._is_used = self._has_exit_handler = self._has_lazy_imports = False
         self._first_footprint: tuple[int, int] | None = None
 
     def serve(self, forks: bool) -> None:
         hazard = self._import_ahead(forks)
-        _flush()
-        self._say(hazard=hazard)
         self._watch_exit_handlers()
-        gc.freeze()  # so that a fork shares these pages, and no collection walks them
+        self._get_ready(hazard)
         while not hazard and (request := self._requests.readline()).endswith(b"\n"):
             (self._fork if forks else self._run_here)(json.loads(request))
         os._exit(0)
+
+    def _get_ready(self, hazard: str | None) -> None:
+        _flush()
+        gc.freeze()  # so that a fork shares these pages, and no collection walks them
+        self._say(hazard=hazard)
 
     def _import_ahead(self, forks: bool) -> str | None:
         """Returns what makes them unsafe to share, if anything does."""
@@ -60,11 +64,12 @@ class Interpreter:
         return None
 
     def _fork(self, request: dict[str, Any]) -> None:
+        lazy = None if self._has_lazy_imports else LazyImports(self._script)
         if not (child := os.fork()):
             self._requests.close()
             os.close(self._output)
             os.setsid()
-            _leave(self._run(request))
+            _leave(self._run(request, lazy))
         self._say(pid=child)
         status = os.waitpid(child, 0)[1]
         code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
@@ -73,7 +78,13 @@ class Interpreter:
             with contextlib.suppress(ChildProcessError):
                 while True:
                     os.wait()
+        if not lazy or code:
+            self._say(code=code, is_idle=True, hazard=None)
+            return
         self._say(code=code, is_idle=True)
+        lazy.import_ahead()
+        self._has_lazy_imports = True
+        self._get_ready(hazard=None)
 
     def _run_here(self, request: dict[str, Any]) -> None:
         """A trial that fails or leaves something behind ends this process, as it would its own."""
@@ -104,14 +115,16 @@ class Interpreter:
         os.chdir(folder)
         sys.path[:] = path
         self._is_used = True
-        self._say(code=0, is_idle=True)
+        self._say(code=0, is_idle=True, hazard=None)
 
-    def _run(self, request: dict[str, Any]) -> int:
+    def _run(self, request: dict[str, Any], lazy: LazyImports | None = None) -> int:
         os.environ.update(request["variables"])
         script = self._script
         sys.argv = [script.path, *request["arguments"]]
         trial._begin()
         _reseed()
+        if lazy:
+            lazy.watch()
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main).update(__file__=script.path, __spec__=script.spec, __package__=script.spec and script.spec.parent)
         try:

@@ -36,7 +36,7 @@ class Script:
         if not module:
             package = ast.parse(f"import {self.spec.parent}").body if self.spec and self.spec.parent else []
             return self._imports_in([*package, *_statements(self.path)])
-        statements = _statements(self._own_file(module) or "")
+        statements = _statements(self.own_file(module) or "")
         nested = (inner for node in statements if isinstance(node, ast.If) for inner in node.body)
         bodies = (n.body for n in (*statements, *nested) if isinstance(n, ast.FunctionDef) and n.name == function)
         return self._imports_in([*ast.parse(f"import {module}").body, *next(bodies, [])])
@@ -63,7 +63,7 @@ class Script:
         """Without importing the user's package around it."""
         if not module.startswith("nni."):
             for name in (f"{module}.__main__", module):
-                if path := self._own_file(name):
+                if path := self.own_file(name):
                     return importlib.util.spec_from_file_location(name, path)
         spec = importlib.util.find_spec(module)
         return importlib.util.find_spec(f"{module}.__main__") if spec and spec.submodule_search_locations else spec
@@ -85,14 +85,14 @@ class Script:
         parts = module.split(".")
         members = [alias.name for alias in statement.names] if isinstance(statement, ast.ImportFrom) else []
         names = [*(".".join(parts[: n + 1]) for n in range(len(parts))), *(f"{module}.{name}" for name in members)]
-        files = [file for file in map(self._own_file, names) if file and parts[0] != "nni"]
+        files = [file for file in map(self.own_file, names) if file and parts[0] != "nni"]
         if not files and module != "__future__" and not self._must_stop:
             yield statement
         for file in (file for file in files if file not in self._seen):
             self._seen.add(file)
             yield from self._imports_in(_statements(file))
 
-    def _own_file(self, module: str) -> str | None:
+    def own_file(self, module: str) -> str | None:
         stems = (os.path.join(folder, *module.split(".")) for folder in self._own_folders)
         paths = (path for stem in stems for path in (f"{stem}.py", os.path.join(stem, "__init__.py")))
         return next(filter(os.path.isfile, paths), None)
