@@ -54,6 +54,7 @@ class Interpreter:
     def __init__(self, kind: Kind, call: Call, owner: str) -> None:
         self.kind = kind
         self.is_alive, self.is_closed = True, False
+        self.trials = 0
         self._news = threading.Condition()
         self._said: dict[str, Any] = {}
         """Of its start, and then of the latest trial."""
@@ -79,6 +80,7 @@ class Interpreter:
         return True
 
     def begin(self, arguments: list[str], call: Call, on_output: OnOutput, on_exit: Callable[[], None]) -> None:
+        self.trials += 1
         self._said, self._listeners = {}, (on_output, on_exit)
         self._request({"arguments": arguments, "variables": call.own_variables})
         if not self.is_alive:

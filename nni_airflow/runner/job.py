@@ -83,7 +83,7 @@ class Job:
         problem = self._catching(self._watch, log)
         code = process.end(host.settings.grace_period)
         if isinstance(process, Interpreter):
-            host.interpreters.give_back(process)
+            host.interpreters.give_back(process, call, code, was_stopped=bool(problem or self._stop_cause))
         log.close()
         problem = problem or self._catching(self._forward_the_rest, code)
         host.interpreters.note_duration(call, time.monotonic() - self._phase_began)

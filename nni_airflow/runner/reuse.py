@@ -6,6 +6,7 @@ import itertools
 import sys
 import threading
 import time
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Callable
 
@@ -13,8 +14,10 @@ from .call import Call, Kind, UnfitError
 from .interpreter import Interpreter
 from .process import OnOutput
 
-_ADVISED = "process" if sys.platform == "win32" else "imports"
+_FORKS = sys.platform != "win32"
+_ADVISED = "imports" if _FORKS else "process"
 _MOST_IDLE_KINDS = 4
+_MOST_FAILED_SECOND_TRIALS = 2
 _FORK_SECONDS = 0.008  # what is left of a trial's start with `imports`
 _ADVISE_AFTER, _LONGEST_ADVISED, _LARGE_SHARE = 10, 120.0, 0.25
 
@@ -27,7 +30,10 @@ class Interpreters:
         self._say = say
         self._idle: dict[Interpreter, float] = {}
         """Each with the time since when."""
-        self._unfit: set[tuple[str, ...]] = set()
+        self._demoted: dict[tuple[str, tuple[str, ...]], str] = {}
+        """By the mode that was asked for and the command, the mode that it gets."""
+        self._second_trials: dict[tuple[str, ...], Counter[bool]] = defaultdict(Counter)
+        """By command, how many have failed and how many have not."""
         self._durations: dict[tuple[str, ...], list[float]] = {}
         self._mutex = threading.Lock()
 
@@ -35,23 +41,27 @@ class Interpreters:
         self, call: Call, on_output: OnOutput, on_exit: Callable[[], None], is_abandoned: Callable[[], bool]
     ) -> Interpreter | None:
         """None if the trial needs a process of its own."""
-        if call.mode == "environment" or call.pieces in self._unfit:
+        mode = self._demoted.get((call.mode, call.pieces), call.mode)
+        if mode == "environment":
             return None
         try:
-            kind, arguments = call.kind_and_arguments(call.mode)
+            kind, arguments = call.kind_and_arguments(mode)
             interpreter = self._take(kind) or self._start(kind, call)
             if not interpreter.await_imports(is_abandoned):
                 return None
         except UnfitError as error:
-            with self._mutex:
-                if call.pieces not in self._unfit:
-                    self._unfit.add(call.pieces)
-                    self._say(f"trialReuse: {call.mode} cannot apply, since {error}. Each trial gets a new process.")
+            self._demote(call, mode, "environment", str(error))
             return None
         interpreter.begin(arguments, call, on_output, on_exit)
         return interpreter
 
-    def give_back(self, interpreter: Interpreter) -> None:
+    def give_back(self, interpreter: Interpreter, call: Call, exit_code: int | None, *, was_stopped: bool) -> None:
+        if interpreter.kind.mode == "process" and interpreter.trials == 2 and not was_stopped:
+            failures = self._second_trials[call.pieces]
+            failures[bool(exit_code)] += 1
+            if failures[True] >= _MOST_FAILED_SECOND_TRIALS and not failures[False]:
+                reason = "the script keeps failing when it is run a second time in one interpreter"
+                self._demote(call, "process", "imports" if _FORKS else "environment", reason)
         if not interpreter.is_closed:
             with self._mutex:
                 self._idle[interpreter] = time.monotonic()
@@ -74,6 +84,13 @@ class Interpreters:
                 and (typical := sorted(durations)[_ADVISE_AFTER // 2]) < _LONGEST_ADVISED
             ):
                 threading.Thread(target=self._advise, args=(call, typical), daemon=True).start()
+
+    def _demote(self, call: Call, unfit: str, mode: str, reason: str) -> None:
+        with self._mutex:
+            if self._demoted.get((call.mode, call.pieces), call.mode) == unfit:
+                self._demoted[call.mode, call.pieces] = mode
+                instead = "Trials use imports" if mode == "imports" else "Each trial gets a new process"
+                self._say(f"trialReuse: {unfit} cannot apply, since {reason}. {instead}.")
 
     def _advise(self, call: Call, typical: float) -> None:
         with suppress(UnfitError, OSError):

@@ -19,7 +19,7 @@ def library(project, tmp_path):
     """Makes an installed module, which notes each time that it is imported."""
 
     def install(source=""):
-        (folder := tmp_path / "site").mkdir()
+        (folder := tmp_path / "site-packages").mkdir()
         noting = "import os\nopen(os.environ['NOTES'] + '/imported', 'a').write('once\\n')\n"
         (folder / "heavy.py").write_text(noting + source)
         return {"PYTHONPATH": str(folder)}
@@ -128,6 +128,58 @@ def test_a_module_that_reads_the_parameters_as_it_is_imported_is_imported_again(
     project.add("package/__main__.py", "import nni, model\nnni.report_final_result(model.x)")
     project.write(trialReuse=mode, trialCommand="python3 -m package").run()
     assert all(trial["value"] == trial["parameters"]["x"] for trial in project.trials())
+
+
+@MODES
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import os\nfound = os.environ.get('NNI_TRIAL_SEQ_ID')\ndef number(): return found",
+        "from sys import argv\nfound = argv[-1]\ndef number(): return found",
+        "import functools, nni\n@functools.cache\ndef number(): return nni.get_sequence_id()",
+        "import functools, os\n@functools.cache\ndef number(): return os.getenv('NNI_TRIAL_SEQ_ID')",
+    ],
+    ids=["variable", "argument", "cached answer", "cached variable"],
+)
+def test_a_module_on_the_path_never_gives_a_trial_what_it_learned_of_another(project, mode, source):
+    project.add("src/parts/settings.py", source)
+    script = "from parts import settings\nnni.report_final_result(int(settings.number()))"
+    keys = {"trialCommand": "python trial.py <% $trial.number %>", "env": {"PYTHONPATH": "src"}}
+    project.write(script, trialReuse=mode, **keys).run()
+    assert [trial["value"] for trial in project.trials()] == [0, 1, 2]
+
+
+def test_a_cache_outlasts_the_modules_beside_it_and_a_functions_globals_do_not(project):
+    project.add("parts/__init__.py", "")
+    project.add("parts/constants.py", "SIZE = 1")
+    project.add("parts/data.py", "from .constants import SIZE\nkept = []")
+    project.add("parts/noisy.py", "print('imported')\nseen = []")
+    project.add("parts/user.py", "from .noisy import seen")
+    function = """
+        from parts import data, user
+        own = []
+        def fit(x):
+            lists = data.kept, user.seen, own
+            return {"default": 1, "lengths": [found.append(x) or len(found) for found in lists]}
+    """
+    project.add("fit.py", function)
+    project.write(trialCommand=None, trialFunction="fit:fit", trialReuse="process").run()
+    assert [trial["metrics"]["lengths"] for trial in project.trials()] == [[1, 1, 1], [2, 1, 1], [3, 1, 1]]
+
+
+@MODES
+def test_a_file_that_a_module_leaves_open_is_written_out(project, mode):
+    opening = "import os\nfile = open(os.environ['NNI_OUTPUT_DIR'] + '/curve', 'w')\n"
+    project.add("curves.py", opening + "def add(text): file.write(text)")
+    project.write("import curves\ncurves.add('0.5')\nnni.report_final_result(1)", trialReuse=mode).run()
+    assert [Path(trial["output"], "curve").read_text() for trial in project.trials()] == ["0.5"] * 3
+
+
+def test_a_script_that_can_run_only_once_in_a_process_is_soon_forked_instead(project):
+    script = "import multiprocessing\nmultiprocessing.set_start_method('spawn')\nnni.report_final_result(1)"
+    process = project.write(script, trialReuse="process", maxTrialNumber=8).cli()
+    assert project.states() == ["SUCCEEDED", "FAILED"] * 2 + ["SUCCEEDED"] * 4
+    assert process.errors().count("Trials use imports") == 1
 
 
 @pytest.mark.parametrize(

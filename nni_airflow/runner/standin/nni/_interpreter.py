@@ -15,23 +15,28 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 import types
 from typing import Any, NoReturn
 
 from . import trial
 from ._lazy import LazyImports
+from ._modules import OwnModules
 from ._script import Script
+from ._source import is_own
 from ._system import adopt_orphans, footprint, fork_hazard, has_children
 
 _SIGNAL_NAMES = ("SIGTERM", "SIGINT", "SIGBREAK", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGCHLD")
 _SIGNALS = [getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name)]
 _LEAKED_BYTES, _LEAKED_FILES = 256 * 2**20, 100
+_WORTH_COLLECTING = 0.5  # seconds of a trial
 
 
 class Interpreter:
     def __init__(self, script: Script) -> None:
         self._script = script
+        self._modules = OwnModules(script.function_module)
         self._own_module = sys.modules["__main__"]  # or it would be collected once a trial has taken its name
         # Copies that no trial knows of, and so none reads or closes.
         self._requests, self._output = open(os.dup(0), "rb"), os.dup(1)  # noqa: SIM115
@@ -39,11 +44,13 @@ class Interpreter:
             os.dup2(nothing.fileno(), 0)
         self._mark = json.loads(self._requests.readline())
         self._is_used = self._has_exit_handler = self._has_lazy_imports = False
+        self._files_at_first = 0
         self._first_footprint: tuple[int, int] | None = None
 
     def serve(self, forks: bool) -> None:
         hazard = self._import_ahead(forks)
         self._watch_exit_handlers()
+        self._files_at_first = footprint()[1]
         self._get_ready(hazard)
         while not hazard and (request := self._requests.readline()).endswith(b"\n"):
             (self._fork if forks else self._run_here)(json.loads(request))
@@ -64,7 +71,7 @@ class Interpreter:
         return None
 
     def _fork(self, request: dict[str, Any]) -> None:
-        lazy = None if self._has_lazy_imports else LazyImports(self._script)
+        lazy = None if self._has_lazy_imports else LazyImports()
         if not (child := os.fork()):
             self._requests.close()
             os.close(self._output)
@@ -90,11 +97,11 @@ class Interpreter:
         """A trial that fails or leaves something behind ends this process, as it would its own."""
         variables, folder, path, modules = dict(os.environ), os.getcwd(), list(sys.path), set(sys.modules)
         streams, handlers, loggers = (sys.stdout, sys.stderr), list(map(signal.getsignal, _SIGNALS)), _log_handlers()
-        pid, code = os.getpid(), self._run(request)
+        pid, began, code = os.getpid(), time.monotonic(), self._run(request)
         is_same = pid == os.getpid() and streams == (sys.stdout, sys.stderr) and not any(s.closed for s in streams)
         if code or not is_same or self._has_left_work() or has_children() or self._has_leaked():
             _leave(code)
-        self._script.forget_stale_modules(list(sys.modules.keys() - modules))
+        self._modules.forget_the_stale(sys.modules.keys() - modules)
         for logger, handler in _log_handlers() - loggers:
             is_a_librarys = logger.name != "__main__" and logger.name.partition(".")[0] in sys.modules
             if not is_a_librarys or hasattr(handler, "baseFilename"):
@@ -102,6 +109,9 @@ class Interpreter:
                 handler.close()
         _flush()
         vars(sys.modules["__main__"]).clear()  # which closes the files that it left open
+        if footprint()[1] > self._files_at_first or time.monotonic() - began > _WORTH_COLLECTING:
+            _flush(*_open_files())
+            gc.collect()  # a file or a model may be held in a cycle
         os.dup2(self._output, 1)
         os.dup2(self._output, 2)
         if sys.platform != "win32":
@@ -146,7 +156,7 @@ class Interpreter:
 
     def _watch_exit_handlers(self) -> None:
         def register(*arguments: Any, **options: Any) -> Any:
-            self._has_exit_handler |= self._script.is_own(sys._getframe(1).f_code.co_filename)
+            self._has_exit_handler |= is_own(sys._getframe(1).f_code.co_filename)
             return original(*arguments, **options)
 
         original, atexit.register = atexit.register, register
@@ -156,7 +166,7 @@ class Interpreter:
         others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
         stacks = (sys._current_frames().get(thread.ident or 0) for thread in others)
         files = (frame.f_code.co_filename for top in stacks if top for frame, _ in traceback.walk_stack(top))
-        return self._has_exit_handler or not all(t.daemon for t in others) or any(map(self._script.is_own, files))
+        return self._has_exit_handler or not all(t.daemon for t in others) or any(map(is_own, files))
 
     def _has_leaked(self) -> bool:
         """The first trial may fill its caches."""
@@ -183,6 +193,10 @@ def _log_handlers() -> set[tuple[Any, Any]]:
     return {(logger, handler) for logger in loggers for handler in getattr(logger, "handlers", ())}
 
 
+def _open_files() -> list[Any]:
+    return [item for item in gc.get_objects() if type(item) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)]
+
+
 def _flush(*files: Any) -> None:
     for file in (*files, sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
@@ -193,9 +207,7 @@ def _leave(code: int) -> NoReturn:
     """What Python does at its end, short of taking every module apart, which takes longer than a short trial."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    _flush(
-        *(item for item in gc.get_objects() if type(item) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom))
-    )
+    _flush(*_open_files())
     vars(sys.modules["__main__"]).clear()
     os._exit(code)
 

@@ -9,13 +9,12 @@ import sys
 import tempfile
 import traceback
 
-from ._script import Script
+from ._source import own_file
 from ._system import fork_hazard
 
 
 class LazyImports:
-    def __init__(self, script: Script) -> None:
-        self._script = script
+    def __init__(self) -> None:
         self._libraries = {_package(name) for name in sys.modules} - {"__main__", "nni"}
         self._notes = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._surroundings = _surroundings()
@@ -34,7 +33,8 @@ class LazyImports:
         """In the interpreter, after that trial. A rehearsal finds out whether forks would stay safe."""
         with self._notes as notes:
             notes.seek(0)
-            names = list(dict.fromkeys(notes.read().decode(errors="replace").split()))
+            noted = dict.fromkeys(notes.read().decode(errors="replace").split())
+        names = [name for name in noted if not own_file(name) and not own_file(_package(name))]
         if not names:
             return
         if not (rehearsal := os.fork()):
@@ -52,7 +52,7 @@ class LazyImports:
         callers = (_package(frame.f_globals.get("__name__") or "") for frame in frames[1:])
         asker = next((caller for caller in callers if "importlib" not in caller), "")
         is_late = _package(name) in sys.modules and _package(name) not in self._libraries
-        return asker in self._libraries and not is_late and not self._script.own_file(_package(name))
+        return asker in self._libraries and not is_late
 
 
 def _import(names: list[str]) -> None:
