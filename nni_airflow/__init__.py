@@ -3,12 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from nni_airflow.errors import InputError, SweepError
+
 if TYPE_CHECKING:
     from nni_airflow.dag import build_dag, build_dags, sweep
     from nni_airflow.trials import load_trials
 
 __version__ = "0.1.0"
-__all__ = ["build_dag", "build_dags", "load_trials", "sweep"]
+__all__ = ["InputError", "SweepError", "build_dag", "build_dags", "load_trials", "sweep"]
 
 
 def __getattr__(name: str) -> Any:

@@ -68,18 +68,16 @@ def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def summarize(state: State, run: Run) -> Json:
     stages = {name: _summarize_stage(stage, state, run) for name, stage in run.pipeline.items()}
     last = stages[run.last.name]
-    summary: Json = {
+    return {
         "status": state.status,
         "reason": state.reason,
         "best": last["best"],
         "trials": {name: sum(stage["trials"][name] for stage in stages.values()) for name in last["trials"]},
         "stages": {name: {key: stage[key] for key in ("best", "trials", "status")} for name, stage in stages.items()},
+        "pareto": last["pareto"] if len(run.last.sweep.objective) > 1 else None,
         "champion": state.decision,
         "run": run.address,
     }
-    if len(run.last.sweep.objective) > 1:
-        summary["pareto"] = last["pareto"]
-    return summary
 
 
 def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:

@@ -1,19 +1,27 @@
 """The runs of one experiment: finding them, and claiming an id among them."""
 
 import itertools
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import OWNER, Run
+from nni_airflow.errors import SweepError
 from nni_airflow.transport.storage import Storage, open_storage
 
+log = logging.getLogger(__name__)
 
-def _all_plans(root: str, experiment: str) -> list[tuple[Storage, Plan]]:
+
+def _all_plans(root: str, experiment: str) -> Iterator[tuple[Storage, Plan]]:
     folder = address_of(root, experiment)
-    storages = (open_storage(f"{folder}/{name}") for name in open_storage(folder).names(""))
-    return [(storage, plan) for storage in storages if (plan := Plan.read(storage))]
+    for storage in (open_storage(f"{folder}/{name}") for name in open_storage(folder).names("")):
+        try:
+            if plan := Plan.read(storage):
+                yield storage, plan
+        except SweepError as error:
+            log.warning("A run is passed over: %s", error)
 
 
 def all_runs(root: str, experiment: str) -> Iterator[Run]:
@@ -21,7 +29,7 @@ def all_runs(root: str, experiment: str) -> Iterator[Run]:
 
 
 def latest_run(root: str, experiment: str) -> Run | None:
-    plans = _all_plans(root, experiment)
+    plans = list(_all_plans(root, experiment))
     return Run(*max(plans, key=lambda found: found[1].created)) if plans else None
 
 

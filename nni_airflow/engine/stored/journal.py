@@ -98,7 +98,7 @@ class Journal:
     def _parse(self, data: bytes, path: str) -> list[Record]:
         try:
             batch = json.loads(data)
-            if batch["format"] != FORMAT:  # working out each batch's address would be a tenth of the reading
+            if batch["format"] > FORMAT:  # working out each batch's address would be a tenth of the reading
                 check_format(batch, self._storage.address(path))
             return list(map(CODEC.unpack, batch["records"]))
         except (ValueError, KeyError, TypeError, RecursionError) as error:

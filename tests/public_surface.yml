@@ -1,0 +1,124 @@
+# Names may be added, and never taken out: see docs/compatibility.md.
+python:
+  InputError: [SweepError, ValueError]
+  SweepError: [Exception]
+  build_dag: [file, '**dag_arguments']
+  build_dags: [folder, '**dag_arguments']
+  load_trials: [summary]
+  sweep: [file, inputs = None, search_space = None, group_id = None]
+  OpenPaiHook.__init__: [self, openpai_conn_id = 'openpai_default', host = None, username = None, token
+      = None]
+  OpenPaiHook.get_conn: [self]
+  OpenPaiHook.test_connection: [self]
+  OpenPaiHook.submit_job: [self, job]
+  OpenPaiHook.list_jobs: [self, keyword = None]
+  OpenPaiHook.get_job: [self, name]
+  OpenPaiHook.get_warnings: [self, name]
+  OpenPaiHook.stop_job: [self, name]
+  OpenPaiHook.close: [self]
+commands:
+  validate: [--json]
+  run: [--debug, --force, --json, --logical-date, --rerun-failed, --resume, --root, --run-id]
+  trials: ['--format {table,json,csv,nni}', --root, --run-id]
+  logs: [--follow, --root, --run-id, --stage, --trial]
+  report: [--output, --root, --run-id]
+  stop: [--finish, --root, --run-id, --stage, --trial, --wait]
+  update: [--add-trial, --max-experiment-duration, --max-trial-number, --root, --run-id, --search-space,
+    --stage, --trial-concurrency, --wait]
+  import: [--root, --run-id, --stage, --wait]
+  doctor: [--clean, --root, --timeout]
+  render: []
+  protocol: ['--to {entrypoints,framework}', --user, --with-secrets]
+  schema: []
+blocks:
+  Sweep: [advisor, airflow, assessor, capacityTimeout, champion, debug, env, experimentName, experimentType,
+    experimentWorkingDirectory, inputs, keepOutputs, keepRuns, logLevel, maxExperimentDuration, maxFailedTrials,
+    maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, multiPhase, nniManagerIp,
+    objective, orphanTimeout, reduce, resources, searchSpace, searchSpaceFile, setupCommand, sharedStorage,
+    stages, startTimeout, stopGracePeriod, stopOnFailure, trainingService, trialCodeDirectory, trialCommand,
+    trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber, trialReuse, tuner, tunerGpuIndices,
+    useAnnotation, warmStart]
+  AirflowBlock: [dagId, deferrable, pool, queue, schedule, tags, trialTasks]
+  AmlBlock: [channel, computeTarget, debug, dockerImage, maxTrialNumberPerGpu, nniManagerIp, platform,
+    resourceGroup, reuseMode, subscriptionId, trialCodeDirectory, trialCommand, trialGpuNumber, workspaceName]
+  AssessorBlock: [classArgs, className, codeDirectory, name]
+  ChampionBlock: [asset, candidates, confidence, repeats]
+  ClusterStorage: [azureAccount, azureShare, claimName, containerMountPoint, keyVaultKey, keyVaultName,
+    localMountPoint, path, secretName, server, storageType]
+  CompletionPolicy: [minFailedTaskCount, minSucceedTaskCount]
+  DlcBlock: [accessKeyId, accessKeySecret, channel, containerStorageMountPoint, debug, ecsSpec, image,
+    jobType, localStorageMountPoint, nasDataSourceId, nniManagerIp, ossDataSourceId, platform, podCount,
+    region, reuseMode, trialCodeDirectory, trialCommand, trialGpuNumber, type, workspaceId]
+  FrameworkControllerBlock: [channel, connId, debug, namespace, nniManagerIp, openpaiConfig, openpaiConfigFile,
+    platform, podTemplate, podTemplateFile, reuseMode, serviceAccountName, storage, taskRoles, trialCodeDirectory,
+    trialCommand, trialConcurrency, trialGpuNumber]
+  FrameworkRole: [command, cpuNumber, dockerImage, frameworkAttemptCompletionPolicy, gpuNumber, memorySize,
+    name, taskNumber]
+  KubeflowBlock: [apiVersion, channel, connId, debug, master, namespace, nniManagerIp, operator, platform,
+    podTemplate, podTemplateFile, ps, reuseMode, serviceAccountName, storage, trialCodeDirectory, trialCommand,
+    trialConcurrency, trialGpuNumber, worker]
+  KubeflowRole: [codeDirectory, command, cpuNumber, dockerImage, gpuNumber, memorySize, replicas]
+  KubernetesBlock: [channel, connId, debug, dockerImage, namespace, nniManagerIp, nodes, platform, podTemplate,
+    podTemplateFile, reuseMode, serviceAccountName, storage, trialCodeDirectory, trialCommand, trialConcurrency,
+    trialCpuNumber, trialGpuNumber, trialMemorySize]
+  LocalBlock: [channel, debug, gpuIndices, maxTrialNumberPerGpu, nniManagerIp, platform, pythonPath, reuseMode,
+    trialCodeDirectory, trialCommand, trialConcurrency, trialGpuNumber, useActiveGpu]
+  Machine: [connId, gpuIndices, host, maxTrialNumberPerGpu, password, port, pythonPath, sshKeyFile, sshPassphrase,
+    trialConcurrency, useActiveGpu, user, workDirectory]
+  Objective: [metric, mode, pattern, scoreLastIntermediate]
+  OpenpaiBlock: [channel, connId, containerStorageMountPoint, debug, dockerImage, host, localStorageMountPoint,
+    nniManagerIp, openpaiConfig, openpaiConfigFile, platform, reuseMode, storageConfigName, token, trialCodeDirectory,
+    trialCommand, trialConcurrency, trialCpuNumber, trialGpuNumber, trialMemorySize, username, virtualCluster]
+  RemoteBlock: [channel, debug, machineList, nniManagerIp, platform, reuseMode, trialCodeDirectory, trialCommand,
+    trialGpuNumber]
+  SharedStorage: [containerName, exportedDirectory, localMountPoint, localMounted, nfsServer, remoteMountPoint,
+    storageAccountKey, storageAccountName, storageType]
+  StageBlock: [assessor, inputs, keepOutputs, maxExperimentDuration, maxFailedTrials, maxTrialDuration,
+    maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, objective, reduce, searchSpace,
+    searchSpaceFile, trialCommand, trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber, trialReuse,
+    tuner, warmStart]
+  TunerBlock: [classArgs, className, codeDirectory, name]
+algorithms:
+  TPE: [optimize_mode, seed, tpe_args]
+  Random: [optimize_mode, seed]
+  GridSearch: [optimize_mode, seed]
+  Batch: [optimize_mode, seed]
+  Anneal: [optimize_mode, seed]
+  Evolution: [optimize_mode, population_size, seed]
+  GP: [cold_start_num, optimize_mode, seed]
+  Hyperband: [R, eta, exec_mode, optimize_mode, seed]
+  BOHB: [eta, max_budget, min_budget, min_points_in_model, num_samples, optimize_mode, random_fraction,
+    seed]
+  PBT: [all_checkpoint_dir, factor, fraction, optimize_mode, population_size, resample_probability, seed]
+  CMA-ES: [optimize_mode, population_size, seed, sigma0]
+  Sobol: [optimize_mode, seed]
+  NSGA-II: [optimize_mode, population_size, seed]
+  SMAC: []
+  Metis: []
+  DNGO: []
+  PPO: []
+  RegularizedEvolutionTuner: []
+  NetworkMorphism: []
+  Medianstop: [optimize_mode, seed, start_step]
+  Curvefitting: [epoch_num, gap, optimize_mode, seed, start_step, threshold]
+  ASHA: [min_resource, optimize_mode, reduction_factor, seed]
+spaces:
+  types: [lognormal, lograndint, loguniform, normal, qlognormal, qloguniform, qnormal, qrandint, quniform,
+    randint, uniform]
+requests:
+  stopTrial: [number, stage]
+  addTrial: [like, parameters, stage]
+  update: [maxExperimentDuration, maxTrialNumber, searchSpace, stage, trialConcurrency]
+  import: [stage, trials]
+  finish: [stage]
+  cancel: [stage]
+results:
+  summary: [best, champion, pareto, reason, run, stages, status, trials]
+  states: [CANCELED, EARLY_STOPPED, FAILED, RUNNING, SUCCEEDED, WAITING]
+  stage: [best, status, trials]
+  best: [attempts, code, ended, environment, metrics, number, output, parameters, reason, stage, started,
+    state, upstream, value]
+  champion: [candidates, challenger, defender, heritage, output, pValue, parameters, promoted, promotion,
+    reason, repeat, runId, seed, spread, value]
+settings:
+  nni: [defer_after, poll_interval, root]
