@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -12,8 +13,8 @@ from tests.support.project import eventually
 
 PROVISION_ELSEWHERE = """
 import socket, sys
-from nni_airflow.engine.provisioning import provision
-from nni_airflow.engine.run import Run
+from nni_airflow.engine.fleet.provisioning import provision
+from nni_airflow.engine.stored.run import Run
 socket.sethostname("another-worker")
 provision(Run.open(sys.argv[1]), "local", lookup=None)
 """
@@ -30,7 +31,7 @@ def test_provisioning_twice_starts_one_environment_and_the_dispatcher_adopts_it(
 @pytest.mark.parametrize("fate", ["on another machine", "dead"])
 def test_the_dispatcher_starts_its_own_where_provisions_is_of_no_use(project, fate):
     run = project.write("time.sleep(1); nni.report_final_result(1)", maxTrialNumber=1).plan()
-    subprocess.run(["unshare", "--map-root-user", "--uts", sys.executable, "-c", PROVISION_ELSEWHERE, run.address])
+    subprocess.run(["unshare", "--map-root-user", "--uts", sys.executable, "-c", PROVISION_ELSEWHERE, run.address], check=True)
     provisioned = run.ticket("local").environment
     project.environments.add(provisioned)
     eventually(ReadyWatch(run, "local").poll)
@@ -43,3 +44,19 @@ def test_the_dispatcher_starts_its_own_where_provisions_is_of_no_use(project, fa
     assert (trial["state"], trial["attempts"]) == ("SUCCEEDED", 1)
     assert trial["environment"] != provisioned
     assert not project.processes()
+
+
+def test_a_dispatcher_that_was_slow_to_reach_its_runner_listens_before_it_pauses(project, monkeypatch):
+    run = project.write("wait_for('never')").plan()
+    provision(run, "local", lookup=None)
+    assert not Dispatcher(run, lookup=None).dispatch(pause_after=0.1)
+    service, answers = run.services["local"], []
+
+    def slowly(environments, status=service.status):
+        time.sleep(1)
+        answers.append(time.monotonic())
+        return status(environments)
+
+    monkeypatch.setattr(service, "status", slowly)
+    assert not Dispatcher(run, lookup=None).dispatch(pause_after=0.5)
+    assert time.monotonic() - answers[0] >= 0.5

@@ -265,7 +265,9 @@ class Dispatcher(Custodian):
         return list(dict.fromkeys(reasons))
 
     def _can_pause(self, after: float) -> bool:
-        is_quiet = self._clock.monotonic() - self._last_decision >= after
+        # A channel that has only just opened may not have brought the news that this dispatcher was woken for.
+        quiet_since = max([self._last_decision, *(member.connected_at for member in self._pool.members.values())])
+        is_quiet = self._clock.monotonic() - quiet_since >= after
         is_busy = self._collector.is_busy or self._unsent or self._pool.has_lingerers
         if not (is_quiet and self.schedule.running and self._pool.is_settled) or is_busy:
             return False

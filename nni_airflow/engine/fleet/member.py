@@ -1,6 +1,7 @@
 """One environment as a dispatcher holds it: what is in flight for it, beside what the journal knows."""
 
 import time
+import math
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -47,6 +48,7 @@ class Member:
     stopping: Future[Remains] | None = None
     status: Status | None = None
     channel: Channel | None = None
+    connected_at: float = -math.inf
     cards: list[Card] = field(default_factory=list)
     outbox: list[Command] = field(default_factory=list)
 

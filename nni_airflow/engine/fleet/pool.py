@@ -261,6 +261,7 @@ class Pool:
         if status.state == "ready" and not member.channel and not member.is_retired:
             epoch, offset = self._ledger.state.epoch, member.recorded.offset
             member.channel = member.service.connect(member.id, status, epoch, offset, self._clock.wake)
+            member.connected_at = self._clock.monotonic()
             member.cards = [Card(**card) for card in status.cards]
             self.suppliers[member.service.name].note_ready()
             if not member.recorded.ready_at:  # by its own clock, as far as that is plausible
