@@ -12,7 +12,7 @@ demo: .venv/.examples
 # ARGS goes to pytest: make test ARGS="tests/spec -x"
 test: .venv/.dev .peers/nni/.installed
 	tools/install-test-programs
-	$(BIN)/python -m compileall -q nni_airflow operators sensors
+	$(BIN)/python -m compileall -q nni_airflow operators sensors tools
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
@@ -51,10 +51,11 @@ clean:
 	$(INSTALL) $(PINNED) --editable '.[examples]'
 	@touch $@
 
-# PyTorch comes through pip, whose settings may point to a small CPU build.
+# PyTorch comes through pip, whose settings may point to a small CPU build. Only what it imports is compiled.
 .venv/.dev: .venv/.examples
 	$(INSTALL) $(PINNED) --editable '.[dev]'
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt torch
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import torch._dynamo'
 	@touch $@
 
 # The real NNI, as a peer for tests and benchmarks. Its Metis tuner needs the old SciPy, and DNGO needs pybnn.

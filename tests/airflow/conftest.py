@@ -31,6 +31,7 @@ def airflow(site):
         "AIRFLOW__NNI__DEFER_AFTER": "3",
         "AIRFLOW__NNI__POLL_INTERVAL": "0.5",
         "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
+        "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "3600",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
     }
     users = {

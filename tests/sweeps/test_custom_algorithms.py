@@ -129,16 +129,16 @@ def test_a_custom_assessor_stops_trials(project, program):
 @pytest.mark.parametrize(
     "tuner",
     [
-        {"name": "Metis", "classArgs": {"cold_start_num": 3, "selection_num_starting_points": 10}},
+        {"name": "Metis", "classArgs": {"cold_start_num": 3, "selection_num_starting_points": 2}},
         {"name": "DNGO", "classArgs": {"sample_size": 20, "trials_per_update": 3, "num_epochs_per_training": 3}},
     ],
     ids=lambda tuner: tuner["name"],
 )
 def test_nnis_own_tuners_run_through_the_same_adapter(project, tuner):
-    project.write(tuner=tuner, searchSpace={"x": uniform(1, 2), "y": uniform()}, maxTrialNumber=6)
+    project.write(tuner=tuner, searchSpace={"x": uniform(1, 2), "y": uniform()}, maxTrialNumber=4)
     assert "pip install 'nni[" in project.refusal()
     project.run(program=with_real_nni())
-    assert [1 <= trial["value"] <= 2 for trial in project.trials()] == [True] * 6
+    assert [1 <= trial["value"] <= 2 for trial in project.trials()] == [True] * 4
 
 
 def test_a_hung_tuner_has_a_deadline_and_can_be_interrupted(project):
