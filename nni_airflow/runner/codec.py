@@ -7,6 +7,8 @@ from typing import Any, Generic, Iterable, TypeVar
 
 T = TypeVar("T")
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+
 
 class Codec(Generic[T]):
     """The tag is the class's name, so renaming a class or a field changes the format."""
@@ -26,4 +28,4 @@ class Codec(Generic[T]):
 
 
 def to_line(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    return _ENCODER.encode(value).encode() + b"\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import shutil
 import subprocess
 import threading
@@ -96,7 +97,7 @@ class Job:
     def _prepare(self) -> Call:
         start, host = self.start, self._host
         output = host.site / start.folder / TRIAL_OUTPUT
-        output.mkdir(parents=True, exist_ok=True)
+        os.makedirs(output, exist_ok=True)
         self._sys_dir.fill(start.number, start.parameters)
         parts = start.commands[host.role]
         given = [host.variables[v["variable"]] if isinstance(v, dict) else host.resolve(v) for v in parts[1::2]]

@@ -25,6 +25,7 @@ _STANDIN_MODULES = (
     "_lazy",
     "_modules",
     "_script",
+    "_settings",
     "_source",
     "_system",
     "assessor",

@@ -35,7 +35,7 @@ class SysDir:
     def give_back(self) -> None:
         with suppress(OSError):
             if sorted(os.listdir(self.path)) == [".nni", _PARAMETERS]:
-                os.truncate(self.metrics, 0)
+                self.metrics.write_bytes(b"")  # after os.truncate, ext4 would flush the next trial's write
                 self._host.spare_folders.append(self.path)
                 return
         shutil.rmtree(self.path, ignore_errors=True)

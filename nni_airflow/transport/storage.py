@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -86,8 +85,8 @@ class Folder(Storage):
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            os.link(draft, self.root / path)  # unlike O_EXCL, atomic with its content, and on NFS too
-        folder = os.open(draft.parent, os.O_RDONLY)
+            os.link(draft, os.path.join(self.root, path))  # unlike O_EXCL, atomic with its content, and on NFS too
+        folder = os.open(os.path.dirname(draft), os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
@@ -123,13 +122,13 @@ class Folder(Storage):
 
     def _with_parents(self, path: str) -> Path:
         target = self.root / path
-        if not target.parent.is_dir():
+        if not os.path.isdir(os.path.dirname(target)):
             target.parent.mkdir(parents=True, exist_ok=True)
         return target
 
     @contextmanager
     def _draft(self, path: str) -> Iterator[Path]:
-        draft = self._with_parents(path).with_name(f".{uuid.uuid4().hex}")
+        draft = self._with_parents(path).with_name(f".{os.urandom(16).hex()}")
         try:
             yield draft
         except OSError as error:

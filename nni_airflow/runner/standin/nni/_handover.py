@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_ALWAYS_OURS = ("trial", "utils", "_function", "_interpreter", "_lazy", "_modules", "_script", "_source", "_system")
+_ALWAYS_OURS = "trial utils _function _interpreter _lazy _modules _script _settings _source _system".split()  # noqa: SIM905
 _ADVICE = "The trial API needs no installation, but this does: pip install nni"
 _has_handed_over = False
 

@@ -12,7 +12,6 @@ import gc
 import io
 import json
 import os
-import signal
 import sys
 import threading
 import time
@@ -24,11 +23,10 @@ from . import trial
 from ._lazy import LazyImports
 from ._modules import OwnModules
 from ._script import Script
+from ._settings import ProcessSettings
 from ._source import is_own
 from ._system import adopt_orphans, footprint, fork_hazard, has_children
 
-_SIGNAL_NAMES = ("SIGTERM", "SIGINT", "SIGBREAK", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGCHLD")
-_SIGNALS = [getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name)]
 _LEAKED_BYTES, _LEAKED_FILES = 256 * 2**20, 100
 _WORTH_COLLECTING = 0.5  # seconds of a trial
 
@@ -44,13 +42,14 @@ class Interpreter:
             os.dup2(nothing.fileno(), 0)
         self._mark = json.loads(self._requests.readline())
         self._is_used = self._has_exit_handler = self._has_lazy_imports = False
-        self._files_at_first = 0
+        self._settings: ProcessSettings
+        self._files_at_first: int
         self._first_footprint: tuple[int, int] | None = None
 
     def serve(self, forks: bool) -> None:
         hazard = self._import_ahead(forks)
         self._watch_exit_handlers()
-        self._files_at_first = footprint()[1]
+        self._settings, self._files_at_first = ProcessSettings(), footprint()[1]
         self._get_ready(hazard)
         while not hazard and (request := self._requests.readline()).endswith(b"\n"):
             (self._fork if forks else self._run_here)(json.loads(request))
@@ -95,35 +94,23 @@ class Interpreter:
 
     def _run_here(self, request: dict[str, Any]) -> None:
         """A trial that fails or leaves something behind ends this process, as it would its own."""
-        variables, folder, path, modules = dict(os.environ), os.getcwd(), list(sys.path), set(sys.modules)
-        streams, handlers, loggers = (sys.stdout, sys.stderr), list(map(signal.getsignal, _SIGNALS)), _log_handlers()
-        pid, began, code = os.getpid(), time.monotonic(), self._run(request)
-        is_same = pid == os.getpid() and streams == (sys.stdout, sys.stderr) and not any(s.closed for s in streams)
-        if code or not is_same or self._has_left_work() or has_children() or self._has_leaked():
+        modules, began = set(sys.modules), time.monotonic()
+        code = self._run(request)
+        if code or not self._settings.can_be_restored() or self._has_left_work() or has_children():
             _leave(code)
         self._modules.forget_the_stale(sys.modules.keys() - modules)
-        for logger, handler in _log_handlers() - loggers:
-            is_a_librarys = logger.name != "__main__" and logger.name.partition(".")[0] in sys.modules
-            if not is_a_librarys or hasattr(handler, "baseFilename"):
-                logger.removeHandler(handler)
-                handler.close()
-        _flush()
         vars(sys.modules["__main__"]).clear()  # which closes the files that it left open
-        if footprint()[1] > self._files_at_first or time.monotonic() - began > _WORTH_COLLECTING:
+        memory, files = footprint()
+        if files > self._files_at_first or time.monotonic() - began > _WORTH_COLLECTING:
             _flush(*_open_files())
             gc.collect()  # a file or a model may be held in a cycle
+            memory, files = footprint()
+        if self._has_leaked(memory, files):
+            _leave(0)
+        self._settings.restore()
+        _flush()
         os.dup2(self._output, 1)
         os.dup2(self._output, 2)
-        if sys.platform != "win32":
-            signal.alarm(0)
-        for number, handler in zip(_SIGNALS, handlers):
-            if signal.getsignal(number) != handler:
-                signal.signal(number, handler)
-        for name in os.environ.keys() - variables.keys():
-            del os.environ[name]
-        os.environ.update(dict(variables.items() - os.environ.items()))
-        os.chdir(folder)
-        sys.path[:] = path
         self._is_used = True
         self._say(code=0, is_idle=True, hazard=None)
 
@@ -168,9 +155,8 @@ class Interpreter:
         files = (frame.f_code.co_filename for top in stacks if top for frame, _ in traceback.walk_stack(top))
         return self._has_exit_handler or not all(t.daemon for t in others) or any(map(is_own, files))
 
-    def _has_leaked(self) -> bool:
+    def _has_leaked(self, memory: int, files: int) -> bool:
         """The first trial may fill its caches."""
-        memory, files = footprint()
         first = self._first_footprint = self._first_footprint or (memory, files)
         return memory > 2 * first[0] + _LEAKED_BYTES or files > first[1] + _LEAKED_FILES
 
@@ -184,13 +170,6 @@ def _reseed() -> None:
     for name in ("random", "numpy.random", "torch"):
         if module := sys.modules.get(name):
             module.seed()
-
-
-def _log_handlers() -> set[tuple[Any, Any]]:
-    if not (logging := sys.modules.get("logging")):
-        return set()
-    loggers = (logging.root, *logging.root.manager.loggerDict.values())
-    return {(logger, handler) for logger in loggers for handler in getattr(logger, "handlers", ())}
 
 
 def _open_files() -> list[Any]:
