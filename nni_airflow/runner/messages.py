@@ -178,6 +178,8 @@ class Start:
     reuse: str = "environment"
     predecessor: list[str] | None = None
     """The environment and the job of the attempt before, if the dispatcher may have missed its last metrics."""
+    at_once: int | None = None
+    """If it is sent before there is a slot for it, how many jobs may run at once."""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import socket
 import sys
@@ -19,8 +20,23 @@ from .files import replace_file
 from .gpus import GpuError, Gpus, essence
 from .host import Host
 from .job import Job
+from .line import Line
 from .mailbox import Lease, Mailbox
-from .messages import STATUS, STOP, Advice, Command, Ended, Event, GpuReport, Kill, Settings, Start, Started, Status
+from .messages import (
+    STATUS,
+    STOP,
+    Advice,
+    Command,
+    Ended,
+    Event,
+    GpuReport,
+    Kill,
+    Metrics,
+    Settings,
+    Start,
+    Started,
+    Status,
+)
 from .output import Masker
 from .preparation import (
     PreparationError,
@@ -73,6 +89,7 @@ class Runner:
         self._reported_cards: list[Any] | None = None
         self._survey_mutex = threading.Lock()
         self._jobs: dict[str, Job] = {}
+        self._line, self._line_mutex = Line(), threading.Lock()
         self._seen: set[str] = set()
         self._threads: list[threading.Thread] = []
         self._next_beat = 0.0
@@ -92,8 +109,9 @@ class Runner:
             if self._lease.has_run_out():
                 self.end("stopped", f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
             self._doorbell.wait(self._pause())
-        for job in list(self._jobs.values()):
-            job.stop("shutdown")
+        with self._line_mutex:
+            for job in list(self._jobs.values()):
+                job.stop("shutdown")
         for thread in self._threads:
             while thread.is_alive():
                 self._beat()
@@ -159,17 +177,36 @@ class Runner:
             write_status(self._own, self._status)
 
     def _obey(self, command: Command) -> None:
-        job = self._jobs.get(command.job)
-        if isinstance(command, Start):
-            if command.job not in self._seen:
+        with self._line_mutex:
+            job = self._jobs.get(command.job)
+            was_in_line = isinstance(command, Kill) and self._line.leave(command.job)
+            if isinstance(command, Start) and command.job not in self._seen:
                 self._seen.add(command.job)
-                job = self._jobs[command.job] = self._crew.make_job(command)
-                self._spawn(lambda: self._run(job))
+                self._line.join(command)
+        if isinstance(command, Start):
+            while first := self._next_job():
+                self._spawn(functools.partial(self._work, first))
+        elif was_in_line:
+            self._emit(Ended(command.job, time.time(), "killed"))
         elif job and isinstance(command, Kill):
             job.stop("killed")
         elif job and not isinstance(command, Kill):
             with suppress(FileNotFoundError):  # the job has just ended
                 job.give(command)
+
+    def _next_job(self, *, after_another: bool = False) -> Job | None:
+        with self._line_mutex:
+            if after_another:
+                self._line.free_a_slot()
+            if self._ending.is_set() or not (start := self._line.take_next()):
+                return None
+            job = self._jobs[start.job] = self._crew.make_job(start)
+            return job
+
+    def _work(self, job: Job | None) -> None:
+        while job:
+            self._run(job)
+            job = self._next_job(after_another=True)
 
     def _run(self, job: Job) -> None:
         cards = job.start.gpus or ()
@@ -202,7 +239,8 @@ class Runner:
         if isinstance(event, Started):  # nothing waits for it, so it rides with the next
             return
         self._last_event = time.monotonic()
-        self._doorbell.ring()
+        if not (self._line.is_long and isinstance(event, (Metrics, Ended))):  # so that several share a commit
+            self._doorbell.ring()
         if self._socket:
             self._socket.announce_events()
 

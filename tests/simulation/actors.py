@@ -125,7 +125,7 @@ class RepeatingChannel(Channel):
 class Machine(Process):
     def __init__(self, scene, folder, settings):
         super().__init__(scene.world)
-        self.scene, self.listeners, self.is_known_dead = scene, [], False
+        self.scene, self.listeners, self.is_known_dead, self.is_busy = scene, [], False, False
         self.spawn(lambda: self._serve(folder, settings))
 
     def _serve(self, folder, settings):
@@ -182,6 +182,8 @@ class Trial:
     def run(self):
         job, machine = self.start.job, self._machine
         machine.scene.note_start(self.start)
+        assert not machine.is_busy, "a machine with one slot runs two trials"
+        machine.is_busy = True
         self._emit(Started(job, machine.time()))
         for is_final, value in ((False, 1), (False, 2), (True, self.start.parameters["x"])):
             machine.pass_time(machine.world.luck.uniform(0, 0.4))
@@ -191,6 +193,7 @@ class Trial:
             self.has_final = is_final
             self._emit(Metrics(job, is_final, [value]))
         machine.risk()
+        machine.is_busy = False
         return Ended(job, machine.time(), self._cause or "exit", 0)
 
     def clean_up(self):

@@ -31,10 +31,10 @@ _KEEPS_TIME = ("runner.runner", "runner.mailbox", "engine.fleet.member", "enviro
 
 
 @functools.cache
-def sweep_with(concurrency):
+def sweep_with(concurrency, reuse):
     keys = {"trialCommand": "trial", "trialConcurrency": concurrency, "maxTrialNumber": TRIALS, "maxTrialLosses": 1000}
     keys |= {"searchSpace": {"x": {"_type": "uniform", "_value": [0, 1]}}, "orphanTimeout": LEASE, "stopGracePeriod": 1}
-    return Sweep.model_validate(keys | {"tuner": {"name": "Random", "classArgs": {"seed": 1}}})
+    return Sweep.model_validate(keys | {"trialReuse": reuse, "tuner": {"name": "Random", "classArgs": {"seed": 1}}})
 
 
 class Scene:
@@ -42,7 +42,8 @@ class Scene:
         self.world, self._root = World(seed), folder / "run"
         luck = self.world.luck
         self.peril, self.machine_peril = luck.choice([0.005, 0.02, 0.05]), luck.choice([0, 0, 0.02, 0.05])
-        self._sweep, self._longest_gap = sweep_with(luck.randint(1, 3)), luck.choice([0.5, 0.5, 2 * LEASE])
+        self._sweep = sweep_with(luck.randint(1, 3), luck.choice(["environment", "process"]))
+        self._longest_gap = luck.choice([0.5, 0.5, 2 * LEASE])
         self.machines, self.dispatchers, self.records, self._started = {}, [], [], set()
         self._is_over = self._is_replacement_due = False
 
@@ -124,6 +125,8 @@ def _simulating(scene):
         "nni_airflow.runner.runner.Doorbell": actors.Bell,
         "nni_airflow.runner.runner.install_standin": lambda variables, folder: variables,
         "nni_airflow.runner.mailbox.read_if_present": actors.read_late,
+        "nni_airflow.engine.dispatch.lining_up._BRIEF_SECONDS": 2,
+        "nni_airflow.engine.dispatch.lining_up._TRIALS_TO_JUDGE_BY": 1,
         "secrets.token_hex": lambda size: scene.world.luck.randbytes(size).hex(),
         "os.fsync": lambda descriptor: None,
     }

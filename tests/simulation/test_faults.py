@@ -2,12 +2,13 @@ import pytest
 
 from nni_airflow.engine.dispatch.custody import Custodian
 from nni_airflow.engine.fleet.pool import Pool
+from nni_airflow.runner.line import Line
 from nni_airflow.runner.mailbox import Lease
 from nni_airflow.runner.runner import Runner
 from nni_airflow.transport.storage import Folder
 from tests.simulation.scene import play
 
-obey, commit_and_wait = Runner._obey, Custodian._commit_and_wait
+obey, commit_and_wait, take_next = Runner._obey, Custodian._commit_and_wait, Line.take_next
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
@@ -25,6 +26,11 @@ def obey_repeats(runner, command):
     obey(runner, command)
 
 
+def take_at_once(line):
+    line._running = 0
+    return take_next(line)
+
+
 def send_before_committing(custodian):
     custodian._pool.act(custodian._collector.needs)
     commit_and_wait(custodian)
@@ -38,8 +44,9 @@ def send_before_committing(custodian):
         (Pool, "note_offsets", lambda pool: None, "counts twice"),
         (Folder, "create", Folder.write, "[12][:,] "),
         (Lease, "has_run_out", lambda lease: False, "outlives its lease"),
+        (Line, "take_next", take_at_once, "runs two trials"),
     ],
-    ids=["repeats obeyed", "sent before committed", "offsets forgotten", "no fence", "no lease"],
+    ids=["repeats obeyed", "sent before committed", "offsets forgotten", "no fence", "no lease", "no line"],
 )
 def test_a_planted_fault_is_caught(monkeypatch, owner, name, fault, words):
     monkeypatch.setattr(owner, name, fault)

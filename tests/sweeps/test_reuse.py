@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from nni_airflow.engine.dispatch import lining_up
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.fleet.provisioning import provision
 from tests.support.hosts import machine, remote
 from tests.support.project import eventually, is_alive
 
@@ -293,3 +296,20 @@ def test_a_killed_runner_leaves_no_interpreter(project, mode):
     project.signal("go")
     assert process.wait(120) == 0
     assert project.states() == ["SUCCEEDED"] * 3
+
+
+def test_trials_that_wait_at_the_runner_keep_to_the_concurrency_and_can_be_stopped_or_adopted(project, monkeypatch):
+    monkeypatch.setattr(lining_up, "_BRIEF_SECONDS", 600)  # so that a busy machine makes no difference
+    script = "if number >= 40: note('began', number), wait_for('go')\nnni.report_final_result(number)"
+    run = project.write(script, trialReuse="process", trialConcurrency=2, maxTrialNumber=60).plan()
+    provision(run, "local", lookup=None)
+    dispatcher = Dispatcher(run, lookup=None)
+    dispatcher.dispatch(on_turn=lambda: len(dispatcher.state.stages["search"].trials) == 50 and dispatcher.interrupt())
+    process = project.start("--resume")
+    project.cli("--trial", "45", command="stop")
+    eventually(lambda: project.states()[45] == "CANCELED")
+    assert sorted(project.await_notes("began", 2)) == ["40", "41"]
+    project.signal("go")
+    assert process.wait(120) == 0, process.errors()
+    assert [trial["value"] for trial in project.trials()] == [*range(45), None, *range(46, 60)]
+    assert sorted(map(int, project.notes("began"))) == [*range(40, 45), *range(46, 60)]

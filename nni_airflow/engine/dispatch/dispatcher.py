@@ -7,7 +7,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 
 from nni_airflow.engine.dispatch.custody import Custodian
-from nni_airflow.engine.dispatch.placement import Placement
+from nni_airflow.engine.dispatch.lining_up import room_in_line
+from nni_airflow.engine.dispatch.placement import Placement, Room
 from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.fleet.courier import Courier, DeliveryError
 from nni_airflow.engine.fleet.member import Member
@@ -184,16 +185,30 @@ class Dispatcher(Custodian):
             rooms = ((lane, self._placement.find_room(takers, lane)) for lane in self.schedule.hungry(self.elapsed))
             lane, room = next(((lane, room) for lane, room in rooms if room), (None, None))
             if not lane or not room:
-                return False
+                return self._line_up()
             if not lane.progress.waiting and not lane.suggest(self.elapsed):
                 return True
             trial = next(iter(lane.progress.waiting.values()))
             room = (trial.upstream and self._placement.find_room(takers, lane)) or room  # near its files, if it can be
-            job = f"{lane.progress.folder(lane.name)}-{trial.number}-{trial.attempts}"
-            folder = f"trials/{lane.progress.folder(lane.name)}/{trial.number}"
-            code = self.run.code_version(lane.name)
-            self._record(r.Assigned(lane.name, trial.number, room.member.id, job, room.gpus, folder, 0, code))
-            self._send_orders(trial)
+            self._assign(lane, trial, room)
+
+    def _line_up(self) -> bool:
+        """Returns what `_fill_slots` does."""
+        lane = self.schedule.lanes[self.run.last.name]
+        while room := room_in_line(self._pool.members.values(), lane, self.schedule.concurrency):
+            if lane.progress.waiting or not lane.trials_to_come(self.elapsed):
+                return False
+            if not lane.suggest(self.elapsed):
+                return True
+            self._assign(lane, lane.progress.trials[-1], room)
+        return False
+
+    def _assign(self, lane: Lane, trial: Trial, room: Room) -> None:
+        job = f"{lane.progress.folder(lane.name)}-{trial.number}-{trial.attempts}"
+        folder = f"trials/{lane.progress.folder(lane.name)}/{trial.number}"
+        code = self.run.code_version(lane.name)
+        self._record(r.Assigned(lane.name, trial.number, room.member.id, job, room.gpus, folder, 0, code))
+        self._send_orders(trial)
 
     def _send_orders(self, trial: Trial) -> None:
         attempt = trial.current
@@ -206,7 +221,9 @@ class Dispatcher(Custodian):
             self._record(judge(trial, end, self.run.stages[trial.stage]))
             return
         member = self._pool.members[attempt.environment]
-        member.outbox += orders_for(self.run, trial, member.service)
+        slots = min(self.schedule.concurrency, member.service.slots)
+        must_wait = len(member.recorded.jobs) > slots
+        member.outbox += orders_for(self.run, trial, member.service, slots if must_wait else None)
 
     def _send_delivered(self) -> None:
         unsent, self._unsent = self._unsent, {}

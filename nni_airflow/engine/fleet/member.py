@@ -1,7 +1,7 @@
 """One environment as a dispatcher holds it: what is in flight for it, beside what the journal knows."""
 
-import time
 import math
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -72,9 +72,12 @@ class Member:
         return self.was_started or self.status is not None or self.recorded.was_used
 
     @property
+    def takes_orders(self) -> bool:
+        return self.is_ready and not self.is_spent and not self.health.is_cut_off
+
+    @property
     def has_free_slot(self) -> bool:
-        is_usable = self.is_ready and not self.is_spent and not self.health.is_cut_off
-        return is_usable and len(self.recorded.jobs) < self.service.slots
+        return self.takes_orders and len(self.recorded.jobs) < self.service.slots
 
     def stop(self, offset: int) -> Remains:
         """Blocks. A short break in the link is waited out."""
