@@ -1,4 +1,4 @@
-"""When trials take less time than a commit, the next ones wait at the runner, so that many share one commit.
+"""When a commit is a large part of a trial, the next ones wait at the runner, so that many share one commit.
 
 That is done only where it changes neither what is suggested nor where it runs.
 """
@@ -10,7 +10,7 @@ from nni_airflow.engine.fleet.member import Member
 from nni_airflow.engine.stages.lanes import Lane
 from nni_airflow.engine.stored.trial import Trial
 
-_BRIEF_SECONDS, _TRIALS_TO_JUDGE_BY = 0.1, 20
+_BRIEF_SECONDS, _TRIALS_TO_JUDGE_BY = 0.25, 20
 _ORDERS_PER_SLOT = 5
 
 
