@@ -40,6 +40,7 @@ def test_the_summary_and_the_trials_have_their_promised_shapes(project):
         "best": best,
         "trials": counts,
         "stages": {"search": {"best": best, "trials": counts, "status": "SUCCEEDED"}},
+        "pareto": None,
         "champion": None,
         "run": str(project.root / "test" / "one"),
     }

@@ -20,7 +20,7 @@ def failure_limit_verdict(progress: StageState, sweep: Sweep) -> Verdict | None:
     failures = progress.recent_failures
     if sweep.max_failed_trials:
         if len(failures) >= sweep.max_failed_trials:
-            return _failed(f"maxFailedTrials is {sweep.max_failed_trials}, and that many failed.", failures[-1])
+            return _failed(f"maxFailedTrials is {sweep.max_failed_trials}, and it was reached.", failures[-1])
     elif failures and sweep.stop_on_failure:
         return _failed("A trial failed, and stopOnFailure is set.", failures[-1])
     elif len(failures) >= _FIRST_FAILURES and progress.ended["FAILED"] == progress.ended.total():

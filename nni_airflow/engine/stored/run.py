@@ -51,8 +51,9 @@ class Run:
         storage = open_storage(address)
         if not (plan := Plan.read(storage)):
             raise SweepError(
-                f"There is no run at {address}, as this machine sees it. Airflow's workers and triggerer must all "
-                "see the results root: set [nni] root, or experimentWorkingDirectory, to storage that they share."
+                f"There is no run at {address}, as this machine sees it. A run's folder is ROOT/EXPERIMENT/RUN_ID. "
+                "Airflow's workers and triggerer must all see the results root: set [nni] root, or "
+                "experimentWorkingDirectory, to storage that they share."
             )
         return cls(storage, plan)
 
