@@ -10,7 +10,7 @@ from tests.support.hosts import bare_host
 from tests.support.project import Project
 
 logging.getLogger("httpx").setLevel(logging.WARNING)
-os.environ["OMP_NUM_THREADS"] = "1"  # on busy cores, a BLAS whose threads spin is a hundred times as slow
+os.environ["OMP_NUM_THREADS"] = "1"  # on busy cores, a BLAS's spinning threads slow everything
 pytest_plugins = ["tests.support.clusters"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -183,25 +183,20 @@ class Dispatcher(Custodian):
         while True:
             takers = self._pool.takers()
             rooms = ((lane, self._placement.find_room(takers, lane)) for lane in self.schedule.hungry(self.elapsed))
-            lane, room = next(((lane, room) for lane, room in rooms if room), (None, None))
-            if not lane or not room:
-                return self._line_up()
+            lane, room = next(((lane, room) for lane, room in rooms if room), None) or self._room_in_line()
+            if not room:
+                return False
             if not lane.progress.waiting and not lane.suggest(self.elapsed):
                 return True
             trial = next(iter(lane.progress.waiting.values()))
             room = (trial.upstream and self._placement.find_room(takers, lane)) or room  # near its files, if it can be
             self._assign(lane, trial, room)
 
-    def _line_up(self) -> bool:
-        """Returns what `_fill_slots` does."""
+    def _room_in_line(self) -> tuple[Lane, Room | None]:
         lane = self.schedule.lanes[self.run.last.name]
-        while room := room_in_line(self._pool.members.values(), lane, self.schedule.concurrency):
-            if lane.progress.waiting or not lane.trials_to_come(self.elapsed):
-                return False
-            if not lane.suggest(self.elapsed):
-                return True
-            self._assign(lane, lane.progress.trials[-1], room)
-        return False
+        if lane.progress.waiting or not lane.trials_to_come(self.elapsed):
+            return lane, None
+        return lane, room_in_line(self._pool.members.values(), lane, self.schedule.concurrency)
 
     def _assign(self, lane: Lane, trial: Trial, room: Room) -> None:
         job = f"{lane.progress.folder(lane.name)}-{trial.number}-{trial.attempts}"
