@@ -48,7 +48,8 @@ def test_a_finite_space_ends_the_sweep(project):
 
 
 def test_after_the_time_limit_running_trials_finish_and_none_starts(project):
-    project.write("time.sleep(3); nni.report_final_result(1)", maxExperimentDuration=2, maxTrialNumber=None).run()
+    script = "time.sleep(3); nni.report_final_result(1); os._exit(0)"  # so that one commit has its result and its end
+    project.write(script, maxExperimentDuration=2, maxTrialNumber=None).run()
     assert project.states() == ["SUCCEEDED"]
     project.run("--resume")
     assert project.states() == ["SUCCEEDED"]

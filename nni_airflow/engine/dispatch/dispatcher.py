@@ -129,10 +129,15 @@ class Dispatcher(Custodian):
 
     def _commit(self) -> None:
         if self.ledger.is_dirty or self._clock.time() - self.state.heard_at > _NOTE_TIME_EVERY:
-            self.ledger.record(r.Elapsed(round(self.elapsed, 3), round(self._clock.time(), 3)))
+            self._note_time()
         super()._commit()
 
+    def _note_time(self) -> None:
+        self.ledger.record(r.Elapsed(round(self.elapsed, 3), round(self._clock.time(), 3)))
+
     def _record(self, record: r.Record) -> None:
+        if isinstance(record, r.StageEnded):  # its own time stops at the latest that the journal knows
+            self._note_time()
         super()._record(record)
         self.schedule.notice(record)
         if not isinstance(record, r.Measured) or self.run.stages[record.stage].sweep.assessor:
