@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
-from optuna.importance import PedAnovaImportanceEvaluator
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import TrialState
 
@@ -70,8 +69,11 @@ class Study:
             self._study.tell(ticket, state=TrialState.FAIL)
 
     def importances(self) -> dict[str, float]:
+        # Here, since it imports all of scikit-learn, which would cost each dispatcher seconds.
+        from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+
         with warnings.catch_warnings(action="ignore"):
-            return optuna.importance.get_param_importances(self._study, evaluator=PedAnovaImportanceEvaluator())
+            return get_param_importances(self._study, evaluator=PedAnovaImportanceEvaluator())
 
     def _distribution(self, dimension: Dimension) -> BaseDistribution:
         if not isinstance(dimension, Choice):
