@@ -17,23 +17,6 @@ from .process import Process
 from .shell import CommandError
 from .system import ProcessTree, check, compose, describe_exit
 
-_STANDIN_MODULES = (
-    "__init__",
-    "_function",
-    "_handover",
-    "_interpreter",
-    "_lazy",
-    "_modules",
-    "_script",
-    "_settings",
-    "_source",
-    "_system",
-    "assessor",
-    "trial",
-    "tuner",
-    "utils",
-)
-
 
 class PreparationError(Exception):
     pass
@@ -53,7 +36,8 @@ def install_standin(variables: Mapping[str, str], folder: Path) -> dict[str, str
     """Makes `import nni` find the stand-in. It is compiled here, because trials may not write bytecode."""
     package = standin_package(folder)
     package.mkdir(parents=True)
-    for module in _STANDIN_MODULES:
+    found = pkgutil.iter_modules([str(standin_package(Path(__file__).parent))])  # which may be in a zip
+    for module in ("__init__", *(entry.name for entry in found)):
         path = package / f"{module}.py"
         path.write_bytes(pkgutil.get_data(__package__, f"standin/nni/{path.name}") or b"")
         py_compile.compile(str(path))

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_ALWAYS_OURS = "trial utils _function _interpreter _lazy _modules _script _settings _source _system".split()  # noqa: SIM905
 _ADVICE = "The trial API needs no installation, but this does: pip install nni"
 _has_handed_over = False
 
@@ -54,7 +53,8 @@ class Finder:
     """Catches `import nni.something`, which never asks the package's `__getattr__`."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if _has_handed_over or not name.startswith("nni.") or name[len("nni.") :] in _ALWAYS_OURS:
+        is_always_ours = name in ("nni.trial", "nni.utils") or name.startswith("nni._")
+        if _has_handed_over or is_always_ours or not name.startswith("nni."):
             return None
         from importlib.machinery import ModuleSpec, PathFinder
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
+
+from ._json import dumps, loads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def get_next_parameter() -> Any:
         while not os.path.exists(path):
             time.sleep(0.005)
     with open(path, "rb") as file:
-        record = json.load(file)
+        record = loads(file.read().decode())
     _phase += 1
     if record["parameters"] is not None:
         _params = record
@@ -99,7 +100,7 @@ def report_final_result(metric: Any) -> None:
 
 
 def _report(kind: str, sequence: int, metric: Any) -> None:
-    value = json.dumps(metric, default=_plain, skipkeys=True)
+    value = dumps(metric)
     if not _is_hosted:
         print(f"{'Final' if kind == 'FINAL' else 'Intermediate'} result: {value}")
         return
@@ -113,16 +114,8 @@ def _report(kind: str, sequence: int, metric: Any) -> None:
     )
 
 
-def _plain(value: Any) -> Any:
-    """Numbers from numpy, PyTorch, TensorFlow, JAX and `decimal`, without importing any of them."""
-    for conversion in ("tolist", "numpy", "__float__"):
-        if hasattr(value, conversion):
-            return getattr(value, conversion)()
-    return repr(value)
-
-
 def _send(record: dict[str, Any]) -> None:
-    data = json.dumps({"trial_job_id": _trial_id, **record}).encode() + b"\n"
+    data = dumps({"trial_job_id": _trial_id, **record}).encode() + b"\n"
     if len(data) >= 1_000_000:
         raise ValueError(f"A metric of {len(data):,} bytes is too long. Save large values in NNI_OUTPUT_DIR.")
     with open(os.path.join(_folder, ".nni", "metrics"), "ab", buffering=0) as file:
