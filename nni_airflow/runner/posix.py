@@ -17,7 +17,7 @@ from .messages import OWNER_VARIABLE
 from .shell import SHELL
 
 LOCK_FOLDER = "/tmp"  # not TMPDIR, which differs between the users and the jobs that share a host
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_CHILD_SUBREAPER, _F_SETPIPE_SZ = 36, 1031
 _strangers: set[int] = set()  # processes known to have no owner, so that a scan reads only new ones
 
 
@@ -104,6 +104,13 @@ def kill_owned(owner: str) -> None:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.02)
+
+
+def widen_pipe(descriptor: int, size: int) -> bool:
+    """Only Linux can, and only while the user's pipes are within their quota."""
+    with suppress(OSError):
+        return sys.platform == "linux" and fcntl.fcntl(descriptor, _F_SETPIPE_SZ, size) >= size
+    return False
 
 
 def try_lock(descriptor: int, *, shared: bool = False) -> bool:

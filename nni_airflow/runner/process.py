@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import threading
-from typing import Callable
+import time
+from typing import IO, Callable, Iterator
 
-from .system import ProcessTree
+from .system import ProcessTree, widen_pipe
 
 OnOutput = Callable[[bytes], None]
+
+_BURST_BYTES, _WIDE_PIPE_BYTES, _REST_SECONDS = 2**16, 2**20, 0.005
 
 
 class Process:
@@ -27,7 +30,7 @@ class Process:
         def copy_output() -> None:
             assert tree.process.stdout
             with tree.process.stdout as pipe:
-                while chunk := pipe.read(2**16):
+                for chunk in _paced(pipe):
                     on_output(chunk)
             on_silence()
 
@@ -46,3 +49,16 @@ class Process:
         self._waiter.join(1)
         self.await_output(5)  # only a process that escaped both its group and its mark can still hold the pipe
         return self.tree.process.returncode
+
+
+def _paced(pipe: IO[bytes]) -> Iterator[bytes]:
+    """Lets a flood gather in the pipe between reads. Waking for each line would hold up the other trials' threads."""
+    size, since_rest = _BURST_BYTES, 0
+    while chunk := pipe.read(size):
+        yield chunk
+        since_rest += len(chunk)
+        if since_rest >= _BURST_BYTES:
+            since_rest = 0
+            if size == _WIDE_PIPE_BYTES or widen_pipe(pipe.fileno(), _WIDE_PIPE_BYTES):
+                size = _WIDE_PIPE_BYTES
+                time.sleep(_REST_SECONDS)

@@ -13,10 +13,22 @@ if sys.platform == "win32":
         owned_by,
         try_lock,
         unlock,
+        widen_pipe,
     )
     from .windows_shell import check, command_line, compose, plain_words
 else:
-    from .posix import LOCK_FOLDER, ProcessTree, describe_exit, guard, hand_off, kill_owned, owned_by, try_lock, unlock
+    from .posix import (
+        LOCK_FOLDER,
+        ProcessTree,
+        describe_exit,
+        guard,
+        hand_off,
+        kill_owned,
+        owned_by,
+        try_lock,
+        unlock,
+        widen_pipe,
+    )
     from .shell import check, command_line, compose, plain_words
 
 __all__ = [
@@ -33,4 +45,5 @@ __all__ = [
     "plain_words",
     "try_lock",
     "unlock",
+    "widen_pipe",
 ]

@@ -120,6 +120,10 @@ def kill_owned(owner: str) -> None:
         _kernel.TerminateJobObject(wintypes.HANDLE(job), 1)
 
 
+def widen_pipe(descriptor: int, size: int) -> bool:
+    return False
+
+
 def try_lock(descriptor: int, *, shared: bool = False) -> bool:
     flags = _LOCK_NOW | (0 if shared else _LOCK_EXCLUSIVE)
     return bool(_kernel.LockFileEx(_handle_of(descriptor), flags, 0, 1, 0, _beyond_the_content()))

@@ -1,9 +1,14 @@
+import os
+import threading
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nni_airflow.runner import output
 from nni_airflow.runner.interpreter import Sieve
 from nni_airflow.runner.output import Log, Masker
+from nni_airflow.runner.process import Process
+from nni_airflow.runner.system import ProcessTree
 
 
 def logged(folder, data, size, secrets=()):
@@ -44,3 +49,11 @@ def test_an_interpreters_answers_part_its_trials_logs_wherever_the_reads_fall(lo
     for start in range(0, len(data), size):
         sieve.feed(data[start : start + size])
     assert heard == [*(part for number, log in enumerate(logs) for part in (log, number)), b""]
+
+
+def test_a_flood_arrives_whole_and_in_order(tmp_path):
+    chunks, has_ended = [], threading.Event()
+    tree = ProcessTree("seq 1000000", tmp_path, os.environ, "flood")
+    Process(tree, chunks.append, lambda: None, has_ended.set)
+    assert has_ended.wait(60)
+    assert list(map(int, b"".join(chunks).split())) == list(range(1, 1_000_001))
