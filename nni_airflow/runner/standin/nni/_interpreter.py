@@ -98,7 +98,7 @@ class Interpreter:
         code = self._run(request)
         if code or not self._settings.can_be_restored() or self._has_left_work() or has_children():
             _leave(code)
-        self._modules.forget_the_stale(sys.modules.keys() - modules)
+        self._modules.forget_all_but_caches(sys.modules.keys() - modules)
         vars(sys.modules["__main__"]).clear()  # which closes the files that it left open
         memory, files = footprint()
         if files > self._files_at_first or time.monotonic() - began > _WORTH_COLLECTING:

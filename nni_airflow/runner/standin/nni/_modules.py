@@ -4,39 +4,54 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Iterable
+from typing import Iterable, NamedTuple
 
-from ._source import acts, asks_about_its_trial, imported_names, is_own, statements
+from ._source import acts, asks_about_its_trial, has_a_cache, imported_names, is_own, statements
+
+
+class _Facts(NamedTuple):
+    belongs_to_one_trial: bool
+    has_a_cache: bool
+    needs: set[str]
+    """What it imports, and the package that it lies in."""
 
 
 class OwnModules:
-    """`entry` is the module of a `trialFunction`, which starts afresh like a script."""
+    """Only a cache is a reason to stay, since all else that a trial changes in a module would reach the next."""
 
     def __init__(self, entry: str) -> None:
+        """`entry` is the module of a `trialFunction`, which starts afresh like a script."""
         self._entry = entry
-        self._loaded: dict[str, tuple[bool, set[str]]] = {}
+        self._loaded: dict[str, _Facts] = {}
 
-    def forget_the_stale(self, new: Iterable[str]) -> None:
-        """Those that belong to one trial, and all that are built on them."""
+    def forget_all_but_caches(self, new: Iterable[str]) -> None:
         for name in new:
             attributes = getattr(sys.modules[name], "__dict__", {})
             if is_own(path := attributes.get("__file__") or ""):
-                self._loaded[name] = _facts(path, attributes.get("__package__") or "")
-        stale = {name for name, (is_stale, _) in self._loaded.items() if is_stale or name == self._entry}
-        while stale:
-            for name in stale:
-                del self._loaded[name]
-                module, (parent, _, child) = sys.modules.pop(name, None), name.rpartition(".")
-                if module and (siblings := getattr(sys.modules.get(parent), "__dict__", {})).get(child) is module:
-                    del siblings[child]  # or `from parent import child` would still find it
-            stale = {n for n, (_, needs) in self._loaded.items() if needs & stale or n.rpartition(".")[0] in stale}
+                self._loaded[name] = _facts(name, path, attributes.get("__package__") or "")
+        loaded = self._loaded
+        stale = {name for name, facts in loaded.items() if facts.belongs_to_one_trial or name == self._entry}
+        while more := {name for name, facts in loaded.items() if facts.needs & stale} - stale:
+            stale |= more
+        kept = {name for name, facts in loaded.items() if facts.has_a_cache} - stale
+        while more := {need for name in kept for need in loaded[name].needs if need in loaded} - kept:
+            kept |= more
+        for name in loaded.keys() - kept:
+            del loaded[name]
+            _unload(name)
+
+
+def _unload(name: str) -> None:
+    module, (parent, _, child) = sys.modules.pop(name, None), name.rpartition(".")
+    if module and (siblings := getattr(sys.modules.get(parent), "__dict__", {})).get(child) is module:
+        del siblings[child]  # or `from parent import child` would still find it
 
 
 @functools.lru_cache(maxsize=None)
-def _facts(path: str, package: str) -> tuple[bool, set[str]]:
-    """Whether it belongs to one trial, and what it imports."""
+def _facts(name: str, path: str, package: str) -> _Facts:
     nodes = statements(path)
-    return (
+    return _Facts(
         any(acts(node) or asks_about_its_trial(node) for node in nodes),
-        {name for node in nodes for name in imported_names(node, package)},
+        any(map(has_a_cache, nodes)),
+        {name.rpartition(".")[0], *(found for node in nodes for found in imported_names(node, package))},
     )

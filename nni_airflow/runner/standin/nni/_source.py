@@ -63,6 +63,11 @@ def asks_about_its_trial(node: ast.stmt) -> bool:
     return any(isinstance(word, str) and _ABOUT_ITS_TRIAL.fullmatch(word) for word in words)
 
 
+def has_a_cache(node: ast.stmt) -> bool:
+    decorators = (getattr(found, "func", found) for found in getattr(node, "decorator_list", ()))
+    return any(_name(decorator) in ("cache", "lru_cache") for decorator in decorators)
+
+
 def imported_names(node: ast.stmt, package: str) -> Iterator[str]:
     for inner in ast.walk(node):
         if isinstance(inner, ast.Import):
