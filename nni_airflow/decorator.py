@@ -18,7 +18,7 @@ from nni_airflow.spec.masking import masked
 from nni_airflow.spec.shipping import ship
 from nni_airflow.spec.sweep import Sweep
 
-_SHORT_KEYS = {"space": "search_space", "trials": "max_trial_number", "retries": "max_trial_retries"}
+_SHORT_KEYS = {"space": "search_space", "trials": "max_trial_number"}
 _BLOCKS = {"mode": "objective", "metric": "objective", "pool": "airflow", "queue": "airflow"}
 _KNOWN = [*_SHORT_KEYS, *_BLOCKS, *Sweep.model_fields, *Sweep.obsolete]
 _KEEP_IT_SECRET = "Use conn_id, or in env <% $connections.ID.password %> or <% $variables.KEY %>."
@@ -75,7 +75,7 @@ def _document(keys: dict[str, Any]) -> dict[str, Any]:
     document: dict[str, Any] = {}
     for key, value in sorted(keys.items(), key=lambda item: item[0] in _BLOCKS):
         if fold(key) not in map(fold, _KNOWN):
-            raise InputError(f"unknown key {key!r}. {suggest(key, _KNOWN)}")
+            raise InputError(f"unknown key {key!r}. {suggest(Sweep.meant_by.get(fold(key), key), _KNOWN)}")
         if (meant := fold(_SHORT_KEYS.get(key, key))) in document:
             raise InputError(f"{key}: another keyword says the same. Remove one.")
         if block := _BLOCKS.get(key):

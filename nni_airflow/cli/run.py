@@ -1,6 +1,7 @@
 """Run a sweep in the foreground."""
 
 import argparse
+import errno
 import secrets
 import shlex
 import signal
@@ -28,6 +29,8 @@ from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.spec.pipeline import last_of
 from nni_airflow.spec.platforms.machines import LocalBlock
 from nni_airflow.transport.storage import open_storage
+
+_WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -99,6 +102,8 @@ def _plan(file: SweepFile, options: argparse.Namespace) -> Run:
     try:
         return plan_run(file, root, _choose_run_id(file, root, options), occasion, resumption)
     except OSError as error:
+        if error.errno not in _WRONG_PLACE:
+            raise
         raise InputError(f"The results root {root} cannot be used: {error}. Give another with --root.") from None
 
 

@@ -10,7 +10,11 @@ from typing import Any
 from nni_airflow.engine.steering.inbox import INBOX, submit
 from nni_airflow.engine.stored.ledger import Ledger
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.errors import InputError
+from nni_airflow.errors import InputError, SweepError
+
+
+class TooLateError(SweepError):
+    pass
 
 
 def add_steering_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +34,7 @@ def steer(run: Run, options: argparse.Namespace, **request: Any) -> bool:
     while not (answer := ledger.refresh().requests.get(id)):
         if run.is_over(ledger.state):
             run.storage.remove(f"{INBOX}/{id}")
-            print("The run has ended before it could take the request in.", file=sys.stderr)
-            return False
+            raise TooLateError(f"The run {run.plan.run_id} has ended before it could take the request in.")
         if time.monotonic() >= deadline:
             print("No dispatcher has answered yet. The request waits for the next one.", file=sys.stderr)
             return False

@@ -2,12 +2,14 @@
 
 import argparse
 import time
+from contextlib import suppress
 
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.cli.progress import logging_to_stderr
-from nni_airflow.cli.steering import add_steering_arguments, steer, user
+from nni_airflow.cli.steering import TooLateError, add_steering_arguments, steer, user
 from nni_airflow.engine.dispatch.custody import release
 from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,11 +28,16 @@ def execute(options: argparse.Namespace) -> int:
         elif options.finish:
             steer(run, options, action="finish")
         else:
-            ledger = Ledger(run.storage)
-            if not run.is_over(ledger.refresh()) and steer(run, options, action="cancel"):
-                deadline = time.monotonic() + run.sweep.stop_grace_period + options.wait
-                while ledger.refresh().status == "RUNNING" and time.monotonic() < deadline:
-                    time.sleep(0.1)
+            with suppress(TooLateError):
+                _cancel(run, options)
             release(run, f"{user()} stopped it.")  # which has nothing to do if a dispatcher has done it
             print(f"Nothing of the run {run.plan.run_id} is running now.")
     return 0
+
+
+def _cancel(run: Run, options: argparse.Namespace) -> None:
+    ledger = Ledger(run.storage)
+    if not run.is_over(ledger.refresh()) and steer(run, options, action="cancel"):
+        deadline = time.monotonic() + run.sweep.stop_grace_period + options.wait
+        while ledger.refresh().status == "RUNNING" and time.monotonic() < deadline:
+            time.sleep(0.1)

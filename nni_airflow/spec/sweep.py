@@ -155,6 +155,7 @@ class Sweep(Block):
     meant_by: ClassVar[dict[str, str]] = {
         **dict.fromkeys(("maxtrials", "ntrials", "numtrials", "trials", "numsamples"), "maxTrialNumber"),
         **dict.fromkeys(("maxexecduration", "maxduration", "timeout"), "maxExperimentDuration"),
+        "retries": "maxTrialRetries",
     }
 
     advice: ClassVar[dict[str, str]] = dict.fromkeys(("schedule", "dagid", "tags"), "Move it under airflow.")
