@@ -24,6 +24,7 @@ from nni_airflow.runner.messages import (
     STATUS,
     STOP,
     TRIAL_LOG,
+    Node,
     ProtocolError,
     Settings,
     Status,
@@ -113,6 +114,8 @@ class EnvironmentService(ABC):
         self._commands: dict[str, dict[str, Command]] = {}
         self.logs = [TRIAL_LOG]
         """The names of each trial's logs."""
+        self.nodes: list[Node] = []
+        """Of one environment, where a platform has such."""
         self.concurrency = assignment.sweep.trial_concurrency
 
     @property
@@ -123,7 +126,7 @@ class EnvironmentService(ABC):
     @property
     def slots(self) -> int:
         """How many trials one environment runs at once."""
-        return self.capacity if self.reuses and not self.is_elastic else 1
+        return min(self.capacity, self.concurrency) if self.reuses and not self.is_elastic else 1
 
     @classmethod
     def for_block(cls, assignment: Assignment) -> list[Self]:

@@ -12,6 +12,7 @@ class Line:
 
     def __init__(self) -> None:
         self._waiting: dict[str, Start] = {}
+        self._heard: set[str] = set()
         self._running, self._slots = 0, math.inf
 
     @property
@@ -19,8 +20,12 @@ class Line:
         """Whether every slot has its next trial, with one to spare."""
         return len(self._waiting) > self._slots
 
-    def join(self, start: Start) -> None:
-        self._waiting[start.job], self._slots = start, start.at_once or math.inf
+    def hear(self, start: Start) -> None:
+        """An order that is repeated joins no second time, but may bring another limit."""
+        self._slots = start.slots or math.inf
+        if start.job not in self._heard:
+            self._heard.add(start.job)
+            self._waiting[start.job] = start
 
     def leave(self, job: str) -> bool:
         """Whether it was waiting."""

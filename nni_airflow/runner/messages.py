@@ -15,6 +15,7 @@ from typing import Any, Iterable, Union
 from .codec import Codec, to_line
 
 PROTOCOL = 1
+"""Raised with any change to a message, even a new field, since a runner may outlive an upgrade."""
 
 # The files of an environment's folder.
 RUNNER = "runner.zip"
@@ -178,8 +179,8 @@ class Start:
     reuse: str = "environment"
     predecessor: list[str] | None = None
     """The environment and the job of the attempt before, if the dispatcher may have missed its last metrics."""
-    at_once: int | None = None
-    """If it is sent before there is a slot for it, how many jobs may run at once."""
+    slots: int | None = None
+    """How many jobs may run at once, from now on. The others wait their turn."""
 
 
 @dataclass

@@ -90,7 +90,6 @@ class Runner:
         self._survey_mutex = threading.Lock()
         self._jobs: dict[str, Job] = {}
         self._line, self._line_mutex = Line(), threading.Lock()
-        self._seen: set[str] = set()
         self._threads: list[threading.Thread] = []
         self._next_beat = 0.0
         self._ending = threading.Event()
@@ -177,22 +176,24 @@ class Runner:
             write_status(self._own, self._status)
 
     def _obey(self, command: Command) -> None:
-        with self._line_mutex:
-            job = self._jobs.get(command.job)
-            was_in_line = isinstance(command, Kill) and self._line.leave(command.job)
-            if isinstance(command, Start) and command.job not in self._seen:
-                self._seen.add(command.job)
-                self._line.join(command)
         if isinstance(command, Start):
+            with self._line_mutex:
+                self._line.hear(command)
             while first := self._next_job():
                 self._spawn(functools.partial(self._work, first))
-        elif was_in_line:
-            self._emit(Ended(command.job, time.time(), "killed"))
-        elif job and isinstance(command, Kill):
-            job.stop("killed")
-        elif job and not isinstance(command, Kill):
+        elif isinstance(command, Kill):
+            self._kill(command.job)
+        elif job := self._jobs.get(command.job):
             with suppress(FileNotFoundError):  # the job has just ended
                 job.give(command)
+
+    def _kill(self, name: str) -> None:
+        with self._line_mutex:
+            job, was_in_line = self._jobs.get(name), self._line.leave(name)
+        if job:
+            job.stop("killed")
+        elif was_in_line:
+            self._emit(Ended(name, time.time(), "killed"))
 
     def _next_job(self, *, after_another: bool = False) -> Job | None:
         with self._line_mutex:

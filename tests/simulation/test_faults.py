@@ -22,7 +22,7 @@ def test_a_seed_always_gives_the_same_run():
 
 
 def obey_repeats(runner, command):
-    runner._seen.clear()
+    runner._line._heard.clear()
     obey(runner, command)
 
 

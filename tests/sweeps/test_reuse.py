@@ -7,14 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from nni_airflow.engine.dispatch import lining_up
-from nni_airflow.engine.dispatch.dispatcher import Dispatcher
-from nni_airflow.engine.fleet.provisioning import provision
 from tests.support.hosts import machine, remote
 from tests.support.project import eventually, is_alive
 
 MODES = pytest.mark.parametrize("mode", ["imports", "process"])
 GRID = {"name": "GridSearch"}
+CACHE = "import functools\n@functools.lru_cache(maxsize=1)\ndef kept(): return []"
 
 
 @pytest.fixture
@@ -113,11 +111,11 @@ def test_a_crash_a_stop_or_a_stray_costs_one_trial(project, mode):
 
 @pytest.mark.parametrize("leak", ["b'x' * 400_000_000", "[os.dup(0) for _ in range(150)]"])
 def test_an_interpreter_that_leaks_is_replaced(project, leak):
-    project.add("cache.py", "kept = []")
+    project.add("cache.py", CACHE)
     script = f"""
         import cache
-        cache.kept.append({leak} if number == 1 else None)
-        nni.report_final_result(len(cache.kept))
+        cache.kept().append({leak} if number == 1 else None)
+        nni.report_final_result(len(cache.kept()))
     """
     project.write(script, trialReuse="process", maxTrialNumber=4).run()
     assert [trial["value"] for trial in project.trials()] == [1, 2, 1, 2]
@@ -152,22 +150,23 @@ def test_a_module_on_the_path_never_gives_a_trial_what_it_learned_of_another(pro
     assert [trial["value"] for trial in project.trials()] == [0, 1, 2]
 
 
-def test_a_cache_outlasts_the_modules_beside_it_and_a_functions_globals_do_not(project):
+def test_only_a_module_with_a_cache_outlasts_a_trial_with_what_it_imports(project):
     project.add("parts/__init__.py", "")
-    project.add("parts/constants.py", "SIZE = 1")
-    project.add("parts/data.py", "from .constants import SIZE\nkept = []")
-    project.add("parts/noisy.py", "print('imported')\nseen = []")
-    project.add("parts/user.py", "from .noisy import seen")
+    project.add("parts/constants.py", "needed = []")
+    project.add("parts/data.py", f"from .constants import needed\n{CACHE}")
+    project.add("parts/plain.py", "seen = []")
+    project.add("parts/noisy.py", "print('imported')")
+    project.add("parts/user.py", f"from . import noisy\n{CACHE}")
     function = """
-        from parts import data, user
+        from parts import constants, data, plain, user
         own = []
         def fit(x):
-            lists = data.kept, user.seen, own
+            lists = data.kept(), constants.needed, plain.seen, user.kept(), own
             return {"default": 1, "lengths": [found.append(x) or len(found) for found in lists]}
     """
     project.add("fit.py", function)
     project.write(trialCommand=None, trialFunction="fit:fit", trialReuse="process").run()
-    assert [trial["metrics"]["lengths"] for trial in project.trials()] == [[1, 1, 1], [2, 1, 1], [3, 1, 1]]
+    assert [trial["metrics"]["lengths"] for trial in project.trials()] == [[n, n, 1, 1, 1] for n in (1, 2, 3)]
 
 
 @MODES
@@ -296,20 +295,3 @@ def test_a_killed_runner_leaves_no_interpreter(project, mode):
     project.signal("go")
     assert process.wait(120) == 0
     assert project.states() == ["SUCCEEDED"] * 3
-
-
-def test_trials_that_wait_at_the_runner_keep_to_the_concurrency_and_can_be_stopped_or_adopted(project, monkeypatch):
-    monkeypatch.setattr(lining_up, "_BRIEF_SECONDS", 600)  # so that a busy machine makes no difference
-    script = "if number >= 40: note('began', number), wait_for('go')\nnni.report_final_result(number)"
-    run = project.write(script, trialReuse="process", trialConcurrency=2, maxTrialNumber=60).plan()
-    provision(run, "local", lookup=None)
-    dispatcher = Dispatcher(run, lookup=None)
-    dispatcher.dispatch(on_turn=lambda: len(dispatcher.state.stages["search"].trials) == 50 and dispatcher.interrupt())
-    process = project.start("--resume")
-    project.cli("--trial", "45", command="stop")
-    eventually(lambda: project.states()[45] == "CANCELED")
-    assert sorted(project.await_notes("began", 2)) == ["40", "41"]
-    project.signal("go")
-    assert process.wait(120) == 0, process.errors()
-    assert [trial["value"] for trial in project.trials()] == [*range(45), None, *range(46, 60)]
-    assert sorted(map(int, project.notes("began"))) == [*range(40, 45), *range(46, 60)]

@@ -14,6 +14,7 @@ from nni_airflow.engine.reading.wording import headline, in_words, title
 from nni_airflow.engine.stages.promotion import OvertakenError, decide
 from nni_airflow.engine.stages.verdicts import judge, judge_loss, rerun
 from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.amending import concurrency_of
 from nni_airflow.engine.stored.ledger import Ledger, Listener
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
@@ -44,6 +45,7 @@ class Custodian:
             if self.state.stages[name].revision < revision:
                 self._record(r.StageRestarted(name, revision, "it was planned again"))
         self._pool = Pool(self.run, self.ledger, self._clock, variables)
+        self._pool.allow(concurrency_of(self.run, self.state))
         self._collector = Collector(self.run, self.ledger, self._clock)
 
     def close(self, status: r.RunStatus, reason: str | None) -> None:
@@ -130,8 +132,12 @@ class Custodian:
             self._record(r.Measured(trial.stage, trial.number, values, event.is_recovered))
 
     def _abandon(self, member: Member, end: Status) -> None:
+        had_a_line = len(member.recorded.jobs) > member.service.slots
         for trial in list(member.recorded.jobs.values()):
-            if self._pool.is_closing and trial.current.stop_state != "CANCELED":
+            is_wanted = trial.current.stop_state != "CANCELED"
+            if is_wanted and had_a_line and trial.current.started is None:
+                self._record(rerun(trial, "declined", "its environment ended before its turn"))
+            elif is_wanted and self._pool.is_closing:
                 self._record(rerun(trial, "interruption", "the sweep ended before it did"))
             else:
                 self._record(judge_loss(trial, end, self._clock.time(), self.run.stages[trial.stage].sweep))

@@ -98,12 +98,16 @@ class Dispatcher(Custodian):
         self._courier = Courier(self.run, self._collector, self._clock)
         self._last_decision = self._last_busy = self._clock.monotonic()
         self._zero = self._last_busy - self.state.elapsed
+        self._repeat_orders()
         stages = [lane.progress for lane in self.schedule.lanes.values()]
-        for trial in (trial for stage in stages for trial in stage.running.values()):
-            self._send_orders(trial)
         if any(stage.trials for stage in stages):
             ended = sum(stage.ended.total() for stage in stages)
             log.info("Going on from %d finished trials, with %d to adopt.", ended, self.schedule.running)
+
+    def _repeat_orders(self) -> None:
+        for lane in self.schedule.lanes.values():
+            for trial in list(lane.progress.running.values()):
+                self._send_orders(trial)
 
     def _turn(self) -> Verdict | None:
         if not self.state.has_trials:  # the sweep's time counts from its first trial
@@ -169,7 +173,8 @@ class Dispatcher(Custodian):
         lane.advance(self.elapsed)
         verdict = judge(trial, Ended(attempt.job, request.at, "exit", 0), lane.stage)
         may_go_on = attempt.final and not attempt.stop_reason and not lane.parents and not lane.stage.passes_output
-        if may_go_on and isinstance(verdict, r.Finished) and lane.suggest(self.elapsed):
+        has_a_slot = self.schedule.running <= self.schedule.concurrency
+        if may_go_on and has_a_slot and isinstance(verdict, r.Finished) and lane.suggest(self.elapsed):
             successor = lane.progress.trials[-1]
             self._record(verdict)
             place = member.id, attempt.job, attempt.gpus, attempt.folder, request.phase, attempt.code
@@ -221,9 +226,7 @@ class Dispatcher(Custodian):
             self._record(judge(trial, end, self.run.stages[trial.stage]))
             return
         member = self._pool.members[attempt.environment]
-        slots = min(self.schedule.concurrency, member.service.slots)
-        must_wait = len(member.recorded.jobs) > slots
-        member.outbox += orders_for(self.run, trial, member.service, slots if must_wait else None)
+        member.outbox += orders_for(self.run, trial, member.service)
 
     def _send_delivered(self) -> None:
         unsent, self._unsent = self._unsent, {}
@@ -241,9 +244,11 @@ class Dispatcher(Custodian):
                 self._record(record)
                 if isinstance(record, r.StopRequested):
                     self._send_orders(self.state.stages[record.stage].trials[record.number])
+                elif isinstance(record, r.Amended) and record.key == "trial_concurrency":
+                    self._pool.allow(self.schedule.concurrency)
+                    self._repeat_orders()  # which tells those that wait at a runner
             self._commit()
             self.run.storage.remove(f"{INBOX}/{letter.id}")
-        self._pool.allow(self.schedule.concurrency)
 
     def _mirror_logs(self) -> None:
         if (not self._mirroring or self._mirroring.done()) and (trials := self._mirror.due(self.state)):

@@ -16,7 +16,7 @@ def linker_for(run: Run, service: EnvironmentService) -> Linker:
     return Linker(run, on_site, is_local=service.is_tied_to_starter)
 
 
-def orders_for(run: Run, trial: Trial, service: EnvironmentService, at_once: int | None) -> list[Command]:
+def orders_for(run: Run, trial: Trial, service: EnvironmentService) -> list[Command]:
     """All that its runner should have been told so far. Runners ignore what they have heard before."""
     stage, attempt, linker = run.stages[trial.stage], trial.current, linker_for(run, service)
     sweep, parameters = stage.sweep, linker.parameters(trial)
@@ -36,7 +36,7 @@ def orders_for(run: Run, trial: Trial, service: EnvironmentService, at_once: int
             gpus=attempt.gpus,
             reuse="environment" if run.plan.is_debug else sweep.trial_reuse,
             predecessor=None if service.site else attempt.predecessor,
-            at_once=at_once,
+            slots=service.slots,
             variables={"NNI_TRIAL_JOB_ID": run.job_id(trial), "NNI_STAGE": stage.name, **run.plan.dates, **seed},
         )
     ]
