@@ -1,5 +1,6 @@
 """From 1,000 to 10,000 empty trials with `trialReuse: process`. Each sweep has a fresh dispatcher process."""
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -12,6 +13,7 @@ from benchmarks.common import no_secrets, plan, report, write_sweep
 from benchmarks.throughput import rate, spans_of
 from benchmarks.workloads import EMPTY
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.reading.results import describe_trials
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.search.base import Outcome
 from nni_airflow.search.catalogue import make_tuner
@@ -22,15 +24,17 @@ _SPACE = {name: {"_type": "uniform", "_value": [0, 1]} for name in "abcx"}
 _NEIGHBOUR = """\
 import sys, time, nni
 
-if nni.get_sequence_id() == 0:
-    began = time.monotonic()
-    for step in range(100_000):
+marks = [time.time()]
+for burst in range(5 if nni.get_sequence_id() == 0 else 0):
+    for step in range(20_000):
         {}
-        time.sleep(max(began + step * 1e-4 - time.monotonic(), 0))
-nni.report_final_result(1)
+        time.sleep(max(marks[-1] + step * 1e-4 - time.time(), 0))
+    marks.append(time.time())
+    time.sleep(2)
+    marks.append(time.time())
+nni.report_final_result(dict(default=1, marks=marks))
 """
 _NOISES = {
-    "is quiet": "pass",
     "reports 100,000 intermediates": "nni.report_intermediate_result(step)",
     "prints a gigabyte": "sys.stdout.buffer.write(b'x' * 10_700 + b'\\n')",
 }
@@ -62,10 +66,19 @@ def suggestion_seconds() -> float:
     return statistics.fmean(times[-1000:])
 
 
-def rate_beside(folder: Path, noise: str) -> float:
-    """Of the trials on one slot, during the ten seconds that trial 0 takes on the other."""
-    (began, ended), *others = spans_of(plan(write_sweep(folder, 500, _NEIGHBOUR.format(noise))))
-    return rate([span for span in others if began <= span[0] and span[1] <= ended])
+def share_kept(folder: Path, noise: str) -> float:
+    """One slot's rate while trial 0 makes its noise on the other, over that in its pauses.
+
+    The two alternate every two seconds, since a shared machine's speed drifts by more than is being measured.
+    """
+    run = plan(write_sweep(folder, 100_000, _NEIGHBOUR.format(noise), maxExperimentDuration="22s"))
+    ends = [end for _, end in spans_of(run)]
+    stretches = list(itertools.pairwise(describe_trials(run.read_state(), run)[0]["metrics"]["marks"]))
+    noisy, quiet = (
+        sum(start <= end < stop for start, stop in half for end in ends) / sum(stop - start for start, stop in half)
+        for half in (stretches[::2], stretches[1::2])
+    )
+    return noisy / quiet
 
 
 def afresh(function: Any, *arguments: Any) -> Any:
@@ -84,9 +97,7 @@ def main() -> bool:
         met.append(
             report(f"A TPE suggestion takes {(took := suggestion_seconds()) * 1000:.1f} ms, for 20", took < 0.02)
         )
-        quiet, *noisy = (rate_beside(Path(folder, name), noise) for name, noise in _NOISES.items())
-    for name, beside in zip(list(_NOISES)[1:], noisy, strict=True):
-        met.append(
-            report(f"Beside one that {name}, trials keep {beside / quiet:.0%} of their rate", beside >= 0.9 * quiet)
-        )
+        for name, noise in _NOISES.items():
+            share = share_kept(Path(folder, name), noise)
+            met.append(report(f"Beside one that {name}, trials keep {share:.0%} of their rate", share >= 0.9))
     return all(met)
