@@ -11,6 +11,7 @@ BENCHMARKS = (
     "cluster",
     "footprint",
     "quality",
+    "long_search",
     "early_stopping",
     "warm_start",
     "tab",

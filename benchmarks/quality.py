@@ -14,10 +14,10 @@ from nni_airflow.spec.sweep import Sweep
 SEEDS, TRIALS = 20, 100
 
 
-def best_loss(name: str, problem: Problem, seed: int) -> float:
+def best_loss(name: str, problem: Problem, seed: int, trials: int = TRIALS) -> float:
     tuner = make_tuner(Sweep.model_validate({"searchSpace": problem.space, "tuner": {"name": name}}), seed, None, "")
     losses = []
-    for number in range(TRIALS):
+    for number in range(trials):
         suggestion = tuner.ask(number)
         assert suggestion
         losses.append(problem.loss(suggestion.parameters))

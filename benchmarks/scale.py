@@ -98,6 +98,6 @@ def main() -> bool:
             report(f"A TPE suggestion takes {(took := suggestion_seconds()) * 1000:.1f} ms, for 20", took < 0.02)
         )
         for name, noise in _NOISES.items():
-            share = share_kept(Path(folder, name), noise)
+            share = statistics.median(share_kept(Path(folder, f"{name} {turn}"), noise) for turn in range(3))
             met.append(report(f"Beside one that {name}, trials keep {share:.0%} of their rate", share >= 0.9))
     return all(met)

@@ -15,9 +15,9 @@ Spans = Sequence[Sequence[float]]
 # For each mode: our trials, the peer, and how many times its rate is the target.
 WORKLOADS: dict[str, dict[str, tuple[int, str, float]]] = {
     "empty": {"environment": (1000, "NNI", 50), "imports": (3000, "Ray Tune", 3), "process": (5000, "Ray Tune", 10)},
-    "small_model": {"environment": (40, "NNI", 1.5), "imports": (500, "NNI", 40), "process": (1000, "Ray Tune", 2)},
+    "small_model": {"environment": (100, "NNI", 1.5), "imports": (500, "NNI", 40), "process": (1000, "Ray Tune", 2)},
 }
-_LIMITS = {"imports": "fork", "process": "call"}
+_LIMITS = {"environment": "spawn", "imports": "fork", "process": "call"}
 
 
 def rate(spans: Spans) -> float:
@@ -44,10 +44,8 @@ def compare(name: str, folder: Path) -> list[bool]:
     print(f"{name}: " + ", ".join(f"{peer} {theirs:.3g}" for peer, theirs in peers.items()))
     for mode, (trials, peer, target) in WORKLOADS[name].items():
         ours = rate_of(plan(write_sweep(folder / mode, trials, script, trialReuse=mode)))
-        text = f"  {mode:12}{ours:7.1f}"
-        if loop := _LIMITS.get(mode):
-            limit = run_with_peer("nni", "benchmarks.peers.bare_loop", name, loop)
-            text += f", {ours / limit:.2%} of a bare {loop} loop's {limit:,.0f}"
+        limit = run_with_peer("nni", "benchmarks.peers.bare_loop", name, _LIMITS[mode])
+        text = f"  {mode:12}{ours:7.2f}, {ours / limit:.2%} of a bare {_LIMITS[mode]} loop's {limit:,.2f}"
         met.append(report(f"{text}; {ours / peers[peer]:.3g} times {peer}, for {target}", ours >= target * peers[peer]))
     return met
 

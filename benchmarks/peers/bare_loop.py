@@ -1,30 +1,42 @@
-"""The limits: two processes that only fork a workload, or only call it. Prints their trials a second."""
+"""The limits: two processes that only spawn, fork or call a workload. Prints their trials a second."""
 
 import multiprocessing
 import os
+import subprocess
 import sys
 import time
 
 from benchmarks import workloads
 
-SECONDS = 3
-work, forks = getattr(workloads, sys.argv[1]), sys.argv[2] == "fork"
+name, how = sys.argv[1:]
+work = getattr(workloads, name)
 
 
-def loop(_: int) -> int:
-    count, deadline = 0, time.monotonic() + SECONDS
-    while time.monotonic() < deadline:
-        if not forks:
-            work(0.5)
-        elif child := os.fork():
-            os.waitpid(child, 0)
-        else:
-            work(0.5)
-            os._exit(0)
+def spawn() -> None:
+    subprocess.run([sys.executable, "-c", f"from benchmarks.workloads import {name}; {name}(0.5)"], check=True)
+
+
+def fork() -> None:
+    if child := os.fork():
+        os.waitpid(child, 0)
+    else:
+        call()
+        os._exit(0)
+
+
+def call() -> None:
+    work(0.5)
+
+
+def loop(_: int) -> float:
+    step, seconds = {"spawn": (spawn, 30), "fork": (fork, 3), "call": (call, 3)}[how]
+    count, began = 0, time.monotonic()
+    while (elapsed := time.monotonic() - began) < seconds:
+        step()
         count += 1
-    return count
+    return count / elapsed
 
 
-work(0.5)
+call()
 with multiprocessing.get_context("fork").Pool(2) as pool:
-    print(sum(pool.map(loop, range(2))) / SECONDS)
+    print(sum(pool.map(loop, range(2))))
