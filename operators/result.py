@@ -13,6 +13,8 @@ class ResultOperator(RunOperator):
     def __init__(self, *, asset: str | None = None, **kwargs: Any) -> None:
         # An Asset among the outlets would get an event from every run. Through an alias, only a promotion makes one.
         super().__init__(outlets=[AssetAlias(f"{asset} promotions")] if asset else [], multiple_outputs=True, **kwargs)
+        if asset:  # Airflow creates it at its first event, and fails one of two tasks that bring theirs at once
+            self.max_active_tis_per_dag = 1
         self.asset = asset
 
     def execute(self, context: Context) -> dict[str, Any]:

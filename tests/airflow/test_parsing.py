@@ -41,6 +41,12 @@ def test_the_dag_has_the_designed_shape(project):
     }
 
 
+def test_runs_that_overlap_announce_their_champions_one_at_a_time(project):
+    from nni_airflow import build_dag
+
+    assert build_dag(project.write(champion=True).file).get_task("result").max_active_tis_per_dag == 1
+
+
 def test_each_broken_file_in_a_folder_gets_a_dag_that_says_why(project):
     from nni_airflow import build_dags
 
