@@ -4,14 +4,13 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 PINNED := --python .venv --constraint constraints.txt
 
-.PHONY: demo test lint format bench schema clean
+.PHONY: demo test test-programs lint format bench schema clean
 
 demo: .venv/.examples
 	@exec $(BIN)/python -m tools.demo
 
 # ARGS goes to pytest: make test ARGS="tests/spec -x"
-test: .venv/.dev .peers/nni/.installed
-	tools/install-test-programs
+test: .venv/.dev .peers/nni/.installed test-programs
 	$(BIN)/python -m compileall -q nni_airflow operators sensors tools
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
@@ -19,6 +18,9 @@ else
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 10 --ignore tests/stores
 	tools/offline $(BIN)/pytest --numprocesses 2 tests/stores
 endif
+
+test-programs:
+	tools/install-test-programs
 
 # mypy does not follow setup.cfg's package_dir, so it checks a copy that is laid out as installed.
 lint: .venv/.dev
@@ -33,8 +35,7 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix .
 
 # ARGS names the benchmarks to run: make bench ARGS=throughput
-bench: .venv/.dev .peers/nni/.installed .peers/ray/.installed
-	tools/install-test-programs
+bench: .venv/.dev .peers/nni/.installed .peers/ray/.installed test-programs
 	$(BIN)/python -m compileall -q nni_airflow operators sensors
 	$(BIN)/python -m benchmarks $(ARGS)
 

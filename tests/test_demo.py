@@ -32,7 +32,8 @@ def test_the_demo_prints_its_best_trial_and_ctrl_c_leaves_nothing(tmp_path):
         eventually(lambda: "Ctrl-C stops it" in output.read_text() or demo.poll() is not None, timeout=600)
         text = output.read_text()
         assert float(re.search(r"Best: trial \d+, with (\S+)", text)[1]) > 0.9
-        listening = [c.laddr.ip for p in processes_of(home) for c in p.net_connections() if c.status == "LISTEN"]
+        pids = {process.pid for process in processes_of(home)}
+        listening = [c.laddr.ip for c in psutil.net_connections() if c.pid in pids and c.status == "LISTEN"]
         assert set(listening) == {"127.0.0.1"}
 
         client = LocalAirflow(home, REPOSITORY, int(re.search(r"Address: +http://127.0.0.1:(\d+)", text)[1]))

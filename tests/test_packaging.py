@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.needs import REPOSITORY
 
+OF_ONE_INSTALLATION = ("RECORD", "direct_url.json")
 PROBE = """
 import sys
 from airflow.providers_manager import ProvidersManager
@@ -38,18 +39,25 @@ def clone(tmp_path):
     return clone
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_a_sweep(project, clone, tmp_path, source):
-    requirement = f"git+{clone.as_uri()}"
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, clone)  # by way of an sdist
-        (requirement,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    python = tmp_path / "venv" / "bin" / "python"
+def install(requirement, venv):
+    """Returns its Python, and its site-packages."""
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    python = venv / "bin" / "python"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement)
+    return python, Path(run(python, "-c", "import site; print(site.getsitepackages()[0])").strip())
+
+
+def contents(packages):
+    files = (path for path in packages.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(packages): path.read_bytes() for path in files if path.name not in OF_ONE_INSTALLATION}
+
+
+def test_a_wheel_and_a_git_url_install_the_same_and_that_runs_a_sweep(project, clone, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, clone)  # by way of an sdist
+    python, packages = install(*tmp_path.glob("*.whl"), tmp_path / "venv")
+    assert contents(packages) == contents(install(f"git+{clone.as_uri()}", tmp_path / "from-git")[1])
     shutil.rmtree(clone)
     # Lends it our dependencies. A plain path runs no other .pth file, so the editable install stays unseen.
-    packages = Path(run(python, "-c", "import site; print(site.getsitepackages()[0])").strip())
     (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
 
     assert {path.name.partition("-")[0] for path in packages.iterdir()} == {"nni_airflow", "dependencies.pth"}

@@ -7,6 +7,7 @@ airflow:
 trialCommand: python train.py --alpha <% $parameters.alpha %> --loss <% $parameters.loss %>
 objective: {pattern: 'accuracy=(\S+)', mode: maximize}
 
+trialReuse: imports   # scikit-learn takes longer to import than this model to train
 trialConcurrency: 2
 maxTrialNumber: 8
 maxExperimentDuration: 30m

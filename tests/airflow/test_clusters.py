@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nni_airflow import load_trials
-from tests.support.clusters import Team, need_containers
+from tests.support.clusters import Team, need_containers, running_cluster
 from tests.support.openpai import OpenPai
 from tests.support.project import eventually
 
@@ -14,11 +14,13 @@ pytestmark = pytest.mark.xdist_group("airflow")
 
 
 @pytest.fixture(scope="module")
-def team(airflow, cluster, tmp_path_factory):
-    team = Team(cluster, tmp_path_factory.mktemp("share"))
-    team.add_claim("nni-share", team.share)
-    airflow.add_connection("trial_cluster", team.connection)
-    return team
+def team(airflow, tmp_path_factory):
+    """On a cluster of its own, which would otherwise idle at some cost until the last test."""
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        team = Team(cluster, tmp_path_factory.mktemp("share"))
+        team.add_claim("nni-share", team.share)
+        airflow.add_connection("trial_cluster", team.connection)
+        yield team
 
 
 def run_example(airflow, platform):

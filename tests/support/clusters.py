@@ -64,10 +64,14 @@ class Team(Tenant):
             self.control.client.delete(self.path(kind, prefix), params={"gracePeriodSeconds": 0})
 
 
+def running_cluster(folder):
+    need_containers()
+    return LocalCluster(folder, needs.CORPUS / "platforms")
+
+
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    need_containers()
-    with LocalCluster(tmp_path_factory.mktemp("cluster"), needs.CORPUS / "platforms") as cluster:
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
 
 
