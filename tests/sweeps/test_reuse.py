@@ -152,7 +152,7 @@ def test_a_module_on_the_path_never_gives_a_trial_what_it_learned_of_another(pro
 
 def test_only_a_module_with_a_cache_outlasts_a_trial_with_what_it_imports(project):
     project.add("parts/__init__.py", "")
-    project.add("parts/constants.py", "needed = []")
+    project.add("parts/constants.py", "import os\nHERE = os.path.dirname(__file__)\nneeded = []")
     project.add("parts/data.py", f"from .constants import needed\n{CACHE}")
     project.add("parts/plain.py", "seen = []")
     project.add("parts/noisy.py", "print('imported')")

@@ -26,7 +26,8 @@ def score(reported: Any, objectives: Sequence[Objective]) -> list[float]:
             raise UnscorableError(f"its final metric has no key {objective.metric!r}. {fix}")
         value = _finite(metrics[objective.metric])
         if value is None:
-            raise UnscorableError(f"its final metric {brief(metrics[objective.metric])} is not a finite number")
+            problem = f"its final metric {brief(metrics[objective.metric])} is not a finite number"
+            raise UnscorableError(f"{problem}. Report an int or a float, and no text, NaN or infinity")
         values.append(value)
     return values
 

@@ -31,7 +31,9 @@ def submit(run: Run, state: State, document: Any, by: str) -> str:
     """Returns the request's id. What can be seen to be wrong with it is refused at once."""
     request = parse_request(document)
     if run.is_over(state):
-        raise InputError("The run has ended. To go on with it, clear its plan task, or use `run --resume`.")
+        raise InputError(
+            "The run has ended. To go on, raise its limits, and clear its plan task or use `run --resume`."
+        )
     check(run, state, request)
     if len(run.storage.names(INBOX)) >= MAX_PENDING:
         raise InputError(f"{MAX_PENDING} requests are waiting already. See whether the dispatch task is running.")

@@ -9,7 +9,9 @@ import os
 import re
 from typing import Any, Iterator
 
-_HARMLESS_CALLS = re.compile(r"getLogger|filterwarnings|TypeVar|dataclass|(lru_)?cache")
+_HARMLESS_CALLS = re.compile(
+    r"getLogger|filterwarnings|TypeVar|dataclass|(lru_)?cache|compile|Path|resolve|join|dirname|abspath"
+)
 _TRIAL_API = re.compile(r"get_(next_parameters?|current_parameter|trial_id|sequence_id|experiment_id)")
 _ABOUT_ITS_TRIAL = re.compile(rf"{_TRIAL_API.pattern}|NNI_\w+|argv|parse_(known_)?args")
 _NOT_THE_USERS = tuple(os.path.dirname(path) + os.sep for path in (os.__file__, __file__))
@@ -46,7 +48,8 @@ def acts(node: Any, *, may_ask: bool = False) -> bool:
     """Whether running it could do more than define something. With `may_ask`, reading its trial does not count."""
     if isinstance(node, ast.If) and "'__main__'" in ast.dump(node.test) and not may_ask:
         return False
-    if _name(node) in ("environ", "argv") or (isinstance(node, ast.Attribute) and node.attr == "path"):
+    is_the_search_path = isinstance(node, ast.Attribute) and node.attr == "path" and _name(node.value) != "os"
+    if is_the_search_path or _name(node) in ("environ", "argv"):
         return True
     if isinstance(node, ast.Call):
         name = _name(node.func)
