@@ -89,10 +89,11 @@ class Study:
 class HistoryTuner(RandomTuner):
     """For samplers whose only state is the history: each ask gets a fresh one, so resuming asks nothing.
 
-    A sampler's work grows with the history, so it sees only the best and the latest of a long one.
+    A sampler's work grows with the history, so it sees only the best and the latest of a long one. TPE takes
+    25 for good, so any more of the best would be its examples of what to avoid.
     """
 
-    _MOST_RESULTS, _BEST_KEPT, _LATEST_KEPT = 300, 50, 150
+    _MOST_RESULTS, _BEST_KEPT, _LATEST_KEPT = 300, 25, 200
 
     def __init__(self, space: Space, seed: int, objectives: int, sampler: SamplerFactory) -> None:
         super().__init__(space, seed)
