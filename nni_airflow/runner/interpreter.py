@@ -7,6 +7,7 @@ trial's log ends and the next begins. Of each trial it tells these, in order:
 - `code`: how the trial has exited.
 - `is_idle`: nothing of the trial is left.
 - `hazard`: None when it is ready for the next, or why it cannot be shared. It also says this before the first.
+- `remarks`: what the user should know of it.
 """
 
 from __future__ import annotations
@@ -66,6 +67,10 @@ class Interpreter:
         sieve = Sieve(self._pass_on, self._note)
         self._process = Process(tree, sieve.feed, self._note_death)
         self._request(sieve.mark)
+
+    @property
+    def remarks(self) -> list[str]:
+        return list(self._said.get("remarks", ()))
 
     def await_imports(self, is_abandoned: Callable[[], bool]) -> bool:
         while not self._await("hazard", 0.1) and self.is_alive:

@@ -35,6 +35,7 @@ class Interpreters:
         self._second_trials: dict[tuple[str, ...], Counter[bool]] = defaultdict(Counter)
         """By command, how many have failed and how many have not."""
         self._durations: dict[tuple[str, ...], list[float]] = {}
+        self._remarks: set[str] = set()
         self._mutex = threading.Lock()
 
     def launch(
@@ -62,8 +63,11 @@ class Interpreters:
             if failures[True] >= _MOST_FAILED_SECOND_TRIALS and not failures[False]:
                 reason = "the script keeps failing when it is run a second time in one interpreter"
                 self._demote(call, "process", "imports" if _FORKS else "environment", reason)
-        if not interpreter.is_closed:
-            with self._mutex:
+        with self._mutex:
+            for remark in sorted(set(interpreter.remarks) - self._remarks):
+                self._remarks.add(remark)
+                self._say(f"trialReuse: {remark}. To keep it, give it a module that only imports and defines.")
+            if not interpreter.is_closed:
                 self._idle[interpreter] = time.monotonic()
 
     def release_cards(self) -> None:

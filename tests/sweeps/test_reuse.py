@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -164,9 +165,12 @@ def test_only_a_module_with_a_cache_outlasts_a_trial_with_what_it_imports(projec
             lists = data.kept(), constants.needed, plain.seen, user.kept(), own
             return {"default": 1, "lengths": [found.append(x) or len(found) for found in lists]}
     """
-    project.add("fit.py", function)
-    project.write(trialCommand=None, trialFunction="fit:fit", trialReuse="process").run()
+    project.add("fit.py", f"{textwrap.dedent(function)}\n{CACHE}")
+    errors = project.write(trialCommand=None, trialFunction="fit:fit", trialReuse="process").cli().errors()
     assert [trial["metrics"]["lengths"] for trial in project.trials()] == [[n, n, 1, 1, 1] for n in (1, 2, 3)]
+    assert errors.count("the cache in") == 2
+    assert "the cache in parts/user.py lasts for one trial, since parts/noisy.py, line 1," in errors
+    assert "the cache in fit.py lasts for one trial, since each starts afresh in fit.py" in errors
 
 
 @MODES

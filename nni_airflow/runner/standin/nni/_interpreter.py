@@ -98,7 +98,7 @@ class Interpreter:
         code = self._run(request)
         if code or not self._settings.can_be_restored() or self._has_left_work() or has_children():
             _leave(code)
-        self._modules.forget_all_but_caches(sys.modules.keys() - modules)
+        remarks = self._modules.forget_all_but_caches(sys.modules.keys() - modules)
         vars(sys.modules["__main__"]).clear()  # which closes the files that it left open
         memory, files = footprint()
         if files > self._files_at_first or time.monotonic() - began > _WORTH_COLLECTING:
@@ -112,7 +112,7 @@ class Interpreter:
         os.dup2(self._output, 1)
         os.dup2(self._output, 2)
         self._is_used = True
-        self._say(code=0, is_idle=True, hazard=None)
+        self._say(code=0, is_idle=True, hazard=None, remarks=remarks)
 
     def _run(self, request: dict[str, Any], lazy: LazyImports | None = None) -> int:
         os.environ.update(request["variables"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from typing import Iterable, NamedTuple
 
@@ -10,7 +11,9 @@ from ._source import acts, asks_about_its_trial, has_a_cache, imported_names, is
 
 
 class _Facts(NamedTuple):
-    belongs_to_one_trial: bool
+    file: str
+    unsafe_line: int | None
+    """The first that may give each trial something else."""
     has_a_cache: bool
     needs: set[str]
     """What it imports, and the package that it lies in."""
@@ -24,21 +27,39 @@ class OwnModules:
         self._entry = entry
         self._loaded: dict[str, _Facts] = {}
 
-    def forget_all_but_caches(self, new: Iterable[str]) -> None:
+    def forget_all_but_caches(self, new: Iterable[str]) -> list[str]:
+        """Returns a remark on each cache that has to go all the same."""
         for name in new:
             attributes = getattr(sys.modules[name], "__dict__", {})
             if is_own(path := attributes.get("__file__") or ""):
                 self._loaded[name] = _facts(name, path, attributes.get("__package__") or "")
-        loaded = self._loaded
-        stale = {name for name, facts in loaded.items() if facts.belongs_to_one_trial or name == self._entry}
-        while more := {name for name, facts in loaded.items() if facts.needs & stale} - stale:
-            stale |= more
-        kept = {name for name, facts in loaded.items() if facts.has_a_cache} - stale
+        loaded, stale = self._loaded, self._stale()
+        caches = {name: facts.file for name, facts in loaded.items() if facts.has_a_cache}
+        kept = caches.keys() - stale.keys()
         while more := {need for name in kept for need in loaded[name].needs if need in loaded} - kept:
             kept |= more
         for name in loaded.keys() - kept:
             del loaded[name]
             _unload(name)
+        return [
+            f"the cache in {caches[name]} lasts for one trial, since {stale[name]}" for name in caches.keys() - kept
+        ]
+
+    def _stale(self) -> dict[str, str]:
+        """Those that each trial must import for itself, each with the cause."""
+        causes = {}
+        for name, facts in self._loaded.items():
+            if name == self._entry:
+                causes[name] = f"each starts afresh in {facts.file}"
+            elif facts.unsafe_line:
+                causes[name] = f"{facts.file}, line {facts.unsafe_line}, may give each something else"
+        while more := {
+            name: causes[min(found)]
+            for name, facts in self._loaded.items()
+            if name not in causes and (found := facts.needs & causes.keys())
+        }:
+            causes.update(more)
+        return causes
 
 
 def _unload(name: str) -> None:
@@ -51,7 +72,8 @@ def _unload(name: str) -> None:
 def _facts(name: str, path: str, package: str) -> _Facts:
     nodes = statements(path)
     return _Facts(
-        any(acts(node) or asks_about_its_trial(node) for node in nodes),
+        os.path.join(*path.split(os.sep)[-name.count(".") - 1 - (name == package) :]),
+        next((node.lineno for node in nodes if acts(node) or asks_about_its_trial(node)), None),
         any(map(has_a_cache, nodes)),
         {name.rpartition(".")[0], *(found for node in nodes for found in imported_names(node, package))},
     )
