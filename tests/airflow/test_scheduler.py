@@ -218,7 +218,7 @@ def test_the_pipeline_example_has_a_group_for_each_stage_and_clearing_has_its_me
     with (airflow.home / "dags" / "pipeline" / "test.py").open("a") as script:
         script.write("print('a new version')")
     second = clear("plan", include_downstream=True)
-    assert "The stage test starts over, because its code has changed." in airflow.log(run, "plan")
+    assert "The stage test starts over, because its code has changed: test.py is edited." in airflow.log(run, "plan")
     assert "a new version" in airflow.log(run, "test.trial", 0)
     assert [second[stage] == first[stage] for stage in ("features", "train", "test")] == [True, True, False]
 

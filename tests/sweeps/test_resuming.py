@@ -50,7 +50,7 @@ def test_a_change_reruns_its_stage_and_those_after_it(project, chain):
     write, reran = chain
     old = of(project, "second")
     project.add("second.py", f"{NOTED}# better")
-    assert reran("--resume", says="second starts over, because its code has changed") == {"second": 2, "third": 2}
+    assert reran("--resume", says="its code has changed: second.py is edited.") == {"second": 2, "third": 2}
     assert [trial["code"] for trial in of(project, "second")] != [trial["code"] for trial in old]
     assert not {trial["output"] for trial in of(project, "second")} & {trial["output"] for trial in old}
     write(third={"inputs": {"b": link("second.value"), "new": 1}})
@@ -59,6 +59,17 @@ def test_a_change_reruns_its_stage_and_those_after_it(project, chain):
     assert reran("--resume", says="the resource data has changed") == {"first": 2, "second": 2, "third": 2}
     project.add("trial.py", (project.folder / "trial.py").read_text() + "# all of them import this")
     assert reran("--resume").keys() == {"first", "second", "third", "aside"}
+
+
+def test_the_files_that_make_a_stage_start_over_are_named(project):
+    project.add("old.py", "")
+    project.write(maxTrialNumber=1).run()
+    (project.folder / "old.py").unlink()
+    for number in range(6):
+        project.add(f"plots/{number}.py", "")
+    errors = project.cli("--resume").errors()
+    assert "its code has changed: old.py is gone, plots/0.py is new," in errors
+    assert "plots/3.py is new, and 2 more." in errors
 
 
 def test_a_script_that_another_imports_counts_for_both(project, chain):

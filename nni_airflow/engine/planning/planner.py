@@ -14,7 +14,7 @@ from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.planning.resuming import check_stage_names, needs_new_environments, revise
 from nni_airflow.engine.planning.snapshot import take_snapshot
 from nni_airflow.engine.planning.support import check_supported
-from nni_airflow.engine.planning.versions import code_versions, resource_path
+from nni_airflow.engine.planning.versions import code_versions, listing_path, resource_path
 from nni_airflow.engine.steering.inbox import INBOX
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.addresses import address_of
@@ -26,7 +26,7 @@ from nni_airflow.search.catalogue import check_importable
 from nni_airflow.spec.algorithms import Algorithm
 from nni_airflow.spec.loading import SweepFile
 from nni_airflow.spec.masking import masked
-from nni_airflow.transport.storage import Storage, open_storage
+from nni_airflow.transport.storage import Folder, Storage, open_storage
 
 _RUNS_REMEMBERED = 5
 
@@ -72,10 +72,11 @@ def plan_run(
     with tempfile.TemporaryDirectory(prefix="nni-airflow-") as staging:
         plan = _draft(file, root, run_id, occasion or Occasion(), storage, Path(staging))
         if stored := Plan.read(storage):
-            plan = _reconcile(Run(storage, stored), Run(storage, plan), resumption)
-        for archive in {*(code.archive for code in plan.code.values()), *plan.algorithm_code.values()}:
-            if (Path(staging) / archive).exists():
-                storage.upload(archive, Path(staging) / archive)
+            plan = _reconcile(Run(storage, stored), Run(storage, plan), resumption, Folder(Path(staging)))
+        archives = {*(code.archive for code in plan.code.values()), *plan.algorithm_code.values()}
+        for name in {*archives, *map(listing_path, plan.stages.values())}:
+            if (Path(staging) / name).exists():
+                storage.upload(name, Path(staging) / name)
     run = Run(storage, plan)
     _recall_the_past(run)
     storage.write(PLAN, plan.encode())
@@ -108,7 +109,7 @@ def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage:
             sweep=masked(sweep),
             code={folder: code[folder] for folder in folders},
             algorithm_code={folder: code[folder].archive for folder in algorithm_folders},
-            stages=code_versions(file, {staging / code[folder].archive for folder in folders}),
+            stages=code_versions(file, {staging / code[folder].archive for folder in folders}, Folder(staging)),
             resources={name: resource_path(name, path) for name, path in shipped.items()},
             date=occasion.date,
             dates=occasion.variables,
@@ -136,7 +137,7 @@ def _algorithms(file: SweepFile) -> list[Algorithm]:
     return [block for stage in file.pipeline.values() for block in (stage.sweep.tuner, stage.sweep.assessor) if block]
 
 
-def _reconcile(existing: Run, draft: Run, resumption: Resumption) -> Plan:
+def _reconcile(existing: Run, draft: Run, resumption: Resumption, staging: Storage) -> Plan:
     if resumption.start_over:
         release(existing, "It was started over.")
         # The plan goes last: until then, a crash leaves something that is still known to be a run.
@@ -146,7 +147,7 @@ def _reconcile(existing: Run, draft: Run, resumption: Resumption) -> Plan:
     state = existing.read_state()
     if existing.is_over(state):
         existing.storage.remove(INBOX)  # what came too late for it was not meant for its next life
-    plan = revise(existing, draft, state, resumption.only, keep_code=resumption.rerun_failed)
+    plan = revise(existing, draft, staging, state, resumption.only, keep_code=resumption.rerun_failed)
     if not state.has_trials or needs_new_environments(existing, Run(existing.storage, plan)):
         release(existing, "It was planned again.")
     return plan

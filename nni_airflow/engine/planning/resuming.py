@@ -4,14 +4,17 @@ import logging
 from collections.abc import Collection
 from dataclasses import replace
 
-from nni_airflow.engine.planning.versions import config_version
+from nni_airflow.engine.planning.versions import config_version, differences, listing_path
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec.pipeline import CHAMPION
+from nni_airflow.transport.storage import Storage
 
 log = logging.getLogger(__name__)
+
+_MOST_NAMED = 5
 
 
 def check_stage_names(names: Collection[str], known: Collection[str]) -> None:
@@ -21,13 +24,13 @@ def check_stage_names(names: Collection[str], known: Collection[str]) -> None:
             raise InputError(f"--resume: there is no stage {name!r}. {fix}")
 
 
-def revise(old: Run, new: Run, state: State, kept: Collection[str], *, keep_code: bool) -> Plan:
+def revise(old: Run, new: Run, staging: Storage, state: State, kept: Collection[str], *, keep_code: bool) -> Plan:
     """`kept` are stages that keep their results, with their ancestors, whatever their code. Then no other does."""
     named = {name for stage in kept for name in (stage, *new.pipeline[stage].ancestors)}
     revisions = dict(old.plan.revisions)
     restarted: set[str] = set()
     for name, stage in new.stages.items():
-        reason = _why_start_over(old, new, name, keep_code=keep_code or name in named)
+        reason = _why_start_over(old, new, staging, name, keep_code=keep_code or name in named)
         reason = reason or ("--resume does not name it" if named and name not in named else None)
         reason = reason or next(
             (f"it follows {other}" for other in new.stages if other in restarted & stage.ancestors), None
@@ -40,7 +43,7 @@ def revise(old: Run, new: Run, state: State, kept: Collection[str], *, keep_code
             revisions[name] = max(revisions.get(name, 0), state.stages[name].revision) + 1
         if has_trials and reason:
             log.warning("The stage %s starts over, because %s.", name, reason)
-        elif has_trials and (ignored := _why_start_over(old, new, name, keep_code=False)):
+        elif has_trials and (ignored := _why_start_over(old, new, staging, name, keep_code=False)):
             log.warning("The stage %s keeps its finished trials from now on, although %s.", name, ignored)
         elif has_trials:
             log.info("The stage %s keeps its %d finished trials.", name, state.stages[name].ended.total())
@@ -63,7 +66,7 @@ def needs_new_environments(old: Run, new: Run) -> bool:
     return essence(old) != essence(new)
 
 
-def _why_start_over(old: Run, new: Run, name: str, *, keep_code: bool) -> str | None:
+def _why_start_over(old: Run, new: Run, staging: Storage, name: str, *, keep_code: bool) -> str | None:
     if name not in old.stages:
         return "it is new"
     if old.is_pruned:
@@ -75,4 +78,11 @@ def _why_start_over(old: Run, new: Run, name: str, *, keep_code: bool) -> str | 
     for resource in {link[1] for link in new.stages[name].links if link[0] == "resources"}:
         if not keep_code and old.resource_version(resource) != new.resource_version(resource):
             return f"the resource {resource} has changed"
-    return "its code has changed" if not keep_code and old.code_version(name) != new.code_version(name) else None
+    if keep_code or old.code_version(name) == new.code_version(name):
+        return None
+    before = old.storage.read(listing_path(old.code_version(name)))
+    after = staging.read(listing_path(new.code_version(name)))
+    changes = differences(before, after) if before and after else []
+    if len(changes) > _MOST_NAMED:
+        changes[_MOST_NAMED:] = [f"and {len(changes) - _MOST_NAMED:,} more"]
+    return f"its code has changed: {', '.join(changes)}".removesuffix(": ")

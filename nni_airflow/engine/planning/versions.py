@@ -12,6 +12,7 @@ from typing import Any
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import SweepFile
 from nni_airflow.spec.pipeline import Stage
+from nni_airflow.transport.storage import Storage
 
 MAX_RESOURCE_FILES = 1_000_000
 _SOURCE = re.compile(
@@ -26,8 +27,11 @@ def config_version(stage: Stage) -> str:
     return _digest([stage.sweep.model_dump(mode="json", include=_DECISIVE_KEYS), stage.commands])
 
 
-def code_versions(file: SweepFile, archives: Iterable[Path]) -> dict[str, str]:
-    """A stage's code is every source file but the scripts that only others run, and each file named in those."""
+def code_versions(file: SweepFile, archives: Iterable[Path], staging: Storage) -> dict[str, str]:
+    """A stage's code is every source file but the scripts that only others run, and each file named in those.
+
+    Each version is the digest of a listing of those files, which is written to `staging`.
+    """
     checksums, texts = _read_sources(archives)
     for name, source in file.made_files.items():  # blank lines at the top only keep the DAG file's line numbers
         checksums[name] = [zlib.crc32(source.lstrip(b"\n"))]
@@ -45,8 +49,23 @@ def code_versions(file: SweepFile, archives: Iterable[Path]) -> dict[str, str]:
         own = (texts.keys() - algorithms.union(*scripts.values()) if mentions else set(texts)) | scripts[stage.name]
         while more := set().union(*(mentions.get(name, ()) for name in own)) - own:
             own |= more
-        versions[stage.name] = _digest(sorted((name, checksums[name]) for name in own))
+        listing = sorted((name, checksums[name]) for name in own)
+        versions[stage.name] = _digest(listing)
+        staging.write(listing_path(versions[stage.name]), json.dumps(listing).encode())
     return versions
+
+
+def listing_path(version: str) -> str:
+    return f"code/{version}.json"
+
+
+def differences(old_listing: bytes, new_listing: bytes) -> list[str]:
+    old, new = dict(json.loads(old_listing)), dict(json.loads(new_listing))
+    return [
+        f"{name} is {'new' if name not in old else 'gone' if name not in new else 'edited'}"
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name)
+    ]
 
 
 def _calls(stage: Stage) -> str:
