@@ -61,13 +61,15 @@ def test_an_outage_gives_a_clear_error_and_the_run_resumes(project, minio):
     minio.stop()
     try:
         project.signal("go")
+        unplanned = project.start(run_id="two")
         assert process.wait() == 1
+        assert unplanned.wait() == 1
     finally:
         minio.start()
     last_line = process.errors().splitlines()[-1]
     assert last_line.startswith(project.root)
     assert "--resume" in last_line
-    assert "Traceback" not in process.errors()
+    assert "Traceback" not in process.errors() + unplanned.errors()
     assert_whole(project, project.run("--resume"), 5)
 
 

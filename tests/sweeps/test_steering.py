@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from nni_airflow.engine.dispatch.custody import release
 from nni_airflow.engine.stages.verdicts import judge
-from nni_airflow.engine.steering.inbox import submit
+from nni_airflow.engine.steering.inbox import INBOX, submit
 from nni_airflow.engine.stored.trial import Attempt, Trial
 from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import Ended
@@ -176,6 +177,16 @@ def test_requests_that_are_made_before_any_dispatcher_take_effect(project):
     submit(run, run.read_state(), {"action": "update", "maxExperimentDuration": "1s"}, "me")
     project.run("--resume")
     assert [trial["parameters"] for trial in project.trials()] == [{"x": 2}]
+
+
+def test_a_request_that_the_run_ends_before_taking_in_fails_and_is_withdrawn(project):
+    run = project.write().plan()
+    process = project.start("--max-trial-number", "5", "--wait", "90", command="update")
+    eventually(lambda: run.storage.names(INBOX))
+    release(run, "Its DAG run was marked as failed.")
+    assert process.wait(90) == 1
+    assert "has ended before it could take the request in" in process.errors()
+    assert not run.storage.names(INBOX)
 
 
 def test_a_cancel_outlasts_the_dispatcher_that_took_it_in(project):
