@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from nni_airflow.engine.dispatch import custody
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.search.gate import chance_of_luck
+from tests.support.hosts import machine, remote
 from tests.support.project import choice, eventually, uniform
 from tests.sweeps.test_pipelines import link, pipeline, stage
 
@@ -126,6 +129,28 @@ def test_a_run_that_is_overtaken_faces_the_new_champion(project):
     champion = slow.json()["champion"]
     assert (champion["promoted"], champion["defender"]["parameters"], champion["runId"]) == (False, {"x": "E"}, "quick")
     assert len(list(project.open("slow").history.runs(until=1e10))) == 2
+
+
+@pytest.mark.parametrize("platform", ["local", "remote"])
+@pytest.mark.parametrize(("ours", "theirs"), ["BE", "EC"])
+def test_a_run_overtaken_as_it_ends_contests_again(project, host, monkeypatch, platform, ours, theirs):
+    def decide_too_late(run, state):
+        monkeypatch.setattr(custody, "decide", decide)
+        assert not state.environments
+        assert contest(project, theirs).run("--logical-date", "2001-01-01", run_id="quick")["champion"]["promoted"]
+        return decide(run, state)
+
+    decide = custody.decide
+    monkeypatch.setattr(custody, "decide", decide_too_late)
+    services = {"local": {"platform": "local"}, "remote": remote(machine(host, "box", variables := {}))}
+    monkeypatch.setenv(*variables.popitem())
+    run, is_promoted = contest(project, ours, trainingService=services[platform]).plan("slow"), ours == "E"
+    assert Dispatcher(run, lookup=None).dispatch()
+    state = run.read_state()
+    assert (state.status, state.environments) == ("SUCCEEDED", {})
+    assert (state.decision["promoted"], state.decision["defender"]["parameters"]) == (is_promoted, {"x": theirs})
+    assert Path(state.decision["output"], "model").read_text().startswith("E ")
+    assert len(run.history.storage.names("outputs")) == run.history.promotions() == 1 + is_promoted
 
 
 def test_the_champion_of_a_pipeline_is_rerun_on_todays_like_of_its_ancestors(project):

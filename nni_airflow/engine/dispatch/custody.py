@@ -11,7 +11,7 @@ from nni_airflow.engine.fleet.member import Member
 from nni_airflow.engine.fleet.pool import Pool
 from nni_airflow.engine.reading.scoring import beyond, has_steps
 from nni_airflow.engine.reading.wording import headline, in_words, title
-from nni_airflow.engine.stages.promotion import OvertakenError, decide
+from nni_airflow.engine.stages.promotion import decide
 from nni_airflow.engine.stages.verdicts import judge, judge_loss, rerun
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import concurrency_of
@@ -49,7 +49,10 @@ class Custodian:
         self._collector = Collector(self.run, self.ledger, self._clock)
 
     def close(self, status: r.RunStatus, reason: str | None) -> None:
-        """Stops every environment. Trials that are cut short will be rerun if the run is ever resumed."""
+        """Stops every environment. Trials that are cut short will be rerun if the run is ever resumed.
+
+        Raises OvertakenError, with the run still open and its sites as they were.
+        """
         self._pool.close()
         self._harvest()
         patience = min(self.run.sweep.orphan_timeout, _WAIT_FOR_WINNER) if status == "SUCCEEDED" else 0
@@ -64,13 +67,11 @@ class Custodian:
         if status == "SUCCEEDED" and (problem := self._collector.missing_winner):
             status, reason = "FAILED", f"{problem.rstrip('.')}. Resume the run to try again."
         self._commit()
+        if status == "SUCCEEDED" and CHAMPION in self.run.stages and not self.state.decision:
+            self.ledger.check_still_in_charge()
+            self.ledger.record(r.Decided(decide(self.run, self.state)))
         self.ledger.check_still_in_charge()
         self._collector.clear_sites(in_use=[environment.service for environment in self.state.environments.values()])
-        if status == "SUCCEEDED" and CHAMPION in self.run.stages and not self.state.decision:
-            try:
-                self.ledger.record(r.Decided(decide(self.run, self.state)))
-            except OvertakenError as error:
-                status, reason = "FAILED", str(error)
         if self.state.has_trials:
             archive(self.run, self.state, status)
         self.ledger.record(r.Concluded(status, reason))

@@ -15,8 +15,10 @@ from nni_airflow.engine.fleet.member import Member
 from nni_airflow.engine.fleet.orders import orders_for
 from nni_airflow.engine.fleet.variables import Lookup, resolve_variables
 from nni_airflow.engine.reading.logs import TailMirror
+from nni_airflow.engine.stages.contest import OVERTAKEN
 from nni_airflow.engine.stages.lanes import Lane
 from nni_airflow.engine.stages.policy import Verdict
+from nni_airflow.engine.stages.promotion import OvertakenError
 from nni_airflow.engine.stages.schedule import Schedule
 from nni_airflow.engine.stages.verdicts import judge
 from nni_airflow.engine.steering.answers import answer
@@ -27,6 +29,7 @@ from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import Ended, Event, Metrics, ParameterRequest
 from nni_airflow.spec.fields import format_duration
+from nni_airflow.spec.pipeline import CHAMPION
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +65,7 @@ class Dispatcher(Custodian):
             cleanup.callback(self._pool.disconnect)
             self._adopt()
             while not self._is_interrupted:
-                if (verdict := self._turn()) and not self._is_interrupted:
-                    self.close(*verdict)
+                if (verdict := self._turn()) and not self._is_interrupted and self._end_with(verdict):
                     return True
                 if on_turn:
                     on_turn()
@@ -103,6 +105,17 @@ class Dispatcher(Custodian):
         if any(stage.trials for stage in stages):
             ended = sum(stage.ended.total() for stage in stages)
             log.info("Going on from %d finished trials, with %d to adopt.", ended, self.schedule.running)
+
+    def _end_with(self, verdict: Verdict) -> bool:
+        """False if there is a new champion to contest. Stopping the environments leaves time for one to come."""
+        try:
+            self.close(*verdict)
+        except OvertakenError:
+            self._pool.reopen()
+            self.schedule.lanes[CHAMPION].start_over(OVERTAKEN)
+            self._last_busy = self._clock.monotonic()
+            return False
+        return True
 
     def _repeat_orders(self) -> None:
         for lane in self.schedule.lanes.values():

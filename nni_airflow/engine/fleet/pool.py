@@ -93,6 +93,9 @@ class Pool:
         for member in self.members.values():
             self.retire(member, "it was released")
 
+    def reopen(self) -> None:
+        self.is_closing = False
+
     def scale(self, demand: int, *, may_grow: bool) -> None:
         """Keeps the pool able to run `demand` trials at once. If that `may_grow`, idle environments linger."""
         now = self._clock.monotonic()

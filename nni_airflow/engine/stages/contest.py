@@ -12,6 +12,8 @@ from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.search.base import random_for
 from nni_airflow.spec.space import identity
 
+OVERTAKEN = "another run has promoted a champion meanwhile"
+
 
 class ContestLane(Lane):
     """A variant here is one repeat. It names its `contender`: a trial's number, or None for the champion."""
@@ -29,7 +31,7 @@ class ContestLane(Lane):
             return None  # the decision is made as the run ends, and the champion must still be standing then
         if self._is_settled() or self.progress.variants == list(self._new_variants()):
             return Verdict("SUCCEEDED", None)
-        self.start_over("another run has promoted a champion meanwhile")
+        self.start_over(OVERTAKEN)
         return self._take_variants()
 
     def _is_settled(self) -> bool:

@@ -48,8 +48,7 @@ class _Contender:
 
 
 class OvertakenError(SweepError):
-    def __init__(self) -> None:
-        super().__init__("Another run promoted a champion as this one ended. Resume this one to contest that.")
+    """Another run has promoted a champion since this one's contest ended."""
 
 
 def decide(run: Run, state: State) -> Json:
