@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from nni_airflow.engine.planning.versions import config_version, differences, listing_path
+from nni_airflow.engine.reading.wording import first_few
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
@@ -13,8 +14,6 @@ from nni_airflow.spec.pipeline import CHAMPION
 from nni_airflow.transport.storage import Storage
 
 log = logging.getLogger(__name__)
-
-_MOST_NAMED = 5
 
 
 def check_stage_names(names: Collection[str], known: Collection[str]) -> None:
@@ -83,6 +82,4 @@ def _why_start_over(old: Run, new: Run, staging: Storage, name: str, *, keep_cod
     before = old.storage.read(listing_path(old.code_version(name)))
     after = staging.read(listing_path(new.code_version(name)))
     changes = differences(before, after) if before and after else []
-    if len(changes) > _MOST_NAMED:
-        changes[_MOST_NAMED:] = [f"and {len(changes) - _MOST_NAMED:,} more"]
-    return f"its code has changed: {', '.join(changes)}".removesuffix(": ")
+    return f"its code has changed: {first_few(changes)}".removesuffix(": ")

@@ -108,3 +108,8 @@ def in_one_line(reason: str) -> str:
 
 def with_tail(reason: str, tail: str) -> str:
     return f"{reason.rstrip('.')}.{_TAIL_FOLLOWS}{tail}" if tail else reason
+
+
+def first_few(names: list[str], most: int = 5) -> str:
+    rest = [f"and {len(names) - most:,} more"] if names[most:] else []
+    return ", ".join([*names[:most], *rest])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.wording import first_few
 from nni_airflow.engine.stages.joining import Join
 from nni_airflow.engine.stages.policy import Verdict, failure_limit_verdict, final_verdict
 from nni_airflow.engine.stages.searching import Search
@@ -177,4 +178,4 @@ def _list(trials: list[Trial]) -> str:
         origins = ", ".join(f"{name} {ancestor.number}" for name, ancestor in trial.upstream.items())
         return f"trial {trial.number}" + (f" (from {origins})" if origins else "")
 
-    return ", ".join([*map(describe, trials[:5]), *([f"and {len(trials) - 5} more"] if trials[5:] else [])])
+    return first_few([describe(trial) for trial in trials])
