@@ -82,6 +82,8 @@ class Job:
         host.emit(Started(self.start.job, time.time()))
         self._recover()
         problem = self._catching(self._watch, log)
+        problem = problem or (self._catching(self._forward_the_rest, None) if self._stop_cause else "")
+        had_final = self.has_final  # the signal may then fall into the saving of its model
         code = process.end(host.settings.grace_period)
         if isinstance(process, Interpreter):
             host.interpreters.give_back(process, call, code, was_stopped=bool(problem or self._stop_cause))
@@ -89,7 +91,8 @@ class Job:
         problem = problem or self._catching(self._forward_the_rest, code)
         host.interpreters.note_duration(call, time.monotonic() - self._phase_began)
         cause = "broken" if problem else self._stop_cause or "exit"
-        return Ended(self.start.job, time.time(), cause, code, problem or describe_exit(code or 0), log.tail())
+        problem, is_orderly = problem or describe_exit(code or 0), code == 0 and not had_final
+        return Ended(self.start.job, time.time(), cause, code, problem, log.tail(), is_orderly)
 
     def clean_up(self) -> None:
         self._sys_dir.give_back()

@@ -14,7 +14,7 @@ from typing import Any, Iterable, Union
 
 from .codec import Codec, to_line
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Raised with any change to a message, even a new field, since a runner may outlive an upgrade."""
 
 # The files of an environment's folder.
@@ -228,6 +228,8 @@ class Ended:
     problem: str = ""
     """What broke, or else how it exited, in words that follow "it"."""
     tail: str = ""
+    is_orderly: bool = False
+    """Whether a job that was told to stop took the signal, reported no final metric before it, and exited with 0."""
 
 
 @dataclass
