@@ -9,7 +9,7 @@ from nni_airflow.errors import InputError
 from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.injection import refuse_code
 from nni_airflow.spec.pipeline import pipeline_of
-from nni_airflow.spec.space import as_before
+from nni_airflow.spec.space import as_before, is_same
 from nni_airflow.spec.sweep import MAX_CONCURRENCY, Sweep
 
 _FIELDS: dict[str, dict[str, Any]] = {
@@ -61,7 +61,7 @@ def form_changes(sweep: Sweep, prefix: str, params: Mapping[str, Any]) -> dict[s
     """The sweep-file keys that were changed in the form. Whatever else a run's conf holds is not read."""
     defaults = _defaults(sweep)
     given = {key: params.get(prefix + key, default) for key, default in defaults.items()}
-    changes = {key: None if value == "" else value for key, value in given.items() if value != defaults[key]}
+    changes = {key: None if value == "" else value for key, value in given.items() if not is_same(value, defaults[key])}
     if isinstance(space := changes.get("searchSpace"), dict):
         changes["searchSpace"] = as_before(space, sweep.search_space)
         try:

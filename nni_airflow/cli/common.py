@@ -10,13 +10,13 @@ from typing import Any
 import yaml
 
 from nni_airflow.engine.stored.addresses import address_of
-from nni_airflow.engine.stored.catalogue import latest_run
+from nni_airflow.engine.stored.catalogue import latest_run_in
 from nni_airflow.engine.stored.history import HISTORY
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec.fields import absolute_address
-from nni_airflow.spec.loading import SweepFile, load_sweep
+from nni_airflow.spec.loading import SweepFile, read_sweep
 from nni_airflow.spec.references import Reference
 from nni_airflow.transport.storage import open_storage
 
@@ -52,23 +52,32 @@ def names_a_run(options: argparse.Namespace) -> bool:
 
 
 def find_run(options: argparse.Namespace) -> Run:
-    if names_a_run(options):
-        address = absolute_address(options.file)
-        root, _, name = address.rstrip("/").rpartition("/")
-        return (not Plan.read(open_storage(address)) and latest_run(root, name)) or Run.open(address)
-    file = load_sweep(options.file, complete=False)
-    root = root_of(options, file)
-    folder = address_of(root, file.name)
-    if options.run_id is None:
-        if latest := latest_run(root, file.name):
+    if not names_a_run(options):
+        file = read_sweep(options.file)
+        folder = address_of(root_of(options, file), file.name)
+        return _run_in(folder, options.run_id, "Run the sweep first, or name its root with --root.")
+    storage = open_storage(address := absolute_address(options.file).rstrip("/"))
+    if not (plan := Plan.read(storage)):
+        return _run_in(address, options.run_id, "A run's folder is ROOT/EXPERIMENT/RUN_ID.")
+    if options.run_id not in (None, plan.run_id):
+        raise InputError(
+            f"{address} is the run {plan.run_id!r}, but --run-id is {options.run_id!r}. "
+            "Leave out --run-id, or name the folder above."
+        )
+    return Run(storage, plan)
+
+
+def _run_in(folder: str, run_id: str | None, fix: str) -> Run:
+    if run_id is None:
+        if latest := latest_run_in(folder):
             return latest
     else:
-        storage = open_storage(address_of(root, file.name, options.run_id))
+        storage = open_storage(address_of(folder, run_id))
         if plan := Plan.read(storage):
             return Run(storage, plan)
         if known := [name for name in open_storage(folder).names("") if name != HISTORY]:
-            raise InputError(f"There is no run {options.run_id!r} in {folder}. {suggest(options.run_id, known[-20:])}")
-    raise InputError(f"There are no runs in {folder}. Run the sweep first, or name its root with --root.")
+            raise InputError(f"There is no run {run_id!r} in {folder}. {suggest(run_id, known[-20:])}")
+    raise InputError(f"There are no runs in {folder}. {fix}")
 
 
 def lookup(reference: Reference) -> str:

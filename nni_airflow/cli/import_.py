@@ -11,18 +11,18 @@ from typing import Any
 from nni_airflow.cli.common import add_run_arguments, find_run, names_a_run, root_of, stdout_to_stderr
 from nni_airflow.cli.steering import add_steering_arguments, steer
 from nni_airflow.engine.dispatch.archiving import describe_results
+from nni_airflow.engine.reading.ranking import rank_of_result
 from nni_airflow.engine.reading.scoring import UnscorableError, score
-from nni_airflow.engine.steering.vetting import check_importable
+from nni_airflow.engine.steering.vetting import Trials, check_importable, in_search_space
 from nni_airflow.engine.stored.addresses import address_of, folder_name
 from nni_airflow.engine.stored.catalogue import latest_run
 from nni_airflow.engine.stored.history import HISTORY, History
 from nni_airflow.errors import InputError, brief, suggest
+from nni_airflow.search.locating import part_of_point
 from nni_airflow.spec.documents import read_document
 from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.spec.pipeline import Stage, last_of
 from nni_airflow.transport.storage import open_storage
-
-Trials = list[tuple[dict[str, Any], Any]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +46,7 @@ def execute(options: argparse.Namespace) -> int:
         if run and (options.run_id or not run.is_over(run.read_state())):
             steer(run, options, action="import", trials=trials)
         else:
-            _add_to_history(file, root, stage, trials, f"imported {options.trials.name}")
+            _add_to_history(file, root, stage, trials, options.trials)
     return 0
 
 
@@ -89,19 +89,26 @@ def _is_scorable(metric: Any, stage: Stage) -> bool:
         return False
 
 
-def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, name: str) -> None:
-    results = [
-        {"parameters": found, "heritage": {}, "value": score(metric, stage.sweep.objective)[0]}
-        for found, metric in trials
-    ]
+def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, source: Path) -> None:
+    sweep, name = stage.sweep, f"imported {source.name}"
+    if sweep.algorithm.name == "Batch":
+        raise InputError(f"{source}: none would be used, since Batch runs its own list. Choose another tuner.")
+    try:
+        inside = in_search_space(stage, trials, part_of_point)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    scored = [(score(metric, sweep.objective), found) for found, metric in inside]
+    scored.sort(key=lambda result: rank_of_result(result[0], result[1], sweep))
+    results = [{"parameters": found, "heritage": {}, "value": values[0]} for values, found in scored]
+    kept = describe_results(stage, results, len(results))
     entry: dict[str, Any] = {"runId": name, "dagId": None, "date": time.time(), "status": "SUCCEEDED", "champion": None}
-    entry |= {
-        "seconds": None,
-        "trialSeconds": None,
-        "stages": {stage.name: describe_results(stage, results, len(results))},
-    }
+    entry |= {"seconds": None, "trialSeconds": None, "stages": {stage.name: kept}}
     folder = folder_name(f"{name} {zlib.crc32(json.dumps(results).encode()):x}")  # the same trials twice count once
     History(open_storage(f"{address_of(root, file.name)}/{HISTORY}")).add_run(folder, entry)
     is_warm = stage.starts_warm(is_scheduled=file.sweep.airflow.schedule is not None)
     advice = "Its next run starts from them." if is_warm else "Set warmStart: true for its next run to start from them."
-    print(f"Trials added to the history of {file.name}: {len(trials)}. {advice}")
+    print(f"Trials added to the history of {file.name}: {len(kept['trials'])}. {advice}")
+    if outside := len(trials) - len(inside):
+        print(f"Left out, since they lie outside the search space: {outside}.")
+    if thinned := len(inside) - len(kept["trials"]):
+        print(f"Left out, since a history keeps only the best and a sample of the others: {thinned}.")

@@ -9,7 +9,8 @@ import yaml
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.cli.steering import add_steering_arguments, steer
 from nni_airflow.errors import InputError, brief
-from nni_airflow.spec.documents import parse_document, read_document
+from nni_airflow.spec.documents import parse_document
+from nni_airflow.spec.spelling import checked_values, read_values
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def execute(options: argparse.Namespace) -> int:
         "maxTrialNumber": options.max_trial_number,
         "maxExperimentDuration": options.max_experiment_duration,
         "trialConcurrency": options.trial_concurrency,
-        "searchSpace": options.search_space and read_document(options.search_space, []),
+        "searchSpace": options.search_space and read_values(options.search_space, []),
     }
     parameters = options.add_trial and _parameters(options.add_trial)
     with stdout_to_stderr():
@@ -41,8 +42,9 @@ def execute(options: argparse.Namespace) -> int:
 
 def _parameters(text: str) -> Any:
     try:
-        return parse_document(text.encode(errors="replace"), "--add-trial", [])
+        document = parse_document(text.encode(errors="replace"), "--add-trial", [])
     except (yaml.YAMLError, ValueError):
         raise InputError(
             f"--add-trial: {brief(text)} is neither JSON nor YAML. Write it like '{{lr: 0.01}}'."
         ) from None
+    return checked_values(document, "--add-trial")

@@ -33,7 +33,10 @@ def execute(options: argparse.Namespace) -> int:
         print_json(document)
     else:
         shown = {key: value for key, value in document.items() if value not in (None, {})}
-        print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, default_flow_style=None), end="")
+        print(
+            yaml.dump(shown, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, default_flow_style=None),
+            end="",
+        )
     print(f"{file.path} is valid.", file=sys.stderr)
     return 0
 

@@ -25,7 +25,7 @@ from nni_airflow.errors import InputError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.runner.messages import ENTRY, NODE_LOG, Node, Settings, Status
 from nni_airflow.spec import references
-from nni_airflow.spec.loading import load_sweep
+from nni_airflow.spec.loading import read_sweep
 from nni_airflow.spec.platforms.clusters import ClusterBlock
 from nni_airflow.transport.storage import SharedFolder
 
@@ -155,7 +155,7 @@ class ClusterService(EnvironmentService, Generic[Survey]):
     def unmasked(self) -> Any:
         """This service's block as the sweep file has it, with the secrets that the stored plan lacks."""
         position = self.assignment.sweep.services.index(self.assignment.block)
-        blocks = load_sweep(self.assignment.source, complete=False).sweep.services[position:]
+        blocks = read_sweep(self.assignment.source).sweep.services[position:]
         if not blocks or blocks[0].platform != self.assignment.block.platform:
             raise InputError(f"{self.assignment.source} no longer lists {self.name}, and only it had the secrets.")
         return blocks[0]

@@ -13,7 +13,7 @@ from nni_airflow.environments.base import Assignment, EnvironmentService, StartE
 from nni_airflow.environments.host_python import HostPython
 from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import OWNER_VARIABLE, RUNNER, Settings, Status
-from nni_airflow.spec.loading import load_sweep
+from nni_airflow.spec.loading import read_sweep
 from nni_airflow.spec.platforms.machines import Machine, RemoteBlock
 from nni_airflow.transport.sftp import SftpFolder
 from nni_airflow.transport.storage import Folder, Storage
@@ -142,7 +142,7 @@ class RemoteService(EnvironmentService):
         stored = self._machine
         if not stored.password and not stored.ssh_passphrase:
             return stored
-        for block in load_sweep(self.assignment.source, complete=False).sweep.services:
+        for block in read_sweep(self.assignment.source).sweep.services:
             for machine in block.machine_list if isinstance(block, RemoteBlock) else ():
                 if (machine.conn_id, machine.host, machine.port, machine.user) == (
                     stored.conn_id,

@@ -52,7 +52,10 @@ class Tuner(ABC):
         raise NotImplementedError
 
     def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:  # noqa: B027
-        """Learns of a result that it did not ask for, if it can. `point` is None outside its space."""
+        """Learns of a result that it did not ask for, if it can. `point` is None outside its space.
+
+        That may be the result of a trial which it was told had failed, and which has been run again.
+        """
 
     @abstractmethod
     def tell(self, number: int, outcome: Outcome) -> None:
@@ -62,7 +65,7 @@ class Tuner(ABC):
 class Assessor(ABC):
     @abstractmethod
     def observe(self, number: int, losses: Sequence[float | None], reported: Sequence[Any]) -> None:
-        """A trial's next intermediates. None stands for one that is not a finite number."""
+        """A trial's next intermediates, each also as it was `reported`. None is a loss that is not a finite number."""
 
     @abstractmethod
     def should_stop(self, number: int) -> bool:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nni_airflow.search.assessors import CurvefittingAssessor, MedianstopAssessor
+from nni_airflow.search.assessors import AshaAssessor, CurvefittingAssessor, MedianstopAssessor
 from nni_airflow.search.base import Assessor, Tuner
 from nni_airflow.search.pbt import PbtTuner
 from nni_airflow.search.simple import AnnealTuner, BatchTuner, GridTuner, RandomTuner
@@ -24,12 +24,10 @@ def make_tuner(sweep: Sweep, seed: int, code: Path | None, checkpoints: str) -> 
     """`code` is a copy of the block's `codeDirectory`, and `checkpoints` a folder that all trials see."""
     block = sweep.algorithm
     if not block.is_built_in:
-        from nni_airflow.search.foreign import ForeignTuner, load_class
+        from nni_airflow.search.foreign import ForeignTuner, load_class, with_direction
 
-        arguments = block.class_args
-        if block.name:  # NNI's own, which take the direction from their arguments
-            arguments = {"optimize_mode": sweep.objective[0].mode, **arguments}
-        return ForeignTuner(load_class(block, code), arguments, sweep.search_space, seed)
+        kind = load_class(block, code)
+        return ForeignTuner(kind, with_direction(block, kind, sweep.objective[0].mode), sweep.search_space, seed)
 
     space, given = parse_space(sweep.search_space) if sweep.search_space else Space({}), block.arguments
     seed = seed if given.seed is None else given.seed
@@ -53,16 +51,16 @@ def make_tuner(sweep: Sweep, seed: int, code: Path | None, checkpoints: str) -> 
     return sampler_tuner(block.label, given, space, seed, len(sweep.objective))
 
 
-def make_assessor(block: AssessorBlock, code: Path | None) -> Assessor:
+def make_assessor(block: AssessorBlock, code: Path | None, mode: str | None = None) -> Assessor:
+    """`mode` is the objective's direction. Built-in assessors need none, since they see losses."""
     match block.name:
         case "Medianstop":
             return MedianstopAssessor(block.arguments.start_step)
         case "Curvefitting":
             return CurvefittingAssessor(block.arguments)
         case "ASHA":
-            from nni_airflow.search.asha import AshaAssessor
-
             return AshaAssessor(block.arguments)
-    from nni_airflow.search.foreign import ForeignAssessor, load_class
+    from nni_airflow.search.foreign import ForeignAssessor, load_class, with_direction
 
-    return ForeignAssessor(load_class(block, code), block.class_args)
+    kind = load_class(block, code)
+    return ForeignAssessor(kind, with_direction(block, kind, mode))

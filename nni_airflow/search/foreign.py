@@ -3,6 +3,7 @@
 import copy
 import importlib
 import importlib.util
+import inspect
 import random
 import sys
 import traceback
@@ -50,6 +51,22 @@ def load_class(block: Algorithm, code: Path | None) -> Any:
     if hasattr(found := getattr(module, class_name), "handle_request_trial_jobs"):
         raise InputError(f"{where} is an advisor, which speaks NNI's internal protocol. Make it a nni.tuner.Tuner.")
     return found
+
+
+def with_direction(block: Algorithm, kind: Any, mode: str | None) -> dict[str, Any]:
+    """Its `classArgs`, with the sweep's direction if the class takes one and they give none."""
+    takes_one = block.name or direction_parameter(kind)
+    return {"optimize_mode": mode, **block.class_args} if mode and takes_one else block.class_args
+
+
+def direction_parameter(kind: Any) -> inspect.Parameter | None:
+    """Also that of a base class, where the class passes its keywords on."""
+    for owner in inspect.getmro(kind)[:-1] if inspect.isclass(kind) else ():
+        if inspect.isfunction(constructor := vars(owner).get("__init__")):
+            parameters = inspect.signature(constructor).parameters
+            if "optimize_mode" in parameters or all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
+                return parameters.get("optimize_mode")
+    return None
 
 
 def _put_first_on_path(code: Path, module_name: str) -> None:

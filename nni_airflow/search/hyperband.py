@@ -11,7 +11,7 @@ from nni_airflow.search.base import Outcome, Suggestion, Tuner, random_for
 from nni_airflow.search.points import Unvisited
 from nni_airflow.search.samplers import tpe
 from nni_airflow.search.studies import Study
-from nni_airflow.spec.algorithms import BohbArguments, TpeSettings
+from nni_airflow.spec.algorithms import BUDGET, BohbArguments, TpeSettings
 from nni_airflow.spec.space import Point, Space, identity
 
 _EPSILON = 1e-9  # so that 81 / 3**4 and log(243, 3) round as they would on paper
@@ -66,6 +66,16 @@ class HyperbandTuner(Tuner):
         assert suggestion
         return suggestion.parameters | parameters
 
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
+        """A rung that is still open ranks a mended trial by its result. One that is over has made its promotions."""
+        if point is None or not outcome.losses or BUDGET not in parameters:
+            return
+        self.learn(parameters[BUDGET], point, outcome.loss)
+        for bracket in (b for b in self._brackets if b.budgets and b.budgets[0] == parameters[BUDGET]):
+            for index, (_, number, ranked) in enumerate(bracket.ranking):
+                if (self._space.parameters(ranked) | {BUDGET: parameters[BUDGET]}) == parameters:
+                    bracket.ranking[index] = outcome.loss, number, ranked
+
     def tell(self, number: int, outcome: Outcome) -> None:
         bracket, point = self._running.pop(number)
         loss = outcome.loss if outcome.losses or outcome.latest_loss is None else outcome.latest_loss
@@ -80,7 +90,7 @@ class HyperbandTuner(Tuner):
             if (point := self._take(bracket, candidates, generator)) is not None:
                 bracket.running += 1
                 self._running[number] = bracket, point
-                return Suggestion({**self._space.parameters(point), "TRIAL_BUDGET": bracket.budgets[0]}, point)
+                return Suggestion({**self._space.parameters(point), BUDGET: bracket.budgets[0]}, point)
         return None
 
     def _open_brackets(self) -> Iterable[Bracket]:
@@ -133,4 +143,5 @@ class BohbTuner(HyperbandTuner):
 
     def learn(self, budget: float, point: Point, loss: float) -> None:
         if math.isfinite(loss):
-            self._furthest[identity(point)] = -budget, loss, point
+            key, entry = identity(self._space.parameters(point)), (-budget, loss, point)
+            self._furthest[key] = min(entry, self._furthest.get(key, entry), key=lambda each: each[0])

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from nni_airflow.spec.dimensions import Integers, Reals
-from nni_airflow.spec.space import Choice, Constant, Point, Space, identity
+from nni_airflow.spec.space import Choice, Constant, Entry, Point, Space, identity
 
 
 class OutsideError(ValueError):
@@ -13,27 +13,29 @@ class OutsideError(ValueError):
 
 def locate(space: Space, parameters: Any) -> Point:
     """Parameters that the space has lost are ignored. Those that it has gained are missing from the point."""
-    if not isinstance(parameters, dict):
+    if (values := space.take_apart(parameters)) is None:
         raise OutsideError("the whole of them")
     point: Point = {}
     for name, entry in space.entries.items():
-        if name in parameters and not isinstance(entry, Constant):
-            found = (
-                _in_choice(entry, parameters[name]) if isinstance(entry, Choice) else _in_range(entry, parameters[name])
-            )
-            if found is None:
+        if name in values:
+            if (found := _in_entry(entry, values[name])) is None:
                 raise OutsideError(name)
             point |= found
     return point
 
 
-def point_of(space: Space, parameters: Any) -> Point | None:
-    """Only if they give each of its parameters a value that it allows."""
+def part_of_point(space: Space, parameters: Any) -> Point | None:
+    """As `locate`, with None for parameters that lie outside the space."""
     try:
-        point = locate(space, parameters)
+        return locate(space, parameters)
     except OutsideError:
         return None
-    return point if point == completed(space, point) else None
+
+
+def point_of(space: Space, parameters: Any) -> Point | None:
+    """Only if they give each of its parameters a value that it allows."""
+    point = part_of_point(space, parameters)
+    return point if point is not None and point == completed(space, point) else None
 
 
 def completed(space: Space, point: Point) -> Point:
@@ -45,19 +47,38 @@ def exactly(located: Any, original: Any) -> Any:
     """The parameters at a located point, without the rounding that the way there and back has added."""
     if isinstance(located, dict) and isinstance(original, dict):
         return {name: exactly(value, original.get(name)) for name, value in located.items()}
-    is_rounding = (
-        isinstance(located, float) and isinstance(original, float) and math.isclose(located, original, rel_tol=1e-7)
-    )
-    return original if is_rounding else located
+    if isinstance(located, list) and isinstance(original, list) and len(located) == len(original):
+        return list(map(exactly, located, original))
+    if not isinstance(located, float) or not isinstance(original, float):
+        return located
+    is_a_step = located == float(f"{original:.10g}")
+    return original if math.isclose(located, original, rel_tol=1e-7) and not is_a_step else located
+
+
+def _in_entry(entry: Entry, value: Any) -> Point | None:
+    match entry:
+        case Constant():
+            return {}
+        case Space():
+            return None if entry.take_apart(value) is None else locate(entry, value)
+        case Choice():
+            return _in_choice(entry, value)
+    return _in_range(entry, value)
 
 
 def _in_choice(choice: Choice, value: Any) -> Point | None:
+    outside, wanted = None, identity(value)
     for index, option in enumerate(choice.options):
         if isinstance(option, Constant):
-            if identity(option.value) == identity(value):
+            if identity(option.value) == wanted:
                 return {choice.key: index}
-        elif isinstance(value, dict) and option.entries["_name"] == Constant(value.get("_name")):
-            return {choice.key: index, **locate(option, value)}
+        elif option.could_give(value):
+            try:
+                return {choice.key: index, **locate(option, value)}
+            except OutsideError as error:  # another option may differ from this one only in its ranges
+                outside = error if option.form == "mapping" else outside
+    if outside:
+        raise outside
     return None
 
 

@@ -48,13 +48,21 @@ class PbtTuner(Tuner):
         assert suggestion
         return suggestion.parameters | parameters
 
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
+        """A mended trial counts if its generation is not over."""
+        for member in self._members:
+            if parameters.get("save_checkpoint_dir") == self._folder(member.index):
+                self._note(member, outcome)
+
     def tell(self, number: int, outcome: Outcome) -> None:
-        member = self._running.pop(number)
-        member.loss = outcome.loss
-        if outcome.losses:  # otherwise there may be no new checkpoint
-            member.checkpoint = self._folder(member.index)
+        self._note(self._running.pop(number), outcome)
         if not self._due and not self._running:
             self._breed()
+
+    def _note(self, member: Member, outcome: Outcome) -> None:
+        member.loss = math.inf
+        if outcome.losses and not outcome.stopped_early:  # otherwise there may be no whole new checkpoint
+            member.loss, member.checkpoint = outcome.loss, self._folder(member.index)
 
     def _breed(self) -> None:
         self._generation += 1

@@ -1,6 +1,7 @@
 """A warm start: the last winner is measured again, and earlier runs' scores guide the next trials."""
 
 import logging
+import math
 from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,7 +26,7 @@ _GUIDED_AT_FIRST, _GUIDED_AT_MOST = 20, 60
 class PastRun(NamedTuple):
     name: str
     trials: list[tuple[Any, float]]
-    """Parameters, with their loss."""
+    """Parameters, with their loss, best first."""
 
 
 def warmed(tuner: Tuner, search_space: Any, sweep: Sweep, past: list[PastRun], seed: int) -> Tuner:
@@ -40,7 +41,7 @@ def warmed(tuner: Tuner, search_space: Any, sweep: Sweep, past: list[PastRun], s
     dropped: Counter[str] = Counter()
     for run in past:
         kept: list[Observation] = []
-        for parameters, loss in sorted(run.trials, key=lambda trial: trial[1]):
+        for parameters, loss in run.trials:
             try:
                 kept.append((locate(space, parameters), loss))
                 winner = winner or (kept[0][0], parameters)
@@ -88,6 +89,8 @@ class WarmTuner(Tuner):
 
     def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
         self._tuner.absorb(point, parameters, outcome)
+        if self._lead:
+            self._lead.mend(point, outcome.loss)
 
     def tell(self, number: int, outcome: Outcome) -> None:
         self._tuner.tell(number, outcome)
@@ -123,3 +126,6 @@ class _Lead:
     def tell(self, number: int, loss: float) -> None:
         if (point := self._running.pop(number, None)) is not None:
             self._finished.append((point, loss))
+
+    def mend(self, point: Point | None, loss: float) -> None:
+        self._finished = [(seen, loss if seen == point and math.isinf(old) else old) for seen, old in self._finished]

@@ -11,6 +11,8 @@ from nni_airflow.spec.problems import describe
 
 Mode = Annotated[Literal["maximize", "minimize"], AnyCase]
 Share = Annotated[float, Field(ge=0, le=1)]
+BUDGET = "TRIAL_BUDGET"
+"""The parameter in which Hyperband and BOHB tell a trial how long to train."""
 
 
 class Arguments(BaseModel):
@@ -184,8 +186,8 @@ class TunerBlock(Algorithm):
         "Anneal": Known(Arguments, "minimize"),
         "Evolution": Known(PopulationArguments),
         "GP": Known(GpArguments, several_objectives=True, aliases=("GPTuner",)),
-        "Hyperband": Known(HyperbandArguments, adds=("TRIAL_BUDGET",)),
-        "BOHB": Known(BohbArguments, adds=("TRIAL_BUDGET",)),
+        "Hyperband": Known(HyperbandArguments, adds=(BUDGET,)),
+        "BOHB": Known(BohbArguments, adds=(BUDGET,)),
         "PBT": Known(PbtArguments, aliases=("PBTTuner",), adds=("load_checkpoint_dir", "save_checkpoint_dir")),
         "CMA-ES": Known(CmaArguments),
         "Sobol": Known(Arguments, several_objectives=True),

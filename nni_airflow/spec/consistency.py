@@ -1,25 +1,26 @@
-"""Checks between keys that are each valid alone."""
+"""What is refused in a sweep that has the right form. Stored plans never come here, so new refusals belong here."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from nni_airflow.errors import InputError, brief, suggest
+from nni_airflow.errors import InputError, brief
 from nni_airflow.spec import references
 from nni_airflow.spec.pipeline import Stage, pipeline_of
 from nni_airflow.spec.references import Reference
-from nni_airflow.spec.space import Choice, Constant, Space, is_architecture_search, parse_space
+from nni_airflow.spec.space import Choice, Constant, Space, is_architecture_search, parse_space, refuse_space_as_value
 from nni_airflow.spec.sweep import Sweep
 
 Shape = dict[str, Any]
 """Of a trial's parameters, with all branches of a choice merged."""
 
 
-def problems_of(sweep: Sweep, *, complete: bool, note: Callable[[str], None] = lambda text: None) -> Iterator[str]:
+def problems_of(sweep: Sweep, *, complete: bool) -> Iterator[str]:
     """What is wrong with `sweep`. Until it is `complete`, upstream tasks may still add inputs or a space."""
     try:
-        pipeline = pipeline_of(sweep, note)
+        pipeline = pipeline_of(sweep)
     except InputError as error:
         yield from str(error).splitlines()
         return
@@ -30,7 +31,8 @@ def problems_of(sweep: Sweep, *, complete: bool, note: Callable[[str], None] = l
         where = f"stages.{stage.name}: " if sweep.stages else ""
         checks = _space_problems(stage, shapes, bool(sweep.stages)), _objective_problems(stage), _gpu_problems(stage)
         yield from (where + problem for check in checks for problem in check)
-        yield from (where + problem for problem in _half_references(stage))
+        checks = _direction_problems(stage), _input_problems(stage), _half_references(stage)
+        yield from (where + problem for check in checks for problem in check)
         if "" in stage.commands:
             yield f"{where}trialCommand: is missing. Write it like trialCommand: python train.py, or use trialFunction."
         if complete:
@@ -75,8 +77,14 @@ def parameter_names(sweep: Sweep) -> Any:
     space = parse_space(sweep.search_space)
     if sweep.algorithm.name != "Batch":
         return _shape(space) | dict.fromkeys(sweep.algorithm.traits.adds)
-    only, *others = space.dimensions
-    if others or not isinstance(only, Choice) or not all(isinstance(_shape(o), dict) for o in only.options):
+    only, *others = space.entries.values()
+    is_nested = len(list(space.walk())) > 1  # it samples nothing within an option
+    if (
+        others
+        or is_nested
+        or not isinstance(only, Choice)
+        or not all(isinstance(_shape(o), dict) for o in only.options)
+    ):
         raise InputError(
             f"the Batch tuner cannot run {brief(list(space.entries))}. Give it one choice whose options are "
             "whole parameter sets, like sets: {_type: choice, _value: [{lr: 0.1}, {lr: 0.2}]}."
@@ -87,13 +95,21 @@ def parameter_names(sweep: Sweep) -> Any:
 def _shape(entry: object) -> Any:
     match entry:
         case Constant(value):
-            return dict(enumerate(value)) if isinstance(value, list) else value
-        case Space(entries):
-            return {name: _shape(child) for name, child in entries.items()}
+            return value
+        case Space(entries, form):
+            shapes = {name: _shape(child) for name, child in entries.items()}
+            return shapes["0"] if form == "single" else shapes
         case Choice(options=options):
-            shapes = [shape for shape in map(_shape, options) if isinstance(shape, dict)]
-            return {name: child for shape in shapes for name, child in shape.items()}
+            return _merged(map(_shape, options))
     return None
+
+
+def _merged(shapes: Iterable[Any]) -> Shape:
+    children = defaultdict(list)
+    for shape in shapes:
+        for name, child in references.children_of(shape).items():
+            children[name].append(child)
+    return {name: _merged(found) for name, found in children.items()}
 
 
 def _reference_problems(stage: Stage, shapes: dict[str, Shape]) -> Iterator[str]:
@@ -117,7 +133,7 @@ def _missing(subject: str, path: Reference, shape: Shape | None) -> Iterator[str
     try:
         references.dig(shape, () if shape is None else path)
     except KeyError:
-        fix = suggest(".".join(path), map(str, shape)) if shape else "Add it to one of them."
+        fix = references.nearest(path, shape) or "Add it to one of them."
         yield f"{subject} is in neither the search space nor inputs. {fix}"
 
 
@@ -132,6 +148,33 @@ def _objective_problems(stage: Stage) -> Iterator[str]:
         yield f"objective: {tuner.label} takes one objective, not {len(metrics)}. Use one of: {able}."
     if stage.is_last and sweep.champion and tuner.name == "PBT":
         yield "champion: a trial of PBT goes on from a checkpoint, so it cannot be repeated. Remove one of the two."
+
+
+def _direction_problems(stage: Stage) -> Iterator[str]:
+    sweep = stage.sweep
+    for position, objective in enumerate(sweep.objective):
+        if not objective.mode and stage.needs_direction:
+            field = f"objective[{position}].mode" if len(sweep.objective) > 1 else "objective.mode"
+            subject = "the result" if objective.metric == "default" else brief(objective.metric)
+            decorator = ', or in @task.sweep mode="minimize"' * bool(sweep.trial_function and not position)
+            yield (
+                f"{field}: is missing, and {subject} could be a loss or a score. "
+                f"In objective, write mode: minimize{decorator}; or maximize."
+            )
+    if sweep.assessor and sweep.assessor.name == "Curvefitting" and (share := sweep.assessor.arguments.threshold) > 1:
+        yield (
+            f"assessor: classArgs.threshold: {share:g} is above 1, so it would stop trials that are predicted to "
+            "beat the best. It means the same in both directions: 0.9 spares those within 10% of the best score. "
+            "Write a number from 0 to 1."
+        )
+
+
+def _input_problems(stage: Stage) -> Iterator[str]:
+    for name, value in stage.sweep.inputs.items():
+        try:
+            refuse_space_as_value(value)
+        except InputError as error:
+            yield f"inputs.{name}: {error}"
 
 
 def _gpu_problems(stage: Stage) -> Iterator[str]:

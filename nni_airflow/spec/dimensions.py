@@ -71,7 +71,7 @@ class Reals:
     def at(self, quantile: float) -> float:
         value = self._unrounded(quantile)
         if self.step:
-            value = round(value / self.step) * self.step
+            value = without_noise(round(value / self.step) * self.step)
         return value if self.normal else min(max(value, self.a), self.b)
 
     @cached_property
@@ -113,6 +113,11 @@ class Reals:
         if self.normal:
             return NormalDist(self.a, self.b).cdf(scale(value))
         return (scale(value) - scale(self.a)) / (scale(self.b) - scale(self.a))
+
+
+def without_noise(value: float) -> float:
+    """0.3 for 3 * 0.1. A float holds 15 decimal digits exactly, and arithmetic disturbs only those after them."""
+    return float(f"{value:.15g}")
 
 
 def parse_numeric(key: str, kind: str, values: Any) -> Integers | Reals:

@@ -1,9 +1,11 @@
 """Search spaces as Python code writes them: with Optuna's distributions, lists and ranges."""
 
 import math
+from decimal import Decimal
 from typing import Any
 
 from nni_airflow.errors import InputError, brief
+from nni_airflow.spec.dimensions import without_noise
 
 _MOST_STEPS = 10_000
 
@@ -22,7 +24,7 @@ def _dimension(name: str, entry: Any) -> Any:
         for option in (option for option in options if isinstance(option, dict)):
             if not all(isinstance(key, str) for key in option):
                 raise InputError(f"parameter {name!r}: {brief(option)} would arrive with text as keys. Use a list.")
-        return _typed("choice", *options)
+        return _typed("choice", *(_within_option(name, option) for option in options))
     if isinstance(entry, tuple):
         raise InputError(
             f"parameter {name!r}: {brief(entry)} could be a range or a choice. "
@@ -43,18 +45,20 @@ def _dimension(name: str, entry: Any) -> Any:
             if entry.step
             else _typed("loguniform" if entry.log else "uniform", entry.low, entry.high)
         )
-    if isinstance(entry, dict) and entry.get("_type") == "choice" and isinstance(options := entry.get("_value"), list):
-        return entry | {"_value": [_option(option) for option in options]}
-    return entry
+    if not isinstance(entry, dict):
+        return entry
+    if entry.get("_type") == "choice" and isinstance(options := entry.get("_value"), list):
+        return entry | {"_value": [_within_option(name, option) for option in options]}
+    return entry if "_type" in entry else in_nni_format(entry)
 
 
-def _option(option: Any) -> Any:
-    """Within a named option, a list is a fixed value."""
-    if not isinstance(option, dict) or "_name" not in option:
-        return option
-    return {
-        name: entry if isinstance(entry, list | tuple) else _dimension(name, entry) for name, entry in option.items()
-    }
+def _within_option(name: str, entry: Any) -> Any:
+    """Here a list is a fixed value."""
+    if isinstance(entry, list | tuple):
+        return [_within_option(name, item) for item in entry]
+    if isinstance(entry, dict) and "_type" not in entry:
+        return {key: _within_option(key, child) for key, child in entry.items()}
+    return _dimension(name, entry)
 
 
 def _integers(low: int, end: int, step: int) -> dict[str, Any]:
@@ -67,7 +71,8 @@ def _stepped(name: str, entry: Any) -> dict[str, Any]:
         return _typed("quniform", entry.low, entry.high, entry.step)
     if (count := round((entry.high - entry.low) / entry.step) + 1) > _MOST_STEPS:
         raise InputError(f"parameter {name!r}: has over {_MOST_STEPS:,} steps. Make low a multiple of step.")
-    return _typed("choice", *(round(entry.low + index * entry.step, 12) for index in range(count)))
+    low, step = Decimal(repr(entry.low)), Decimal(repr(entry.step))
+    return _typed("choice", *(without_noise(float(low + index * step)) for index in range(count)))
 
 
 def _typed(kind: str, *values: Any) -> dict[str, Any]:

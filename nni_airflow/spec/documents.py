@@ -5,7 +5,7 @@ import os
 import re
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -23,7 +23,7 @@ _SYNTAX_FIXES = {
 
 
 class _Loader(yaml.CSafeLoader):
-    """YAML 1.1 as NNI reads it, except that `1e-5` is a number and a date stays text."""
+    """YAML 1.1 as NNI reads it, except that `1e-5` is a number, and that a date and a key stay text."""
 
     def __init__(self, stream: bytes) -> None:
         super().__init__(stream)
@@ -36,7 +36,15 @@ class _Loader(yaml.CSafeLoader):
                 if key.value in seen:
                     self.repeated_keys.append(key)
                 seen.add(key.value)
+        self.flatten_mapping(node)
+        node.value = [(_as_text(key), value) for key, value in node.value]
         return super().construct_mapping(node, deep)
+
+
+def _as_text(key: yaml.Node) -> yaml.Node:
+    if not isinstance(key, yaml.ScalarNode):
+        return key
+    return yaml.ScalarNode("tag:yaml.org,2002:str", key.value, key.start_mark)
 
 
 _Loader.add_implicit_resolver(
@@ -54,8 +62,19 @@ _ProtocolLoader.add_constructor(
 )
 
 
+class Document(NamedTuple):
+    content: Any
+    syntax: yaml.Node | None
+    """How a YAML file wrote it."""
+    data: bytes
+
+
 def read_document(path: Path, notes: list[str], *, yes_is_true: bool = True) -> Any:
     """The content of a JSON or YAML file. What is legal but suspect is added to `notes`."""
+    return read_with_syntax(path, notes, yes_is_true=yes_is_true).content
+
+
+def read_with_syntax(path: Path, notes: list[str], *, yes_is_true: bool = True) -> Document:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -64,7 +83,7 @@ def read_document(path: Path, notes: list[str], *, yes_is_true: bool = True) -> 
     try:
         if len(data) > MAX_BYTES:
             raise _too_large()
-        return plain(parse_document(data, path.name, notes, _Loader if yes_is_true else _ProtocolLoader))
+        return parse_document(data, path.name, notes, _Loader if yes_is_true else _ProtocolLoader)
     except yaml.MarkedYAMLError as error:
         raise InputError(f"{path}: {_describe_syntax(error, data)}") from None
     except yaml.reader.ReaderError as error:
@@ -87,8 +106,10 @@ def plain(value: Any) -> Any:
     if len(text) > MAX_BYTES:
         raise _too_large()
     copy = json.loads(text)
-    level = [copy]
+    level, values = [copy], 0
     for _ in range(MAX_DEPTH + 1):
+        if (values := values + len(level)) > MAX_VALUES:
+            raise InputError(f"holds more than the limit of {MAX_VALUES:,} values. Keep data out of it.")
         containers = (item for item in level if isinstance(item, dict | list))
         level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
     if level:
@@ -123,7 +144,7 @@ def _from_python(value: Any) -> Any:
     raise TypeError(brief(value))
 
 
-def parse_document(data: bytes, name: str, notes: list[str], yaml_loader: type[_Loader] = _Loader) -> Any:
+def parse_document(data: bytes, name: str, notes: list[str], yaml_loader: type[_Loader] = _Loader) -> Document:
     def note_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for key, value in pairs:
@@ -133,17 +154,17 @@ def parse_document(data: bytes, name: str, notes: list[str], yaml_loader: type[_
         return mapping
 
     try:
-        return json.loads(data, object_pairs_hook=note_repeats)
+        content, syntax = json.loads(data, object_pairs_hook=note_repeats), None
     except RecursionError:
         raise _too_deep() from None
-    except ValueError:
-        pass  # NNI's order: JSON first, whatever the file is called
-    _check_yaml_limits(data)
-    loader = yaml_loader(data)
-    document = loader.get_single_data()
-    for key in loader.repeated_keys:
-        notes.append(f"{name}, line {key.start_mark.line + 1}: {key.value!r} is given twice; this one counts.")
-    return document
+    except ValueError:  # NNI's order: JSON first, whatever the file is called
+        _check_yaml_limits(data)
+        loader = yaml_loader(data)
+        syntax = loader.get_single_node()
+        content = syntax and loader.construct_document(syntax)
+        for key in loader.repeated_keys:
+            notes.append(f"{name}, line {key.start_mark.line + 1}: {key.value!r} is given twice; this one counts.")
+    return Document(plain(content), syntax, data)
 
 
 def _check_yaml_limits(data: bytes) -> None:

@@ -14,11 +14,12 @@ from pydantic import ValidationError
 from nni_airflow.errors import InputError, brief
 from nni_airflow.spec import legacy
 from nni_airflow.spec.consistency import problems_of
-from nni_airflow.spec.documents import plain, read_document
+from nni_airflow.spec.documents import plain
 from nni_airflow.spec.fields import Reading, lookup
 from nni_airflow.spec.functions import signature_problems, source_path
 from nni_airflow.spec.pipeline import Stage, pipeline_of
 from nni_airflow.spec.problems import describe
+from nni_airflow.spec.spelling import read_sweep_document, read_values
 from nni_airflow.spec.sweep import Sweep
 
 
@@ -89,18 +90,26 @@ def as_dag_id(name: str) -> str:
 
 
 def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepFile:
-    """Reads a v1 or v2 sweep file and its search space. Unless `complete`, a DAG will add to it."""
+    """Reads and checks a v1 or v2 sweep file and its search space. Unless `complete`, a DAG will add to it."""
+    problems: list[str] = []
+    loaded = read_sweep(file, problems)
+    _refuse(problems, str(loaded.path))
+    return _checked(loaded, complete)
+
+
+def read_sweep(file: str | os.PathLike[str], problems: list[str] | None = None) -> SweepFile:
+    """Checks only its form. That is enough to find its runs and their secrets, even if it would be refused today."""
     path = Path(os.path.abspath(os.path.expanduser(file)))
     if path.suffix == ".py":
         raise InputError(f"{path}: is Python, not a sweep file. For a run of @task.sweep, name the run's folder.")
     reading = Reading(path.parent)
-    document = read_document(path, reading.notes)
+    document = read_sweep_document(path, reading.notes, [] if problems is None else problems)
     reading.is_legacy = legacy.is_legacy(document)
     try:
         document = _as_v2(document, reading.notes)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return _checked(document, path, reading, complete)
+    return SweepFile(path, _validate(document, reading, str(path)), reading.notes)
 
 
 def sweep_from(keys: dict[str, Any], origin: Path, made_files: dict[str, bytes], *, ships_folder: bool) -> SweepFile:
@@ -109,25 +118,26 @@ def sweep_from(keys: dict[str, Any], origin: Path, made_files: dict[str, bytes],
         document = plain(keys)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
-    file = _checked(document, origin, Reading(origin.parent), complete=False)
-    return replace(file, made_files=made_files, ships_folder=ships_folder)
+    reading = Reading(origin.parent)
+    sweep = _validate(document, reading, str(origin))
+    return _checked(SweepFile(origin, sweep, reading.notes, made_files, ships_folder), complete=False)
 
 
-def _checked(document: dict[str, Any], path: Path, reading: Reading, complete: bool) -> SweepFile:
-    sweep = _validate(document, reading, str(path))
+def _checked(file: SweepFile, complete: bool) -> SweepFile:
+    """Also reads the search spaces that it names."""
+    sweep, path = file.sweep, file.path
     for where, block in {"": sweep, **{f"stages.{name}: ": block for name, block in sweep.stages.items()}}.items():
         try:
             if block.search_space_file:
-                block.search_space = read_document(Path(block.search_space_file), reading.notes)
+                block.search_space = read_values(Path(block.search_space_file), file.notes)
                 if block.search_space is None:
                     raise InputError(f"{block.search_space_file} is empty. Write the parameters into it.")
         except InputError as error:
             raise InputError(f"{path}: {where}searchSpaceFile: {error}") from None
-    if problems := list(problems_of(sweep, complete=complete, note=reading.notes.append)):
-        _refuse([*problems, *(note for note in reading.notes if "is given twice" in note)], str(path))  # a likely cause
-    loaded = SweepFile(path, sweep, reading.notes)
-    _refuse(list(loaded.function_problems()) if complete else [], str(path))
-    return loaded
+    if problems := list(problems_of(sweep, complete=complete)):
+        _refuse([*problems, *(note for note in file.notes if "is given twice" in note)], str(path))  # a likely cause
+    _refuse(list(file.function_problems()) if complete else [], str(path))
+    return file
 
 
 def _as_v2(document: Any, notes: list[str]) -> dict[str, Any]:

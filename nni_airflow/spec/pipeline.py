@@ -2,7 +2,7 @@
 
 import graphlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,10 +11,11 @@ from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec import references
 from nni_airflow.spec.algorithms import TunerBlock
 from nni_airflow.spec.fields import lookup
+from nni_airflow.spec.objective import objectives_of_stage
 from nni_airflow.spec.platforms.base import ServiceBlock
 from nni_airflow.spec.references import Reference
 from nni_airflow.spec.space import parse_space
-from nni_airflow.spec.sweep import STAGE, Sweep
+from nni_airflow.spec.sweep import STAGE, TWO_THINGS_TO_RUN, Sweep
 
 CHAMPION = "champion"
 """The stage that the repeats of a champion's contest run in."""
@@ -32,6 +33,8 @@ class Stage:
     has_links: bool = False
     """Whether its inputs may hold references. In a plain sweep they are only text."""
     needs_metric: bool = True
+    needs_direction: bool = True
+    """Whether anything depends on which of its trials is the best."""
     is_last: bool = True
     passes_output: bool = False
     """Whether a later stage reads its trials' files."""
@@ -87,9 +90,9 @@ class Stage:
         return parse_space(self.sweep.search_space).size if self.sweep.search_space else 1
 
 
-def pipeline_of(sweep: Sweep, note: Callable[[str], None] = lambda text: None) -> dict[str, Stage]:
+def pipeline_of(sweep: Sweep) -> dict[str, Stage]:
     """Each stage after those that it depends on, and the last stage last."""
-    stages = {name: _resolve(sweep, name, block, note) for name, block in sweep.stages.items()}
+    stages = {name: _resolve(sweep, name, block) for name, block in sweep.stages.items()}
     stages = stages or {STAGE: Stage(STAGE, sweep, _tuned(sweep), has_links=bool(sweep.resources))}
     if problems := [problem for stage in stages.values() for problem in _dangling_links(stage, stages, sweep)]:
         raise InputError("\n".join(problems))
@@ -101,12 +104,17 @@ def pipeline_of(sweep: Sweep, note: Callable[[str], None] = lambda text: None) -
         stage, is_last = stages[name], name == order[-1]
         own = stage.sweep
         is_ranked = own.reduce or own.assessor or ("stages", name, "value") in links or not own.algorithm.is_blind
+        ancestors = frozenset(stage.parents).union(*(placed[parent].ancestors for parent in stage.parents))
+        has_rivals = any(stages[other].sweep.search_space for other in (name, *ancestors))
+        for objective in own.objective if not has_rivals and not (is_last and own.champion) else ():
+            objective.mode = objective.mode or "maximize"  # its one trial is the best either way
         placed[name] = replace(
             stage,
+            needs_direction=bool((has_rivals and (is_ranked or is_last)) or (is_last and own.champion)),
             needs_metric=bool(is_ranked or (is_last and (own.search_space or own.champion))),
             is_last=is_last,
             passes_output=("stages", name, "output") in links,
-            ancestors=frozenset(stage.parents).union(*(placed[parent].ancestors for parent in stage.parents)),
+            ancestors=ancestors,
         )
     return placed
 
@@ -123,29 +131,24 @@ def contest_stage(last: Stage) -> Stage:
     return replace(last, name=CHAMPION, sweep=sweep, ancestors=last.ancestors | {last.name})
 
 
-def _resolve(sweep: Sweep, name: str, block: Any, note: Callable[[str], None]) -> Stage:
+def _resolve(sweep: Sweep, name: str, block: Any) -> Stage:
     own = {key: getattr(block, key) for key in block.model_fields_set}
     merged = {"search_space_file": None} if "search_space" in own else {}
     merged |= dict.fromkeys(_WHAT_RUNS) if own.keys() & _WHAT_RUNS else {}
     merged |= own | {"stages": {}, "inputs": sweep.inputs | block.inputs}
     seen = sweep.model_copy(update=merged)
-    seen.objective = [objective.model_copy() for objective in seen.objective]
-    seen.assessor = seen.assessor and seen.assessor.model_copy()
     try:
+        if seen.trial_function and seen.trial_command:
+            raise InputError(TWO_THINGS_TO_RUN)
         for text in references.texts_in(seen.inputs):
             references.check(text, references.LINKS)
         if not seen.search_space:
             seen.search_space, seen.tuner, seen.max_trial_number = None, _grid(), own.get("max_trial_number")
             seen.assessor = own.get("assessor")
-            if not seen.objective and (tuner := own.get("tuner") or sweep.tuner) and tuner.mode:
-                seen.tuner.class_args = {"optimize_mode": tuner.mode}
-        elif not seen.tuner and not seen.max_trial_number and math.isfinite(parse_space(seen.search_space).size):
-            seen.tuner = _grid()
-        is_ranked = seen.reduce or not (seen.tuner and seen.tuner.is_blind)
-        seen.settle(
-            lambda text: note(f"stages.{name}: {text}") if is_ranked else None,
-            is_ranked=bool(seen.search_space or seen.reduce),
-        )
+        elif not seen.tuner:
+            is_grid = not seen.max_trial_number and math.isfinite(parse_space(seen.search_space).size)
+            seen.tuner = _grid() if is_grid else TunerBlock.model_validate({"name": "TPE"})
+        seen.objective = objectives_of_stage(seen, block, sweep)
     except InputError as error:
         raise InputError(f"stages.{name}: {error}") from None
     return Stage(name, seen, _tuned(seen), frozenset(own), has_links=True)

@@ -1,11 +1,12 @@
 """References, written `<% $parameters.lr %>`: the one way to put a value into text."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from nni_airflow.errors import InputError, brief, suggest
+from nni_airflow.errors import InputError, brief, closest, suggest
 
 Reference = tuple[str, ...]
 
@@ -90,12 +91,30 @@ def dig(value: Any, path: Reference) -> Any:
     """Follows `path` into nested parameters, whose names may contain dots. Raises KeyError."""
     if not path:
         return value
-    children = dict(enumerate(value)) if isinstance(value, list) else value
-    names = {str(name): child for name, child in children.items()} if isinstance(children, dict) else {}
+    names = children_of(value)
     for length in range(len(path), 0, -1):
         if (name := ".".join(path[:length])) in names:
             return dig(names[name], path[length:])
     raise KeyError(path)
+
+
+def children_of(value: Any) -> dict[str, Any]:
+    """A list's are named by their positions."""
+    if isinstance(value, list):
+        return {str(position): child for position, child in enumerate(value)}
+    return value if isinstance(value, dict) else {}
+
+
+def nearest(path: Reference, value: Any) -> str:
+    """The fix for a path that `value` lacks; empty if it has no paths at all."""
+    paths, wanted = list(itertools.islice(_paths_in(value), 1000)), ".".join(path)
+    return suggest(wanted, paths if closest(wanted, paths) else paths[:20]) if paths else ""
+
+
+def _paths_in(value: Any) -> Iterator[str]:
+    yield from (children := children_of(value))
+    for name, child in children.items():
+        yield from (f"{name}.{path}" for path in _paths_in(child))
 
 
 def as_text(value: Any) -> str:

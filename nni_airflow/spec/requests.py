@@ -38,7 +38,7 @@ class Update(_Request):
 
 class Import(_Request):
     action: Literal["import"]
-    trials: list[tuple[dict[str, Any], Any]] = Field(max_length=MAX_IMPORTED)
+    trials: list[tuple[dict[str, Any], Any]] = Field(min_length=1, max_length=MAX_IMPORTED)
 
 
 class Finish(_Request):

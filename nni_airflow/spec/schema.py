@@ -6,16 +6,17 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from nni_airflow.spec.algorithms import AssessorBlock, TunerBlock
 from nni_airflow.spec.champion_block import ChampionBlock
-from nni_airflow.spec.dimensions import ARGUMENTS
 from nni_airflow.spec.fields import Block
 from nni_airflow.spec.platforms.catalogue import all_blocks
+from nni_airflow.spec.space import TYPES
 from nni_airflow.spec.stage_block import StageBlock
 from nni_airflow.spec.sweep import Sweep
 
 _PARAMETER = {
+    "description": "A parameter, a list of options, or a group of parameters.",
     "type": ["object", "array"],
-    "required": ["_type", "_value"],
-    "properties": {"_type": {"enum": ["choice", *ARGUMENTS]}, "_value": {"type": "array", "minItems": 1}},
+    "dependentRequired": {"_type": ["_value"], "_value": ["_type"]},
+    "properties": {"_type": {"enum": list(TYPES)}},
 }
 
 

@@ -1,8 +1,6 @@
 """The sweep file: NNI's v2 config, plus our own keys."""
 
 import operator
-import re
-from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -13,13 +11,12 @@ from pydantic import (
     PlainValidator,
     TypeAdapter,
     ValidationInfo,
-    field_validator,
     model_validator,
 )
 
 from nni_airflow.errors import InputError, brief
 from nni_airflow.spec import references
-from nni_airflow.spec.algorithms import AssessorBlock, Mode, TunerBlock
+from nni_airflow.spec.algorithms import AssessorBlock, TunerBlock
 from nni_airflow.spec.fields import (
     AnyCase,
     Block,
@@ -36,6 +33,7 @@ from nni_airflow.spec.fields import (
     note,
 )
 from nni_airflow.spec.functions import check_target, command_for
+from nni_airflow.spec.objective import Objective, settle_directions
 from nni_airflow.spec.platforms.base import NO_CALLING_HOME, ServiceBlock, TrialCommand
 from nni_airflow.spec.platforms.catalogue import parse_service
 from nni_airflow.spec.platforms.machines import SharedStorage
@@ -43,6 +41,7 @@ from nni_airflow.spec.platforms.machines import SharedStorage
 MAX_CONCURRENCY = 10_000
 STAGE = "search"
 """The name of a sweep's one stage."""
+TWO_THINGS_TO_RUN = "trialFunction and trialCommand both say what a trial runs. Remove one."
 
 
 def _schedule(schedule: Any) -> Any:
@@ -65,24 +64,6 @@ class AirflowBlock(Block):
     queue: Text | None = None
     deferrable: bool = Field(True, description="False for an Airflow that runs no triggerer.")
     trial_tasks: Count = Field(64, le=1024, description="The largest budget that gets a task for each trial.")
-
-
-class Objective(Block):
-    metric: Text = Field("default", description="The key to read when a trial reports a mapping.")
-    mode: Mode | None = None
-    pattern: Text | None = Field(None, description="Finds the metric in printed lines, as its first group.")
-    score_last_intermediate: bool = Field(False, description="Score trials that give no final metric.")
-
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        try:
-            re.compile(pattern)
-        except (re.error, RecursionError, OverflowError) as error:
-            raise InputError(
-                f"{brief(pattern)} is not a regular expression ({error}). Write it like 'loss=(\\S+)'."
-            ) from None
-        return pattern
 
 
 def _service(block: Any, info: ValidationInfo) -> Any:
@@ -256,52 +237,9 @@ class Sweep(Block):
         if self.resources and not self.stages:
             for text in references.texts_in(self.inputs):
                 references.check(text, references.LINKS)
+        if self.trial_function and self.trial_command and not self.stages:
+            raise InputError(TWO_THINGS_TO_RUN)
         if not self.stages:  # each stage settles its own
-            self.settle(lambda text: note(info, text))
+            settle_directions(self, lambda text: note(info, text))
+            self.tuner = self.tuner or TunerBlock.model_validate({"name": "TPE"})
         return self
-
-    def settle(self, remark: Callable[[str], None], *, is_ranked: bool = True) -> None:
-        """Fills in the tuner and the objective, each from the other."""
-        if self.trial_function and self.trial_command:
-            raise InputError("trialFunction and trialCommand both say what a trial runs. Remove one.")
-        has_mode = (self.tuner and self.tuner.mode) or (self.objective and self.objective[0].mode)
-        if self.trial_function and is_ranked and not has_mode:
-            raise InputError(
-                "objective.mode: is missing, and a function's result could be a loss or a score. "
-                'Write objective: {mode: minimize}, or in @task.sweep mode="minimize"; or maximize.'
-            )
-        if not self.tuner and not (self.objective and self.objective[0].mode):
-            raise InputError(
-                "tuner: is missing. Write tuner: {name: TPE, classArgs: {optimize_mode: maximize}}, "
-                "or give objective.mode."
-            )
-        self.tuner = self.tuner or TunerBlock.model_validate({"name": "TPE"})
-        if self.objective:
-            self._follow_objective(remark)
-        else:
-            self._follow_nni(remark)
-
-    def _follow_objective(self, remark: Callable[[str], None]) -> None:
-        first, tuner_mode = self.objective[0], self.algorithm.mode
-        if first.mode and tuner_mode and first.mode != tuner_mode:
-            raise InputError(
-                f"objective.mode is {first.mode}, but tuner.classArgs.optimize_mode is {tuner_mode}. Remove one."
-            )
-        first.mode = first.mode or tuner_mode
-        for objective in self.objective:
-            if not objective.mode:
-                objective.mode = "maximize"
-                remark(f"objective {objective.metric!r} gives no mode, so it is maximized.")
-
-    def _follow_nni(self, remark: Callable[[str], None]) -> None:
-        """NNI has no objective: the tuner and the assessor each have a direction, with its own default."""
-        tuner, assessor = self.algorithm, self.assessor
-        mode = tuner.mode or (assessor.mode if assessor and tuner.is_blind else None)
-        if not mode:
-            mode = tuner.traits.default_mode
-            remark(f"no optimize_mode or objective is given, so {tuner.label} will {mode} the metric.")
-        self.objective = [Objective.model_validate({"mode": mode})]
-        if assessor and assessor.is_built_in and not assessor.mode:
-            assessor.class_args = {**assessor.class_args, "optimize_mode": assessor.traits.default_mode}
-        if assessor and assessor.mode not in (None, mode):
-            remark(f"the tuner will {mode}, but the assessor will {assessor.mode}. Is that meant?")

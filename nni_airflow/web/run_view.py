@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from nni_airflow.engine.reading.logs import TAIL_BYTES, read_tail
-from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.ranking import rank_of, ranked, winners
 from nni_airflow.engine.reading.results import describe_trial, shown_state, stage_status
-from nni_airflow.engine.reading.scoring import has_steps, step_of
+from nni_airflow.engine.reading.scoring import bearing_on, curve, has_steps
 from nni_airflow.engine.reading.wording import in_one_line, without_tail
 from nni_airflow.engine.steering.inbox import submit, unanswered
 from nni_airflow.engine.stored import records as r
@@ -24,6 +24,7 @@ from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import Environment
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, brief
+from nni_airflow.search.curves import step_of
 from nni_airflow.spec import requests
 from nni_airflow.spec.consistency import parameter_names
 from nni_airflow.spec.pipeline import CHAMPION, Stage
@@ -44,6 +45,7 @@ class RunView:
         self._records = self._last_restart = 0
         self._changes: dict[tuple[str, Any], int] = {}
         """For each trial and environment, the count of records at its last change, in that order."""
+        self._fronts: dict[tuple[str, int, int], tuple[list[Trial], int]] = {}
         self._identity = f"{zlib.crc32(run.plan.encode()):x}"
         self._mutex = threading.RLock()
 
@@ -155,6 +157,8 @@ class RunView:
 
     def _waiting(self, is_abandoned: bool) -> str | None:
         state = self._state
+        if self._ledger.is_torn:
+            return "the journal's last batch was cut short, as by a power cut. Clear the task dispatch to go on"
         if is_abandoned and (state.is_paused or not state.epoch):
             return "its DAG run has ended without it. Clear the task dispatch to go on, or use `nni-airflow stop`"
         if not state.epoch:
@@ -178,10 +182,20 @@ class RunView:
             "began": progress.began,
             "tuner": sweep.algorithm.label,
             "objectives": [{"metric": goal.metric, "mode": goal.mode} for goal in sweep.objective],
+            "front": self._front(stage) if len(sweep.objective) > 1 else None,
             "reduce": sweep.reduce,
             "space": sweep.search_space,
             "tuned": list(parameter_names(sweep)) if sweep.search_space and sweep.algorithm.is_built_in else None,
         }
+
+    def _front(self, stage: Stage) -> list[int]:
+        """Only the trials that have finished since it was last worked out are compared with it."""
+        progress = self._state.stages[stage.name]
+        front, known = self._fronts.get(key := (stage.name, progress.generation, self._state.epoch), ([], 0))
+        if known != len(progress.finished):
+            front = winners([*front, *progress.finished[known:]], stage.sweep)
+            self._fronts[key] = front, len(progress.finished)
+        return [trial.number for trial in front]
 
     def _row(self, trial: Trial, with_logs: bool) -> Json:
         attempt = trial.attempt
@@ -191,6 +205,7 @@ class RunView:
             "state": shown_state(trial, self._state),
             "parameters": trial.parameters,
             "values": trial.values,
+            "rank": rank_of(trial, self.run.stages[trial.stage].sweep),
             "steps": attempt and len(attempt.intermediates),
             "environment": attempt and attempt.environment,
             "gpus": attempt and attempt.gpus,
@@ -205,11 +220,12 @@ class RunView:
         return {key: value for key, value in row.items() if value or key in ("number", "parameters")}
 
     def _detail(self, trial: Trial) -> Json:
-        detail = describe_trial(trial, self._state, self.run)
+        detail = describe_trial(trial, self._state, self.run, with_intermediates=False)
         detail["reason"] = _shown(detail["reason"], with_logs=False)
-        reported = trial.attempt.intermediates if trial.attempt else []
+        objective = self.run.stages[trial.stage].sweep.objective[0]
+        reported = bearing_on(objective, trial.attempt.intermediates) if trial.attempt else []
         steps = map(step_of, reported) if has_steps(reported) else itertools.count(1)
-        points = list(zip(steps, detail.pop("intermediates"), strict=False))
+        points = list(zip(steps, curve(reported, objective), strict=False))
         return detail | {"steps": len(points), "curve": points[:: -(len(points) // _CURVE_POINTS + 1)][::-1]}
 
     def _environment(self, id: str, environment: Environment) -> Json:

@@ -77,6 +77,13 @@ def test_the_form_leaves_untouched_parameters_as_the_file_has_them(project):
     assert json.dumps(changes) == json.dumps({"searchSpace": {"a": choice(1.0), "b": choice(3)}})
 
 
+def test_the_form_notices_an_edit_from_0_to_false(project):
+    from nni_airflow.form import form_changes
+
+    sweep = load_sweep(project.write(searchSpace={"a": choice(0)}).file).sweep
+    assert form_changes(sweep, "", {"searchSpace": {"a": choice(False)}})["searchSpace"]["a"]["_value"][0] is False
+
+
 def test_the_form_cannot_feed_code_to_a_command_that_evaluates_its_parameters(project):
     from nni_airflow.form import form_changes
 

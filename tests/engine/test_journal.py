@@ -85,13 +85,34 @@ def test_a_damaged_or_missing_batch_is_named(tmp_path):
     with pytest.raises(SweepError, match=r"000000001\.json is damaged"):
         seconds(tmp_path)
     batch.unlink()
-    with pytest.raises(SweepError, match=r"000000001\.json is missing"):
-        Ledger(Folder(tmp_path)).take_over(0)
+    for use in (Ledger.refresh, lambda ledger: ledger.take_over(0)):
+        with pytest.raises(SweepError, match=r"000000001\.json is missing"):
+            use(Ledger(Folder(tmp_path)))
+
+
+@pytest.mark.parametrize("count", [3, PACK_SIZE])
+@pytest.mark.parametrize("remains", [[b""], [b'{"format":2,"wri'], [b"\0" * 90 + b"\n"], [b"", b"{"]])
+def test_a_torn_end_counts_as_never_committed_and_still_fences(tmp_path, caplog, count, remains):
+    filled(tmp_path, count - 1)
+    for number, data in enumerate(remains, count - 1):
+        (tmp_path / "journal" / f"{number:09}.json").write_bytes(data)
+    reader, first, second = (Ledger(Folder(tmp_path)) for _ in range(3))
+    assert (reader.refresh().elapsed, reader.is_torn) == (count - 2, True)
+    assert f"{count - 1:09}.json was cut short" in caplog.text
+    second.refresh()
+    first.take_over(0)
+    second.take_over(0)
+    second.record(Elapsed(999))
+    second.commit()
+    with pytest.raises(FencedError):
+        first.check_still_in_charge()
+    for ledger in (reader, Ledger(Folder(tmp_path))):
+        assert (ledger.refresh().elapsed, ledger.state.torn_batches, ledger.is_torn) == (999, len(remains), False)
 
 
 def test_a_newer_format_is_refused_with_both_versions(tmp_path):
     filled(tmp_path, 1)
     batch = tmp_path / "journal" / "000000000.json"
     batch.write_text(json.dumps(json.loads(batch.read_text()) | {"format": 99}))
-    with pytest.raises(SweepError, match=r"version 99.* version 1"):
+    with pytest.raises(SweepError, match=r"version 99.* version 2"):
         seconds(tmp_path)

@@ -1,18 +1,24 @@
 """What each format version stored must go on opening. A folder here is never written again."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
 import pytest
 
 from nni_airflow import load_trials
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.reading.results import describe_trials, summarize
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
+from nni_airflow.engine.stored.migrations import migrated
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.spec.masking import masked
 from nni_airflow.spec.pipeline import pipeline_of
 from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.storage import Folder
+from nni_airflow.web.run_view import RunView
 from tests.support.project import uniform
 
 FORMAT_1 = Path(__file__).parent / "1"
@@ -64,8 +70,54 @@ def test_every_kind_of_record_has_a_stored_sample_that_reads():
 @pytest.mark.parametrize("path", sorted(FORMAT_1.glob("configs/*")), ids=lambda path: path.stem)
 def test_a_config_as_plans_of_format_1_store_it_loses_nothing(path):
     stored = json.loads(path.read_text())
-    sweep = Sweep.model_validate(stored)
-    assert (masked(sweep), list(pipeline_of(sweep))) == (stored, list(stored["stages"]) or ["search"])
+    sweep = Sweep.model_validate(migrated({"format": 1, "sweep": json.loads(path.read_text())}, "plan", str)["sweep"])
+    assert list(pipeline_of(sweep)) == (list(stored["stages"]) or ["search"])
+    now = masked(sweep)
+    for name, stage in stored["stages"].items():
+        assert stage.items() <= now["stages"][name].items()
+    assert now | {"stages": None} == stored | {"stages": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "best"), [("no-direction", 1), ("stages", 1), ("nested", 0), ("killed", 0), ("hyperband", 3)]
+)
+def test_a_run_of_format_1_opens_whole_although_its_file_means_something_else_today(name, best):
+    """`trials.json` is what that release listed. A killed trial, or one of a small budget, is no longer the best."""
+    run = Run.open(str(FORMAT_1 / name / "old"))
+    trials = [trial | {"output": None} for trial in describe_trials(run.read_state(), run)]
+    assert trials == [trial | {"output": None} for trial in json.loads((FORMAT_1 / name / "trials.json").read_text())]
+    assert summarize(run.read_state(), run)["best"]["number"] == best
+    assert len(RunView(run).snapshot()["news"]["trials"]) == len(trials)
+
+
+def test_a_stage_of_format_1_keeps_the_direction_that_it_ran_in():
+    first, second = (stage.sweep for stage in Run.open(str(FORMAT_1 / "stages" / "old")).pipeline.values())
+    assert [first.objective[0].mode, first.assessor.mode, second.objective[0].mode] == [
+        "minimize",
+        "maximize",
+        "maximize",
+    ]
+
+
+def test_a_history_of_format_1_has_the_best_of_the_largest_budget_first():
+    (entry,) = Run.open(str(FORMAT_1 / "hyperband" / "old")).history.runs(until=math.inf)
+    assert [trial["parameters"]["TRIAL_BUDGET"] for trial in entry["stages"]["search"]["trials"]] == [3, 1, 1, 1]
+
+
+def test_a_file_that_is_refused_today_still_finds_its_runs_of_format_1(project):
+    shutil.copytree(FORMAT_1, project.root)
+    project.name, project.file = "no-direction", FORMAT_1 / "sources" / "no-direction.yml"
+    assert "quotes" in project.refusal(command="validate")
+    assert len(project.cli("--format", "json", command="trials", run_id=None).json()) == 2
+
+
+def test_an_unfinished_run_of_format_1_goes_on_with_its_own_plan(project):
+    shutil.copytree(FORMAT_1, project.root)
+    project.name = "nested"
+    before = project.trials("old")
+    assert Dispatcher(project.open("old"), lookup=None).dispatch()
+    assert project.trials("old")[:2] == before[:2]
+    assert [(trial["parameters"]["x"], trial["value"]) for trial in project.trials("old")[2:]] == [("wait", 1), (7, 7)]
 
 
 def test_a_run_of_a_later_format_does_not_hide_the_others(project):

@@ -4,7 +4,6 @@ import json
 import pytest
 
 from nni_airflow.errors import InputError
-from nni_airflow.spec.loading import load_sweep
 from nni_airflow.spec.masking import masked
 
 BASE = """\
@@ -13,16 +12,6 @@ searchSpace:
   lr: {_type: choice, _value: [1e-5, 5e-4]}
 tuner: {name: TPE, classArgs: {optimize_mode: maximize}}
 """
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(text):
-        path = tmp_path / "config.yml"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_sweep(path)
-
-    return load
 
 
 @pytest.mark.parametrize(
@@ -88,6 +77,11 @@ def test_gpu_indices(load, written, indices):
         ("objective: {mode: minimize}", ["objective.mode is minimize", "optimize_mode is maximize"]),
         ("objective: {pattern: '('}", ["objective[0].pattern", "not a regular expression"]),
         ("inputs: {lr: 3}", ["inputs.lr", "also a parameter"]),
+        ("inputs: {a: [{_type: uniform, _value: [0, 1]}]}", ["inputs.a", "not be sampled", "searchSpace"]),
+        (
+            "assessor: {name: Curvefitting, classArgs: {epoch_num: 9, threshold: 1.1}}",
+            ["1.1", "within 10% of the best"],
+        ),
         ("inputs: {a: .nan}", ["inputs.a: holds a value that JSON cannot carry"]),
         ("debug: !!bool maybe", ["'maybe'", "tag"]),
         ("env: {A: <% $parameters.lr %>}", ["env.A", "Put it in trialCommand"]),
@@ -124,6 +118,7 @@ ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" f
         ("a: " + "[" * 100_000, "limit of 64 levels"),
         ("[" * 100 + "]" * 100, "limit of 64 levels"),
         (ALIAS_BOMB, "aliases"),
+        (json.dumps({"inputs": {"a": [0] * 900_000}}), "limit of 500,000 values"),
         ("a: &a [*a]", "JSON cannot carry"),
     ],
     ids=lambda value: repr(value)[:20],
@@ -145,22 +140,6 @@ def test_what_is_ignored_gets_one_note(load):
     assert [sum(word in note for note in notes) for word in ("nniManagerIp", "gamma", "given twice")] == [1, 1, 1]
 
 
-@pytest.mark.parametrize(
-    ("algorithms", "mode"),
-    [
-        ("tuner: {name: TPE}", "minimize"),
-        ("tuner: {name: Anneal}", "minimize"),
-        ("tuner: {name: Evolution}", "maximize"),
-        ("tuner: {name: Random, classArgs: {optimize_mode: Minimize}}", "minimize"),
-        ("tuner: {name: GridSearch}\nassessor: {name: ASHA, classArgs: {optimize_mode: minimize}}", "minimize"),
-        ("tuner: {name: TPE}\nobjective: {mode: maximize}", "maximize"),
-        ("objective: {mode: minimize}", "minimize"),
-    ],
-)
-def test_the_direction_follows_the_objective_or_else_nni(load, algorithms, mode):
-    assert load(BASE.partition("tuner")[0] + algorithms).sweep.objective[0].mode == mode
-
-
 def test_secrets_are_masked_in_output_and_in_errors(load):
     remote = "trainingService: {platform: remote, machineList: [{host: h, user: u, password: %s}]}\n"
     document = json.dumps(masked(load(BASE + remote % 987654 + "env: {HF_TOKEN: hunter2, SEED: 7}").sweep))
@@ -176,3 +155,31 @@ def test_the_dag_id_is_the_first_name_given(load, tmp_path):
     assert load(BASE).dag_id == f"{tmp_path.name}_config"
     assert load(BASE + "experimentName: My model/v2").dag_id == "My_model_v2"
     assert load(BASE + "experimentName: x\nairflow: {dagId: y}").dag_id == "y"
+
+
+NESTED = """\
+objective: {mode: maximize}
+searchSpace:
+  net: [{head: {width: [1]}}, {head: {depth: {_type: randint, _value: [1, 3]}}}]
+  opt: {lr: [1, 2]}
+trialCommand: t <% $parameters.PATH %>
+"""
+
+
+@pytest.mark.parametrize("path", ["net.head.width", "net.head.width.0", "net.head.depth", "opt.lr", "opt"])
+def test_a_reference_may_name_a_parameter_of_any_branch(load, path):
+    assert path in load(NESTED.replace("PATH", path)).sweep.trial_command
+
+
+@pytest.mark.parametrize(
+    ("path", "meant"), [("net.head.dept", "net.head.depth"), ("opt.lrr", "opt.lr"), ("lr", "opt.lr")]
+)
+def test_a_reference_to_no_parameter_is_refused_with_the_nearest(load, path, meant):
+    with pytest.raises(InputError, match=f"neither the search space nor inputs.*{meant}"):
+        load(NESTED.replace("PATH", path))
+
+
+def test_batch_refuses_a_set_that_would_have_to_be_sampled(load):
+    text = "trialCommand: t\ntuner: {name: Batch}\nsearchSpace: {sets: [{lr: {_type: uniform, _value: [0, 1]}}]}"
+    with pytest.raises(InputError, match="whole parameter sets"):
+        load(text)

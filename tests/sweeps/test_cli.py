@@ -10,6 +10,9 @@ from contextlib import suppress
 import pytest
 import yaml
 
+from nni_airflow import SweepError, load_trials
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.web.run_view import RunView
 from tests.support.project import choice
 
 TRIAL_KEYS = (
@@ -159,3 +162,42 @@ def test_a_closed_stderr_does_not_abandon_the_sweep(project):
         process.stderr.readline()
         process.stderr.close()
     assert project.states() == ["SUCCEEDED"] * 3
+
+
+def test_a_folder_is_taken_together_with_its_run_id(project):
+    project.name = "50% off"
+    for run_id, count in (("a", 1), ("b", 2)):
+        project.write(maxTrialNumber=count).run(run_id=run_id)
+    project.file = project.root / "50%25 off"
+    for run_id, count in (("a", 1), (None, 2)):
+        assert len(project.cli("--format", "json", command="trials", run_id=run_id).json()) == count
+    assert "Nothing of the run a is running" in project.cli(command="stop", run_id="a").errors()
+    assert "There is no run 'c'" in project.refusal(command="stop", run_id="c")
+    project.file /= "b"
+    assert "is the run 'b', but --run-id is 'a'" in project.refusal(command="trials", run_id="a")
+
+
+def test_every_reader_reports_a_missing_batch(project, tmp_path):
+    project.write().run()
+    (batch := project.root / "test" / "one" / "journal" / "000000003.json").rename(kept := tmp_path / "batch")
+    for command, *flags in (["trials"], ["logs"], ["report", "--output", str(tmp_path / "page")], ["run", "--resume"]):
+        assert f"{batch} is missing" in project.cli(*flags, command=command, code=1).errors()
+    for read in (load_trials, lambda address: RunView(Run.open(address)).news()):
+        with pytest.raises(SweepError, match="is missing, though later batches exist"):
+            read(str(batch.parents[1]))
+    kept.rename(batch)
+
+
+def test_a_torn_last_batch_costs_only_what_it_held(project):
+    script = "open(os.environ['NNI_OUTPUT_DIR'] + '/model', 'x'); nni.report_final_result(1)"
+    project.write(script).run()
+    batches = sorted((project.root / "test" / "one" / "journal").glob("*.json"))
+    last = next(batch for batch in batches if '"Suggested","stage":"search","number":2' in batch.read_text())
+    for batch in batches[batches.index(last) + 1 :]:
+        batch.unlink()
+    last.write_bytes(last.read_bytes()[:70])
+    first = project.trials()[0]
+    listing = project.cli("--format", "json", command="trials")
+    assert (listing.json()[0], f"{last} was cut short" in listing.errors()) == (first, True)
+    assert project.run("--resume")["trials"]["SUCCEEDED"] == 3
+    assert project.trials()[0] == first

@@ -300,4 +300,4 @@ def test_10_all_that_is_stored_or_sent_carries_a_version(project):
         ("environments/*/s*.json", "protocol"),
         ("environments/*/**/*.jsonl", "protocol"),
     ):
-        assert {json.loads(path.read_text().splitlines()[0])[key] for path in run.glob(pattern)} == {1}
+        assert {json.loads(path.read_text().splitlines()[0])[key] for path in run.glob(pattern)} == {2}

@@ -204,7 +204,7 @@ def test_a_cancel_outlasts_the_dispatcher_that_took_it_in(project):
 def test_a_stopped_trial_is_not_rerun_if_it_fails_before_the_stop_reaches_it(project):
     stage = project.write(maxTrialRetries=3).plan().last
     attempt = Attempt("local", "e", "job", None, "folder", 0, "", stop_reason="me stopped it", stop_state="CANCELED")
-    trial = Trial("search", 0, {}, {}, {}, None, attempt=attempt)
+    trial = Trial("search", 0, {}, {}, {}, None, "0", attempt=attempt)
     for end in (Ended("job", 0, "exit", 1), Ended("job", 0, "declined")):
         assert judge(trial, end, stage).state == "CANCELED"
 

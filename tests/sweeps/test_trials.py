@@ -104,7 +104,10 @@ def test_a_program_that_knows_nothing_of_nni_is_tuned_through_flags(project):
             "opt": choice({"_name": "sgd", "lr": choice(1e-5)}, {"_name": "adam", "beta": choice(1)}),
         },
         inputs={"data": [True, None, "é"]},
-        objective=[{"metric": "loss", "mode": "minimize", "pattern": r"loss=(\S+)"}, {"pattern": r"acc=(\S+)"}],
+        objective=[
+            {"metric": "loss", "mode": "minimize", "pattern": r"loss=(\S+)"},
+            {"mode": "maximize", "pattern": r"acc=(\S+)"},
+        ],
         tuner={"name": "GridSearch"},
         maxTrialNumber=1,
     ).run()

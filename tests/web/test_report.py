@@ -135,7 +135,7 @@ def test_importance_finds_the_parameter_that_matters(project):
     tuner = {"name": "Random", "classArgs": {"seed": 0}}
     project.write(
         trialCommand="echo <% $parameters.x %>",
-        objective={"pattern": ".+"},
+        objective={"pattern": ".+", "mode": "maximize"},
         searchSpace=space,
         tuner=tuner,
         maxTrialNumber=60,
@@ -168,3 +168,11 @@ def test_a_form_leaves_the_types_of_untouched_entries_alone(project):
 
 def test_a_run_whose_dag_run_has_ended_without_it_says_so(project):
     assert "DAG run has ended" in RunView(project.write().plan()).news(is_abandoned=True)["run"]["waiting"]
+
+
+def test_the_page_calls_the_same_trial_the_best_as_the_summary(project, page, tmp_path):
+    script = "nni.report_final_result(parameters['x'] / parameters['TRIAL_BUDGET'])"
+    tuner = {"name": "Hyperband", "classArgs": {"optimize_mode": "maximize", "R": 3}}
+    best = project.write(script, tuner=tuner, maxTrialNumber=4).run()["best"]
+    assert best["number"] == 3
+    expect(show(project, page, tmp_path).get_by_role("row").filter(has_text=" best")).to_contain_text("#3 best")

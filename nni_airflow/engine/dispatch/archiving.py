@@ -2,7 +2,7 @@
 
 import logging
 
-from nni_airflow.engine.reading.scoring import as_loss
+from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.records import RunStatus
@@ -43,14 +43,14 @@ def archive(run: Run, state: State, status: RunStatus) -> None:
 
 
 def _describe(stage: Stage, trials: list[Trial]) -> Json:
-    results = [{"parameters": t.parameters, "heritage": t.heritage, "value": t.value} for t in trials if t.values]
+    best_first = ranked(trials, stage.sweep)
+    results = [{"parameters": t.parameters, "heritage": t.heritage, "value": t.value} for t in best_first]
     return describe_results(stage, results, len(trials))
 
 
 def describe_results(stage: Stage, results: list[Json], count: int) -> Json:
-    """Of a large stage, the best trials and an even sample of the others."""
+    """`results` come best first. Of a large stage, it keeps the best and an even sample of the others."""
     objective = stage.sweep.objective[0]
-    results = sorted(results, key=lambda result: as_loss(result["value"], objective.mode))
     others = results[_BEST_KEPT:]
     kept = [*results[:_BEST_KEPT], *others[:: len(others) // _OTHERS_KEPT + 1]]
     return {"metric": objective.metric, "mode": objective.mode, "count": count, "trials": kept}

@@ -14,7 +14,9 @@ from nni_airflow.engine.fleet.courier import Courier, DeliveryError
 from nni_airflow.engine.fleet.member import Member
 from nni_airflow.engine.fleet.orders import orders_for
 from nni_airflow.engine.fleet.variables import Lookup, resolve_variables
+from nni_airflow.engine.reading.linking import UnknownReferenceError
 from nni_airflow.engine.reading.logs import TailMirror
+from nni_airflow.engine.reading.scoring import latest_step
 from nni_airflow.engine.stages.contest import OVERTAKEN
 from nni_airflow.engine.stages.lanes import Lane
 from nni_airflow.engine.stages.policy import Verdict
@@ -174,7 +176,8 @@ class Dispatcher(Custodian):
 
     def _assess(self, lane: Lane, trial: Trial) -> None:
         if (assessor := lane.stage.sweep.assessor) and lane.search.should_stop(trial):
-            reason = f"{assessor.label} stopped it at step {len(trial.current.intermediates)}"
+            step = latest_step(trial.current.intermediates, lane.stage.sweep.objective[0])
+            reason = f"{assessor.label} stopped it at step {step:.15g}"
             self._record(r.StopRequested(trial.stage, trial.number, reason))
             self._send_orders(trial)
 
@@ -222,8 +225,8 @@ class Dispatcher(Custodian):
         return lane, room_in_line(self._pool.members.values(), lane, self.schedule.concurrency)
 
     def _assign(self, lane: Lane, trial: Trial, room: Room) -> None:
-        job = f"{lane.progress.folder(lane.name)}-{trial.number}-{trial.attempts}"
-        folder = f"trials/{lane.progress.folder(lane.name)}/{trial.number}"
+        job = f"{lane.progress.folder(lane.name)}-{trial.name}-{trial.attempts}"
+        folder = f"trials/{lane.progress.folder(lane.name)}/{trial.name}"
         code = self.run.code_version(lane.name)
         self._record(r.Assigned(lane.name, trial.number, room.member.id, job, room.gpus, folder, 0, code))
         self._send_orders(trial)
@@ -234,12 +237,11 @@ class Dispatcher(Custodian):
             if not attempt.started and not self._courier.has_delivered(trial):
                 self._unsent[attempt.job] = trial
                 return
-        except DeliveryError as error:
+            member = self._pool.members[attempt.environment]
+            member.outbox += orders_for(self.run, trial, member.service)
+        except (DeliveryError, UnknownReferenceError) as error:
             end = Ended(attempt.job, self._clock.time(), "broken", problem=str(error))
             self._record(judge(trial, end, self.run.stages[trial.stage]))
-            return
-        member = self._pool.members[attempt.environment]
-        member.outbox += orders_for(self.run, trial, member.service)
 
     def _send_delivered(self) -> None:
         unsent, self._unsent = self._unsent, {}

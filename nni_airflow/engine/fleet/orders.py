@@ -13,7 +13,7 @@ from nni_airflow.spec.references import Reference, as_text
 
 
 def linker_for(run: Run, service: EnvironmentService) -> Linker:
-    return Linker(run, on_site, is_local=service.is_tied_to_starter)
+    return Linker(run, on_site, is_local=service.is_tied_to_starter, is_strict=True)
 
 
 def orders_for(run: Run, trial: Trial, service: EnvironmentService) -> list[Command]:

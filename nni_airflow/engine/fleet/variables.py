@@ -6,7 +6,7 @@ from nni_airflow.environments.base import Variables
 from nni_airflow.errors import InputError
 from nni_airflow.spec import references
 from nni_airflow.spec.fields import MASK
-from nni_airflow.spec.loading import load_sweep
+from nni_airflow.spec.loading import read_sweep
 from nni_airflow.spec.references import Reference
 from nni_airflow.spec.sweep import Sweep
 
@@ -21,7 +21,7 @@ def resolve_variables(sweep: Sweep, source: str, lookup: Lookup) -> Variables:
     variables = Variables()
     for name, text in sweep.env.items():
         if text == MASK:
-            text = load_sweep(source, complete=False).sweep.env.get(name, "")
+            text = read_sweep(source).sweep.env.get(name, "")
             variables.secrets.append(text)
         pieces, found = references.split(text)
         value = pieces[0]

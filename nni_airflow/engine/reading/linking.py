@@ -1,15 +1,23 @@
 """Gives references their values: a trial's parameters, its ancestors' results, and the resources."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nni_airflow.engine.reading.scoring import as_metrics
+from nni_airflow.engine.reading.wording import mention
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.errors import InputError, SweepError
 from nni_airflow.spec import references
+from nni_airflow.spec.consistency import parameter_names
 from nni_airflow.spec.references import Reference
 from nni_airflow.transport.storage import Folder, Storage
+
+
+class UnknownReferenceError(SweepError):
+    """The message follows "it"."""
 
 
 class Parcel(NamedTuple):
@@ -22,10 +30,13 @@ class Parcel(NamedTuple):
 
 
 class Linker:
-    """`locate` turns a path on the site into text. With `is_local`, resources are used where they are."""
+    """`locate` turns a path on the site into text. With `is_local`, resources are used where they are.
 
-    def __init__(self, run: Run, locate: Callable[[str], str], *, is_local: bool) -> None:
-        self._run, self._locate, self._is_local = run, locate, is_local
+    Unless it `is_strict`, a reference to something that does not exist gives None, so that a trial can still be shown.
+    """
+
+    def __init__(self, run: Run, locate: Callable[[str], str], *, is_local: bool, is_strict: bool = False) -> None:
+        self._run, self._locate, self._is_local, self._is_strict = run, locate, is_local, is_strict
 
     def parameters(self, trial: Trial) -> Any:
         """What the trial receives. A custom tuner may suggest something other than a mapping."""
@@ -40,7 +51,7 @@ class Linker:
     def value(self, reference: Reference, trial: Trial) -> Any:
         match reference:
             case ("stages", name, *rest) if "ancestors" in trial.variant:  # those of a champion from another run
-                found = _dig(trial.variant["ancestors"][name], tuple(rest))
+                found = self._dig(trial.variant["ancestors"][name], tuple(rest), name, f"the champion's {name}")
                 return self._locate(found) if rest == ["output"] else found
             case ("stages", name, *rest):
                 return self.value(tuple(rest) if rest[0] == "parameters" else ("trial", *rest), trial.upstream[name])
@@ -56,9 +67,17 @@ class Linker:
             case ("trial", "value"):
                 return trial.values[0] if trial.values else None
             case ("trial", "metrics", *path):
-                reported = trial.result.reported if trial.result else None
-                return _dig(as_metrics(reported, self._run.stages[trial.stage].sweep.objective), tuple(path))
-        return _dig(self.parameters(trial), reference[1:])
+                reported, objectives = (
+                    trial.result and trial.result.reported,
+                    self._run.stages[trial.stage].sweep.objective,
+                )
+                metrics = {} if reported is None else as_metrics(reported, objectives)
+                return self._dig(
+                    {"metrics": metrics}, ("metrics", *path), trial.stage, mention(trial.stage, trial.number)
+                )
+        return self._dig(
+            {"parameters": self.parameters(trial)}, reference, trial.stage, mention(trial.stage, trial.number)
+        )
 
     def needs(self, trial: Trial) -> Iterator[Trial | Parcel]:
         """The ancestors whose outputs it reads, and the other files that must be brought for it."""
@@ -76,9 +95,21 @@ class Linker:
             elif link[2] == "parameters" and link[3:4] and link[3] in self._run.stages[link[1]].sweep.inputs:
                 yield from self.needs(trial.upstream[link[1]])  # that input may be a path
 
+    def _dig(self, facts: dict[str, Any], path: Reference, stage: str, owner: str) -> Any:
+        try:
+            return references.dig(facts, path)
+        except KeyError:
+            if not self._is_strict or (path[0] == "parameters" and self._is_in_a_branch(path[1:], stage)):
+                return None
+        kind, fix = path[0].removesuffix("s"), references.nearest(path[1:], facts[path[0]]) or "It has none."
+        raise UnknownReferenceError(f"refers to the {kind} {'.'.join(path[1:])!r}, which {owner} does not have. {fix}")
 
-def _dig(value: Any, path: Reference) -> Any:
-    try:
-        return references.dig(value, path)
-    except KeyError:  # it belongs to a branch of a nested choice that this trial did not take
-        return None
+    def _is_in_a_branch(self, path: Reference, stage: str) -> bool:
+        """Whether a parameter that a trial lacks is in a branch of the search space that it did not take."""
+        sweep = self._run.stages[stage].sweep
+        if sweep.algorithm.is_built_in:  # the reference was checked against each space that the stage has had
+            return True
+        with suppress(InputError, KeyError):  # a custom tuner may have a space of its own kind
+            references.dig(parameter_names(sweep), path)
+            return True
+        return False

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from nni_airflow.errors import brief, suggest
-from nni_airflow.spec.sweep import Objective
+from nni_airflow.search.curves import step_of
+from nni_airflow.spec.objective import Objective
 
 
 class UnscorableError(ValueError):
@@ -37,8 +38,14 @@ def curve(intermediates: Sequence[Any], objective: Objective) -> list[float | No
     return [_finite(item.get(objective.metric) if isinstance(item, dict) else item) for item in intermediates]
 
 
-def step_of(reported: Any) -> float | None:
-    return _finite(reported.get("step")) if isinstance(reported, dict) else None
+def bearing_on(objective: Objective, intermediates: Sequence[Any]) -> list[Any]:
+    """Without those that lack its metric, or have it as None. They say nothing of it, and are no step."""
+    return [item for item in intermediates if as_metrics(item, [objective]).get(objective.metric) is not None]
+
+
+def latest_step(intermediates: Sequence[Any], objective: Objective) -> float:
+    reports = bearing_on(objective, intermediates) or intermediates
+    return len(reports) if (step := step_of(reports[-1])) is None else step
 
 
 def has_steps(intermediates: Sequence[Any]) -> bool:

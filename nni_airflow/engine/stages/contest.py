@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.ranking import finalists
 from nni_airflow.engine.stages.lanes import Lane
 from nni_airflow.engine.stages.policy import Verdict
 from nni_airflow.engine.stages.promotion import contest_id
@@ -40,7 +40,7 @@ class ContestLane(Lane):
         return bool(self._state.decision) or any(found["contest"] == own for found in self.run.history.champions())
 
     def _new_variants(self) -> Iterator[r.Variant]:
-        settings, trials = self.run.sweep.champion, ranked(self.parents[0].progress.trials, self.stage.sweep)
+        settings, trials = self.run.sweep.champion, finalists(self.parents[0].progress.trials, self.run.last.sweep)
         promotions, standing = self.run.history.promotions(), next(self.run.history.champions(), None)
         if self._is_settled():
             if not self.progress.variants:

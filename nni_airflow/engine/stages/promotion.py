@@ -31,7 +31,7 @@ class _Contender:
     @property
     def values(self) -> dict[int, float]:
         """By seed."""
-        return {trial.variant["seed"]: trial.value for trial in self.repeats if trial.value is not None}
+        return {t.variant["seed"]: t.value for t in self.repeats if t.value is not None and t.has_survived}
 
     def losses(self, seeds: list[int]) -> list[float]:
         return [as_loss(self.values[seed], self.mode) for seed in seeds]
@@ -43,7 +43,7 @@ class _Contender:
             "parameters": first.parameters,
             "mean": statistics.fmean(values) if values else None,
             "spread": statistics.stdev(values) if len(values) > 1 else None,
-            "values": [trial.value for trial in self.repeats],
+            "values": [self.values.get(trial.variant["seed"]) for trial in self.repeats],
         }
 
 

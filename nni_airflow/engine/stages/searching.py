@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nni_airflow.engine.reading.scoring import as_loss, as_losses, curve, score
+from nni_airflow.engine.reading.scoring import as_loss, as_losses, bearing_on, curve, score
 from nni_airflow.engine.stages.patience import NoAnswerError, Patience
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import amended_stage
@@ -107,19 +107,22 @@ class Search:
         return self._state.stages[self._stage.name]
 
     def _notice(self, record: r.Record) -> None:
-        if isinstance(record, r.Finished) and self._tuner and record.number not in self._told:
-            self._told.add(record.number)  # a failed trial that is run again has been told of already
-            if self._is_own(record.number):
+        if isinstance(record, r.Finished) and self._tuner:
+            is_mended = record.number in self._told  # the tuner has heard that it failed
+            self._told.add(record.number)
+            if self._is_own(record.number) and not is_mended:
                 self._tuner.tell(record.number, self._outcome(record))
-            elif not self._stage.is_exhaustive:
+            elif not self._stage.is_exhaustive and (record.values or not is_mended):
                 self._absorb_trial(self._progress.trials[record.number], record)
-        if not self._assessor:
+        if not self._assessor or not (block := self._sweep.assessor):
             return
         if isinstance(record, r.Measured):
-            block, objective = self._sweep.assessor, self._objectives[0]
-            mode = (block and block.mode) or objective.mode
-            losses = [None if value is None else as_loss(value, mode) for value in curve(record.values, objective)]
-            self._assessor.observe(record.number, losses, record.values)
+            objective = self._objectives[0]
+            # A custom assessor may judge by any of a report's keys.
+            reports = bearing_on(objective, record.values) if block.is_built_in else record.values
+            mode = block.mode or objective.mode
+            losses = [None if value is None else as_loss(value, mode) for value in curve(reports, objective)]
+            self._assessor.observe(record.number, losses, reports)
         elif isinstance(record, r.Finished) or (isinstance(record, r.Requeued) and not record.keeps_curve):
             self._assessor.close(record.number, isinstance(record, r.Finished) and record.state == "SUCCEEDED")
 
@@ -151,9 +154,11 @@ class Search:
 
     def _outcome(self, record: r.Finished) -> Outcome:
         if record.values:
-            return Outcome(as_losses(record.values, self._objectives), record.reported)
+            return Outcome(as_losses(record.values, self._objectives), record.reported, None, record.was_killed)
         attempt = self._progress.trials[record.number].attempt
-        steps = curve(attempt.intermediates[-1:] if attempt else [], self._objectives[0])
+        steps = curve(
+            bearing_on(self._objectives[0], attempt.intermediates)[-1:] if attempt else [], self._objectives[0]
+        )
         latest = next((as_loss(value, self._objectives[0].mode) for value in steps if value is not None), None)
         return Outcome(None, latest_loss=latest, stopped_early=record.state == "EARLY_STOPPED")
 
@@ -162,7 +167,7 @@ class Search:
             self._tuner = self._build_tuner(count)
             self._import(self._imported)
             if block := self._sweep.assessor:
-                self._assessor = make_assessor(block, self._unpack_code(block))
+                self._assessor = make_assessor(block, self._unpack_code(block), self._objectives[0].mode)
         if isinstance(self._tuner, EachVariant):
             self._tuner.add_variants(count)
 
@@ -202,6 +207,8 @@ class Search:
             stage = entry["stages"].get(self._stage.name)
             if stage and stage["metric"] == objective.metric:
                 trials = [(as_choices(trial), as_loss(trial["value"], objective.mode)) for trial in stage["trials"]]
+                if stage["mode"] != objective.mode:  # it was ranked the other way round
+                    trials.sort(key=lambda trial: trial[1])
                 runs.append(PastRun(entry["runId"], trials))
         return runs
 

@@ -1,19 +1,25 @@
 """What the end of an attempt means for its trial: a result, or another go."""
 
 import re
+from dataclasses import replace
 
-from nni_airflow.engine.reading.scoring import UnscorableError, has_steps, score
-from nni_airflow.engine.reading.wording import with_tail
+from nni_airflow.engine.reading.scoring import UnscorableError, bearing_on, has_steps, score
+from nni_airflow.engine.reading.wording import first_few, with_tail
 from nni_airflow.engine.stored.records import Finished, Requeued, RerunCause, TrialState
 from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import Ended, Status
+from nni_airflow.search.locating import OutsideError, locate
+from nni_airflow.spec.dimensions import Reals
 from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.pipeline import Stage
+from nni_airflow.spec.space import name_of, parse_space
 from nni_airflow.spec.sweep import Sweep
 
 _OUT_OF_GPU_MEMORY = re.compile(
     r"out of memory|OutOfMemory|ResourceExhaustedError|RESOURCE_EXHAUSTED|CUBLAS_STATUS_ALLOC_FAILED", re.I
 )
+_NEEDS_AN_INTEGER = re.compile(r"^\S.*?(\b|_)(ints?|int\d+|integers?|integral)\b", re.I | re.M)  # in no line of source
 
 
 def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
@@ -28,7 +34,7 @@ def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
         case "timeout":
             reason = f"it ran past maxTrialDuration, {format_duration(sweep.max_trial_duration or 0)}"
             if trial.current.intermediates or trial.current.final:  # it was slow, not hung
-                return _stopped(trial, end, sweep, with_tail(reason, end.tail))
+                return _stopped(trial, end, sweep, reason)
             return _failed(trial, end, sweep, reason)
         case "broken":
             return _failed(trial, end, sweep, f"it {end.problem}")
@@ -36,7 +42,7 @@ def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     if end.exit_code and not trial.current.was_dismissed:
         if trial.current.shared_a_gpu and _OUT_OF_GPU_MEMORY.search(end.tail):
             return rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
-        return _failed(trial, end, sweep, f"it {end.problem}")
+        return _failed(trial, end, sweep, f"it {end.problem}{_advice_on_integers(trial, end.tail, sweep)}")
     if not stage.needs_metric and not _reported(trial, sweep):
         return _finish(trial, "SUCCEEDED", None, "it reported no metric, and its stage needs none", end.at, sweep)
     try:
@@ -61,13 +67,35 @@ def _stopped(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished:
         values = _score(trial, sweep) if trial.current.stop_state != "CANCELED" else None
     except UnscorableError:
         values = None
-    return _finish(trial, trial.current.stop_state, values, reason, end.at, sweep)
+    if values and not end.is_orderly:
+        reason += ". It cannot be the best, since its model may be half written"
+    reason = with_tail(reason, end.tail) if end.cause == "timeout" else reason
+    finished = _finish(trial, trial.current.stop_state, values, reason, end.at, sweep)
+    return replace(finished, was_killed=not end.is_orderly)
 
 
 def _failed(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished | Requeued:
     if trial.reruns["failure"] < sweep.max_trial_retries:
         return rerun(trial, "failure", reason)
     return _finish(trial, "FAILED", None, with_tail(reason, end.tail), end.at, sweep)
+
+
+def _advice_on_integers(trial: Trial, tail: str, sweep: Sweep) -> str:
+    """For a trial that seems to have failed on a float like 32.0, from `quniform` or its like."""
+    if not _NEEDS_AN_INTEGER.search(tail):
+        return ""
+    try:
+        space = parse_space(sweep.search_space)
+        point = locate(space, trial.parameters)
+    except (InputError, OutsideError):
+        return ""
+    stepped = (d for d in space.walk() if isinstance(d, Reals) and d.step and d.step.is_integer() and d.key in point)
+    if not (floats := [f"{name_of(dimension)} is {dimension.at(point[dimension.key])}" for dimension in stepped]):
+        return ""
+    return (
+        f". It seems to need an integer, but quniform and its like give floats: {first_few(floats)}. "
+        "Use qrandint, whose upper bound is excluded"
+    )
 
 
 def _reported(trial: Trial, sweep: Sweep) -> list[object]:
@@ -79,7 +107,7 @@ def _reported(trial: Trial, sweep: Sweep) -> list[object]:
     is_last_the_result = sweep.objective[0].score_last_intermediate or (
         had_nothing_left and not trial.current.stop_reason
     )
-    return trial.current.intermediates[-1:] if is_last_the_result else []
+    return bearing_on(sweep.objective[0], trial.current.intermediates)[-1:] if is_last_the_result else []
 
 
 def _score(trial: Trial, sweep: Sweep) -> list[float]:
@@ -87,6 +115,8 @@ def _score(trial: Trial, sweep: Sweep) -> list[float]:
         return score(reported, sweep.objective)
     if pattern := sweep.objective[0].pattern:
         fix = f"No printed line matched objective.pattern {pattern!r}"
+    elif sweep.objective[0].score_last_intermediate and trial.current.intermediates:
+        return score(trial.current.intermediates[-1], sweep.objective)  # which says what it lacks
     elif sweep.trial_function:
         fix = "Have the function return it"
     elif trial.current.intermediates:

@@ -8,14 +8,16 @@ from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import format_parameters, mention
 from nni_airflow.engine.stages.lanes import Lane
 from nni_airflow.engine.steering.inbox import Letter
-from nni_airflow.engine.steering.vetting import check
+from nni_airflow.engine.steering.vetting import check, in_search_space
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import limits_of
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError
+from nni_airflow.search.locating import point_of
 from nni_airflow.spec import requests
+from nni_airflow.spec.conversion import converted
 from nni_airflow.spec.fields import format_duration
 from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.sweep import STAGE
@@ -54,8 +56,8 @@ def _in_stage(run: Run, state: State, stage: Stage, letter: Letter, now: float) 
         case requests.AddTrial():
             models = ranked(progress.trials, stage.sweep) if request.like is None else progress.trials[request.like :]
             variant = progress.variants.index(models[0].variant) if models else 0
-            number = len(progress.trials)
-            yield r.Suggested(stage.name, number, request.parameters, None, variant, state.elapsed, letter.by)
+            number, parameters = len(progress.trials), converted(request.parameters, stage.sweep)
+            yield r.Suggested(stage.name, number, parameters, None, variant, state.elapsed, letter.by)
         case requests.Import():
             yield r.Imported(stage.name, [list(trial) for trial in request.trials])
         case requests.Update():
@@ -79,7 +81,10 @@ def _in_words(request: requests.Request, stages: list[Stage]) -> str:
         case requests.AddTrial():
             return f"add a trial{where} with {format_parameters(request.parameters)}"
         case requests.Import():
-            return f"import {len(request.trials)} trial{'s' * (len(request.trials) != 1)}{where}"
+            count = len(request.trials)
+            used = len(in_search_space(stages[0], request.trials, point_of)) if stages else count
+            rest = f", of which the {used} in the search space will be used" if used < count else ""
+            return f"import {count} trial{'s' * (count != 1)}{where}{rest}"
         case requests.Update():
             changes = request.model_dump(exclude_none=True, exclude={"action", "stage"}).items()
             parts = [_setting(key, value) for key, value in changes]

@@ -1,5 +1,6 @@
 """Where the command line and the web tab leave requests, since only the dispatcher writes the journal."""
 
+import functools
 import json
 import logging
 import secrets
@@ -8,7 +9,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from nni_airflow.engine.steering.vetting import check
-from nni_airflow.engine.stored.format import FORMAT, check_format
+from nni_airflow.engine.stored.format import FORMAT
+from nni_airflow.engine.stored.migrations import migrated
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import InputError, SweepError
@@ -51,8 +53,8 @@ def unanswered(run: Run, state: State) -> list[str]:
 def read_letters(run: Run, state: State) -> Iterator[Letter]:
     for id in unanswered(run, state):
         try:
-            document = json.loads(run.storage.read(f"{INBOX}/{id}") or "{}")
-            check_format(document, run.storage.address(f"{INBOX}/{id}"))
+            stored = json.loads(run.storage.read(f"{INBOX}/{id}") or "{}")
+            document = migrated(stored, "request", functools.partial(run.storage.address, f"{INBOX}/{id}"))
             yield Letter(id, str(document["by"]), parse_request(document["request"]))
         except (ValueError, KeyError, TypeError, SweepError) as error:
             log.warning("The request %s cannot be read, and is dropped: %s", id, error)

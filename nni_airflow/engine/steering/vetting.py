@@ -1,8 +1,10 @@
 """Whether a request makes sense for a run as it is now. That is asked when it is made, and again when it is taken."""
 
+from collections.abc import Callable
 from typing import Any
 
 from nni_airflow.engine.reading.scoring import UnscorableError, score
+from nni_airflow.engine.reading.wording import format_parameters
 from nni_airflow.engine.stored.amending import amended_stage
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
@@ -10,11 +12,14 @@ from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.search.locating import point_of
 from nni_airflow.spec import requests
 from nni_airflow.spec.consistency import parameter_names, problems_with_space
-from nni_airflow.spec.dimensions import Integers, Reals
+from nni_airflow.spec.conversion import converted
 from nni_airflow.spec.injection import refuse_code
 from nni_airflow.spec.pipeline import CHAMPION, Stage
 from nni_airflow.spec.requests import Request
-from nni_airflow.spec.space import parse_space
+from nni_airflow.spec.space import Point, Space, parse_space
+
+Trials = list[tuple[dict[str, Any], Any]]
+"""Each one's parameters, and its metric."""
 
 
 def check(run: Run, state: State, request: Request) -> list[Stage]:
@@ -52,7 +57,7 @@ def _check_in_stage(run: Run, state: State, stage: Stage, request: Request) -> N
             _check_learns(stage, request.trials)
 
 
-def check_importable(stage: Stage, trials: list[tuple[dict[str, Any], Any]]) -> None:
+def check_importable(stage: Stage, trials: Trials) -> None:
     for position, (_, metric) in enumerate(trials):
         try:
             score(metric, stage.sweep.objective)
@@ -90,14 +95,27 @@ def _finishable(state: State, stages: list[Stage]) -> list[Stage]:
     return first
 
 
-def _check_learns(stage: Stage, trials: list[tuple[dict[str, Any], Any]]) -> None:
+def _check_learns(stage: Stage, trials: Trials) -> None:
     tuner = stage.sweep.algorithm
     if tuner.traits.adds or (stage.is_exhaustive and stage.parents) or not stage.sweep.search_space:
         raise InputError(f"{tuner.label} cannot take in trials while {stage.name} runs. Import them afterwards.")
-    if tuner.is_built_in and tuner.name != "Batch":
-        space = parse_space(stage.sweep.search_space)
-        if all(point_of(space, parameters) is None for parameters, _ in trials):
-            raise InputError(f"No entry lies in the search space. Each needs a value for {', '.join(space.entries)}.")
+    in_search_space(stage, trials, point_of)
+
+
+def in_search_space(stage: Stage, trials: Trials, find: Callable[[Space, Any], Point | None]) -> Trials:
+    """Those that `find` places in it, which must be some. Batch and a custom tuner take all."""
+    tuner = stage.sweep.algorithm
+    if not tuner.is_built_in or tuner.name == "Batch":
+        return trials
+    if not stage.sweep.search_space:
+        raise InputError(f"{stage.name} has no search space, so there is nothing to learn. Name a stage with --stage.")
+    space = parse_space(stage.sweep.search_space)
+    if inside := [trial for trial in trials if find(space, trial[0])]:
+        return inside
+    raise InputError(
+        f"No entry lies in the search space, so 0 of {len(trials)} would be used. Each needs a value for "
+        f"{', '.join(space.entries)}, within its range; the first has {format_parameters(trials[0][0])}."
+    )
 
 
 def _check_parameters(run: Run, state: State, stage: Stage, request: requests.AddTrial) -> None:
@@ -105,16 +123,7 @@ def _check_parameters(run: Run, state: State, stage: Stage, request: requests.Ad
     progress, sweep = state.stages[stage.name], stage.sweep
     if not progress.variants or (request.like or 0) >= max(len(progress.trials), 1):
         raise InputError("The stage has not begun, or has no such trial to build on the like of. Try again later.")
-    if sweep.algorithm.is_built_in:
-        names = parameter_names(sweep) if sweep.search_space else {}
-        for name in request.parameters.keys() - names.keys():
-            raise InputError(f"parameters: {brief(name)} is not in the search space. {suggest(name, names)}")
-        if missing := [name for name in names if name not in request.parameters and sweep.algorithm.name != "Batch"]:
-            raise InputError(f"parameters: give a value for {', '.join(missing)}.")
-        for name, entry in parse_space(sweep.search_space).entries.items() if sweep.search_space else ():
-            if isinstance(entry, Integers | Reals) and not isinstance(value := request.parameters[name], int | float):
-                raise InputError(f"parameters: {name}: {brief(value)} is not a number. Write it like 0.01.")
-    refuse_code(run.pipeline.values(), request.parameters)
+    refuse_code(run.pipeline.values(), converted(request.parameters, sweep))
 
 
 def _check_space(run: Run, stage: Stage, space: Any) -> None:

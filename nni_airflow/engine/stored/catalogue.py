@@ -14,8 +14,7 @@ from nni_airflow.transport.storage import Storage, open_storage
 log = logging.getLogger(__name__)
 
 
-def _all_plans(root: str, experiment: str) -> Iterator[tuple[Storage, Plan]]:
-    folder = address_of(root, experiment)
+def _all_plans(folder: str) -> Iterator[tuple[Storage, Plan]]:
     for storage in (open_storage(f"{folder}/{name}") for name in open_storage(folder).names("")):
         try:
             if plan := Plan.read(storage):
@@ -25,11 +24,15 @@ def _all_plans(root: str, experiment: str) -> Iterator[tuple[Storage, Plan]]:
 
 
 def all_runs(root: str, experiment: str) -> Iterator[Run]:
-    return itertools.starmap(Run, _all_plans(root, experiment))
+    return itertools.starmap(Run, _all_plans(address_of(root, experiment)))
 
 
 def latest_run(root: str, experiment: str) -> Run | None:
-    plans = list(_all_plans(root, experiment))
+    return latest_run_in(address_of(root, experiment))
+
+
+def latest_run_in(folder: str) -> Run | None:
+    plans = list(_all_plans(folder))
     return Run(*max(plans, key=lambda found: found[1].created)) if plans else None
 
 

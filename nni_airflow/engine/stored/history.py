@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from nni_airflow.engine.stored.format import FORMAT, Json, check_format
+from nni_airflow.engine.stored.format import FORMAT, Json
+from nni_airflow.engine.stored.migrations import Kind, migrated
 from nni_airflow.runner.codec import to_line
 from nni_airflow.transport.storage import Storage, open_storage
 
@@ -37,7 +38,7 @@ class History:
     def runs(self, until: float) -> Iterator[Json]:
         """Those that are not for a later date, the latest first."""
         for name in reversed(self.storage.names("runs")):
-            if name.partition("-")[0] <= _sortable(until) and (entry := self._read(f"runs/{name}")):
+            if name.partition("-")[0] <= _sortable(until) and (entry := self._read(f"runs/{name}", "history entry")):
                 yield entry
 
     def with_outputs(self) -> list[str]:
@@ -50,7 +51,7 @@ class History:
     def champions(self) -> Iterator[Json]:
         """The standing one first."""
         for name in reversed(self.storage.names("champions")):
-            if champion := self._read(f"champions/{name}"):
+            if champion := self._read(f"champions/{name}", "champion"):
                 yield champion
 
     def promotions(self) -> int:
@@ -74,17 +75,14 @@ class History:
             if name.partition("-")[2] == subject and name != kept:
                 self.storage.remove(f"{folder}/{name}")
 
-    def _read(self, path: str) -> Json | None:
+    def _read(self, path: str, kind: Kind) -> Json | None:
         if (data := self.storage.read(path)) is None:
             return None
         try:
-            entry: Json = json.loads(data)
-            check_format(entry, self.storage.address(path))
+            return migrated(json.loads(data), kind, lambda: self.storage.address(path))
         except (ValueError, KeyError, TypeError) as error:
             log.warning("%s is damaged (%s), and is passed over.", self.storage.address(path), error)
             return None
-        del entry["format"]
-        return entry
 
 
 def _sortable(moment: float) -> str:

@@ -1,16 +1,23 @@
 """The journal: numbered, immutable batches of records. Creating batch n only if absent is also the fence."""
 
 import json
+import logging
+import math
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from nni_airflow.engine.stored.format import FORMAT, check_format
-from nni_airflow.engine.stored.records import CODEC, Record
+from nni_airflow.engine.stored.format import FORMAT
+from nni_airflow.engine.stored.migrations import migrated
+from nni_airflow.engine.stored.records import CODEC, Record, TookOver
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.transport.storage import Storage
 
+log = logging.getLogger(__name__)
+
+_LISTING_SECONDS = 60.0  # between one reader's searches for a gap, since a listing grows with the run
 PACK_SIZE = 128
 """Each run of this many batches is also stored as one file. Packs only save reads: deleting them is safe."""
 
@@ -27,18 +34,28 @@ class Journal:
         self._length = 0
         self._latest = b""
         self._unpacked: list[bytes] = []
+        self._torn: list[bytes] = []
+        self._next_listing = -math.inf
+
+    @property
+    def torn(self) -> int:
+        """How many batches at its end were cut short. The next writer steps over them, and its takeover says so."""
+        return len(self._torn)
 
     def read(self) -> Iterator[Record]:
-        """The records that this object has neither read nor written yet."""
-        while batches := self._next_pack() or self._next_batch():
+        """The records that this object has neither read nor written yet. Raises SweepError at a gap."""
+        while batches := self._next_pack() or self._next_batches():
             for data, records in batches:
                 self._advance(data)
                 yield from records
+        if time.monotonic() >= self._next_listing:
+            self._check_whole()
+            self._next_listing = time.monotonic() + _LISTING_SECONDS
 
     def append(self, records: Sequence[Record]) -> None:
         """Durable on return. Raises FencedError if anyone else has written since this object last read."""
         self.check_not_replaced()
-        path = _batch_path(self._length)
+        path = _batch_path(self._length + self.torn)
         data = to_line({"format": FORMAT, "writer": self._writer, "records": list(map(CODEC.pack, records))})
         try:
             self._storage.create(path, data)
@@ -49,28 +66,20 @@ class Journal:
                 raise
             if stored != data:
                 raise FencedError from None
+        while self._torn:
+            self._advance(self._torn.pop(0))
         if len(self._unpacked) == PACK_SIZE - 1:
             with suppress(OSError):
                 self._storage.write(_pack_path(self._length), b"".join([*self._unpacked, data]))
         self._advance(data)
 
     def has_more(self) -> bool:
-        return self._storage.read(_batch_path(self._length), limit=1) is not None
+        return self._storage.read(_batch_path(self._length + self.torn), limit=1) is not None
 
     def check_not_replaced(self) -> None:
         """Starting a run over deletes its journal, and with it the batch that would have fenced us."""
         if self._length and self._storage.read(_batch_path(self._length - 1)) != self._latest:
             raise FencedError
-
-    def check_whole(self) -> None:
-        """Refuses to go on after a gap, which would bury the results beyond it."""
-        names = self._storage.names("journal")
-        beyond = [name for name in names if name.endswith(".json") and f"journal/{name}" > _batch_path(self._length)]
-        if beyond and not self.has_more():
-            raise SweepError(
-                f"{self._storage.address(_batch_path(self._length))} is missing, though later batches exist. "
-                "Restore it from a backup, or start a new run."
-            )
 
     def misfit(self, record: Record) -> SweepError:
         """The error for a record that has just been read, and makes no sense after those before it."""
@@ -90,16 +99,39 @@ class Journal:
                     return [(line, self._parse(line, path)) for line in lines]
         return []
 
-    def _next_batch(self) -> list[tuple[bytes, list[Record]]]:
-        path = _batch_path(self._length)
-        data = self._storage.read(path)
-        return [] if data is None else [(data, self._parse(data, path))]
+    def _next_batches(self) -> list[tuple[bytes, list[Record]]]:
+        """The next whole batch, after any torn ones that its writer stepped over."""
+        torn: list[bytes] = []
+        while (data := self._storage.read(path := _batch_path(self._length + len(torn)))) is not None:
+            if not _is_torn(data):
+                records = self._parse(data, path)
+                if torn and not (records and isinstance(records[0], TookOver) and records[0].torn == len(torn)):
+                    raise self._damage(_batch_path(self._length), "it is cut short")
+                self._torn = []
+                return [*((remains, []) for remains in torn), (data, records)]
+            torn.append(data)
+        if torn and not self._torn:
+            log.warning(
+                "%s was cut short, as by a power cut, and what it held is lost. All before it is whole. "
+                "Resume the run to do that part again.",
+                self._storage.address(_batch_path(self._length)),
+            )
+        self._torn = torn
+        return []
+
+    def _check_whole(self) -> None:
+        """Past a gap there are results that no one would see, and that a new writer would bury."""
+        missing = _batch_path(self._length + self.torn)
+        names = self._storage.names("journal")
+        if any(name.endswith(".json") and f"journal/{name}" > missing for name in names) and not self.has_more():
+            raise SweepError(
+                f"{self._storage.address(missing)} is missing, though later batches exist. "
+                "Restore it from a backup, or start a new run."
+            )
 
     def _parse(self, data: bytes, path: str) -> list[Record]:
         try:
-            batch = json.loads(data)
-            if batch["format"] > FORMAT:  # working out each batch's address would be a tenth of the reading
-                check_format(batch, self._storage.address(path))
+            batch = migrated(json.loads(data), "batch", lambda: self._storage.address(path))
             return list(map(CODEC.unpack, batch["records"]))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise self._damage(path, error) from None
@@ -108,6 +140,15 @@ class Journal:
         return SweepError(
             f"{self._storage.address(path)} is damaged ({cause}). Restore it from a backup, or start a new run."
         )
+
+
+def _is_torn(data: bytes) -> bool:
+    """A power cut leaves a file short, or with zeros in it."""
+    if data.endswith(b"\n") and b"\0" not in data:
+        return False
+    with suppress(ValueError, RecursionError):
+        return not json.loads(data.decode())  # it may lack only its line's end
+    return True
 
 
 def _batch_path(number: int) -> str:

@@ -22,6 +22,11 @@ class Ledger:
     def is_dirty(self) -> bool:
         return bool(self._uncommitted)
 
+    @property
+    def is_torn(self) -> bool:
+        """Whether the journal ends in a batch that was cut short."""
+        return bool(self._journal.torn)
+
     def refresh(self, listener: Listener | None = None) -> State:
         """Catches up with what others have committed."""
         for record in self._journal.read():
@@ -35,16 +40,15 @@ class Ledger:
 
     def take_over(self, now: float, listener: Listener | None = None) -> None:
         """Becomes the one writer, even against a dispatcher that is still committing."""
-        self.refresh(listener)
-        self._journal.check_whole()
         while True:
+            self.refresh(listener)
+            takeover = TookOver(now, self._journal.torn)
             try:
-                self._journal.append([TookOver(now)])
+                self._journal.append([takeover])
             except FencedError:
                 self._journal.check_not_replaced()
-                self.refresh(listener)
             else:
-                self.state.apply(TookOver(now))
+                self.state.apply(takeover)
                 return
 
     def record(self, record: Record) -> None:

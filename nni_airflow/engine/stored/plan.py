@@ -4,7 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from nni_airflow.engine.stored.format import FORMAT, check_format
+from nni_airflow.engine.stored.format import FORMAT
+from nni_airflow.engine.stored.migrations import migrated
 from nni_airflow.environments.base import Code
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.codec import to_line
@@ -49,9 +50,8 @@ class Plan:
         if data is None:
             return None
         try:
-            fields = json.loads(data)
-            check_format(fields, storage.address(PLAN))
-            del fields["format"]
-            return cls(**fields | {"code": {folder: Code(**code) for folder, code in fields["code"].items()}})
-        except (ValueError, KeyError, TypeError) as error:
+            fields = migrated(json.loads(data), "plan", lambda: storage.address(PLAN))
+            fields["code"] = {folder: Code(**code) for folder, code in fields["code"].items()}
+            return cls(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise SweepError(f"{storage.address(PLAN)} is damaged ({error!r}). Start a new run.") from None

@@ -17,6 +17,8 @@ class TookOver:
     """A new dispatcher, and a new epoch. Those before it can commit nothing more."""
 
     at: float
+    torn: int = 0
+    """How many batches before this one were cut short, and count as never committed."""
 
 
 @dataclass
@@ -233,6 +235,8 @@ class Finished(TrialRecord):
     reported: Any
     reason: str | None
     at: float
+    was_killed: bool = False
+    """Whether a signal cut it short. Its model may then be half written, so it cannot win, whatever its values."""
 
 
 @dataclass

@@ -76,6 +76,7 @@ class State:
         self.waiting_for: str | None = None
         self.heard_at = 0.0
         """When a dispatcher last committed."""
+        self.torn_batches = 0
         self._paused_at: float | None = None
 
     @property
@@ -117,7 +118,7 @@ class State:
     def _apply_to_run(self, record: Record) -> None:
         match record:
             case r.TookOver():
-                self._take_over(record.at)
+                self._take_over(record.at, record.torn)
             case r.Paused():
                 self._paused_at = record.at
             case r.Waiting():
@@ -152,8 +153,11 @@ class State:
             case r.EnvironmentClosed():
                 self.closed_environments[record.environment] = self.environments.pop(record.environment)
 
-    def _take_over(self, at: float) -> None:
-        self.epoch, self.heard_at = self.epoch + 1, at
+    def _take_over(self, at: float, torn: int) -> None:
+        self.epoch, self.heard_at = self.epoch + 1 + torn, at  # a torn batch may have been a takeover
+        self.torn_batches += torn
+        for environment in self.environments.values() if torn else ():
+            environment.retired_because = "it may have orders that a torn batch of the journal held"
         if self._paused_at is not None:
             self.elapsed += max(at - self._paused_at, 0)
             self._paused_at = None
@@ -171,8 +175,9 @@ class State:
                 variant = stage.variants[record.variant]
                 upstream = {name: self.stages[name].trials[number] for name, number in variant["upstream"].items()}
                 stage.began = stage.began if stage.trials else record.elapsed
+                name = f"{record.number}.{self.torn_batches}" if self.torn_batches else str(record.number)
                 stage.trials.append(
-                    Trial(record.stage, record.number, record.parameters, variant, upstream, record.added_by)
+                    Trial(record.stage, record.number, record.parameters, variant, upstream, record.added_by, name)
                 )
                 stage.added += record.added_by is not None
                 self._enqueue(stage.trials[record.number], stage)

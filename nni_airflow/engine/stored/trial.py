@@ -57,6 +57,8 @@ class Trial:
     upstream: dict[str, "Trial"]
     """Its ancestors, by stage."""
     added_by: str | None
+    name: str
+    """Names its folder and its jobs. That is its number, unless a trial that a torn batch held may have had it."""
     state: TrialState = "WAITING"
     attempts: int = 0
     attempt: Attempt | None = None
@@ -76,8 +78,8 @@ class Trial:
 
     @property
     def has_survived(self) -> bool:
-        """Whether a later stage can build on it."""
-        return self.state == "SUCCEEDED" or bool(self.values)
+        """Whether it ended in order, so that it can win, and a later stage can build on it."""
+        return self.state == "SUCCEEDED" or bool(self.result and self.result.values and not self.result.was_killed)
 
     @property
     def lineage(self) -> Lineage:

@@ -45,7 +45,7 @@ class StageCharts {
     if (!stage.ranked.length) return "Scores appear here as trials end.";
     const scored = stage.trials.filter((trial) => trial.values);
     const records = [];
-    for (const trial of scored) if (!records.length || stage.loss(trial) < stage.loss(records.at(-1))) records.push(trial);
+    for (const trial of scored) if (trial.rank && (!records.length || stage.compare(trial, records.at(-1)) < 0)) records.push(trial);
     const point = (trial, number = trial.number) => ({ value: [number, trial.values[0]], trial });
     this.scores.hint.textContent = `${stage.sign > 0 ? "Higher" : "Lower"} is better. Click a trial to open it.`;
     const isMany = scored.length > 1000;
@@ -92,10 +92,7 @@ class StageCharts {
 
   describePareto(stage) {
     if (!stage.ranked.length || stage.objectives.length < 2) return "It appears as trials end.";
-    const losses = (trial) => trial.values.map((value, index) => (stage.objectives[index].mode === "maximize" ? -value : value));
-    const beats = (ours, theirs) => ours.every((loss, index) => loss <= theirs[index]) && ours.some((loss, index) => loss < theirs[index]);
-    const front = [];
-    for (const trial of stage.ranked) if (!front.findLast((other) => beats(losses(other), losses(trial)))) front.push(trial);
+    const front = stage.front.map((number) => stage.trials[number]);
     const points = (trials) => trials.map((trial) => ({ value: trial.values.slice(0, 2), trial }));
     const axis = (index) => ({ name: `${stage.scoreName(index)} (${stage.objectives[index].mode})`, scale: true, axisLabel: { formatter: show } });
     return {

@@ -30,7 +30,8 @@ class Stage {
   get sign() {
     return this.objectives[0].mode === "maximize" ? 1 : -1;
   }
-  loss = (trial, index = 0) => (this.objectives[index].mode === "maximize" ? -1 : 1) * trial.values[index];
+  /** Below 0 if `a` is the better. The server gives each trial that can win its `rank`, and a lower one is better. */
+  compare = (a, b) => a.rank.reduce((order, part, index) => order || part - b.rank[index], 0);
   scoreName = (index) => (this.objectives[index].metric === "default" ? "score" : this.objectives[index].metric);
 
   take(rows) {
@@ -39,9 +40,8 @@ class Stage {
       this.trials[row.number] = Object.assign(row, { flat: flatten(row.parameters) });
       for (const name of row.flat.keys()) names.add(name);
     }
-    const order = (a, b) => this.objectives.reduce((order, _, index) => order || this.loss(a, index) - this.loss(b, index), 0);
     this.parameterNames = [...names];
-    this.ranked = this.trials.filter((trial) => trial.values).sort(order);
+    this.ranked = this.trials.filter((trial) => trial.rank).sort(this.compare);
     this.counts = {};
     for (const { state } of this.trials) this.counts[state] = (this.counts[state] ?? 0) + 1;
     this.done = this.trials.length - (this.counts.RUNNING ?? 0) - (this.counts.WAITING ?? 0);
@@ -122,7 +122,7 @@ class SweepPage {
       button("Change settings", () => steering.update()),
       button("Finish early", () => steering.finish()),
     ];
-    const about = h("span", { class: "muted" }, `${stage.tuner}, to ${stage.objectives.map(({ mode }, index) => `${mode} ${stage.scoreName(index)}`).join(" and ")}`);
+    const about = h("span", { class: "muted" }, `${stage.tuner}, to ${stage.objectives.map(({ mode }, index) => `${mode ?? "measure"} ${stage.scoreName(index)}`).join(" and ")}`);
     const title = [run.name ?? "Sweep", !window.frameElement && ` · ${run.id}`];
     redraw(this.header, h("h1", {}, title), this.chooser?.(), badge(run.status), about, h("span", { class: "push" }), actions);
     const refused = run.requests.at(-1)?.refusal && run.status === "RUNNING" && run.requests.at(-1);
