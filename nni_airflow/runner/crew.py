@@ -21,6 +21,7 @@ from .files import read_if_present, replace_file
 from .host import Host
 from .job import Job
 from .messages import EVENTS, MAX_READ, NODES, STATUS, Advice, Ended, Event, Metrics, Node, Start, Status, decode
+from .ranks import LowestRank
 
 _BULLETIN = "bulletin.json"  # from the leader: all addresses, and the jobs that it has called off
 _POLL_SECONDS = 0.02
@@ -155,8 +156,7 @@ class _CrewJob(Job):
         self._leader = leader
         self._nodes = nodes
         self._ends: dict[int, Ended] = {}
-        self._reported: set[bool] = set()
-        self._held: dict[bool, dict[int, list[Metrics]]] = {False: {}, True: {}}
+        self._ranks: LowestRank[Metrics] = LowestRank()
         self._is_abandoned = False
 
     def stop(self, cause: str) -> None:
@@ -185,27 +185,21 @@ class _CrewJob(Job):
         # Its peers may crash before a node that is being evicted has said so.
         if self._is_abandoned or any(end.cause == "shutdown" for end in self._ends.values()):
             return Ended(self.start.job, time.time(), "shutdown")
-        self._release_held()
+        for event in self._ranks.release():
+            self._emit(event)
         return replace(verdict or self._verdict() or self._ends[0], at=time.time())
 
     def _pass_on(self, event: Event) -> None:
         if isinstance(event, Metrics) and not event.is_recovered:
-            self._reported.add(event.final)
+            self._ranks.hear((0,), event.final, event)
         self._emit(event)
 
     def _hear(self) -> None:
         for rank, event in self._leader.take_events(self.start.job):
             if isinstance(event, Ended):
                 self._ends[rank] = event
-            elif isinstance(event, Metrics) and event.final not in self._reported:
-                self._held[event.final].setdefault(rank, []).append(event)
-
-    def _release_held(self) -> None:
-        """Metrics count once. Of a kind that rank 0 never reported, those of the lowest rank that did."""
-        for is_final, by_rank in self._held.items():
-            if by_rank and is_final not in self._reported:
-                for event in by_rank[min(by_rank)]:
-                    self._emit(event)
+            elif isinstance(event, Metrics):
+                self._ranks.hear((rank,), event.final, event)
 
     def _verdict(self) -> Ended | None:
         ends = list(self._ends.items())

@@ -5,14 +5,17 @@ from __future__ import annotations
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Callable
 
 from .call import Call
+from .census import Census
 from .files import read_if_present
+from .hearing import Hearing
 from .host import Host
 from .interpreter import Interpreter
 from .messages import (
@@ -32,11 +35,13 @@ from .messages import (
 )
 from .output import Log
 from .process import Process
-from .reports import MAX_REPORTS, MetricsFile, PrintedMetrics, ReportError
+from .reports import Record, ReportError
 from .sys_dir import SysDir
-from .system import ProcessTree, compose, describe_exit
+from .system import ProcessTree, Script, compose, describe_exit
 
 _POLL_SECONDS = 0.025
+_SHUTDOWN_SECONDS = 2.0  # how much later than its trial a shutdown may signal the runner
+_DRAIN_SECONDS = 1.0
 
 
 class Job:
@@ -44,16 +49,20 @@ class Job:
         self.start = start
         self._host = host
         self._sys_dir = SysDir(start.job, host)
-        self._metrics = MetricsFile(self._sys_dir.metrics, host.masker.mask_text)
-        self._printed = PrintedMetrics(start.patterns, host.masker.mask_text)
-        self._reports = 0
-        self.has_final = False
+        self._inherited = {**host.variables, **start.variables}
+        self._hearing = Hearing(self._sys_dir.metrics, start.patterns, host.masker.mask_text, self._inherited)
+        self._has_final = False
+        self._script: Script | None = None
+        self._census: Census
         self._phase = 0
         self._phase_began = time.monotonic()
         self._stop_cause: str | None = None
         self._should_end = threading.Event()
+        self._shutdown = threading.Event()
 
     def stop(self, cause: str) -> None:
+        if cause == "shutdown":
+            self._shutdown.set()
         if not self._should_end.is_set():
             self._stop_cause = cause
             self._should_end.set()
@@ -62,7 +71,8 @@ class Job:
         if answer.phase > self._phase and not self._should_end.is_set():  # its folder may be another's by now
             self._phase = answer.phase
             if answer.parameters is not None:
-                self._phase_began, self._reports, self.has_final = time.monotonic(), 0, False
+                self._phase_began, self._has_final = time.monotonic(), False
+                self._hearing.begin_phase()
             self._sys_dir.add_phase(answer.number, answer.parameters, answer.phase)
 
     def run(self) -> Ended:
@@ -74,25 +84,32 @@ class Job:
                 NODE_LOG.format(host.rank) if host.rank else TRIAL_LOG,
                 host.terminal[1] if host.terminal else None,
             )
-            log = Log(host.site / self.start.folder / name, host.masker, echo, self._printed.feed)
+            log = Log(host.site / self.start.folder / name, host.masker, echo)
             process = self._launch(call, log)
         except (OSError, ValueError) as error:
             return Ended(self.start.job, time.time(), "broken", problem=f"could not be started: {error}")
         self._phase_began = time.monotonic()  # an interpreter's imports are not this trial's own time
         host.emit(Started(self.start.job, time.time()))
         self._recover()
-        problem = self._catching(self._watch, log)
-        problem = problem or (self._catching(self._forward_the_rest, None) if self._stop_cause else "")
-        had_final = self.has_final  # the signal may then fall into the saving of its model
-        code = process.end(host.settings.grace_period)
+        self._census = Census(process.tree if isinstance(process, Process) else process._process.tree, self._inherited)
+        problem = self._catching(lambda: self._watch(log))
+        problem = problem or (self._catching(self._forward_all) if self._stop_cause else "")
+        # The signal may then fall into the saving of its model.
+        had_final = self._has_final or self._hearing.holds_a_final
+        code = self._end(process)
         if isinstance(process, Interpreter):
             host.interpreters.give_back(process, call, code, was_stopped=bool(problem or self._stop_cause))
         log.close()
-        problem = problem or self._catching(self._forward_the_rest, code)
+        problem = problem or self._catching(lambda: self._forward_the_rest(code))
         host.interpreters.note_duration(call, time.monotonic() - self._phase_began)
         cause = "broken" if problem else self._stop_cause or "exit"
         problem, is_orderly = problem or describe_exit(code or 0), code == 0 and not had_final
-        return Ended(self.start.job, time.time(), cause, code, problem, log.tail(), is_orderly)
+        ended = Ended(self.start.job, time.time(), cause, code, problem, log.tail(), is_orderly)
+        # SIGTERM kills a process that has no handler, so any other trial has certainly ended by itself.
+        may_be_signalled = self._census.handles_sigterm or code in (-signal.SIGTERM, 128 + signal.SIGTERM)
+        if cause == "exit" and may_be_signalled and self._shutdown.wait(_SHUTDOWN_SECONDS):
+            ended.cause = "shutdown"
+        return ended
 
     def clean_up(self) -> None:
         self._sys_dir.give_back()
@@ -125,7 +142,11 @@ class Job:
         return Call(start.reuse, tuple(parts[::2]), given, code, host.variables, variables)
 
     def _launch(self, call: Call, log: Log) -> Process | Interpreter:
-        host, listeners = self._host, (log.feed, self._should_end.set)
+        def on_output(chunk: bytes) -> None:
+            self._hearing.feed(chunk)
+            log.feed(chunk)
+
+        host, listeners = self._host, (on_output, self._should_end.set)
         if shared := host.interpreters.launch(
             call, *listeners, lambda: self._should_end.is_set() or self._is_overdue()
         ):
@@ -136,7 +157,16 @@ class Job:
             f"{host.settings.environment}/{self.start.job}",
         )
         keyboard = host.terminal[0] if host.terminal else subprocess.DEVNULL
-        return Process(ProcessTree(command, call.folder, variables, owner, keyboard), *listeners)
+        self._script = Script(command, self._sys_dir.failure, log.path)
+        return Process(ProcessTree(self._script.text, call.folder, variables, owner, keyboard), *listeners)
+
+    def _end(self, process: Process | Interpreter) -> int | None:
+        """Returns the exit code of the program that failed, or else of the last."""
+        failure = self._script.failure() if self._script else None  # first, since our own signal fails programs too
+        if failure and isinstance(process, Process):
+            process.await_output(_DRAIN_SECONDS)  # its last words may still be on their way through `tee`
+        code = process.end(self._host.settings.grace_period)
+        return failure or (self._script.exit_code(code) if self._script else code)
 
     def _recover(self) -> None:
         """What an evicted Pod said last is on the share, though the way to it went with that Pod."""
@@ -153,9 +183,12 @@ class Job:
                     self._host.emit(Metrics(self.start.job, False, values, is_recovered=True))
 
     def _watch(self, log: Log) -> None:
-        log_limit = self.start.log_limit
+        log_limit, has_reported = self.start.log_limit, False
         while not self._should_end.wait(_POLL_SECONDS):
-            self._forward()
+            records = self._hearing.take() or []
+            self._census.update(at_once=bool(records) and not has_reported)  # it is set up by its first report
+            has_reported |= bool(records)
+            self._forward(records)
             if self._is_overdue():
                 self.stop("timeout")
             if log_limit and log.size > log_limit:
@@ -164,30 +197,30 @@ class Job:
     def _is_overdue(self) -> bool:
         return bool(self.start.timeout and time.monotonic() - self._phase_began > self.start.timeout)
 
-    def _forward_the_rest(self, exit_code: int | None) -> None:
-        while self._forward():
-            pass
-        if exit_code == 0 and not self._stop_cause and self._printed.latest and not self.has_final:
-            self._host.emit(Metrics(self.start.job, True, [self._printed.latest]))
+    def _forward_all(self) -> None:
+        while (records := self._hearing.take()) is not None:
+            self._forward(records)
 
-    def _forward(self) -> bool:
-        records = self._printed.take() + self._metrics.read()
-        self._reports += len(records)
-        if self._reports > MAX_REPORTS:
-            raise ReportError(f"reported more than the limit of {MAX_REPORTS:,} metrics")
-        for kind, group in itertools.groupby(records, key=lambda record: record[0]):
-            values = [value for _, value in group]
+    def _forward_the_rest(self, exit_code: int | None) -> None:
+        self._hearing.close()
+        self._forward_all()
+        self._forward(self._hearing.release())
+        if exit_code == 0 and not self._stop_cause:
+            self._forward(self._hearing.conclude(len(self._census.ranks) + 1, has_final=self._has_final))
+
+    def _forward(self, records: list[Record]) -> None:
+        for kind, group in itertools.groupby(records, key=lambda record: record.kind):
+            values = [record.value for record in group]
             if kind != "REQUEST_PARAMETER":
-                self.has_final |= kind == "FINAL"
+                self._has_final |= kind == "FINAL"
                 self._host.emit(Metrics(self.start.job, kind == "FINAL", values))
-            else:
+            elif not self._shutdown.is_set():  # a request would have its last phase scored as finished
                 self._host.emit(ParameterRequest(self.start.job, values[-1], time.time()))
-        return bool(records)
 
     @staticmethod
-    def _catching(step: Callable[[Any], None], argument: Any) -> str:
+    def _catching(step: Callable[[], None]) -> str:
         try:
-            step(argument)
+            step()
         except ReportError as error:
             return str(error)
         return ""

@@ -7,7 +7,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Iterable
 from urllib.parse import quote, quote_plus
 
 KEPT_START = 32 * 2**20
@@ -41,11 +41,9 @@ class Masker:
 class Log:
     """Keeps the start and the end of a flood, so that no trial can fill the disk."""
 
-    def __init__(
-        self, path: Path, masker: Masker, echo: int | None = None, on_lines: Callable[[bytes], None] | None = None
-    ) -> None:
-        """`on_lines` sees whole lines, before they are masked."""
-        self._masker, self._echo, self._on_lines = masker, echo, on_lines
+    def __init__(self, path: Path, masker: Masker, echo: int | None = None) -> None:
+        self.path = path
+        self._masker, self._echo = masker, echo
         self._file = path.open("ab", buffering=0)
         self._pending = b""
         self._end = bytearray()
@@ -80,8 +78,6 @@ class Log:
     def _take(self, lines: bytes) -> None:
         if not lines:
             return
-        if self._on_lines:
-            self._on_lines(lines)
         lines = self._masker.mask(lines)
         if self.size < KEPT_START:
             self._store(lines[: KEPT_START - self.size])

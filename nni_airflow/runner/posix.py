@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable, Mapping
+from typing import Callable, Iterator, Mapping
 
 from .messages import OWNER_VARIABLE
 from .shell import SHELL
@@ -46,6 +47,17 @@ class ProcessTree:
     def end_offspring(self, group: int, grace_period: float) -> None:
         """Likewise for all but its first process, which has started the process group `group`."""
         _end(lambda number: self._signal(group, number), grace_period)
+
+    def members(self) -> Iterator[tuple[bool, dict[str, str]]]:
+        """For each process, whether it handles SIGTERM, and the variables that it began with. Only Linux shows them."""
+        pids = [self.process.pid]
+        for pid in pids:
+            with suppress(OSError):
+                for thread in os.listdir(f"/proc/{pid}/task"):
+                    pids += map(int, _read_proc(pid, f"task/{thread}/children").split())
+            if caught := re.search(rb"^SigCgt:\s*(\w+)", _read_proc(pid, "status"), re.M):
+                entries = (entry.partition("=") for entry in os.fsdecode(_read_proc(pid, "environ")).split("\0"))
+                yield bool(int(caught[1], 16) >> signal.SIGTERM - 1 & 1), {name: value for name, _, value in entries}
 
     def _signal(self, group: int, number: int) -> bool:
         self.process.poll()  # until it is reaped, a dead leader still takes signals

@@ -15,7 +15,7 @@ from .messages import SETUP_LOG
 from .output import Log
 from .process import Process
 from .shell import CommandError
-from .system import ProcessTree, check, compose, describe_exit
+from .system import ProcessTree, Script, check, compose, describe_exit
 
 
 class PreparationError(Exception):
@@ -59,15 +59,19 @@ def check_functions(host: Host, folder: Path, abandon: threading.Event) -> None:
 def _run(
     what: str, command: str, host: Host, folder: Path, variables: Mapping[str, str], abandon: threading.Event
 ) -> None:
+    try:
+        script = Script(compose([command], [])[0], host.scratch / "setup-failure", folder / SETUP_LOG)
+    except CommandError as error:
+        raise PreparationError(f"{what} {error}") from None
     log = Log(folder / SETUP_LOG, host.masker)
-    tree = ProcessTree(compose([command], [])[0], host.code, variables, f"{host.settings.environment}/setup")
+    tree = ProcessTree(script.text, host.code, variables, f"{host.settings.environment}/setup")
     has_exited = threading.Event()
     process = Process(tree, log.feed, has_exited.set, log.close)
     while not has_exited.wait(0.2):
         if abandon.is_set():
             process.end(0)
             break
-    if code := tree.process.returncode:
+    if code := script.failure() or script.exit_code(tree.process.returncode):
         process.await_output(0.5)
         raise PreparationError(f"{what} {describe_exit(code)}.\n{log.tail()}".strip())
 

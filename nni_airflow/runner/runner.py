@@ -216,7 +216,7 @@ class Runner:
             self._reported_cards = None
         else:
             ended = job.run()
-            if self._ending.is_set() and ended.cause == "exit" and not job.has_final:
+            if self._ending.is_set() and ended.cause == "exit":
                 ended.cause = "shutdown"  # a machine that shuts down signals all its processes at once
             if self._gpus:
                 self._gpus.release(cards)

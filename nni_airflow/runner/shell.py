@@ -1,4 +1,4 @@
-"""Puts values into a POSIX shell command so that they stay text, and checks that a command can start.
+"""Puts values into a POSIX shell command as text, checks that it can start, and tells how it ended.
 
 A value never enters the command's source. It travels in a variable, and its place gets an expansion of that
 variable, quoted to suit its surroundings.
@@ -6,12 +6,18 @@ variable, quoted to suit its surroundings.
 
 from __future__ import annotations
 
+import functools
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from typing import Mapping, Sequence
+
+from .files import read_if_present
+from .shell_checks import FUNCTIONS, add_checks
+from .shell_syntax import UnreadableError, parse
 
 SHELL = shutil.which("bash") or "/bin/sh"  # NNI runs trial commands under bash
 NO_PROGRAM_FROM_PARAMETERS = "has a reference where a program belongs, and a parameter may not choose the program."
@@ -39,6 +45,46 @@ _BEFORE_A_PROGRAM = re.compile(r"""(\A|(?<!\\)[;&|(`\n])\s*((\w+=\S*|then|do|els
 
 class CommandError(ValueError):
     pass
+
+
+class Script:
+    """A composed command, made to end at the first program that fails. `record` is a file for its own use."""
+
+    def __init__(self, command: str, record: Path, log: Path) -> None:
+        self.text, self._is_one_program = _with_checks(command)
+        self._record = record if self.text != command else None
+        if self._record:
+            self.text = (
+                f"_nni_record={shlex.quote(str(record))} _nni_log={shlex.quote(str(log))}; {FUNCTIONS}{self.text}"
+            )
+
+    def failure(self) -> int | None:
+        """The exit code of the program at which a check ended it, if one did."""
+        statuses = read_if_present(self._record).split() if self._record else []
+        return _from_shell(int(statuses[0])) if statuses else None
+
+    def exit_code(self, code: int | None) -> int | None:
+        """The last program's, given the shell's."""
+        return code if self._is_one_program or not code else _from_shell(code)
+
+
+def _from_shell(status: int) -> int:
+    """A shell gives a signal as 128 and its number, and Python as its negative."""
+    return 128 - status if 128 < status <= 128 + signal.SIGSYS else status
+
+
+@functools.lru_cache(maxsize=None)
+def _with_checks(command: str) -> tuple[str, bool]:
+    """Also whether it is one program, which takes the shell's place."""
+    try:
+        parts = parse(command).parts
+        return add_checks(command), [(part.kind, part.redirections) for part in parts] == [("simple", [])]
+    except (UnreadableError, RecursionError) as error:
+        _check_syntax(command)
+        raise CommandError(
+            f"has shell syntax at {str(error)!r} in which a program's failure could be missed. "
+            "Move it into a script that starts with `set -eo pipefail`."
+        ) from None
 
 
 def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str, str]]:
@@ -100,9 +146,8 @@ def _surroundings(command: str) -> list[tuple[list[str], bool]]:
 def check(pieces: Sequence[str], folder: Path | None, variables: Mapping[str, str]) -> None:
     """Raises what can be known to go wrong. Without the `folder` that it will run in, that is only syntax."""
     command, _ = compose(pieces, ["0"] * (len(pieces) - 1))
-    syntax = subprocess.run([SHELL, "-n", "-c", command], capture_output=True, encoding="utf-8", errors="replace")
-    if syntax.returncode:
-        raise CommandError(f"is not a valid shell line: {syntax.stderr.splitlines()[0]}. Check its quotes.")
+    _check_syntax(command)
+    _with_checks(command)
     if folder is None:
         return
     program, script = _first_words(command)
@@ -113,6 +158,12 @@ def check(pieces: Sequence[str], folder: Path | None, variables: Mapping[str, st
         raise CommandError(f"runs {program!r}, which is not on PATH. Correct it, or install it in setupCommand.")
     if script and not (folder / script).exists():
         raise CommandError(f"runs {script!r}, which is not in trialCodeDirectory. Check the name and .nniignore.")
+
+
+def _check_syntax(command: str) -> None:
+    syntax = subprocess.run([SHELL, "-n", "-c", command], capture_output=True, encoding="utf-8", errors="replace")
+    if syntax.returncode:
+        raise CommandError(f"is not a valid shell line: {syntax.stderr.splitlines()[0]}. Check its quotes.")
 
 
 def _first_words(command: str) -> tuple[str, str]:

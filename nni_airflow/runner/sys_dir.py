@@ -22,6 +22,7 @@ class SysDir:
         self._is_new = not host.spare_folders
         self.path = host.scratch / job if self._is_new else host.spare_folders.pop()
         self.metrics = self.path / ".nni" / "metrics"
+        self.failure = self.path / "failure"  # for `Script`
 
     def fill(self, number: int, parameters: dict[str, Any]) -> None:
         if self._is_new:

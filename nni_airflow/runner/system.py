@@ -15,7 +15,7 @@ if sys.platform == "win32":
         unlock,
         widen_pipe,
     )
-    from .windows_shell import check, command_line, compose, plain_words
+    from .windows_shell import Script, check, command_line, compose, plain_words
 else:
     from .posix import (
         LOCK_FOLDER,
@@ -29,11 +29,12 @@ else:
         unlock,
         widen_pipe,
     )
-    from .shell import check, command_line, compose, plain_words
+    from .shell import Script, check, command_line, compose, plain_words
 
 __all__ = [
     "LOCK_FOLDER",
     "ProcessTree",
+    "Script",
     "check",
     "command_line",
     "compose",

@@ -10,7 +10,7 @@ import sys
 import time
 from ctypes import wintypes
 from pathlib import Path
-from typing import Callable, Mapping
+from typing import Callable, Iterator, Mapping
 
 from .messages import OWNER_VARIABLE, RUNNER_LOG, STATUS
 from .windows_shell import find_program
@@ -93,6 +93,10 @@ class ProcessTree:
         _kernel.TerminateJobObject(self._job, 1)
         self._await_empty(5)
         _kernel.CloseHandle(self._job)
+
+    def members(self) -> Iterator[tuple[bool, dict[str, str]]]:
+        """Windows has no SIGTERM, and does not show another process's variables."""
+        return iter(())
 
     def headcount(self) -> int:
         counters = (wintypes.DWORD * 12)()

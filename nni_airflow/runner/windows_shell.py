@@ -16,7 +16,21 @@ from typing import Mapping, Sequence
 from .shell import NO_PROGRAM_FROM_PARAMETERS, CommandError
 
 _BUILT_IN = re.compile(r"call|cd|chdir|copy|del|dir|echo|exit|for|if|md|mkdir|move|path|pushd|rem|set|start|type", re.I)
+_CANNOT_FAIL = re.compile(r"[\s(@]*(echo|set)\b", re.I)
 _PLAIN_PYTHON_OR_EXE = re.compile(r'\s*(python[\d.]*|py|\S+\.exe|"[^"]+\.exe") [^&|<>%^\n]*', re.I)
+
+
+class Script:
+    """`compose` has seen to it that the command ends at the first program that fails, and with that one's exit code."""
+
+    def __init__(self, command: str, record: Path, log: Path) -> None:
+        self.text = command
+
+    def failure(self) -> int | None:
+        return None
+
+    def exit_code(self, code: int | None) -> int | None:
+        return code
 
 
 def compose(pieces: Sequence[str], values: Sequence[str]) -> tuple[str, dict[str, str]]:
@@ -59,7 +73,25 @@ def _with_our_python(command: str) -> str:
 def _as_one_line(command: str) -> str:
     """`if`, `for` and `rem` would swallow what follows them, and `set` would keep a space before `&&`."""
     lines = [line.strip() for line in command.splitlines() if not re.match(r"\s*(rem\b|::|$)", line, re.I)]
-    return "&&".join(f"({line})" if re.match(r"(if|for)\b", line, re.I) else line for line in lines)
+    return "&&".join(map(_ending_at_a_failure, lines))
+
+
+def _ending_at_a_failure(line: str) -> str:
+    """cmd.exe keeps only the last exit code of `a | b`, of `a & b` and of a loop, and has no way to get the others."""
+    bare = re.sub(r'"[^"]*"?|\^.|[<>]&\d', "_", line)
+    for command, joint in re.findall(r"([^&|]*)(&&|\|\||[&|])", bare):
+        if joint == "|" and not _CANNOT_FAIL.match(command):
+            raise CommandError(
+                f"has a pipe in {line!r}, and cmd.exe would hide a failure before it. "
+                "Write to a file instead: a > out.txt && b < out.txt. The trial's log keeps all output anyway."
+            )
+        if joint == "&" and ("&&" in bare or not _CANNOT_FAIL.match(command)):
+            raise CommandError(f"has a single & in {line!r}, and cmd.exe would hide a failure before it. Write &&.")
+    loop = re.search(r"(?:^|[&|(])\s*@?for\s.*?\sdo\b(.*)", bare, re.I)
+    if loop and "||" not in loop[1] and ("&" in loop[1] or not _CANNOT_FAIL.match(loop[1])):
+        raise CommandError(f"has a loop in {line!r}, and cmd.exe would hide a failure in it. End it with || exit 1.")
+    # Without brackets, a line's || or & would also take the failure of the lines before it.
+    return f"({line})" if re.match(r"(if|for)\b", line, re.I) or re.search(r"\|\||(?<!&)&(?!&)", bare) else line
 
 
 def find_program(command: str, folder: Path, variables: Mapping[str, str]) -> str | None:

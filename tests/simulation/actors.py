@@ -171,8 +171,6 @@ class Bell:
 
 
 class Trial:
-    has_final = False
-
     def __init__(self, start, emit):
         self.start, self._emit, self._cause, self._machine = start, emit, None, getcurrent().process
 
@@ -190,7 +188,6 @@ class Trial:
             machine.risk()
             if self._cause:
                 break
-            self.has_final = is_final
             self._emit(Metrics(job, is_final, [value]))
         machine.risk()
         machine.is_busy = False

@@ -1,7 +1,7 @@
 """Trials that outlast their machines."""
 
+import os
 import signal
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -75,7 +75,8 @@ def test_the_curve_starts_afresh_if_steps_go_down_or_the_trial_itself_failed(pro
     assert [(trial["attempts"], trial["intermediates"]) for trial in project.trials()] == [(2, [1, 1, 1, 1])]
 
 
-def test_a_shutdown_that_signals_everything_at_once_is_no_failure_and_the_last_step_is_the_result(project):
+@pytest.mark.parametrize("first", ["runner", "trial"])
+def test_a_shutdown_that_signals_everything_is_no_failure_and_the_last_step_is_the_result(project, first):
     script = """
         if not os.path.exists(path := os.path.join(os.environ["NNI_OUTPUT_DIR"], "done")):
             signal.signal(signal.SIGTERM, lambda *_: (open(path, "w"), os._exit(0)))
@@ -86,9 +87,29 @@ def test_a_shutdown_that_signals_everything_at_once_is_no_failure_and_the_last_s
     objective = {"pattern": r"epoch (?P<step>\d+): (\S+)"}
     process = project.write(script, objective=objective, maxTrialNumber=1).start("--json")
     await_steps(project, 1)
-    (pid,) = project.await_notes("pid")
-    for each in (project.runner(), *(each for each in project.processes() if each.pid == int(pid))):
-        with suppress(psutil.NoSuchProcess):
-            each.terminate()
+    (pid,), runner = project.await_notes("pid"), project.runner()
+    if first == "trial":
+        os.kill(int(pid), signal.SIGTERM)
+        eventually(lambda: not psutil.pid_exists(int(pid)))
+    runner.terminate()  # which passes the signal on, if it is the first
     assert process.wait(120) == 0, process.errors()
     assert (process.json()["best"]["attempts"], process.json()["best"]["metrics"]) == (2, {"default": 0.5, "step": 9})
+
+
+def test_a_final_metric_that_a_shutdown_brings_on_is_not_the_result(project):
+    script = """
+        if not os.path.exists(path := os.path.join(os.environ["NNI_OUTPUT_DIR"], "saved")):
+            signal.signal(signal.SIGTERM, lambda *_: (open(path, "w"), nni.report_final_result(9), sys.exit()))
+            note("pid", os.getpid())
+            nni.report_intermediate_result(0)
+            wait_for("never")
+        nni.report_final_result(1)
+    """
+    process = project.write(script, maxTrialNumber=1).start("--json")
+    await_steps(project, 1)
+    (pid,), runner = project.notes("pid"), project.runner()
+    os.kill(int(pid), signal.SIGTERM)
+    eventually(lambda: not psutil.pid_exists(int(pid)))
+    runner.terminate()
+    assert process.wait(120) == 0, process.errors()
+    assert (process.json()["best"]["attempts"], process.json()["best"]["value"]) == (2, 1)

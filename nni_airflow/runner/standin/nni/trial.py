@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 
 from ._json import dumps, loads
@@ -21,6 +22,8 @@ __all__ = [
     "report_final_result",
     "report_intermediate_result",
 ]
+
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "WORLD_SIZE")
 
 _is_hosted: bool
 _folder: str
@@ -114,8 +117,17 @@ def _report(kind: str, sequence: int, metric: Any) -> None:
     )
 
 
+def _sender() -> dict[str, Any]:
+    """What the runner's ranks.py tells ranks apart by. `torch.multiprocessing.spawn` sets no variables."""
+    sender: dict[str, Any] = {name: os.environ[name] for name in _RANK_VARIABLES if name in os.environ}
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        sender["torch"] = distributed.get_rank()
+    return sender
+
+
 def _send(record: dict[str, Any]) -> None:
-    data = dumps({"trial_job_id": _trial_id, **record}).encode() + b"\n"
+    data = dumps({"trial_job_id": _trial_id, "sender": _sender(), **record}).encode() + b"\n"
     if len(data) >= 1_000_000:
         raise ValueError(f"A metric of {len(data):,} bytes is too long. Save large values in NNI_OUTPUT_DIR.")
     with open(os.path.join(_folder, ".nni", "metrics"), "ab", buffering=0) as file:
