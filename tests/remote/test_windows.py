@@ -129,13 +129,9 @@ def test_exit_codes_are_read_as_signed(project, windows):
     ]
 
 
-def test_a_failure_on_an_earlier_line_ends_the_command(project, windows):
-    command = 'python trial.py\npython -c "exit(1)" || echo handled\nset A=1& echo finished'
-    script = "print('score=1'); sys.exit(parameters['x'])"
-    keys = {"trialCommand": command, "searchSpace": {"x": choice(0, 3)}, "objective": {"pattern": "score=(.*)"}}
-    write(project, windows, script, **keys).run()
-    assert [trial["reason"] for trial in project.trials()] == [None, "it exited with code 3\nscore=1"]
-    assert project.log(0).split() == ["score=1", "handled", "finished"]
+def test_a_command_in_which_cmd_would_hide_a_failure_is_refused(project, windows):
+    reason = write(project, windows, "", trialCommand="python trial.py | more").run(code=1)["reason"]
+    assert "trialCommand has a pipe in 'python trial.py | more'" in reason
 
 
 FAMILY = """
