@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from pathlib import Path
 from typing import Callable, Mapping
 
 from .printed import PrintedMetrics
+from .rank_outputs import chunks_of
 from .ranks import LowestRank, rank_of
 from .reports import MAX_REPORTS, MetricsFile, Record, ReportError
 
@@ -15,6 +17,7 @@ class Hearing:
         self, path: Path, patterns: Mapping[str, str], mask: Callable[[str], str], inherited: Mapping[str, str]
     ) -> None:
         self._file, self._printed = MetricsFile(path, mask), PrintedMetrics(patterns, mask)
+        self._patterns, self._mask = patterns, mask
         self.feed, self.close = self._printed.feed, self._printed.close
         self._inherited = inherited
         self._ranks: LowestRank[Record] = LowestRank()
@@ -42,22 +45,34 @@ class Hearing:
             raise ReportError(f"reported more than the limit of {MAX_REPORTS:,} metrics")
         return taken if taken or records else None
 
-    def conclude(self, ranks: int, *, has_final: bool) -> list[Record]:
-        """The printed result of a job that has succeeded with that many ranks, if it needs one."""
+    def conclude(self, ranks: int, apart: list[Path], *, has_final: bool) -> list[Record]:
+        """The printed result of a job that has succeeded with that many ranks, of which some printed `apart`."""
         if ranks > 1 and self._has_rivals:
             raise ReportError(
                 "reported different metrics from several ranks through NNI's own client, which does not say whose "
                 "they are. Report only where RANK is 0, or leave PYTHONPATH as the trial gets it"
             )
-        if has_final or not self._printed.latest:
+        if has_final:
             return []
+        if not self._printed.latest:
+            return next(filter(None, map(self._printed_by, apart)), [])
         last = self._printed.of_latest_step
-        if ranks > 1 and len(last) % ranks == 0 and any(a.keys() == last[0].keys() and a != last[0] for a in last):
+        differ = ranks > 1 and len(last) % ranks == 0 and any(a.keys() == last[0].keys() and a != last[0] for a in last)
+        if differ and not any(map(self._printed_by, apart)):
             raise ReportError(
                 f"ran {ranks} ranks, and printed different matches of objective.pattern for its last step, which "
                 "cannot be told apart by rank. Print the metric only where RANK is 0"
             )
         return [Record("FINAL", self._printed.latest)]
+
+    def _printed_by(self, rank: Path) -> list[Record]:
+        printed, records = PrintedMetrics(self._patterns, self._mask), []
+        for chunk in itertools.chain(chunks_of(rank), [b"\n"]):
+            printed.feed(chunk)
+            while metrics := printed.take():
+                records += [Record("PERIODICAL", metric) for metric in metrics]
+            del records[:-MAX_REPORTS]
+        return [*records, Record("FINAL", printed.latest)] if records else []
 
     def _hear(self, record: Record) -> list[Record]:
         sender = record.sender or {}

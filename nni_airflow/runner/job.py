@@ -35,6 +35,7 @@ from .messages import (
 )
 from .output import Log
 from .process import Process
+from .rank_outputs import RankOutputs, variables_for_ranks
 from .reports import Record, ReportError
 from .sys_dir import SysDir
 from .system import ProcessTree, Script, compose, describe_exit
@@ -51,6 +52,7 @@ class Job:
         self._sys_dir = SysDir(start.job, host)
         self._inherited = {**host.variables, **start.variables}
         self._hearing = Hearing(self._sys_dir.metrics, start.patterns, host.masker.mask_text, self._inherited)
+        self._rank_outputs = RankOutputs(self._sys_dir.path)
         self._has_final = False
         self._script: Script | None = None
         self._census: Census
@@ -99,6 +101,8 @@ class Job:
         code = self._end(process)
         if isinstance(process, Interpreter):
             host.interpreters.give_back(process, call, code, was_stopped=bool(problem or self._stop_cause))
+        while lines := self.start.patterns and self._rank_outputs.take(is_last=True):
+            log.insert(lines)
         log.close()
         problem = problem or self._catching(lambda: self._forward_the_rest(code))
         host.interpreters.note_duration(call, time.monotonic() - self._phase_began)
@@ -136,6 +140,8 @@ class Job:
             "NNI_TRIAL_SEQ_ID": str(start.number),
             **start.variables,
         }
+        if start.patterns:
+            variables.update(variables_for_ranks(host.scratch, self._inherited))
         if start.gpus is not None:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, start.gpus))
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order that NVML numbers them in
@@ -189,6 +195,8 @@ class Job:
             self._census.update(at_once=bool(records) and not has_reported)  # it is set up by its first report
             has_reported |= bool(records)
             self._forward(records)
+            if self.start.patterns:
+                log.insert(self._rank_outputs.take())
             if self._is_overdue():
                 self.stop("timeout")
             if log_limit and log.size > log_limit:
@@ -206,7 +214,8 @@ class Job:
         self._forward_all()
         self._forward(self._hearing.release())
         if exit_code == 0 and not self._stop_cause:
-            self._forward(self._hearing.conclude(len(self._census.ranks) + 1, has_final=self._has_final))
+            apart = self._rank_outputs.files if self.start.patterns else []
+            self._forward(self._hearing.conclude(len(self._census.ranks) + 1, apart, has_final=self._has_final))
 
     def _forward(self, records: list[Record]) -> None:
         for kind, group in itertools.groupby(records, key=lambda record: record.kind):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Iterable
@@ -47,6 +48,7 @@ class Log:
         self._file = path.open("ab", buffering=0)
         self._pending = b""
         self._end = bytearray()
+        self._mutex = threading.Lock()
         self.size = 0
         if self._file.tell():
             self._store(b"\n--- next attempt ---\n")
@@ -60,11 +62,11 @@ class Log:
         if not cut and len(pending) > _LONGEST_LINE + self._masker.longest:
             pending = self._masker.mask(pending)
             cut = max(len(pending) - self._masker.longest, 0)
-        self._take(pending[:cut])
+        self.insert(pending[:cut])
         self._pending = pending[cut:]
 
     def close(self) -> None:
-        self._take(self._pending)
+        self.insert(self._pending)
         if (unwritten := self.size - KEPT_START) > 0:
             if unwritten > len(self._end):
                 self._store(f"\n--- {unwritten - len(self._end):,} bytes left out ---\n".encode())
@@ -75,15 +77,17 @@ class Log:
         text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", self._end[-1500:].decode(errors="replace"))
         return "\n".join([line for line in text.splitlines() if line.strip()][-15:])
 
-    def _take(self, lines: bytes) -> None:
+    def insert(self, lines: bytes) -> None:
+        """Whole lines. Another thread than the one that feeds it may call this."""
         if not lines:
             return
         lines = self._masker.mask(lines)
-        if self.size < KEPT_START:
-            self._store(lines[: KEPT_START - self.size])
-        self.size += len(lines)
-        self._end += lines
-        del self._end[:-KEPT_END]
+        with self._mutex:
+            if self.size < KEPT_START:
+                self._store(lines[: KEPT_START - self.size])
+            self.size += len(lines)
+            self._end += lines
+            del self._end[:-KEPT_END]
 
     def _store(self, data: bytes) -> None:
         with suppress(OSError, ValueError):  # a full disk costs the log, not the trial; and a stray may print late

@@ -6,6 +6,7 @@ import json
 import os
 import pkgutil
 import py_compile
+import shutil
 import threading
 from pathlib import Path
 from typing import Mapping
@@ -14,6 +15,7 @@ from .host import Host
 from .messages import SETUP_LOG
 from .output import Log
 from .process import Process
+from .rank_outputs import startup_folder
 from .shell import CommandError
 from .system import ProcessTree, Script, check, compose, describe_exit
 
@@ -41,6 +43,8 @@ def install_standin(variables: Mapping[str, str], folder: Path) -> dict[str, str
         path = package / f"{module}.py"
         path.write_bytes(pkgutil.get_data(__package__, f"standin/nni/{path.name}") or b"")
         py_compile.compile(str(path))
+    startup_folder(folder).mkdir()
+    py_compile.compile(str(shutil.copy(package / "_rank_output.py", startup_folder(folder) / "sitecustomize.py")))
     return _prepend(variables, "PYTHONPATH", str(package.parent))
 
 

@@ -8,7 +8,8 @@ Report = TypeVar("Report")
 
 # torchrun, Accelerate and DeepSpeed set the first two, and Lightning only the second. MPI and Slurm set the others.
 # The stand-in's trial.py sends these and WORLD_SIZE with each report, and torch.distributed's rank as "torch".
-_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "torch")
+RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_VARIABLES = (*RANK_VARIABLES, "torch")
 
 
 def rank_of(variables: Mapping[str, object], inherited: Mapping[str, str]) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from nni_airflow.runner.job import Job
 from nni_airflow.runner.messages import Metrics, Settings, Start
 from nni_airflow.runner.output import Masker
 from nni_airflow.runner.preparation import install_standin
+from nni_airflow.runner.rank_outputs import startup_folder
 from nni_airflow.runner.reuse import Interpreters
 
 
@@ -22,10 +23,12 @@ class Bench:
     """Real jobs, with no runner or dispatcher around them."""
 
     def __init__(self, folder, variables):
+        (scratch := folder / "scratch").mkdir()
+        startup_folder(scratch).symlink_to(startup_folder(Path(variables["PYTHONPATH"].split(os.pathsep)[0]).parent))
         self.folder, self.events, self.jobs = folder, [], []
         self.interpreters = Interpreters(f"bench-{os.getpid()}", print)
         settings = Settings(f"bench-{os.getpid()}", "test", "", {}, None, 60, 1)
-        places = folder, folder, folder / "scratch"
+        places = folder, folder, scratch
         self.host = Host(settings, *places, variables, Masker([]), self.events.append, 0, None, self.interpreters)
 
     def add(self, name, text):

@@ -28,10 +28,10 @@ TORCHRUN = [{"RANK": str(n), "LOCAL_RANK": str(n), "WORLD_SIZE": "3"} for n in r
 LIGHTNING = [{"LOCAL_RANK": str(n), "NODE_RANK": "0", "WORLD_SIZE": "3"} for n in range(3)]
 
 
-def launch(bench, script, ranks=TORCHRUN, **keys):
+def launch(bench, script, ranks=TORCHRUN, rest="", **keys):
     bench.add("launch.py", LAUNCH)
     bench.add("rank.py", RANK + "if True:" + script)
-    return bench.start("python launch.py @", json.dumps(ranks), **keys)
+    return bench.start(f"python launch.py @{rest}", json.dumps(ranks), **keys)
 
 
 @pytest.mark.parametrize(
@@ -112,8 +112,37 @@ def test_ranks_that_cannot_be_told_apart_must_agree(bench, report, problem):
         wait_for("go")
         {report}
     """
-    end = launch(bench, script, patterns={"default": r"epoch (?P<step>\d+): (\S+)"})
+    end = launch(bench, script, rest=" | cat", patterns={"default": r"epoch (?P<step>\d+): (\S+)"})
     eventually(lambda: bench.reported(final=False))
     bench.add("go", "")
     assert end.result(120).cause == ("broken" if problem else "exit")
     assert (problem or "exited with code 0") in end.result().problem
+
+
+@pytest.mark.parametrize(
+    ("ranks", "rest", "printers", "expected"),
+    [(TORCHRUN, "", [0, 1, 2], 0), (LIGHTNING, " 2>&1 | tee out.log", [0, 1, 2], 0), (TORCHRUN, "", [1, 2], 1)],
+)
+def test_of_ranks_that_print_the_lowest_is_heard_and_all_are_logged(bench, ranks, rest, printers, expected):
+    script = f"""
+        if rank > {printers[0]}:
+            wait_for("printed")
+        if rank in {printers}:
+            print(f"loss={{rank}}.5"), print(f"loss={{rank}}"), say("printed")
+    """
+    end = launch(bench, script, ranks, rest, patterns={"default": r"loss=(\S+)"}).result(120)
+    assert bench.reported(final=False) == [{"default": expected + 0.5}, {"default": expected}]
+    assert bench.reported(final=True) == [{"default": expected}]
+    assert set(end.tail.split()) == {f"loss={rank}{half}" for rank in printers for half in ("", ".5")}
+
+
+def test_what_ranks_print_as_data_arrives_and_the_users_sitecustomize_still_runs(bench):
+    (bench.folder / "site").mkdir()
+    bench.add("site/sitecustomize.py", "import builtins; builtins.FACTOR = 10")
+    variables = {"PYTHONPATH": f"{bench.host.variables['PYTHONPATH']}:{bench.folder / 'site'}"}
+    bench.host.variables = bench.host.variables | variables
+    total = " | python -c 'import sys; print(sum(map(int, sys.stdin)))'"
+    launch(bench, "\n        os.write(1, b'%d\\n' % (rank * FACTOR))", rest=total, patterns={"default": r"\d+"}).result(
+        120
+    )
+    assert bench.reported(final=True) == [{"default": 30}]
