@@ -1,4 +1,4 @@
-# Names may be added, and never taken out: see docs/compatibility.md.
+# Taking a name out, or changing it, needs an upgrade step in CHANGELOG.md: see docs/compatibility.md.
 python:
   InputError: [SweepError, ValueError]
   SweepError: [Exception]
@@ -103,7 +103,7 @@ algorithms:
   Curvefitting: [epoch_num, gap, optimize_mode, seed, start_step, threshold]
   ASHA: [min_resource, optimize_mode, reduction_factor, seed]
 spaces:
-  types: [lognormal, lograndint, loguniform, normal, qlognormal, qloguniform, qnormal, qrandint, quniform,
+  types: [choice, constant, lognormal, lograndint, loguniform, normal, qlognormal, qloguniform, qnormal, qrandint, quniform,
     randint, uniform]
 requests:
   stopTrial: [number, stage]

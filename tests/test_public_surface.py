@@ -1,4 +1,4 @@
-"""The names that docs/compatibility.md promises. Add new ones to public_surface.yml; never take one out.
+"""The names that docs/compatibility.md promises. A change to public_surface.yml shows what a commit does to them.
 
 Task ids, the trigger form, the decorator's keywords and the trial API are held by the tests that use them.
 """
@@ -19,9 +19,9 @@ from nni_airflow.engine.reading.results import summarize
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.provider import DEFAULTS
 from nni_airflow.spec.algorithms import AssessorBlock, TunerBlock
-from nni_airflow.spec.dimensions import ARGUMENTS
 from nni_airflow.spec.requests import Request
 from nni_airflow.spec.schema import sweep_schema
+from nni_airflow.spec.space import TYPES
 
 HERE = Path(__file__).parent
 
@@ -60,7 +60,7 @@ def algorithms():
 
 
 def spaces():
-    yield "types", sorted(ARGUMENTS)
+    yield "types", sorted(TYPES)
 
 
 def requests():
