@@ -253,6 +253,15 @@ class EnvironmentService(ABC):
         except (ValueError, KeyError, TypeError):  # a machine that lost power can leave an empty file
             return Status("lost", "its status file is damaged")
 
+    def _note_killed(self, environment: str, reason: str) -> None:
+        """A runner that is killed as it starts is lost like any other, and says nothing of the next one's chances."""
+        if not self._read_status(environment):
+            self.site_of(environment).write(f"{folder_of(environment)}/{STATUS}", to_line(vars(Status("lost", reason))))
+
+    def _forbid_start(self, environment: str) -> None:
+        """Someone else may be about to start it. A runner that finds this file ends before it does anything."""
+        self.site_of(environment).write(f"{folder_of(environment)}/{STOP}", b"")
+
     def _ask_to_stop(self, environment: str) -> bool:
         """Gives the runner time for its trials' grace period. False if it has not ended by then."""
         if self.site_of(environment).read(f"{folder_of(environment)}/{SETTINGS}", limit=1) is None:

@@ -46,8 +46,7 @@ class LocalService(EnvironmentService):
     def start(self, environment: str, variables: Variables) -> None:
         if self._read_status(environment):
             return
-        if self.site is not self.assignment.results:
-            self._scratch.mkdir(mode=0o700, exist_ok=True)
+        self._make_site()
         self._install(environment)
         terminal = [os.dup(0), os.dup(2)] if self.assignment.is_debug else []
         launch = subprocess.run(
@@ -61,7 +60,9 @@ class LocalService(EnvironmentService):
         )
         for descriptor in terminal:
             os.close(descriptor)
-        if launch.returncode:
+        if launch.returncode < 0:
+            self._note_killed(environment, f"its runner was killed by signal {-launch.returncode} as it started")
+        elif launch.returncode:
             raise StartError(f"its runner did not start: {launch.stderr.decode(errors='replace')[-1000:]}")
 
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
@@ -76,6 +77,8 @@ class LocalService(EnvironmentService):
         return statuses
 
     def stop(self, environment: str) -> None:
+        self._make_site()
+        self._forbid_start(environment)
         self._ask_to_stop(environment)
         posix.kill_owned(environment)
 
@@ -102,6 +105,10 @@ class LocalService(EnvironmentService):
     def accepts_trials(self, status: Status) -> bool:
         """Under Celery or the Kubernetes executor, provision may have run on another machine."""
         return status.host == socket.gethostname()
+
+    def _make_site(self) -> None:
+        if self.site is not self.assignment.results:
+            self._scratch.mkdir(mode=0o700, exist_ok=True)
 
     def _path_prefix(self) -> str | None:
         """`python` is Airflow's own even when its virtual environment was never activated."""

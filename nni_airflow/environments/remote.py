@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from nni_airflow.transport.ssh import SshLink
 
 _CONNECT_SECONDS = 10
+_SILENT_ENDS = ("it gave no reason", "")  # as the errand `launch` reports them, on Linux and on Windows
 
 
 class RemoteService(EnvironmentService):
@@ -59,8 +60,7 @@ class RemoteService(EnvironmentService):
     def start(self, environment: str, variables: Variables) -> None:
         if self._read_status(environment):
             return
-        if isinstance(self.site, Folder):
-            self.site.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._make_site()
         self._install(environment)
         problem = self._python.call("launch", self._runner(environment), {OWNER_VARIABLE: environment}, vars(variables))
         if problem == "missing" and (shared := self.assignment.sweep.shared_storage):
@@ -70,13 +70,17 @@ class RemoteService(EnvironmentService):
             )
         if problem == "missing":
             raise StartError(f"its shell does not see {self._path_on_host}. Give workDirectory as a full path.")
-        if problem:
+        if problem and problem.strip() in _SILENT_ENDS:
+            self._note_killed(environment, "its runner ended without a word as it started, as a killed one does")
+        elif problem:
             raise StartError(f"its runner did not start: {problem}")
 
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
         return {environment: status for environment in environments if (status := self._read_status(environment))}
 
     def stop(self, environment: str) -> None:
+        self._make_site()
+        self._forbid_start(environment)
         if not self._ask_to_stop(environment):
             self._python.call("kill", self._runner(environment), environment)
 
@@ -98,6 +102,10 @@ class RemoteService(EnvironmentService):
             raise InputError(f"machineList: sshKeyFile {key} of {self.name} does not exist. Check the path.")
         if shared := self.assignment.sweep.shared_storage:
             mounts.check_mounted(shared)
+
+    def _make_site(self) -> None:
+        if isinstance(self.site, Folder):
+            self.site.root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def _dial(self, environment: str, port: int) -> socket.socket:
         return cast(socket.socket, self._connection().dial(port))

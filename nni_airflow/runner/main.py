@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from .lifetime import Lifetime, read_settings
-from .messages import CLAIM, RUNNER_LOG, STATUS, Status
+from .messages import CLAIM, RUNNER_LOG, STATUS, STOP, Status
 from .runner import write_status
 from .system import guard, hand_off, try_lock
 
@@ -27,7 +27,7 @@ def main() -> None:
     if hand_off(piped, folder) or not _claim(folder):
         return
     os.chdir(folder.anchor)  # so that no folder of ours is in use when it is to be removed
-    settings = read_settings(folder)
+    settings = Status("stopped", "it was released") if (folder / STOP).exists() else read_settings(folder)
     if isinstance(settings, Status):
         write_status(folder, settings)
         return

@@ -19,7 +19,7 @@ class Health:
     def __init__(self, sweep: Sweep, now: float) -> None:
         self._sweep = sweep
         self.watched_since = self._answered = self._heard = now
-        self._beat = 0
+        self._pulse = 0, False
         self._latest = Status("starting", "starting")
         self.is_cut_off = False
 
@@ -28,13 +28,14 @@ class Health:
         if status.state == "out of reach":
             return self.after_failed_poll(OSError(status.reason), now) or self._latest
         self._latest = status
-        if status.beat != self._beat or self.is_cut_off:
-            self._beat, self._heard = status.beat, now
+        has_runner = bool(status.beat or status.time)  # it writes its first status before its first beat
+        if (status.beat, has_runner) != self._pulse or self.is_cut_off:
+            self._pulse, self._heard = (status.beat, has_runner), now
         self._answered, self.is_cut_off = now, False
         silence = min(self._sweep.orphan_timeout, _LONGEST_SILENCE)
         if status.has_ended:
             return status
-        if status.beat and now - self._heard > silence:
+        if has_runner and now - self._heard > silence:
             return Status("lost", f"its runner has been silent for {format_duration(silence)}")
         if status.state == "starting" and now - self.watched_since > self._sweep.start_timeout:
             limit = format_duration(self._sweep.start_timeout)

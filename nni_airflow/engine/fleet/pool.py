@@ -4,6 +4,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.fleet.health import Health, lease_interval, poll_interval
@@ -12,9 +13,11 @@ from nni_airflow.engine.fleet.provisioning import new_environment_id
 from nni_airflow.engine.fleet.sizing import environments_wanted
 from nni_airflow.engine.fleet.supplier import Supplier
 from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.journal import FencedError
 from nni_airflow.engine.stored.ledger import Ledger
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.environments.base import StartError, Variables
+from nni_airflow.errors import SweepError
 from nni_airflow.runner.messages import Card, Event, ProtocolError, Status
 from nni_airflow.spec.fields import format_duration
 
@@ -22,12 +25,14 @@ log = logging.getLogger(__name__)
 
 _LINGER = 60.0
 _DOUBTS = 4
+_WAIT_FOR_STARTS = 15.0
 
 
 class Pool:
     """Each turn is `harvest`, then decisions and a commit, then `act`."""
 
     def __init__(self, run: Run, ledger: Ledger, clock: Clock, variables: Callable[[], Variables]) -> None:
+        self._run = run
         self._sweep = run.sweep
         self._ledger = ledger
         self._clock = clock
@@ -150,9 +155,25 @@ class Pool:
         return min(map(self._poll, self.suppliers.values()))
 
     def disconnect(self) -> None:
+        """Blocks until the starts that are under way are done, so that whoever goes on with the run finds them."""
         for member in self.members.values():
             if member.channel:
                 member.channel.close()
+        started = [member for member in self.members.values() if member.was_started]
+        deadline = self._clock.monotonic() + _WAIT_FOR_STARTS
+        while any(m.starting and not m.starting.done() for m in started) and self._clock.monotonic() < deadline:
+            self._clock.sleep(0.1)
+        with suppress(OSError, SweepError):  # their leases end them at the latest
+            for member in self._disowned(started):
+                member.stop(member.recorded.offset)
+
+    def _disowned(self, started: list[Member]) -> list[Member]:
+        """Those that another dispatcher has given up, which it may have done before they were there to stop."""
+        with suppress(FencedError):
+            self._ledger.check_still_in_charge()
+            return []
+        known = self._run.read_state().environments if started else {}
+        return [member for member in started if member.id not in known or known[member.id].retired_because]
 
     def _enrol(self, environment: str, *, needs_start: bool) -> None:
         recorded = self._ledger.state.environments[environment]
