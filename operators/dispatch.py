@@ -1,7 +1,8 @@
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowException
+from airflow.sdk._shared.secrets_masker import redact
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
 
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.base import RunOperator, failing_for_good
@@ -9,6 +10,9 @@ from nni_airflow.settings import lookup, setting
 
 if TYPE_CHECKING:
     from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+
+CRASH_KEY = "crash"
+"""The XCom that tells release why dispatch has failed. It is empty while only a person could have failed it."""
 
 
 class DispatchOperator(RunOperator):
@@ -21,6 +25,22 @@ class DispatchOperator(RunOperator):
         self._was_killed = False
 
     def execute(self, context: Context, event: dict[str, Any] | None = None) -> None:
+        from nni_airflow.engine.dispatch.custody import describe_crash
+
+        ti = context["ti"]
+        if not event:
+            # A killed process leaves no word. Before the last try, Airflow answers that with a retry.
+            is_last_try = ti.try_number > ti.max_tries
+            ti.xcom_push(CRASH_KEY, "its last try was killed, or lost its worker" * is_last_try)
+        try:
+            self._dispatch(context, event)
+        except (Exception, AirflowTaskTimeout) as error:
+            if not self._was_killed or isinstance(error, AirflowTaskTimeout):
+                cause = error.__context__ if isinstance(error, AirflowFailException) else None
+                ti.xcom_push(CRASH_KEY, redact(describe_crash(cause or error)))
+            raise
+
+    def _dispatch(self, context: Context, event: dict[str, Any] | None) -> None:
         from nni_airflow.engine.dispatch.dispatcher import Dispatcher
         from nni_airflow.sensors.trigger import WatchTrigger, outcome_of
 

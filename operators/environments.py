@@ -3,6 +3,7 @@ from typing import Any
 from airflow.sdk import Context
 
 from nni_airflow.operators.base import RunOperator, failing_for_good
+from nni_airflow.operators.dispatch import CRASH_KEY, DispatchOperator
 from nni_airflow.settings import lookup
 
 PROBLEM_KEY = "problem"
@@ -43,9 +44,25 @@ class ReleaseOperator(RunOperator):
 
         with failing_for_good(self):
             run = self.open_run(context)
-            problems = list(context["ti"].xcom_pull(task_ids=[self.ready_task_id], key=PROBLEM_KEY) or ())
-            if len(list(filter(None, problems))) == len(run.services):
-                release(run, "\n".join(problems), "FAILED")
+            if problem := self._problem(context, len(run.services)):
+                release(run, problem, "FAILED")
             else:
-                release(run, "The dispatch task ended before the sweep did. Clear it to go on.")
+                release(run, "Someone stopped the dispatch task before the sweep ended. Clear it to go on.")
         self.log.info("All environments are stopped.")
+
+    def _problem(self, context: Context, services: int) -> str | None:
+        """Why dispatch did not end the run. None if it was marked or skipped."""
+        ti, run_id = context["ti"], context["run_id"]
+        problems = list(filter(None, ti.xcom_pull(task_ids=[self.ready_task_id], key=PROBLEM_KEY) or ()))
+        if len(problems) == services:
+            return "\n".join(problems)
+        dispatch = next(task.task_id for task in self.upstream_list if isinstance(task, DispatchOperator))
+        states = ti.get_task_states(dag_id=self.dag_id, task_ids=[dispatch], run_ids=[run_id])
+        state = states.get(run_id, {}).get(dispatch)
+        if state == "upstream_failed":
+            return "\n".join([f"No environment became ready. See the task {self.ready_task_id}.", *problems])
+        if state != "failed":
+            return None
+        cause = ti.xcom_pull(task_ids=dispatch, key=CRASH_KEY)
+        cause = "it never began" if cause is None else cause
+        return f"The task {dispatch} failed: {cause}. See its log, and clear it to go on." if cause else None

@@ -40,10 +40,12 @@ def _findings(options: argparse.Namespace) -> Iterator[Finding]:
     for leftover in find_leftovers(root, file.name) if storage.is_fine else ():
         subject = f"the run {leftover.run.plan.run_id}"
         if not options.clean:
-            yield Finding(subject, False, f"{leftover}. Resume it, or remove that with --clean.")
+            yield Finding(subject, False, f"{leftover}. Resume it, or close it with --clean.")
             continue
-        release(leftover.run, "Its dispatcher had gone, and `doctor --clean` closed it.")
-        if left := leftover.run.read_state().environments:
+        release(leftover.run, "Its dispatcher had gone, and `doctor --clean` closed it.", "FAILED")
+        state = leftover.run.read_state()
+        if left := state.environments:
             yield Finding(subject, False, f"{', '.join(left)} cannot be reached. Try again when it answers.")
         else:
-            yield Finding(subject, True, f"{', '.join(leftover.environments)} removed")
+            removed = f"{', '.join(leftover.environments)} removed; " * bool(leftover.environments)
+            yield Finding(subject, True, f"{removed}it is recorded as {state.status}")

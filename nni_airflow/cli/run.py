@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 
 from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of, stdout_to_stderr
 from nni_airflow.cli.progress import Progress, logging_to_stderr
-from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.engine.dispatch.custody import describe_crash, release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.fleet.variables import resolve_variables
 from nni_airflow.engine.planning.planner import Occasion, Resumption, plan_run
@@ -21,10 +21,12 @@ from nni_airflow.engine.reading.results import summarize
 from nni_airflow.engine.reading.wording import summary_lines
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.catalogue import latest_run
+from nni_airflow.engine.stored.journal import FencedError
 from nni_airflow.engine.stored.plan import PLAN
+from nni_airflow.engine.stored.records import RunStatus
 from nni_airflow.engine.stored.run import PAST, Run
 from nni_airflow.engine.stored.state import State
-from nni_airflow.errors import InputError
+from nni_airflow.errors import InputError, SweepError
 from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.spec.pipeline import last_of
 from nni_airflow.spec.platforms.machines import LocalBlock
@@ -137,18 +139,26 @@ def _dispatch(run: Run) -> State:
 
     handled = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]  # nohup
     previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, *handled)}
-    unfinished = f"It was interrupted. Go on with --run-id {shlex.quote(run.plan.run_id)} --resume."
+    advice = f"Go on with --run-id {shlex.quote(run.plan.run_id)} --resume."
     try:
         with Progress(dispatcher) as progress:
             is_over = dispatcher.dispatch(on_turn=progress.update)
         if is_over:
             return dispatcher.state
-        release(run, unfinished)
+        _release_own(dispatcher, f"It was interrupted. {advice}", "CANCELED")
         return run.read_state()
-    except OSError:  # there is no retry here to adopt the trials
-        with suppress(OSError):
-            release(run, unfinished)
+    except FencedError:
+        raise
+    except Exception as error:  # there is no retry here to adopt the trials
+        with suppress(OSError, SweepError):
+            _release_own(dispatcher, f"Its dispatcher failed: {describe_crash(error)}. {advice}", "FAILED")
         raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def _release_own(dispatcher: Dispatcher, reason: str, status: RunStatus) -> None:
+    if dispatcher.run.read_state().epoch != dispatcher.state.epoch:
+        raise FencedError
+    release(dispatcher.run, reason, status)

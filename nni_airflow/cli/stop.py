@@ -8,6 +8,7 @@ from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.cli.progress import logging_to_stderr
 from nni_airflow.cli.steering import TooLateError, add_steering_arguments, steer, user
 from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.engine.reading.wording import in_words
 from nni_airflow.engine.stored.ledger import Ledger
 from nni_airflow.engine.stored.run import Run
 
@@ -31,7 +32,9 @@ def execute(options: argparse.Namespace) -> int:
             with suppress(TooLateError):
                 _cancel(run, options)
             release(run, f"{user()} stopped it.")  # which has nothing to do if a dispatcher has done it
-            print(f"Nothing of the run {run.plan.run_id} is running now.")
+            status = run.read_state().status
+            outcome = "" if status == "CANCELED" else f" It had {in_words(status)} already."
+            print(f"Nothing of the run {run.plan.run_id} is running now.{outcome}")
     return 0
 
 

@@ -41,6 +41,8 @@ SWEEPS = {
     },
     "form": {"script": "nni.report_final_result(1)", "airflow": NO_TRIAL_TASKS},
     "killed": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
+    "killed_for_good": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
+    "crashing": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
     "failed_running": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
     "failed_deferred": {"script": HOLD},
     "paused": {"script": HOLD, "airflow": NO_TRIAL_TASKS},

@@ -107,6 +107,28 @@ def test_a_retry_adopts_the_trials_of_a_killed_dispatch_task(airflow, projects):
     assert [trial["attempts"] for trial in project.trials(run_id(run))] == [1, 1, 1]
 
 
+def test_a_dispatch_task_that_is_killed_on_every_try_is_recorded_as_a_failure(airflow, projects):
+    project, run = projects["killed_for_good"], airflow.trigger("killed_for_good")
+    eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
+    for attempt in range(1, 5):
+        eventually(lambda attempt=attempt: project.open(run_id(run)).read_state().epoch == attempt, timeout=300)
+        os.kill(instances(airflow, run)["dispatch", -1]["pid"], signal.SIGKILL)
+    assert airflow.final_state(run) == "failed"
+    summary = airflow.xcom(run, "result")
+    assert (summary["status"], "its last try was killed" in summary["reason"]) == ("FAILED", True)
+    assert not project.processes()
+
+
+def test_a_dispatch_task_that_crashes_on_every_try_is_recorded_with_its_cause(airflow, projects):
+    project, run = projects["crashing"], airflow.trigger("crashing")
+    eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
+    Path(project.open(run_id(run)).address, "inbox", "not-a-request").mkdir(parents=True)
+    assert airflow.final_state(run) == "failed"
+    summary = airflow.xcom(run, "result")
+    assert (summary["status"], "Is a directory" in summary["reason"]) == ("FAILED", True)
+    assert not project.processes()
+
+
 @pytest.mark.parametrize("state", ["running", "deferred"])
 def test_mark_failed_leaves_nothing_running_and_clear_goes_on(airflow, projects, state):
     dag_id = f"failed_{state}"
@@ -118,6 +140,7 @@ def test_mark_failed_leaves_nothing_running_and_clear_goes_on(airflow, projects,
     assert not any(map(is_alive, project.notes("pids")))
     assert airflow.final_state(run) == "failed"
     assert project.states(run_id(run)) == ["SUCCEEDED", "CANCELED"]
+    assert airflow.xcom(run, "result")["status"] == "CANCELED"
 
     project.signal("go")
     clear = {"dry_run": False, "only_failed": False, "include_downstream": True}

@@ -11,14 +11,18 @@ from nni_airflow.engine.fleet.member import Member
 from nni_airflow.engine.fleet.pool import Pool
 from nni_airflow.engine.reading.scoring import beyond, has_steps
 from nni_airflow.engine.reading.wording import headline, in_words, title
-from nni_airflow.engine.stages.promotion import decide
+from nni_airflow.engine.stages.contest import OVERTAKEN
+from nni_airflow.engine.stages.policy import Verdict
+from nni_airflow.engine.stages.promotion import OvertakenError, decide
 from nni_airflow.engine.stages.verdicts import judge, judge_loss, rerun
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import concurrency_of
 from nni_airflow.engine.stored.ledger import Ledger, Listener
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.environments.base import Variables
+from nni_airflow.errors import SweepError
 from nni_airflow.runner.messages import Advice, Card, Ended, Event, GpuReport, Metrics, Started, Status
 from nni_airflow.spec.pipeline import CHAMPION
 
@@ -145,11 +149,58 @@ class Custodian:
 
 
 def release(run: Run, reason: str, status: r.RunStatus = "CANCELED") -> None:
-    """Leaves nothing of `run` running, whoever is or was dispatching it."""
+    """Leaves nothing of `run` running, whoever is or was dispatching it.
+
+    It ends as its stages did. `status` and `reason` are for a run whose stages have not settled that.
+    """
+    _end(run, lambda state: _outcome(run, state) or Verdict(status, reason))
+
+
+def halt(run: Run, reason: str) -> None:
+    """Likewise for a run that is about to go on or be deleted, and so must promote no champion."""
+    _end(run, lambda state: Verdict("CANCELED", reason))
+
+
+def describe_crash(error: BaseException) -> str:
+    is_plain = isinstance(error, OSError | SweepError) and str(error)
+    return (str(error) if is_plain else f"{type(error).__name__}: {error}").rstrip(".: ")
+
+
+def _end(run: Run, judge_open_run: Callable[[State], Verdict]) -> None:
     custodian = Custodian(run, Clock())
     state = custodian.ledger.refresh()
-    if state.environments or not run.is_over(state):
-        verdict = (status, reason) if state.status == "RUNNING" else (state.status, state.reason)
-        custodian.take_over()
-        custodian.close(*verdict)
-        run.disconnect()
+    if run.is_over(state) and not state.environments:
+        return
+    verdict, stage_ends = _conclusion(run, state)
+
+    def notice(record: r.Record) -> None:
+        nonlocal verdict, stage_ends
+        if isinstance(record, r.Concluded | r.TookOver):  # of a dispatcher that is still at work
+            verdict, stage_ends = _conclusion(run, state)
+
+    custodian.take_over(listener=notice)
+    for record in stage_ends:
+        custodian.ledger.record(record)
+    try:
+        custodian.close(*verdict or judge_open_run(state))
+    except OvertakenError:
+        custodian.close("FAILED", f"Its contest must be held again, because {OVERTAKEN}. Resume the run.")
+    run.disconnect()
+
+
+def _conclusion(run: Run, state: State) -> tuple[Verdict | None, list[r.StageEnded]]:
+    """How a concluded run and its stages have ended. A takeover forgets that, so it must be recorded again."""
+    if state.status != "SUCCEEDED" and not run.is_over(state):
+        return None, []
+    ends = [r.StageEnded(name, s.status, s.reason) for name, s in state.stages.items() if s.status != "RUNNING"]
+    return Verdict(state.status, state.reason), ends
+
+
+def _outcome(run: Run, state: State) -> Verdict | None:
+    if state.canceled_by:
+        return Verdict("CANCELED", f"{state.canceled_by} stopped it.")
+    stages = {name: state.stages[name] for name in run.stages}
+    if failed := {name: stage.reason for name, stage in stages.items() if stage.status == "FAILED"}:
+        reasons = (f"Stage {name}: " * bool(run.sweep.stages) + str(reason) for name, reason in failed.items())
+        return Verdict("FAILED", "\n".join(reasons))
+    return Verdict("SUCCEEDED", None) if all(stage.status == "SUCCEEDED" for stage in stages.values()) else None

@@ -82,7 +82,9 @@ class Leftover(NamedTuple):
 
     def __str__(self) -> str:
         quiet = format_duration(round(self.quiet_for))
-        return f"has had no dispatcher for {quiet}, and has left {', '.join(self.environments)}"
+        return (
+            f"has had no dispatcher for {quiet}, and has left {', '.join(self.environments) or 'no record of its end'}"
+        )
 
 
 def find_leftovers(root: str, experiment: str) -> Iterator[Leftover]:
@@ -90,7 +92,7 @@ def find_leftovers(root: str, experiment: str) -> Iterator[Leftover]:
         state = run.read_state()
         open_ones = {id: environment.service for id, environment in state.environments.items()}
         open_ones |= {ticket.environment: service for service, ticket in run.unadopted(state).items()}
-        if not open_ones:
+        if not open_ones and (state.status != "RUNNING" or not state.epoch):
             continue
         renewals = (_last_renewal(run, service, id) for id, service in open_ones.items())
         quiet_for = time.time() - max(state.heard_at, run.plan.created, *renewals)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from nni_airflow.engine.dispatch.custody import Custodian, release
+from nni_airflow.engine.dispatch.custody import Custodian, halt
 from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.planning.resuming import check_stage_names, needs_new_environments, revise
 from nni_airflow.engine.planning.snapshot import take_snapshot
@@ -139,7 +139,7 @@ def _algorithms(file: SweepFile) -> list[Algorithm]:
 
 def _reconcile(existing: Run, draft: Run, resumption: Resumption, staging: Storage) -> Plan:
     if resumption.start_over:
-        release(existing, "It was started over.")
+        halt(existing, "It was started over.")
         # The plan goes last: until then, a crash leaves something that is still known to be a run.
         for name in sorted(existing.storage.names(""), key=lambda name: (name == PLAN, name != "journal")):
             existing.storage.remove(name)
@@ -149,7 +149,7 @@ def _reconcile(existing: Run, draft: Run, resumption: Resumption, staging: Stora
         existing.storage.remove(INBOX)  # what came too late for it was not meant for its next life
     plan = revise(existing, draft, staging, state, resumption.only, keep_code=resumption.rerun_failed)
     if not state.has_trials or needs_new_environments(existing, Run(existing.storage, plan)):
-        release(existing, "It was planned again.")
+        halt(existing, "It was planned again.")
     return plan
 
 
