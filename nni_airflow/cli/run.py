@@ -8,7 +8,6 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of, stdout_to_stderr
@@ -16,6 +15,7 @@ from nni_airflow.cli.progress import Progress, logging_to_stderr
 from nni_airflow.engine.dispatch.custody import describe_crash, release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.fleet.variables import resolve_variables
+from nni_airflow.engine.planning.debugging import DebuggedRun
 from nni_airflow.engine.planning.planner import Occasion, Resumption, plan_run
 from nni_airflow.engine.reading.results import summarize
 from nni_airflow.engine.reading.wording import summary_lines
@@ -28,8 +28,6 @@ from nni_airflow.engine.stored.run import PAST, Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.spec.loading import SweepFile, load_sweep
-from nni_airflow.spec.pipeline import last_of
-from nni_airflow.spec.platforms.machines import LocalBlock
 from nni_airflow.transport.storage import open_storage
 
 _WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
@@ -57,7 +55,6 @@ def execute(options: argparse.Namespace) -> int:
     print_notes(file)
     if options.rerun_failed and options.force:
         raise InputError("--force deletes the trials that --rerun-failed would rerun. Leave out one of the two.")
-    file = _for_debugging(file) if options.debug else file
     with stdout_to_stderr(), logging_to_stderr():
         run = _plan(file, options)
         print(f"Results: {run.address}", file=sys.stderr)
@@ -80,20 +77,6 @@ def _date(text: str) -> datetime:
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a date like 2026-03-01 or 2026-03-01T06:00+01:00") from None
     return date if date.tzinfo else date.replace(tzinfo=UTC)
-
-
-def _for_debugging(file: SweepFile) -> SweepFile:
-    """No time limit applies, since a trial may stand at a breakpoint."""
-    sweep, first = file.sweep, file.sweep.services[0]
-    here = next((block for block in sweep.services if block.platform == "local"), None)
-    if not here:
-        command = next(iter(first.commands(first.trial_command, last_of(file.pipeline).tuned).values()))
-        own = {"trialCommand": command, "trialCodeDirectory": first.trial_code_directory}
-        here = LocalBlock.model_validate({"platform": "local", **own})
-    unlimited = {"max_trial_duration": None, "max_experiment_duration": None}
-    stages = {name: block.model_copy(update=unlimited) for name, block in sweep.stages.items()}
-    changes = {"training_service": here, "trial_concurrency": 1, "stages": stages, "shared_storage": None}
-    return replace(file, sweep=sweep.model_copy(update=unlimited | changes))
 
 
 def _plan(file: SweepFile, options: argparse.Namespace) -> Run:
@@ -141,8 +124,11 @@ def _dispatch(run: Run) -> State:
     previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, *handled)}
     advice = f"Go on with --run-id {shlex.quote(run.plan.run_id)} --resume."
     try:
-        with Progress(dispatcher) as progress:
-            is_over = dispatcher.dispatch(on_turn=progress.update)
+        if isinstance(run, DebuggedRun):  # a display would draw over the debugger's prompt
+            is_over = dispatcher.dispatch()
+        else:
+            with Progress(dispatcher) as progress:
+                is_over = dispatcher.dispatch(on_turn=progress.update)
         if is_over:
             return dispatcher.state
         _release_own(dispatcher, f"It was interrupted. {advice}", "CANCELED")

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.project import choice, eventually, uniform
+from tests.support.project import choice, eventually, is_alive, uniform
 from tests.sweeps.test_pipelines import SUM, counts, link, of, pipeline, stage
 
 NOTED = f"from trial import *\nnote('ran', os.environ['NNI_STAGE'])\n{SUM}\n"
@@ -135,3 +135,17 @@ def test_a_pipeline_that_is_killed_again_and_again_runs_each_trial_once(project)
     assert counts(project) | {"champion": 0} == {"a": 3, "b": 6, "c": 6, "d": 2, "champion": 0}
     assert len(set(project.notes("ran"))) == len(project.notes("ran")) == len(project.trials())
     assert (summary["champion"]["promoted"], summary["champion"]["promotion"]) == (True, 1)
+
+
+@pytest.mark.parametrize("harm", ["a gap", "a damaged batch"])
+def test_force_starts_over_a_run_whose_journal_cannot_be_read_and_ends_its_trials(project, harm):
+    process = project.write("note('pids', os.getpid()); wait_for('never')").start()
+    (pid,) = project.await_notes("pids")
+    process.kill()
+    process.wait()
+    project.environments |= set(project.open().read_state().environments)
+    batch = project.root / "test/one/journal/000000001.json"
+    batch.unlink() if harm == "a gap" else batch.write_text("{")
+    assert project.write().run("--force")["trials"]["SUCCEEDED"] == 3
+    assert not is_alive(pid)
+    assert not project.processes()

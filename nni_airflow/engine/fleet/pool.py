@@ -9,7 +9,7 @@ from contextlib import suppress
 from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.fleet.health import Health, lease_interval, poll_interval
 from nni_airflow.engine.fleet.member import Member, Remains
-from nni_airflow.engine.fleet.provisioning import new_environment_id
+from nni_airflow.engine.fleet.provisioning import new_environment_id, service_of
 from nni_airflow.engine.fleet.sizing import environments_wanted
 from nni_airflow.engine.fleet.supplier import Supplier
 from nni_airflow.engine.stored import records as r
@@ -177,11 +177,13 @@ class Pool:
 
     def _enrol(self, environment: str, *, needs_start: bool) -> None:
         recorded = self._ledger.state.environments[environment]
-        supplier = self.suppliers[recorded.service]
+        supplier = self.suppliers.get(recorded.service) or Supplier(service_of(self._run, recorded.service))
         health = Health(self._sweep, self._clock.monotonic())
         self.members[environment] = Member(
             environment, supplier.service, recorded, health, needs_start, supplier.failures > 0
         )
+        if recorded.service not in self.suppliers:
+            self.retire(self.members[environment], "it was started for debugging")
 
     def _receive(self, member: Member) -> Iterator[Event]:
         try:

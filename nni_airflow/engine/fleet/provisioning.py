@@ -2,14 +2,34 @@
 
 import re
 import secrets
+from dataclasses import replace
 
 from nni_airflow.engine.fleet.variables import Lookup, resolve_variables
 from nni_airflow.engine.stored.run import Run, Ticket
-from nni_airflow.environments.base import StartError
+from nni_airflow.environments.base import EnvironmentService, StartError
+from nni_airflow.environments.local import LocalService
+from nni_airflow.spec.platforms.machines import LocalBlock
+
+DEBUGGING = "local_debug"
+"""The service that `--debug` uses in a run that exists. No stored plan has it."""
+
+
+def environment_prefix(service: str) -> str:
+    return f"{re.sub(r'[^a-z0-9]+', '-', service.lower())[:40]}-"
 
 
 def new_environment_id(service: str) -> str:
-    return f"{re.sub(r'[^a-z0-9]+', '-', service.lower())[:40]}-{secrets.token_hex(4)}"
+    return environment_prefix(service) + secrets.token_hex(4)
+
+
+def service_of(run: Run, name: str) -> EnvironmentService:
+    """Also `DEBUGGING`, which is good only for stopping what a killed `--debug` has left."""
+    if name in run.services or name != DEBUGGING:
+        return run.services[name]
+    block = LocalBlock.model_validate({"platform": "local"})
+    service = LocalService(replace(next(iter(run.services.values())).assignment, block=block))
+    service.name = name
+    return service
 
 
 def provision(run: Run, name: str, lookup: Lookup) -> Ticket:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from nni_airflow.engine.dispatch.custody import release
 from nni_airflow.engine.dispatch.watches import ReadyWatch
-from nni_airflow.engine.fleet.provisioning import provision
+from nni_airflow.engine.fleet.provisioning import provision, service_of
 from nni_airflow.engine.fleet.variables import Lookup
 from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.stored.addresses import address_of
@@ -106,7 +106,7 @@ def find_leftovers(root: str, experiment: str) -> Iterator[Leftover]:
 def _last_renewal(run: Run, service: str, environment: str) -> float:
     """While a dispatcher is paused, only its leases show that the run is looked after."""
     try:
-        lease = run.services[service].site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
+        lease = service_of(run, service).site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
     except OSError:  # out of reach from here, which is no sign of death
         return time.time() if run.read_state().is_paused else 0
     with suppress(ValueError):

@@ -5,12 +5,14 @@ import secrets
 import tempfile
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 from nni_airflow.engine.dispatch.custody import Custodian, halt
 from nni_airflow.engine.fleet.clock import Clock
+from nni_airflow.engine.planning.debugging import DebuggedRun, for_debugging
+from nni_airflow.engine.planning.deleting import delete_run
 from nni_airflow.engine.planning.resuming import check_stage_names, needs_new_environments, revise
 from nni_airflow.engine.planning.snapshot import take_snapshot
 from nni_airflow.engine.planning.support import check_supported
@@ -69,9 +71,19 @@ def plan_run(
     """Makes the run, or brings an existing one up to date so that it can go on."""
     storage, resumption = open_storage(address_of(root, file.name, run_id)), resumption or Resumption()
     check_stage_names(resumption.only, file.pipeline)
+    occasion, stored = occasion or Occasion(), Plan.read(storage)
+    debugs_a_real_run = bool(occasion.is_debug and stored and not stored.is_debug and not resumption.start_over)
+    if debugs_a_real_run:
+        occasion = replace(occasion, is_debug=False)
+    elif occasion.is_debug:
+        file = replace(file, sweep=for_debugging(file.sweep, is_new=True))
     with tempfile.TemporaryDirectory(prefix="nni-airflow-") as staging:
-        plan = _draft(file, root, run_id, occasion or Occasion(), storage, Path(staging))
-        if stored := Plan.read(storage):
+        plan = _draft(file, root, run_id, occasion, storage, Path(staging))
+        if debugs_a_real_run:
+            _check(DebuggedRun(Run(storage, plan)))
+        if stored and resumption.start_over:
+            delete_run(Run(storage, stored))
+        elif stored:
             plan = _reconcile(Run(storage, stored), Run(storage, plan), resumption, Folder(Path(staging)))
         archives = {*(code.archive for code in plan.code.values()), *plan.algorithm_code.values()}
         for name in {*archives, *map(listing_path, plan.stages.values())}:
@@ -82,7 +94,9 @@ def plan_run(
     storage.write(PLAN, plan.encode())
     if stored and not resumption.start_over and (stored.revisions != plan.revisions or resumption.rerun_failed):
         _reopen(run, with_failed_trials=resumption.rerun_failed)
-    return run
+    if debugs_a_real_run and run.read_state().environments:
+        halt(run, "It goes on with --debug.")
+    return DebuggedRun(run) if debugs_a_real_run else run
 
 
 def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage: Storage, staging: Path) -> Plan:
@@ -138,12 +152,6 @@ def _algorithms(file: SweepFile) -> list[Algorithm]:
 
 
 def _reconcile(existing: Run, draft: Run, resumption: Resumption, staging: Storage) -> Plan:
-    if resumption.start_over:
-        halt(existing, "It was started over.")
-        # The plan goes last: until then, a crash leaves something that is still known to be a run.
-        for name in sorted(existing.storage.names(""), key=lambda name: (name == PLAN, name != "journal")):
-            existing.storage.remove(name)
-        return draft.plan
     state = existing.read_state()
     if existing.is_over(state):
         existing.storage.remove(INBOX)  # what came too late for it was not meant for its next life
