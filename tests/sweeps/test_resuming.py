@@ -149,3 +149,73 @@ def test_force_starts_over_a_run_whose_journal_cannot_be_read_and_ends_its_trial
     assert project.write().run("--force")["trials"]["SUCCEEDED"] == 3
     assert not is_alive(pid)
     assert not project.processes()
+
+
+SCORING = """
+    import glob
+    sys.path.insert(0, "../common")
+    from scoring import BONUS
+    leak = sum(int(open(path).read()) for path in glob.glob("data/*.csv"))
+    nni.report_final_result(parameters["x"] + BONUS + leak + 100 * (os.environ["SPLIT"] == "easy"))
+"""
+GRID = {"searchSpace": {"x": [1, 2, 3]}, "tuner": {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}}
+
+
+@pytest.mark.parametrize(("changed", "value"), [("data", 113), ("env", 1013), ("module", 1103)])
+def test_no_stale_result_wins_after_a_change(project, changed, value):
+    project.add("../common/scoring.py", "BONUS = 10")
+    project.add("data/part-0.csv", "1000")
+    project.write(SCORING, **GRID, maxTrialNumber=1, env={"SPLIT": "easy"}).run()
+    project.add("../common/scoring.py", "BONUS = 0" if changed == "module" else "BONUS = 10")
+    project.add("data/part-0.csv", "0" if changed == "data" else "1000")
+    best = project.write(SCORING, **GRID, env={"SPLIT": "hard" if changed == "env" else "easy"}).run("--resume")["best"]
+    assert (best["parameters"], best["value"]) == ({"x": 3}, value)
+
+
+def test_what_our_commands_print_and_what_trials_write_through_links_is_no_new_data(project):
+    script = """
+        os.listdir(".")
+        for name in ("checkpoints/last.ckpt", f"checkpoints/{number}.ckpt", "data/downloaded.bin"):
+            open(name, "a").write("more")
+        nni.report_final_result(1)
+    """
+    for name, text in {".nniignore": "checkpoints\ndata", "checkpoints/last.ckpt": "", "data/a.csv": ""}.items():
+        project.add(name, text)
+    process = project.write(script, maxTrialNumber=1).cli()
+    project.add("output.txt", process.output())
+    project.add("errors.txt", process.errors())
+    for budget in (2, 3):
+        for format in ("table", "csv", "json", "nni"):
+            project.add(f"trials.{format}", project.cli("--format", format, command="trials").output())
+        project.cli("--output", str(project.folder / "report.html"), command="report")
+        process = project.write(script, maxTrialNumber=budget).cli("--resume", "--json")
+        assert f"keeps its {budget - 1} finished trials." in process.errors()
+        project.add("result.json", process.output())
+
+
+def test_linked_data_that_is_mended_while_trials_run_starts_the_stage_over(project):
+    script = """
+        rows = int(open("data/a.csv").read())
+        number and (note("began"), wait_for("go"))
+        nni.report_final_result(rows)
+    """
+    project.add(".nniignore", "data")
+    project.add("data/a.csv", "100")
+    process = project.write(script, maxTrialNumber=2).start()
+    project.await_notes("began")
+    project.add("data/a.csv", "1")
+    process.kill()
+    process.wait()
+    project.signal("go")
+    assert project.run("--resume")["best"]["value"] == 1
+
+
+def test_a_stage_that_is_kept_by_name_goes_on_with_the_new_variables(project):
+    script = "number and (note('began'), wait_for('go')); nni.report_final_result(int(os.environ['SIZE']))"
+    process = project.write(script, maxTrialNumber=2, env={"SIZE": "1"}).start()
+    project.await_notes("began")
+    process.kill()
+    process = project.write(script, maxTrialNumber=2, env={"SIZE": "2"}).start("--resume", "search")
+    project.await_notes("began", 2)
+    project.signal("go")
+    assert (process.wait(), [trial["value"] for trial in project.trials()]) == (0, [1, 2])

@@ -5,18 +5,21 @@ import secrets
 import tempfile
 import time
 from collections.abc import Collection
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 from nni_airflow.engine.dispatch.custody import Custodian, halt
 from nni_airflow.engine.fleet.clock import Clock
+from nni_airflow.engine.planning.baseline import Baseline, Survey
+from nni_airflow.engine.planning.changes import Changes
 from nni_airflow.engine.planning.debugging import DebuggedRun, for_debugging
 from nni_airflow.engine.planning.deleting import delete_run
 from nni_airflow.engine.planning.resuming import check_stage_names, needs_new_environments, revise
 from nni_airflow.engine.planning.snapshot import take_snapshot
 from nni_airflow.engine.planning.support import check_supported
-from nni_airflow.engine.planning.versions import code_versions, listing_path, resource_path
+from nni_airflow.engine.planning.versions import Sources, listing_path, resource_path
 from nni_airflow.engine.steering.inbox import INBOX
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.addresses import address_of
@@ -73,25 +76,31 @@ def plan_run(
     check_stage_names(resumption.only, file.pipeline)
     occasion, stored = occasion or Occasion(), Plan.read(storage)
     debugs_a_real_run = bool(occasion.is_debug and stored and not stored.is_debug and not resumption.start_over)
-    if debugs_a_real_run:
-        occasion = replace(occasion, is_debug=False)
-    elif occasion.is_debug:
-        file = replace(file, sweep=for_debugging(file.sweep, is_new=True))
+    is_debug = occasion.is_debug and not debugs_a_real_run
+    planned = replace(file, sweep=for_debugging(file.sweep, is_new=True)) if is_debug else file
     with tempfile.TemporaryDirectory(prefix="nni-airflow-") as staging:
-        plan = _draft(file, root, run_id, occasion, storage, Path(staging))
+        survey = _draft(planned, root, run_id, replace(occasion, is_debug=is_debug), storage, Path(staging))
+        plan = survey.draft.plan
         if debugs_a_real_run:
             _check(DebuggedRun(Run(storage, plan)))
         if stored and resumption.start_over:
             delete_run(Run(storage, stored))
-        elif stored:
-            plan = _reconcile(Run(storage, stored), Run(storage, plan), resumption, Folder(Path(staging)))
+        if stored and not resumption.start_over:
+            plan, baselines = _reconcile(Run(storage, stored), survey, resumption, Path(staging))
+        else:
+            baselines = {stage: survey.baseline(stage) for stage in file.pipeline}
         archives = {*(code.archive for code in plan.code.values()), *plan.algorithm_code.values()}
         for name in {*archives, *map(listing_path, plan.stages.values())}:
             if (Path(staging) / name).exists():
                 storage.upload(name, Path(staging) / name)
     run = Run(storage, plan)
     _recall_the_past(run)
-    storage.write(PLAN, plan.encode())
+    for stage, baseline in baselines.items():
+        baseline.write(run, stage)
+    try:
+        (storage.write if stored else storage.create)(PLAN, plan.encode())
+    except FileExistsError:  # another process has made the run meanwhile, and its trials may rest on that plan
+        return plan_run(file, root, run_id, occasion, resumption)
     if stored and not resumption.start_over and (stored.revisions != plan.revisions or resumption.rerun_failed):
         _reopen(run, with_failed_trials=resumption.rerun_failed)
     if debugs_a_real_run and run.read_state().environments:
@@ -99,7 +108,7 @@ def plan_run(
     return DebuggedRun(run) if debugs_a_real_run else run
 
 
-def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage: Storage, staging: Path) -> Plan:
+def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage: Storage, staging: Path) -> Survey:
     sweep = file.sweep
     file.check_complete()
     check_supported(file)
@@ -114,6 +123,7 @@ def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage:
             folders if file.ships_folder else {s.trial_code_directory for s in sweep.services if s.trial_code_directory}
         )
         code = {f: take_snapshot(Path(f), results, staging, file, is_whole=f in whole) for f in folders | whole}
+        sources = Sources(file, {staging / code[folder].archive for folder in folders})
         plan = Plan(
             run_id=run_id,
             experiment_id=secrets.token_hex(4),
@@ -123,17 +133,17 @@ def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage:
             sweep=masked(sweep),
             code={folder: code[folder] for folder in folders},
             algorithm_code={folder: code[folder].archive for folder in algorithm_folders},
-            stages=code_versions(file, {staging / code[folder].archive for folder in folders}, Folder(staging)),
+            stages=sources.versions(Folder(staging)),
             resources={name: resource_path(name, path) for name, path in shipped.items()},
             date=occasion.date,
             dates=occasion.variables,
             is_scheduled=occasion.is_scheduled or sweep.airflow.schedule is not None,
             is_debug=occasion.is_debug,
         )
-        _check(Run(storage, plan))
+        _check(draft := Run(storage, plan))
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
-    return plan
+    return Survey(file, draft, sources, results)
 
 
 def _check(run: Run) -> None:
@@ -151,14 +161,20 @@ def _algorithms(file: SweepFile) -> list[Algorithm]:
     return [block for stage in file.pipeline.values() for block in (stage.sweep.tuner, stage.sweep.assessor) if block]
 
 
-def _reconcile(existing: Run, draft: Run, resumption: Resumption, staging: Storage) -> Plan:
+def _reconcile(
+    existing: Run, survey: Survey, resumption: Resumption, staging: Path
+) -> tuple[Plan, dict[str, Baseline]]:
     state = existing.read_state()
     if existing.is_over(state):
         existing.storage.remove(INBOX)  # what came too late for it was not meant for its next life
-    plan = revise(existing, draft, staging, state, resumption.only, keep_code=resumption.rerun_failed)
+    with closing(Changes(existing, state, survey, staging)) as changes:
+        plan, changed = revise(
+            existing, survey.draft, changes, state, resumption.only, keep_code=resumption.rerun_failed
+        )
+        baselines = {name: survey.baseline(name) if name in changed else changes.standing(name) for name in plan.stages}
     if not state.has_trials or needs_new_environments(existing, Run(existing.storage, plan)):
         halt(existing, "It was planned again.")
-    return plan
+    return plan, baselines
 
 
 def _recall_the_past(run: Run) -> None:

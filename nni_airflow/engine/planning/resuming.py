@@ -3,17 +3,25 @@
 import logging
 from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
-from nni_airflow.engine.planning.versions import config_version, differences, listing_path
+from nni_airflow.engine.planning.changes import Changes
+from nni_airflow.engine.planning.versions import config_version, describe_change
 from nni_airflow.engine.reading.wording import first_few
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import InputError, suggest
+from nni_airflow.spec.fields import MASK, is_secret_name
 from nni_airflow.spec.pipeline import CHAMPION
-from nni_airflow.transport.storage import Storage
 
 log = logging.getLogger(__name__)
+
+
+class Revision(NamedTuple):
+    plan: Plan
+    changed: set[str]
+    """The stages that start over, or are kept despite a change."""
 
 
 def check_stage_names(names: Collection[str], known: Collection[str]) -> None:
@@ -23,13 +31,16 @@ def check_stage_names(names: Collection[str], known: Collection[str]) -> None:
             raise InputError(f"--resume: there is no stage {name!r}. {fix}")
 
 
-def revise(old: Run, new: Run, staging: Storage, state: State, kept: Collection[str], *, keep_code: bool) -> Plan:
+def revise(old: Run, new: Run, changes: Changes, state: State, kept: Collection[str], *, keep_code: bool) -> Revision:
     """`kept` are stages that keep their results, with their ancestors, whatever their code. Then no other does."""
     named = {name for stage in kept for name in (stage, *new.pipeline[stage].ancestors)}
     revisions = dict(old.plan.revisions)
     restarted: set[str] = set()
+    changed: set[str] = set()
     for name, stage in new.stages.items():
-        reason = _why_start_over(old, new, staging, name, keep_code=keep_code or name in named)
+        reason = _why_incomparable(old, new, name)
+        staleness = None if reason or name == CHAMPION else _why_stale(old, new, changes, name)
+        reason = reason or (None if keep_code or name in named else staleness)
         reason = reason or ("--resume does not name it" if named and name not in named else None)
         reason = reason or next(
             (f"it follows {other}" for other in new.stages if other in restarted & stage.ancestors), None
@@ -37,49 +48,67 @@ def revise(old: Run, new: Run, staging: Storage, state: State, kept: Collection[
         has_trials = bool(state.stages[name].trials)
         if reason and has_trials and (name in named or keep_code):
             raise InputError(f"The results of {name} cannot be kept: {reason}. Use a plain --resume to rerun it.")
+        if reason or staleness:
+            changed.add(name)
         if reason:
             restarted.add(name)
             revisions[name] = max(revisions.get(name, 0), state.stages[name].revision) + 1
         if has_trials and reason:
             log.warning("The stage %s starts over, because %s.", name, reason)
-        elif has_trials and (ignored := _why_start_over(old, new, staging, name, keep_code=False)):
-            log.warning("The stage %s keeps its finished trials from now on, although %s.", name, ignored)
+        elif has_trials and staleness:
+            log.warning("The stage %s keeps its finished trials from now on, although %s.", name, staleness)
         elif has_trials:
             log.info("The stage %s keeps its %d finished trials.", name, state.stages[name].ended.total())
     lasting = {
         name: getattr(old.plan, name) for name in ("experiment_id", "created", "seed", "date", "dates", "is_scheduled")
     }
     plan = replace(new.plan, **lasting, revisions=revisions)
-    is_same_code = not restarted and plan.stages == old.plan.stages and plan.code.keys() == old.plan.code.keys()
+    is_same_code = not changed and plan.stages == old.plan.stages and plan.code.keys() == old.plan.code.keys()
     # The snapshots may still differ, in the sweep file or in notes. With the old one, running trials can go on.
     is_under_way = state.has_trials and state.environments and not keep_code
-    return replace(plan, code=old.plan.code) if is_same_code and is_under_way else plan
+    return Revision(replace(plan, code=old.plan.code) if is_same_code and is_under_way else plan, changed)
 
 
 def needs_new_environments(old: Run, new: Run) -> bool:
     def essence(run: Run) -> object:
-        lenient = {"setup_command": None, "orphan_timeout": 0, "grace_period": 0}  # for those that are started later
+        lenient = {"orphan_timeout": 0, "grace_period": 0}  # for those that are started later
         settings = [vars(service.render("")) | lenient for service in run.services.values()]
         return settings, run.plan.revisions, run.plan.is_debug, run.plan.sweep["trainingService"], list(run.stages)
 
-    return essence(old) != essence(new)
+    return essence(old) != essence(new) or bool(_changed_variables(old, new))
 
 
-def _why_start_over(old: Run, new: Run, staging: Storage, name: str, *, keep_code: bool) -> str | None:
+def _why_incomparable(old: Run, new: Run, name: str) -> str | None:
+    """What nothing lets a stage keep its results through."""
     if name not in old.stages:
         return "it is new"
     if old.is_pruned:
         return "its outputs were removed by keepRuns"
     if name == CHAMPION:
         return "its settings have changed" if old.sweep.champion != new.sweep.champion else None
-    if config_version(old.stages[name]) != config_version(new.stages[name]):
-        return "its config has changed"
+    return "its config has changed" if config_version(old.stages[name]) != config_version(new.stages[name]) else None
+
+
+def _why_stale(old: Run, new: Run, changes: Changes, name: str) -> str | None:
+    """What the user may choose to keep a stage's results through."""
     for resource in {link[1] for link in new.stages[name].links if link[0] == "resources"}:
-        if not keep_code and old.resource_version(resource) != new.resource_version(resource):
+        if old.resource_version(resource) != new.resource_version(resource):
             return f"the resource {resource} has changed"
-    if keep_code or old.code_version(name) == new.code_version(name):
-        return None
-    before = old.storage.read(listing_path(old.code_version(name)))
-    after = staging.read(listing_path(new.code_version(name)))
-    changes = differences(before, after) if before and after else []
-    return f"its code has changed: {first_few(changes)}".removesuffix(": ")
+    if (files := changes.in_code(name)) is None or (files := files + changes.in_modules(name)):
+        return f"its code has changed: {first_few(files or [])}".removesuffix(": ")
+    if old.sweep.setup_command != new.sweep.setup_command:
+        return "setupCommand has changed"
+    if variables := _changed_variables(old, new):
+        return f"its env has changed: {first_few(variables)}"
+    return f"its data has changed: {first_few(files)}" if (files := changes.in_data(name)) else None
+
+
+def _changed_variables(old: Run, new: Run) -> list[str]:
+    """Secrets are left out, since rotating one changes no result."""
+    before, after = old.sweep.env, new.sweep.env
+    return [
+        describe_change(name, name in before, name in after)
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+        and not (is_secret_name(name) or MASK in (before.get(name), after.get(name)))
+    ]

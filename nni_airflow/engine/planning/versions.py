@@ -27,45 +27,69 @@ def config_version(stage: Stage) -> str:
     return _digest([stage.sweep.model_dump(mode="json", include=_DECISIVE_KEYS), stage.commands])
 
 
-def code_versions(file: SweepFile, archives: Iterable[Path], staging: Storage) -> dict[str, str]:
-    """A stage's code is every source file but the scripts that only others run, and each file named in those.
+class Sources:
+    """A stage's code is every source file but the scripts that only others run, and each file named in those."""
 
-    Each version is the digest of a listing of those files, which is written to `staging`.
-    """
-    checksums, texts = _read_sources(archives)
-    for name, source in file.made_files.items():  # blank lines at the top only keep the DAG file's line numbers
-        checksums[name] = [zlib.crc32(source.lstrip(b"\n"))]
-    stages = file.pipeline.values()
-    inputs = [str(file.path), *(path for stage in stages for path in stage.sweep.input_files)]
-    for name in [name for name in checksums if any(Path(path).as_posix().endswith(f"/{name}") for path in inputs)]:
-        del checksums[name]  # these are config
-        texts.pop(name, None)
-    scripts = {stage.name: _named_in(_calls(stage), checksums, is_command=True) for stage in stages}
-    blocks = (block for stage in stages for block in (stage.sweep.tuner, stage.sweep.assessor) if block)
-    algorithms = _named_in("\n".join(f"import {block.class_name}" for block in blocks if block.class_name), checksums)
-    mentions = {name: _named_in(text, checksums) for name, text in texts.items()} if len(texts) < 2000 else {}
-    versions = {}
-    for stage in stages:
-        own = (texts.keys() - algorithms.union(*scripts.values()) if mentions else set(texts)) | scripts[stage.name]
-        while more := set().union(*(mentions.get(name, ()) for name in own)) - own:
-            own |= more
-        listing = sorted((name, checksums[name]) for name in own)
-        versions[stage.name] = _digest(listing)
-        staging.write(listing_path(versions[stage.name]), json.dumps(listing).encode())
-    return versions
+    def __init__(self, file: SweepFile, archives: Iterable[Path]) -> None:
+        checksums, texts = self.checksums, self._texts = _read_sources(archives)
+        for name, source in file.made_files.items():  # blank lines at the top only keep the DAG file's line numbers
+            checksums[name] = [zlib.crc32(source.lstrip(b"\n"))]
+        stages = file.pipeline.values()
+        self.config_files = [file.path, *(Path(path) for stage in stages for path in stage.sweep.input_files)]
+        for name in list(filter(self._is_config, checksums)):
+            del checksums[name]
+            texts.pop(name, None)
+        scripts = {stage.name: _named_in(_calls(stage), checksums, is_command=True) for stage in stages}
+        blocks = (block for stage in stages for block in (stage.sweep.tuner, stage.sweep.assessor) if block)
+        imports = "\n".join(f"import {block.class_name}" for block in blocks if block.class_name)
+        algorithms = _named_in(imports, checksums)
+        mentions = {name: _named_in(text, checksums) for name, text in texts.items()} if len(texts) < 2000 else {}
+        self._own: dict[str, set[str]] = {}
+        for stage in stages:
+            own = (texts.keys() - algorithms.union(*scripts.values()) if mentions else set(texts)) | scripts[stage.name]
+            while more := set().union(*(mentions.get(name, ()) for name in own)) - own:
+                own |= more
+            self._own[stage.name] = own
+        self.set_up = _named_in(file.sweep.setup_command or "", checksums, is_command=True)
+        """The files that `setupCommand` names, which concern every stage."""
+
+    def versions(self, staging: Storage) -> dict[str, str]:
+        """By stage, the digest of a listing of its code. The listing is written to `staging`."""
+        versions = {}
+        for stage, own in self._own.items():
+            listing = sorted((name, self.checksums[name]) for name in own)
+            versions[stage] = _digest(listing)
+            staging.write(listing_path(versions[stage]), json.dumps(listing).encode())
+        return versions
+
+    def texts_of(self, stage: Stage) -> dict[str, str]:
+        return {name: self._texts[name] for name in sorted(self._own[stage.name] | self.set_up) if name in self._texts}
+
+    def is_data(self, name: str) -> bool:
+        """Whether it is a file that the versions of the code may not cover."""
+        return name in self.set_up or not (is_source(name) or self._is_config(name))
+
+    def _is_config(self, name: str) -> bool:
+        return any(path.as_posix().endswith(f"/{name}") for path in self.config_files)
+
+
+def is_source(name: str) -> bool:
+    return bool(_SOURCE.search(name))
 
 
 def listing_path(version: str) -> str:
     return f"code/{version}.json"
 
 
-def differences(old_listing: bytes, new_listing: bytes) -> list[str]:
+def differences(old_listing: bytes, new_listing: bytes) -> dict[str, str]:
+    """In words, by the file's name."""
     old, new = dict(json.loads(old_listing)), dict(json.loads(new_listing))
-    return [
-        f"{name} is {'new' if name not in old else 'gone' if name not in new else 'edited'}"
-        for name in sorted(old.keys() | new.keys())
-        if old.get(name) != new.get(name)
-    ]
+    names = (name for name in sorted(old.keys() | new.keys()) if old.get(name) != new.get(name))
+    return {name: describe_change(name, name in old, name in new) for name in names}
+
+
+def describe_change(name: str, was_there: bool, is_there: bool) -> str:
+    return f"{name} is {'new' if not was_there else 'gone' if not is_there else 'edited'}"
 
 
 def _calls(stage: Stage) -> str:
@@ -80,7 +104,7 @@ def _read_sources(archives: Iterable[Path]) -> tuple[dict[str, list[int]], dict[
         with zipfile.ZipFile(path) as archive:
             for member in (member for member in archive.infolist() if not member.is_dir()):
                 checksums[member.filename] = sorted([*checksums.get(member.filename, ()), member.CRC])
-                if _SOURCE.search(member.filename):
+                if is_source(member.filename):
                     with archive.open(member) as source:
                         texts[member.filename] = source.read(_LARGEST_SOURCE).decode(errors="replace")
     return checksums, texts

@@ -1,0 +1,93 @@
+"""The data and the outside modules that each stage's results rest on."""
+
+import hashlib
+import itertools
+import json
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nni_airflow.engine.planning.mentions import Mentions
+from nni_airflow.engine.planning.outside import Surroundings
+from nni_airflow.engine.planning.versions import Sources
+from nni_airflow.engine.stored.format import FORMAT, check_format
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.errors import SweepError
+from nni_airflow.runner.codec import to_line
+from nni_airflow.spec.loading import SweepFile
+
+MOST_LISTED = 20_000
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What a stage was given when it began. It stands until the stage starts over, or is kept despite a change."""
+
+    archives: list[str]
+    modules: dict[str, str]
+    """The checksum of each that it imports from outside its snapshot."""
+    linked: dict[str, str]
+    """The size and the time of each file that it sees through a link."""
+    unlisted_since: float | None = None
+    """Where the lists are not complete, a file that they lack is unchanged if it is older than this."""
+
+    def write(self, run: Run, stage: str) -> None:
+        run.storage.write(_path(run, stage), to_line({"format": FORMAT, **vars(self)}))
+
+    @classmethod
+    def read(cls, run: Run, stage: str) -> "Baseline | None":
+        if (data := run.storage.read(_path(run, stage))) is None:
+            return None
+        address = run.storage.address(_path(run, stage))
+        try:
+            fields = json.loads(data)
+            check_format(fields, address)
+            del fields["format"]
+            return cls(**fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise SweepError(f"{address} is damaged ({error!r}). Restore it, or start over with --force.") from None
+
+
+def _path(run: Run, stage: str) -> str:
+    return f"code/{stage}-{run.plan.revisions.get(stage, 0)}.json"
+
+
+class Survey:
+    """What the stages of a draft would be given now."""
+
+    def __init__(self, file: SweepFile, draft: Run, sources: Sources, results: Collection[Path]) -> None:
+        self.draft, self.sources = draft, sources
+        self.archives = sorted({code.archive for code in draft.plan.code.values()})
+        self.mentions: dict[str, Mentions] = {}
+        self.modules: dict[str, dict[str, str]] = {}
+        self._places: dict[str, dict[str, Surroundings]] = {}
+        for name, stage in file.pipeline.items():
+            resources = (file.sweep.resources[link[1]] for link in stage.links if link[0] == "resources")
+            known = [*results, *sources.config_files, *(Path(path) for path in resources if isinstance(path, str))]
+            self._places[name] = {f: Surroundings(Path(f), sources.checksums, known) for f in sorted(draft.plan.code)}
+            texts = Mentions(stage, sources.texts_of(stage)).texts
+            modules = {
+                path: text for place in self._places[name].values() for path, text in place.modules(texts).items()
+            }
+            self.mentions[name] = Mentions(stage, sources.texts_of(stage) | modules)
+            self.modules[name] = {
+                path: hashlib.sha256(text.encode()).hexdigest()[:12] for path, text in modules.items()
+            }
+
+    def linked(self, stage: str) -> Iterator[tuple[str, Path, str]]:
+        """Each file's name, path and mark. Only local trials have links."""
+        sweep = self.draft.sweep
+        for folder in sorted({sweep.code_on(block) for block in sweep.services if block.platform == "local"}):
+            left_out = self.draft.plan.code[folder].left_out
+            for name, path in self._places[stage][folder].linked_files(self.mentions[stage], left_out):
+                with suppress(OSError):  # a broken link
+                    status = path.stat()
+                    yield name, path, f"{status.st_size} {status.st_mtime_ns}"
+
+    def baseline(self, stage: str) -> Baseline:
+        began, files = time.time(), list(itertools.islice(self.linked(stage), MOST_LISTED))
+        is_complete = len(files) < MOST_LISTED and any(block.platform == "local" for block in self.draft.sweep.services)
+        linked = {name: mark for name, _, mark in files}
+        return Baseline(self.archives, self.modules[stage], linked, None if is_complete else began)

@@ -1,0 +1,85 @@
+"""Files that change beside the code without being data: logs, notes, keys, and what trials or our commands write."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from nni_airflow.engine.planning.mentions import Mentions
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import State
+from nni_airflow.environments.base import folder_of
+from nni_airflow.runner.messages import STATUS
+from nni_airflow.spec.fields import is_secret_name
+
+SAMPLE_BYTES = 2**16
+_BEAT_SECONDS = 2.0
+_HOUSEKEEPING = re.compile(
+    r"(^|/)((readme|licen[cs]e|changelog)(\.md|\.rst|\.txt)?|\.git\w+|\.nniignore|\.ds_store|nohup\.out|\.nfs\w+)$"
+    r"|(~|\.sw[op])$"
+    r"|(^|/)\.(idea|vscode|github|ipynb_checkpoints|\w+_cache)/",
+    re.I,
+)
+_NOTES_AND_LOGS = re.compile(r"\.(md|rst|log|out|err)$", re.I)
+_KEYS = re.compile(r"\.(pem|key)$|(^|/)(\.netrc|id_(rsa|ecdsa|ed25519)|credentials(\.json)?)$")
+_VARIABLES = re.compile(r"(^|/)\.env(\.\w+)?$|\.env$")
+_OUR_OUTPUT = re.compile(
+    rb"\Astage,number,state,value,environment,"  # trials, in each of its formats
+    rb"|\A.*: [A-Z]+\s+trial +state +value"
+    rb'|\A\[\s+\{\s+"stage": .*\s+"number": '
+    rb'|^    "trialJobId": '
+    rb'|^\{\s+"status": "[A-Z]+",\s+"reason": '  # run
+    rb"|^Trials: (none|\d+ [a-z ]+(, \d+ [a-z ]+)*)\.$"
+    rb"|^(Trial \d+( of \S+)? (succeeded|failed)|Environment \S+-[0-9a-f]{8} is ready\.)"
+    rb'|\A<!doctype html><html lang="en"><head><meta charset="utf-8">(?s:.*)<title>Sweep</title>',  # report
+    re.M,
+)
+_LIKE_AN_OUTPUT = re.compile(
+    r"(\b|_)(ckpt|checkpoint|model|log|out|output|result|cache|run|metric|pth?|db|sqlite|safetensor|keras)s?(\b|_)",
+    re.I,
+)
+
+
+def is_no_data(name: str, mentions: Mentions) -> bool:
+    """Judged by its name. Notes and logs are data to code that leads to them."""
+    if _HOUSEKEEPING.search(name):
+        return not mentions.names(name)
+    return bool(_NOTES_AND_LOGS.search(name)) and not mentions.leads_to(name)
+
+
+def is_our_output(path: Path, start: bytes) -> bool:
+    """Whether one of our commands has been redirected to it, or this process is."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                return True
+    return bool(_OUR_OUTPUT.search(start))
+
+
+def differs_only_in_secrets(name: str, before: bytes, after: bytes) -> bool:
+    def public_lines(content: bytes) -> list[str]:
+        lines = content.decode(errors="replace").splitlines()
+        return [line for line in lines if not is_secret_name(line.partition("=")[0].strip().removeprefix("export "))]
+
+    is_whole = max(len(before), len(after)) < SAMPLE_BYTES
+    return bool(
+        _KEYS.search(name) or (_VARIABLES.search(name) and is_whole and public_lines(before) == public_lines(after))
+    )
+
+
+def looks_like_an_output(name: str) -> bool:
+    return bool(_LIKE_AN_OUTPUT.search(name))
+
+
+def local_lifetimes(run: Run, state: State) -> Iterator[tuple[float, float]]:
+    """From when to when the run's own trials or set-up could write through the links to the code's folder."""
+    for id, environment in (state.environments | state.closed_environments).items():
+        if environment.service.partition("_")[0] == "local":
+            end = time.time() if id in state.environments else state.heard_at
+            with suppress(OSError, ValueError, KeyError):
+                status = json.loads(run.storage.read(f"{folder_of(id)}/{STATUS}") or "")
+                end = status["time"] + _BEAT_SECONDS * (status["state"] in ("starting", "ready"))
+            yield environment.opened_at, end
