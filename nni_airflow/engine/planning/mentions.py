@@ -46,7 +46,8 @@ class Mentions:
 
     @cached_property
     def _words(self) -> set[str]:
-        return {*re.findall(r"[\w.+-]+", self._text), *re.findall(r"\w+", self._text)}
+        names = set(re.findall(r"[\w.+-]+", self._text))
+        return names | set(re.findall(r"\w+", " ".join(names)))
 
     @cached_property
     def _lists_a_folder(self) -> bool:
@@ -55,7 +56,13 @@ class Mentions:
     @cached_property
     def _patterns(self) -> list[re.Pattern[str]]:
         found = {f"*{suffix}" for suffix in re.findall(r"""["'](\.\w+)["']""", self._text)}
-        found |= {path for path in paths_in(self._text) if re.search(r"[*?].*\.[A-Za-z]\w*$|[\w-]{3}[*?]", path)}
+        lines = (
+            line
+            for name, text in self.texts.items()
+            for line in text.splitlines()
+            if not name.endswith(".py") or '"' in line or "'" in line  # in Python, a bare * multiplies
+        )
+        found |= {path for path in paths_in("\n".join(lines)) if re.search(r"[*?].*\.[A-Za-z]\w*$|[\w-]{3}[*?]", path)}
         return [re.compile(fnmatch.translate("*/" + re.sub(r"^([.*]+/)+", "", pattern))) for pattern in found]
 
 

@@ -63,8 +63,9 @@ class Surroundings:
 
     def _import_roots(self, name: str, text: str) -> set[Path]:
         """The folders that the text may put on Python's path. It is not run, so each way to join them is tried."""
-        if not (lines := list(filter(_CHANGES_THE_PATH.search, text.splitlines()))):
+        if not _CHANGES_THE_PATH.search(text):
             return set()
+        lines = filter(_CHANGES_THE_PATH.search, text.splitlines())
         unquoted = {path.removeprefix("*/") for line in lines for path in paths_in(line) if "/" in path}
         pieces = quoted_in(text) | unquoted | {"src"}
         roots = fresh = {above for start in self._starts(name) for above in (start, *start.parents[:-1][:_LEVELS_UP])}
@@ -75,7 +76,7 @@ class Surroundings:
         return roots
 
     def _scripts(self, name: str, text: str) -> Iterator[Path]:
-        for path in (path for path in paths_in(text) if path.endswith((".py", ".sh")) and "../" in path):
+        for path in (path for path in _upward_paths(text) if path.endswith((".py", ".sh"))):
             yield from filter(os.path.isfile, (_joined(start, path.removeprefix("*/")) for start in self._starts(name)))
 
     def _files_of(self, root: Path, module: str) -> Iterator[Path]:
@@ -86,7 +87,7 @@ class Surroundings:
             yield from (path for path in files if path.suffix == ".py")
 
     def _beside(self, name: str, text: str) -> Iterator[Path]:
-        patterns = {path[path.index("../") :] for path in paths_in(text) if re.search(r"\.\./[^./]", path)}
+        patterns = {path[path.index("../") :] for path in _upward_paths(text) if re.search(r"\.\./[^./]", path)}
         if _GOES_UP.search(text) and self._folder.parent.name:  # as in `Path(__file__).parent.parent / "data"`
             pieces = (piece for piece in quoted_in(text) if piece[0].isalnum())
             patterns |= {f"../{piece}" for piece in pieces if not os.path.exists(self._folder / piece)}
@@ -117,6 +118,10 @@ class Surroundings:
 
 def _joined(folder: Path, path: str) -> Path:
     return Path(os.path.normpath(folder / path))
+
+
+def _upward_paths(text: str) -> set[str]:
+    return {path for line in text.splitlines() if "../" in line for path in paths_in(line) if "../" in path}
 
 
 def _imported(text: str) -> set[str]:
