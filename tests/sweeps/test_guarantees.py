@@ -12,8 +12,10 @@ from collections import Counter
 import pytest
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.stored.format import FORMAT
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.records import Finished
+from nni_airflow.runner.messages import PROTOCOL
 from tests.support.project import choice, eventually, is_alive, uniform
 
 HOLD_FROM = """
@@ -297,7 +299,9 @@ def test_10_all_that_is_stored_or_sent_carries_a_version(project):
     for pattern, key in (
         ("plan.json", "format"),
         ("journal/*.json", "format"),
+        ("code/search-0.json", "format"),
         ("environments/*/s*.json", "protocol"),
         ("environments/*/**/*.jsonl", "protocol"),
     ):
-        assert {json.loads(path.read_text().splitlines()[0])[key] for path in run.glob(pattern)} == {2}
+        versions = {json.loads(path.read_text().splitlines()[0])[key] for path in run.glob(pattern)}
+        assert versions == {FORMAT if key == "format" else PROTOCOL}
