@@ -41,6 +41,8 @@ class Call(NamedTuple):
     def kind_and_arguments(self, mode: str) -> tuple[Kind, list[str]]:
         if mode == "imports" and sys.platform == "win32":
             raise UnfitError("Windows cannot fork (trialReuse: process works there)")
+        if self.folder.parent == Path(self.own_variables["NNI_SYS_DIR"]):
+            raise UnfitError("each trial works in a fresh copy of the code")
         python, script, arguments = _split(self.pieces)
         values = iter(self.values)
         gpus = tuple((name, self.own_variables[name]) for name in _GPU_VARIABLES if name in self.own_variables)

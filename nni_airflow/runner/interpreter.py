@@ -8,6 +8,7 @@ trial's log ends and the next begins. Of each trial it tells these, in order:
 - `is_idle`: nothing of the trial is left.
 - `hazard`: None when it is ready for the next, or why it cannot be shared. It also says this before the first.
 - `remarks`: what the user should know of it.
+- `replacement`: what the trial has done that makes the interpreter end with it.
 """
 
 from __future__ import annotations
@@ -71,6 +72,10 @@ class Interpreter:
     @property
     def remarks(self) -> list[str]:
         return list(self._said.get("remarks", ()))
+
+    @property
+    def replacement(self) -> str | None:
+        return self._said.get("replacement")
 
     def await_imports(self, is_abandoned: Callable[[], bool]) -> bool:
         while not self._await("hazard", 0.1) and self.is_alive:

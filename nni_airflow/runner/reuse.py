@@ -18,6 +18,10 @@ _FORKS = sys.platform != "win32"
 _ADVISED = "imports" if _FORKS else "process"
 _MOST_IDLE_KINDS = 4
 _MOST_FAILED_SECOND_TRIALS = 2
+_MOST_REPLACEMENTS, _LARGEST_REPLACED_SHARE = (
+    3,
+    0.1,
+)  # beyond both, forks cost less than the imports of new interpreters
 _FORK_SECONDS = 0.008  # what is left of a trial's start with `imports`
 _ADVISE_AFTER, _LONGEST_ADVISED, _LARGE_SHARE = 10, 120.0, 0.25
 
@@ -34,6 +38,8 @@ class Interpreters:
         """By the mode that was asked for and the command, the mode that it gets."""
         self._second_trials: dict[tuple[str, ...], Counter[bool]] = defaultdict(Counter)
         """By command, how many have failed and how many have not."""
+        self._process_trials: Counter[tuple[str, ...]] = Counter()
+        self._replacements: Counter[tuple[str, ...]] = Counter()
         self._durations: dict[tuple[str, ...], list[float]] = {}
         self._remarks: set[str] = set()
         self._mutex = threading.Lock()
@@ -57,16 +63,16 @@ class Interpreters:
         return interpreter
 
     def give_back(self, interpreter: Interpreter, call: Call, exit_code: int | None, *, was_stopped: bool) -> None:
-        if interpreter.kind.mode == "process" and interpreter.trials == 2 and not was_stopped:
-            failures = self._second_trials[call.pieces]
-            failures[bool(exit_code)] += 1
-            if failures[True] >= _MOST_FAILED_SECOND_TRIALS and not failures[False]:
-                reason = "the script keeps failing when it is run a second time in one interpreter"
+        remarks = set(interpreter.remarks)
+        if interpreter.kind.mode == "process" and not was_stopped:
+            if interpreter.replacement:
+                remarks.add(f"an interpreter was replaced, since a trial {interpreter.replacement}")
+            if reason := self._note_process_trial(interpreter, call, exit_code):
                 self._demote(call, "process", "imports" if _FORKS else "environment", reason)
         with self._mutex:
-            for remark in sorted(set(interpreter.remarks) - self._remarks):
+            for remark in sorted(remarks - self._remarks):
                 self._remarks.add(remark)
-                self._say(f"trialReuse: {remark}. To keep it, give it a module that only imports and defines.")
+                self._say(f"trialReuse: {remark}.")
             if not interpreter.is_closed:
                 self._idle[interpreter] = time.monotonic()
 
@@ -88,6 +94,22 @@ class Interpreters:
                 and (typical := sorted(durations)[_ADVISE_AFTER // 2]) < _LONGEST_ADVISED
             ):
                 threading.Thread(target=self._advise, args=(call, typical), daemon=True).start()
+
+    def _note_process_trial(self, interpreter: Interpreter, call: Call, exit_code: int | None) -> str | None:
+        """Returns why the command's trials should no longer share an interpreter, if that is so."""
+        command = call.pieces
+        self._process_trials[command] += 1
+        if interpreter.trials == 2:
+            failures = self._second_trials[command]
+            failures[bool(exit_code)] += 1
+            if failures[True] >= _MOST_FAILED_SECOND_TRIALS and not failures[False]:
+                return "the script keeps failing when it is run a second time in one interpreter"
+        if interpreter.replacement:
+            self._replacements[command] += 1
+            limit = max(_MOST_REPLACEMENTS, _LARGEST_REPLACED_SHARE * self._process_trials[command])
+            if self._replacements[command] >= limit:
+                return f"the script {interpreter.replacement}"
+        return None
 
     def _demote(self, call: Call, unfit: str, mode: str, reason: str) -> None:
         with self._mutex:

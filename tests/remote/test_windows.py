@@ -181,10 +181,12 @@ def test_a_function_is_called(project, windows):
 
 
 def test_an_interpreter_is_shared_until_a_trial_fails_hangs_or_leaves_something_behind(project, windows):
-    project.add("cache.py", "import functools\n@functools.cache\ndef kept(): return []")
+    project.add("cache.py", "import functools, time\n@functools.cache\ndef born(): return str(time.time())")
     script = """
-        import cache
-        cache.kept().append(b"x" * 400_000_000 if number == 7 else None)
+        import cache, ctypes
+        note(cache.born())
+        if number == 7:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(b"x" * 400_000_000))
         print(sys.argv[1:]), os.system(f"echo shell {number}")
         if number == 1:
             subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)", "sleeper", os.environ["NOTES"]])
@@ -192,7 +194,7 @@ def test_an_interpreter_is_shared_until_a_trial_fails_hangs_or_leaves_something_
             1 / 0
         elif number == 5:
             note("hanging"), wait_for("never")
-        nni.report_final_result(len(cache.kept()))
+        nni.report_final_result(len(open(os.path.join(os.environ["NOTES"], cache.born())).readlines()))
     """
     keys = {"trialCommand": 'python trial.py "a b" <% $parameters.x %>', "trialReuse": "process", "stopGracePeriod": 1}
     process = write(project, windows, script, searchSpace={"x": list(range(9))}, maxTrialNumber=None, **keys).start()

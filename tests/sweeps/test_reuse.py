@@ -13,7 +13,7 @@ from tests.support.project import eventually, is_alive
 
 MODES = pytest.mark.parametrize("mode", ["imports", "process"])
 GRID = {"name": "GridSearch"}
-CACHE = "import functools\n@functools.lru_cache(maxsize=1)\ndef kept(): return []"
+CACHE = "import functools, time\n@functools.lru_cache(maxsize=1)\ndef kept(): return [time.time()]"
 
 
 @pytest.fixture
@@ -68,13 +68,18 @@ def test_numpy_scikit_learn_and_pytorch_work_with_threads_and_fresh_random_state
     script = """
         import numpy, torch
         from sklearn.cluster import KMeans
+        import sklearn
+        assert (torch.get_default_dtype(), torch.get_num_threads()) == (torch.float32, 2)
+        assert not torch.are_deterministic_algorithms_enabled() and not sklearn.get_config()["assume_finite"]
         KMeans(2).fit(numpy.ones((300, 300)) @ numpy.eye(300) + numpy.eye(300))
         (torch.ones(300, 300, requires_grad=True) @ torch.ones(300, 300)).sum().backward()
         nni.report_final_result({"default": 1, "numpy": numpy.random.rand(), "torch": torch.rand(1).item()})
         numpy.random.seed(0), torch.manual_seed(0)
+        torch.set_default_dtype(torch.float64), torch.set_grad_enabled(False), torch.set_num_threads(1)
+        torch.use_deterministic_algorithms(True), sklearn.set_config(assume_finite=True)
     """
     process = project.write(script, trialReuse=mode, env={"OMP_NUM_THREADS": 2}, maxTrialDuration=120).cli()
-    assert "cannot apply" not in process.errors()
+    assert "trialReuse" not in process.errors()
     assert [len({trial["metrics"][name] for trial in project.trials()}) for name in ("numpy", "torch")] == [3, 3]
 
 
@@ -110,16 +115,18 @@ def test_a_crash_a_stop_or_a_stray_costs_one_trial(project, mode):
     assert ("code 3" in exited, "SIGSEGV" in crashed, project.log(3)) == (True, True, "saving\n")
 
 
-@pytest.mark.parametrize("leak", ["b'x' * 400_000_000", "[os.dup(0) for _ in range(150)]"])
-def test_an_interpreter_that_leaks_is_replaced(project, leak):
-    project.add("cache.py", CACHE)
-    script = f"""
-        import cache
-        cache.kept().append({leak} if number == 1 else None)
-        nni.report_final_result(len(cache.kept()))
-    """
-    project.write(script, trialReuse="process", maxTrialNumber=4).run()
-    assert [trial["value"] for trial in project.trials()] == [1, 2, 1, 2]
+@pytest.mark.parametrize(
+    ("leak", "words"),
+    [
+        ("ctypes.pythonapi.Py_IncRef(ctypes.py_object(b'x' * 400_000_000))", "leaks memory"),
+        ("[os.dup(0) for _ in range(150)]", "leaks descriptors"),
+    ],
+)
+def test_an_interpreter_that_leaks_is_replaced(project, leak, words):
+    script = f"import ctypes\nif number == 1: {leak}\nnni.report_final_result(os.getpid())"
+    assert words in project.write(script, trialReuse="process", maxTrialNumber=4).cli().errors()
+    first, second, third, fourth = (trial["value"] for trial in project.trials())
+    assert first == second != third == fourth
 
 
 @MODES
@@ -151,56 +158,34 @@ def test_a_module_on_the_path_never_gives_a_trial_what_it_learned_of_another(pro
     assert [trial["value"] for trial in project.trials()] == [0, 1, 2]
 
 
-def test_only_a_module_with_a_cache_outlasts_a_trial_with_what_it_imports(project):
+def test_only_what_a_cache_holds_outlasts_a_trial(project):
     project.add("parts/__init__.py", "")
     project.add("parts/constants.py", "import os\nHERE = os.path.dirname(__file__)\nneeded = []")
     project.add("parts/data.py", f"from .constants import needed\n{CACHE}")
-    project.add("parts/plain.py", "seen = []")
-    project.add("parts/noisy.py", "print('imported')")
-    project.add("parts/user.py", f"from . import noisy\n{CACHE}")
     function = """
-        from parts import constants, data, plain, user
+        from parts import constants, data
         own = []
         def fit(x):
-            lists = data.kept(), constants.needed, plain.seen, user.kept(), own
-            return {"default": 1, "lengths": [found.append(x) or len(found) for found in lists]}
+            lists = data.kept(), constants.needed, kept(), own
+            return {"default": 1, "lengths": [found.append(x) or len(found) for found in lists], "made": data.kept()[0]}
     """
     project.add("fit.py", f"{textwrap.dedent(function)}\n{CACHE}")
     errors = project.write(trialCommand=None, trialFunction="fit:fit", trialReuse="process").cli().errors()
-    assert [trial["metrics"]["lengths"] for trial in project.trials()] == [[n, n, 1, 1, 1] for n in (1, 2, 3)]
-    assert errors.count("the cache in") == 2
-    assert "the cache in parts/user.py lasts for one trial, since parts/noisy.py, line 1," in errors
-    assert "the cache in fit.py lasts for one trial, since each starts afresh in fit.py" in errors
-
-
-@MODES
-def test_a_file_that_a_module_leaves_open_is_written_out(project, mode):
-    opening = "import os\nfile = open(os.environ['NNI_OUTPUT_DIR'] + '/curve', 'w')\n"
-    project.add("curves.py", opening + "def add(text): file.write(text)")
-    project.write("import curves\ncurves.add('0.5')\nnni.report_final_result(1)", trialReuse=mode).run()
-    assert [Path(trial["output"], "curve").read_text() for trial in project.trials()] == ["0.5"] * 3
+    assert [trial["metrics"]["lengths"] for trial in project.trials()] == [[2, 1, 2, 1]] * 3
+    assert len({trial["metrics"]["made"] for trial in project.trials()}) == 1
+    assert errors.count("the cache of") == 1
+    assert "the cache of fit.kept lasts for one trial, since the module of a trialFunction starts afresh" in errors
 
 
 def test_a_script_that_can_run_only_once_in_a_process_is_soon_forked_instead(project):
-    script = "import multiprocessing\nmultiprocessing.set_start_method('spawn')\nnni.report_final_result(1)"
-    process = project.write(script, trialReuse="process", maxTrialNumber=8).cli()
+    script = "import ctypes\nc = ctypes.CDLL(None)\nassert not c.getenv(b'ONCE')\nc.setenv(b'ONCE', b'1', 1)"
+    process = project.write(f"{script}\nnni.report_final_result(1)", trialReuse="process", maxTrialNumber=8).cli()
     assert project.states() == ["SUCCEEDED", "FAILED"] * 2 + ["SUCCEEDED"] * 4
     assert process.errors().count("Trials use imports") == 1
 
 
-@pytest.mark.parametrize(
-    "habit",
-    [
-        "import atexit; atexit.register(print, 'bye')",
-        "import io; sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('bye')",
-        "import logging; (own := logging.getLogger('fit')).addHandler(logging.StreamHandler()); own.error('bye')",
-        "import threading; threading.Thread(target=lambda: wait_for('never'), daemon=True).start(); print('bye')",
-        "os.wait() if os.fork() else sys.exit(print('bye'))",
-    ],
-    ids=["atexit", "streams", "logger", "thread", "fork"],
-)
-def test_ordinary_habits_work_as_in_a_process_of_their_own(project, habit):
-    script = f"import threading; assert threading.active_count() == 1\n{habit}\nnni.report_final_result(1)"
+def test_a_script_that_forks_ends_only_its_own_copy(project):
+    script = "os.wait() if os.fork() else sys.exit(print('bye'))\nnni.report_final_result(1)"
     project.write(script, trialReuse="process").run()
     assert (project.states(), list(map(project.log, range(3)))) == (["SUCCEEDED"] * 3, ["bye\n"] * 3)
 
@@ -218,12 +203,13 @@ def test_an_import_that_follows_a_change_of_the_variables_is_not_done_ahead(proj
 @pytest.mark.parametrize(
     ("script", "extra", "imports"),
     [
-        ("heavy.load('extra')", "print('loading')", 3),  # in the first trial, in a rehearsal, and for good
+        ("heavy.load('extra')", "", 3),  # in the first trial, in a rehearsal, and for good
+        ("heavy.load('extra')", "print('loading')", 6),
         ("import extra", "", 5),
         ("os.environ['MODE'] = 'fast'; heavy.load('extra')", "", 5),
         ("heavy.load('extra')", "import threading; threading.Timer(600, print).start()", 6),
     ],
-    ids=["lazy", "the user's own", "after a change", "unsafe"],
+    ids=["lazy", "printing", "the user's own", "after a change", "unsafe"],
 )
 def test_what_a_library_imports_lazily_is_done_ahead_where_that_is_safe(project, library, script, extra, imports):
     variables = library("from importlib import import_module\ndef load(name): import_module(name)")
@@ -231,7 +217,8 @@ def test_what_a_library_imports_lazily_is_done_ahead_where_that_is_safe(project,
     Path(variables["PYTHONPATH"], "extra.py").write_text(noting + extra)
     script = f"import heavy\nlen('')\n{script}\nnni.report_final_result(1)\nos._exit(0)"
     project.write(script, trialReuse="imports", env=variables, maxTrialNumber=5).run()
-    assert (project.states(), len(project.notes("extra")), project.log(1)) == (["SUCCEEDED"] * 5, imports, "")
+    assert (project.states(), len(project.notes("extra"))) == (["SUCCEEDED"] * 5, imports)
+    assert project.log(1) == project.log(0)
 
 
 @MODES

@@ -11,6 +11,7 @@ import traceback
 
 from ._source import own_file
 from ._system import fork_hazard
+from ._watching import RecordedOutput, variables_read
 
 
 class LazyImports:
@@ -30,7 +31,7 @@ class LazyImports:
                 self._notes.write(f"{name}\n".encode())
 
     def import_ahead(self) -> None:
-        """In the interpreter, after that trial. A rehearsal finds out whether forks would stay safe."""
+        """In the interpreter, after that trial. A rehearsal finds out whether trials would notice."""
         with self._notes as notes:
             notes.seek(0)
             noted = dict.fromkeys(notes.read().decode(errors="replace").split())
@@ -38,9 +39,12 @@ class LazyImports:
         if not names:
             return
         if not (rehearsal := os.fork()):
-            path = list(sys.path)
-            _import(names)
-            os._exit(bool(sys.path != path or fork_hazard()))
+            path, output = list(sys.path), RecordedOutput()
+            with variables_read() as variables:
+                _import(names)
+            output.stop()
+            is_for_one_trial = not output.is_empty or any(name.startswith("NNI_") for name in variables)
+            os._exit(bool(sys.path != path or is_for_one_trial or fork_hazard()))
         if not os.waitpid(rehearsal, 0)[1]:
             _import(names)
 

@@ -6,9 +6,11 @@ import ast
 import importlib.util
 import os
 import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 from typing import Any, Iterator
 
-from ._source import acts, own_file, statements
+from ._source import acts, filters_warnings, is_standard, own_file, statements
 
 
 class Script:
@@ -18,12 +20,36 @@ class Script:
         if words[0] != "-m":
             sys.path[0] = os.path.dirname(os.path.realpath(words[0]))
         self.spec = self._find(words[1]) if words[0] == "-m" else None
-        self.path = str(self.spec.origin) if self.spec else os.path.abspath(words[0])
+        self.name = str(self.spec.origin) if self.spec else words[0]
+        """What Python gives as `sys.argv[0]`."""
+        self.path = os.path.join(os.getcwd(), self.name) if sys.version_info >= (3, 9) else self.name
         with open(self.path, "rb") as file:
             self.code = compile(file.read(), self.path, "exec", dont_inherit=True)
         self.function_module, _, self._function = "".join(words[2:3]).partition(":")
         self._seen: set[str] = set()
         self._must_stop = False
+
+    def new_module(self) -> ModuleType:
+        """`__main__`, as Python makes it."""
+        main, spec = ModuleType("__main__"), self.spec
+        vars(main).update(
+            __file__=self.path,
+            __spec__=spec,
+            __package__=spec and spec.parent,
+            __loader__=spec.loader if spec else SourceFileLoader("__main__", self.path),
+            __cached__=spec and spec.cached,
+            __builtins__=sys.modules["builtins"],
+            __annotations__={},
+        )
+        return main
+
+    def shadowed_module(self) -> str | None:
+        """One of Python's that is loaded here, where the script would get the user's file of that name."""
+        for name in sorted(os.listdir(sys.path[0] or ".")):
+            origin = getattr(getattr(sys.modules.get(name[:-3]), "__spec__", None), "origin", None) or ""
+            if name.endswith(".py") and origin.endswith(".py") and is_standard(name[:-3]):
+                return name
+        return None
 
     def library_imports(self) -> Iterator[ast.stmt]:
         """The user's own modules are only looked into, since importing one may read the trial's parameters."""
@@ -55,8 +81,10 @@ class Script:
                     yield from self._follow(alias.name, ast.copy_location(ast.Import([alias]), node))
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 yield from self._follow(str(node.module), node)
+            elif filters_warnings(node) and not acts(node):
+                yield node  # it decides what the imports after it print
             else:
-                self._must_stop = isinstance(node, ast.ImportFrom) or acts(node, may_ask=True)
+                self._must_stop = isinstance(node, ast.ImportFrom) or acts(node)
 
     def _follow(self, module: str, statement: ast.stmt) -> Iterator[ast.stmt]:
         parts = module.split(".")

@@ -5,17 +5,21 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import stat
 import sys
 import threading
+from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
+_FIRST_DESCRIPTORS = 64  # where they cannot be listed. A new file gets the lowest that is free
+_C_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 _SAFE_THREADS = ("jemalloc_bg_thd",)  # it restarts itself after a fork
 
 
 def adopt_orphans() -> None:
     """So that whatever a trial leaves running becomes a child of this process."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _C_LIBRARY.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def has_children() -> bool:
@@ -25,6 +29,35 @@ def has_children() -> bool:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 return True
     return False
+
+
+def flush(*files: Any) -> None:
+    """These, then Python's standard streams, and then all that compiled code has written through C's."""
+    for file in (*files, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        try:  # noqa: SIM105
+            file.flush()  # type: ignore[union-attr]
+        except Exception:  # it is closed, or the user's own class
+            pass
+    _C_LIBRARY.fflush(None)
+
+
+def open_files() -> set[tuple[int, int, bool]]:
+    """The descriptor of each open file and socket, with its inode, and whether it is a socket."""
+    found = set()
+    for number in map(int, _listing("/proc/self/fd")) if sys.platform == "linux" else range(_FIRST_DESCRIPTORS):
+        try:
+            status = os.fstat(number)
+        except OSError:
+            continue
+        if number > 2 and ((is_socket := stat.S_ISSOCK(status.st_mode)) or stat.S_ISREG(status.st_mode)):
+            found.add((number, status.st_ino, is_socket))
+    return found
+
+
+def has_a_card() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    devices = (os.path.realpath(f"/proc/self/fd/{number}") for number in _listing("/proc/self/fd"))
+    return bool(cuda and cuda.is_initialized()) or any("/dev/nvidia" in device for device in devices)
 
 
 def footprint() -> tuple[int, int]:
@@ -46,9 +79,7 @@ def fork_hazard() -> str | None:
     threads = [_read(f"/proc/self/task/{task}/comm") for task in _listing("/proc/self/task")]
     if threading.active_count() > 1 or sum(name not in (*_SAFE_THREADS, "") for name in threads) > 1:
         return "starts threads"
-    has_a_card = any("/dev/nvidia" in os.path.realpath(f"/proc/self/fd/{n}") for n in _listing("/proc/self/fd"))
-    cuda = sys.modules.get("torch.cuda")
-    return "starts CUDA" if has_a_card or (cuda and cuda.is_initialized()) else None
+    return "starts CUDA" if has_a_card() else None
 
 
 class _Memory(ctypes.Structure):
