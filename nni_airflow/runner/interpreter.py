@@ -70,6 +70,10 @@ class Interpreter:
         self._request(sieve.mark)
 
     @property
+    def tree(self) -> ProcessTree:
+        return self._process.tree
+
+    @property
     def remarks(self) -> list[str]:
         return list(self._said.get("remarks", ()))
 

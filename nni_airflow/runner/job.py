@@ -93,7 +93,7 @@ class Job:
         self._phase_began = time.monotonic()  # an interpreter's imports are not this trial's own time
         host.emit(Started(self.start.job, time.time()))
         self._recover()
-        self._census = Census(process.tree if isinstance(process, Process) else process._process.tree, self._inherited)
+        self._census = Census(process.tree, self._inherited)
         problem = self._catching(lambda: self._watch(log))
         problem = problem or (self._catching(self._forward_all) if self._stop_cause else "")
         # The signal may then fall into the saving of its model.

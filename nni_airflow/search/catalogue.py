@@ -2,22 +2,30 @@
 
 from pathlib import Path
 
+from nni_airflow.errors import InputError
 from nni_airflow.search.assessors import AshaAssessor, CurvefittingAssessor, MedianstopAssessor
 from nni_airflow.search.base import Assessor, Tuner
 from nni_airflow.search.pbt import PbtTuner
 from nni_airflow.search.simple import AnnealTuner, BatchTuner, GridTuner, RandomTuner
-from nni_airflow.spec.algorithms import Algorithm, AssessorBlock
+from nni_airflow.spec.algorithms import AssessorBlock
 from nni_airflow.spec.space import Space, parse_space
 from nni_airflow.spec.sweep import Sweep
 
 _SIMPLE = {"Random": RandomTuner, "GridSearch": GridTuner, "Anneal": AnnealTuner}
 
 
-def check_importable(block: Algorithm) -> None:
-    if not block.is_built_in:
-        from nni_airflow.search.foreign import load_class
+def check_custom_algorithms(sweep: Sweep) -> None:
+    """Raises InputError if one cannot be imported, or would search in another direction than trials are ranked in."""
+    for block in (block for block in (sweep.tuner, sweep.assessor) if block and not block.is_built_in):
+        from nni_airflow.search.foreign import direction_parameter, load_class
 
-        load_class(block, Path(block.code_directory) if block.code_directory else None)
+        parameter = direction_parameter(load_class(block, Path(block.code_directory) if block.code_directory else None))
+        own, objective = getattr(parameter, "default", None), sweep.objective[0]
+        if objective.has_nnis_default and own in ("minimize", "maximize") and own != objective.mode:
+            raise InputError(
+                f"objective.mode: is missing, and {block.label} would {own} the metric by default, but the best trial "
+                f"would be chosen to {objective.mode} it. Write objective: {{mode: {own}}}, or the other direction."
+            )
 
 
 def make_tuner(sweep: Sweep, seed: int, code: Path | None, checkpoints: str) -> Tuner:

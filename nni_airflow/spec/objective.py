@@ -20,6 +20,13 @@ class Objective(Block):
     pattern: Text | None = Field(None, description="Finds the metric in printed lines, as its first group.")
     score_last_intermediate: bool = Field(False, description="Score trials that give no final metric.")
 
+    _is_nnis_default: bool = False
+
+    @property
+    def has_nnis_default(self) -> bool:
+        """Whether the file that has just been read states no direction. A stored plan always has one."""
+        return self._is_nnis_default
+
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str) -> str:
@@ -39,7 +46,7 @@ def settle_directions(sweep: "Sweep", remark: Callable[[str], None]) -> None:
     sweep.objective = _objectives(sweep, [sweep], [])
     first = sweep.objective[0]
     if is_in_nnis_terms and tuner and not first.mode:
-        first.mode = tuner.traits.default_mode
+        first.mode, first._is_nnis_default = tuner.traits.default_mode, True
         remark(f"no optimize_mode or objective is given, so {tuner.label} will {first.mode} the metric.")
     if is_in_nnis_terms and assessor and assessor.mode not in (None, first.mode):
         remark(f"the tuner will {first.mode}, but the assessor will {assessor.mode}. Is that meant?")

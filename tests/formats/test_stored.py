@@ -6,9 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from nni_airflow import load_trials
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.planning.versions import config_version
 from nni_airflow.engine.reading.results import describe_trials, summarize
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
@@ -126,3 +128,12 @@ def test_a_run_of_a_later_format_does_not_hide_the_others(project):
     (later / "plan.json").write_text('{"format": 99}')
     listing = project.cli("--format", "json", command="trials", run_id=None)
     assert (len(listing.json()), "version 99" in listing.errors()) == (3, True)
+
+
+def test_stating_the_direction_that_a_run_of_format_1_had_keeps_its_results():
+    old = Run.open(str(FORMAT_1 / "stages" / "old")).pipeline["first"]
+    keys = yaml.safe_load((FORMAT_1 / "sources" / "stages.yml").read_text()) | {"objective": {"mode": "minimize"}}
+    assert config_version(pipeline_of(Sweep.model_validate(keys))["first"]) != config_version(old)  # its assessor's
+    keys["stages"]["first"]["assessor"]["classArgs"] = {"optimize_mode": "maximize"}
+    keys["stages"]["first"]["tuner"]["classArgs"] = {"optimize_mode": "minimize"}
+    assert config_version(pipeline_of(Sweep.model_validate(keys))["first"]) == config_version(old)

@@ -110,6 +110,12 @@ def test_a_custom_algorithm_is_told_the_direction_if_it_takes_one(project):
     )
 
 
+def test_a_custom_tuners_own_default_is_not_overruled_by_a_guess(project):
+    project.add("own.py", ALGORITHMS.replace("maximize", "minimize"))
+    project.write(tuner={"className": "own.Tuner", "codeDirectory": "."})
+    assert "own.Tuner would minimize the metric by default" in project.refusal()
+
+
 def test_a_reference_to_a_metric_that_does_not_exist_fails_with_the_nearest_name(project):
     stages = {"fit": {}, "test": {"searchSpace": {}, "inputs": {"cut": link("fit.metrics.treshold")}}}
     script = "note('ran', os.environ['NNI_STAGE']); nni.report_final_result({'default': 1, 'threshold': 0.4})"

@@ -12,7 +12,8 @@ from pathlib import Path
 from nni_airflow.engine.planning.mentions import Mentions
 from nni_airflow.engine.planning.outside import Surroundings
 from nni_airflow.engine.planning.versions import Sources
-from nni_airflow.engine.stored.format import FORMAT, check_format
+from nni_airflow.engine.stored.format import FORMAT
+from nni_airflow.engine.stored.migrations import migrated
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.codec import to_line
@@ -42,10 +43,7 @@ class Baseline:
             return None
         address = run.storage.address(_path(run, stage))
         try:
-            fields = json.loads(data)
-            check_format(fields, address)
-            del fields["format"]
-            return cls(**fields)
+            return cls(**migrated(json.loads(data), "baseline", lambda: address))
         except (ValueError, KeyError, TypeError) as error:
             raise SweepError(f"{address} is damaged ({error!r}). Restore it, or start over with --force.") from None
 

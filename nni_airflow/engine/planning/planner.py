@@ -27,7 +27,7 @@ from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import PAST, PRUNED, Run
 from nni_airflow.errors import InputError
 from nni_airflow.runner.codec import to_line
-from nni_airflow.search.catalogue import check_importable
+from nni_airflow.search.catalogue import check_custom_algorithms
 from nni_airflow.spec.algorithms import Algorithm
 from nni_airflow.spec.loading import SweepFile
 from nni_airflow.spec.masking import masked
@@ -117,8 +117,8 @@ def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage:
     results = [Path(root), Path(address_of(root, file.name))]
     shipped = {name: Path(path) for name, path in sweep.resources.items() if isinstance(path, str)}
     try:
-        for block in _algorithms(file):
-            check_importable(block)
+        for stage in file.pipeline.values():
+            check_custom_algorithms(stage.sweep)
         whole = algorithm_folders | (
             folders if file.ships_folder else {s.trial_code_directory for s in sweep.services if s.trial_code_directory}
         )

@@ -24,7 +24,14 @@ _DECISIVE_KEYS = {"search_space", "inputs", "tuner", "assessor", "objective"}
 
 def config_version(stage: Stage) -> str:
     """Limits, budgets and the like are no part of it: changing those extends a stage, or does not concern it."""
-    return _digest([stage.sweep.model_dump(mode="json", include=_DECISIVE_KEYS), stage.commands])
+    sweep = stage.sweep
+    config = sweep.model_dump(mode="json", include=_DECISIVE_KEYS)
+    # What counts is the directions that hold, and not where they are stated.
+    directions = [objective.pop("mode") for objective in config["objective"]]
+    directions += [sweep.assessor.mode or directions[0]] if sweep.assessor else []
+    for algorithm in filter(None, [config["tuner"], config["assessor"]]):
+        algorithm["classArgs"].pop("optimize_mode", None)
+    return _digest([config, stage.needs_direction and directions, stage.commands])
 
 
 class Sources:
