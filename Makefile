@@ -4,10 +4,15 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 PINNED := --python .venv --constraint constraints.txt
 
-.PHONY: demo test test-programs lint format bench schema clean
+.PHONY: demo check test test-programs lint format bench schema clean
 
 demo: .venv/.examples
 	@exec $(BIN)/python -m tools.demo
+
+# Much of a test's time goes on waiting for processes, so there are more workers than cores.
+check: lint
+	$(BIN)/python -m compileall -q nni_airflow operators sensors tools
+	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest --quiet --numprocesses 5 --dist worksteal --ignore tests/stores --ignore tests/clusters --ignore tests/remote $(ARGS)
 
 # ARGS goes to pytest: make test ARGS="tests/spec -x"
 test: .venv/.dev .peers/nni/.installed test-programs

@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.support import needs
 from tests.support.needs import REPOSITORY
 from tests.support.project import eventually
 from tools.local_airflow import LocalAirflow
@@ -24,6 +25,7 @@ def processes_of(home):
 
 @pytest.mark.timeout(900)
 def test_the_demo_prints_its_best_trial_and_ctrl_c_leaves_nothing(tmp_path):
+    needs.server()
     output, home = tmp_path / "output", tmp_path / "home"
     with output.open("w") as file:
         command = [sys.executable, "-m", "tools.demo", "--home", home, "--port", "0"]

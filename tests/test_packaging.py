@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import needs
 from tests.support.needs import REPOSITORY
 
 OF_ONE_INSTALLATION = ("RECORD", "direct_url.json")
@@ -53,6 +54,7 @@ def contents(packages):
 
 
 def test_a_wheel_and_a_git_url_install_the_same_and_that_runs_a_sweep(project, clone, tmp_path):
+    needs.server()  # a package index
     run(sys.executable, "-m", "build", "--outdir", tmp_path, clone)  # by way of an sdist
     python, packages = install(*tmp_path.glob("*.whl"), tmp_path / "venv")
     assert contents(packages) == contents(install(f"git+{clone.as_uri()}", tmp_path / "from-git")[1])

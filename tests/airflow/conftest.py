@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.airflow.sweeps import write_dags
+from tests.support import needs
 from tests.support.browser import browsing
 from tests.support.needs import REPOSITORY
 from tools.local_airflow import LocalAirflow, free_port
@@ -27,6 +28,7 @@ def projects(site):
 @pytest.fixture(scope="session")
 def airflow(site):
     """A real scheduler, API server, DAG processor and triggerer, with two worker slots."""
+    needs.server()
     quicker = {
         "AIRFLOW__NNI__DEFER_AFTER": "3",
         "AIRFLOW__NNI__POLL_INTERVAL": "0.5",

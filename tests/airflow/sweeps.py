@@ -90,6 +90,26 @@ SWEEPS = {
         "assessor": {"name": "Medianstop"},
         "airflow": NO_TRIAL_TASKS,
     },
+    "killed_behind_tee": {
+        "script": """
+            print("loss=0.1" if number else "loss=0.3")
+            number and os.kill(os.getpid(), signal.SIGKILL)
+        """,
+        "trialCommand": "python trial.py 2>&1 | tee train.log\necho finished",
+        "objective": {"mode": "minimize", "pattern": r"loss=(\S+)"},
+        "tuner": {"name": "Random"},
+        "maxTrialNumber": 2,
+        "airflow": NO_TRIAL_TASKS,
+    },
+    "directed_once": {
+        "script": "nni.report_final_result({'loss': parameters['optimizer']['lr']})",
+        "objective": {"mode": "minimize"},
+        "tuner": {"name": "GridSearch"},
+        "maxTrialNumber": None,
+        "searchSpace": {"optimizer": [{"kind": "sgd", "lr": {"_type": "quniform", "_value": [0.3, 0.6, 0.1]}}]},
+        "stages": {"fit": {"objective": {"metric": "loss"}}},
+        "airflow": NO_TRIAL_TASKS,
+    },
     "twice": {"maxTrialNumber": 1, "airflow": NO_TRIAL_TASKS},
 }
 

@@ -8,6 +8,7 @@ import pytest
 
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import load_sweep
+from tests.support import needs
 from tests.support.needs import REPOSITORY
 from tests.support.project import choice
 from tools.local_airflow import LocalAirflow, free_port
@@ -129,6 +130,7 @@ def test_parsing_reads_only_the_sweeps_files_and_imports_no_engine():
 
 
 def test_airflow_dags_test_runs_a_sweep_and_the_command_line_shares_its_connections(project, tmp_path):
+    needs.server()  # the command starts an API server of its own
     script = "assert os.environ['SECRET'] == 'from-the-database'; nni.report_final_result(1 / (1 - number))"
     project.write(script, maxTrialNumber=2, env={"SECRET": "<% $connections.db.password %>"})
     project.add("dag.py", f"# An Airflow DAG\nfrom nni_airflow import build_dag\nbuild_dag({str(project.file)!r})")

@@ -67,6 +67,15 @@ def test_a_failed_sweep_is_red_though_its_teardown_succeeds(airflow, dag_id, cul
     assert airflow.xcom(run, "result")["status"] == "FAILED"
 
 
+def test_the_right_trial_wins(airflow):
+    killed, directed = (airflow.trigger(dag_id) for dag_id in ("killed_behind_tee", "directed_once"))
+    assert [airflow.final_state(run) for run in (killed, directed)] == ["success"] * 2
+    summary = airflow.xcom(killed, "result")
+    assert (summary["best"]["value"], summary["trials"]["FAILED"]) == (0.3, 1)
+    assert "killed by SIGKILL" in airflow.log(killed, "dispatch")
+    assert airflow.xcom(directed, "result")["best"]["parameters"] == {"optimizer": {"kind": "sgd", "lr": 0.3}}
+
+
 def test_a_bad_value_in_the_form_fails_the_plan_by_name(airflow):
     run = airflow.trigger("form", conf={"maxExperimentDuration": "soon"})
     assert airflow.final_state(run) == "failed"

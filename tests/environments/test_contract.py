@@ -173,10 +173,10 @@ def test_another_protocol_version_is_refused_with_both_named(harness, monkeypatc
     service = harness.prepare().service
     render = service.render
     monkeypatch.setattr(service, "render", lambda id: type(render(id))(**vars(render(id)) | {"protocol": 99}))
-    assert "version 99, and this side version 1" in harness.start().await_state("failed").reason
+    assert "version 99, and this side version 2" in harness.start().await_state("failed").reason
 
 
 def test_a_newer_runner_is_refused_with_both_versions_named(project):
     (service,) = project.write().plan().services.values()
     service.site.write(f"{folder_of('newer')}/status.json", json.dumps({"protocol": 7, "novel": 1}).encode())
-    assert "version 7, and this side version 1" in service.status(["newer"])["newer"].reason
+    assert "version 7, and this side version 2" in service.status(["newer"])["newer"].reason
