@@ -12,7 +12,8 @@ demo: .venv/.examples
 # Much of a test's time goes on waiting for processes, so there are more workers than cores.
 check: lint
 	$(BIN)/python -m compileall -q nni_airflow operators sensors tools
-	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest --quiet --numprocesses 5 --dist worksteal --ignore tests/stores --ignore tests/clusters --ignore tests/remote $(ARGS)
+	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal -m "not slow" \
+		--ignore tests/stores --ignore tests/clusters --ignore tests/remote $(ARGS)
 
 # ARGS goes to pytest: make test ARGS="tests/spec -x"
 test: .venv/.dev .peers/nni/.installed test-programs

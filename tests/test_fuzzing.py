@@ -67,6 +67,7 @@ def damaged(data, document):
 
 @fuzzing
 @given(st.sampled_from(SWEEPS), st.data())
+@pytest.mark.slow
 def test_a_sweep_file(tmp_path, original, data):
     (tmp_path / JOB.name).write_bytes(JOB.read_bytes())
     (path := tmp_path / "config.yml").write_text(yaml.safe_dump(damaged(data, yaml.safe_load(original.read_text()))))
@@ -117,6 +118,7 @@ def test_metric_records(tmp_path, data):
 
 @fuzzing
 @given(st.data())
+@pytest.mark.slow
 def test_a_journal(tmp_path, data):
     stored = Run.open(str(REPOSITORY / "tests" / "formats" / "1" / "recurring" / "first")).storage
     batches = [json.loads(stored.read(f"journal/{name}")) for name in stored.names("journal")]

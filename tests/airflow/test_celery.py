@@ -28,6 +28,7 @@ def test_ten_sweeps_at_once_finish_on_two_workers_with_four_slots(tmp_path):
     assert (len(project.notes("hosts")), set(project.notes("hosts"))) == (20, {"worker-1", "worker-2"})
 
 
+@pytest.mark.slow
 def test_a_local_sweep_finishes_though_what_provision_started_ended_with_that_task(project):
     run = project.write().plan()
     project.environments.add(provision(run, "local", None).environment)

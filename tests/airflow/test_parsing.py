@@ -123,6 +123,7 @@ print(json.dumps([touched, [name for name in ("optuna", "numpy", "nni_airflow.en
 """
 
 
+@pytest.mark.slow
 def test_parsing_reads_only_the_sweeps_files_and_imports_no_engine():
     folder = REPOSITORY / "dags"
     result = subprocess.run([sys.executable, "-B", "-c", PARSE, folder], capture_output=True, text=True, check=True)

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,6 +30,7 @@ def test_a_long_curve_is_thinned_and_keeps_its_end():
 
 
 @given(SIZES, SIZES.map(lambda n: n // 10), SIZES)
+@pytest.mark.slow
 def test_any_trial_or_summary_fits_an_xcom(steps, keys, text):
     best = trial(steps, keys, text)
     summary = abridged({"best": best, "stages": {"search": {"best": best}}, "pareto": [best] * 5, "reason": "x" * text})

@@ -12,6 +12,7 @@ obey, commit_and_wait, take_next = Runner._obey, Custodian._commit_and_wait, Lin
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.slow
 def test_the_guarantees_hold_through_seeded_faults(first):
     takeovers = [sum(record["type"] == "TookOver" for record in play(seed)) for seed in range(first, first + 50)]
     assert max(takeovers) > 3

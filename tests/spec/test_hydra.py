@@ -40,6 +40,7 @@ def test_any_value_reaches_hydra_as_it_is(value):
     assert json.dumps(OmegaConf.to_container(config, resolve=True)) == json.dumps({"a.b": value})
 
 
+@pytest.mark.slow
 def test_a_script_gets_dotted_names_groups_and_types(project):
     project.add("main.py", SCRIPT)
     project.add("conf/all.yaml", "defaults: [_self_, {opt: adam}]\nnet: {sizes: [], bias: 1, cap: 1, id: 1}\nn: 0")

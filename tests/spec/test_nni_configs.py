@@ -145,6 +145,7 @@ def test_the_published_schema_is_current():
     assert json.loads((REPOSITORY / "docs" / "sweep.schema.json").read_text()) == sweep_schema(), "run `make schema`"
 
 
+@pytest.mark.slow
 def test_the_schema_accepts_the_examples_and_catches_a_misspelling():
     for path in (REPOSITORY / "dags").glob("*/*.yml"):
         config = yaml.safe_load(path.read_text())

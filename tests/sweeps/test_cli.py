@@ -126,6 +126,7 @@ def test_force_deletes_nothing_that_is_not_a_run(project):
     assert precious.exists()
 
 
+@pytest.mark.slow
 def test_the_root_comes_from_the_file_or_else_from_airflow(project):
     def root_of_run():
         command = [sys.executable, "-m", "nni_airflow", "run", str(project.file), "--json"]
@@ -138,6 +139,7 @@ def test_the_root_comes_from_the_file_or_else_from_airflow(project):
     assert root_of_run().startswith(str(project.root / "test"))
 
 
+@pytest.mark.slow
 def test_progress_is_plain_in_a_pipe_and_live_on_a_terminal(project):
     plain = project.write("time.sleep(0.3); nni.report_final_result(7)").cli().errors()
     assert "1 of 3 trials done, 1 running, best 7 (trial 0), 0:00:" in plain

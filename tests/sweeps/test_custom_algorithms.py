@@ -141,6 +141,7 @@ def test_nnis_own_tuners_run_through_the_same_adapter(project, tuner):
     assert [1 <= trial["value"] <= 2 for trial in project.trials()] == [True] * 4
 
 
+@pytest.mark.slow
 def test_a_hung_tuner_has_a_deadline_and_can_be_interrupted(project):
     assert (
         "no answer within orphanTimeout"

@@ -31,6 +31,7 @@ def reported_cards(project):
     return json.loads(status.read_text())["cards"]
 
 
+@pytest.mark.slow
 def test_a_busy_card_is_named_with_the_setting_that_shares_it(project, set_cards):
     set_cards("8192 400 4242 ok")
     process = write(project, maxTrialNumber=1).start()

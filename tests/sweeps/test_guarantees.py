@@ -34,6 +34,7 @@ def pids(project):
     return [line.split()[1] for line in project.notes("began")]
 
 
+@pytest.mark.slow
 def test_1_2_a_dispatcher_killed_at_any_moment_loses_and_repeats_nothing(project):
     script = "note('began', number); nni.report_intermediate_result(1); nni.report_final_result(parameters['x'])"
     project.write(script, maxTrialNumber=150, trialConcurrency=3)
@@ -87,6 +88,7 @@ def test_2_a_stale_dispatcher_is_fenced_off(project):
 @pytest.mark.parametrize(
     "tuner", [("TPE", {}), ("Hyperband", {"R": 9}), ("Evolution", {"population_size": 4})], ids=lambda t: t[0]
 )
+@pytest.mark.slow
 def test_3_an_interrupted_run_suggests_what_an_unbroken_one_does(project, tuner):
     name, arguments = tuner
     script = "note('began'); number in (6, 12) and wait_for(f'go{number}'); nni.report_final_result(parameters['x'])"
@@ -119,6 +121,7 @@ def test_4_a_killed_runner_is_replaced_and_its_trials_rerun_for_free(project, wi
     assert [(t["state"], t["attempts"]) for t in project.trials()] == [("SUCCEEDED", n) for n in (1, 2, 2, 1)]
 
 
+@pytest.mark.slow
 def test_4_a_frozen_runners_late_result_counts_once(project):
     process = project.write(HOLD_FROM % 0, maxTrialNumber=2, orphanTimeout=3, stopGracePeriod=30).start()
     project.await_notes("began")
@@ -131,6 +134,7 @@ def test_4_a_frozen_runners_late_result_counts_once(project):
     assert [record.number for record in results_in_journal(project)] == [0, 1]
 
 
+@pytest.mark.slow
 def test_4_a_runner_that_stays_frozen_is_killed_and_its_trial_rerun(project):
     process = project.write(HOLD_FROM % 0, maxTrialNumber=1, orphanTimeout=3).start()
     project.await_notes("began")
@@ -142,6 +146,7 @@ def test_4_a_runner_that_stays_frozen_is_killed_and_its_trial_rerun(project):
     assert not project.processes()
 
 
+@pytest.mark.slow
 def test_4_a_failed_poll_is_not_a_lost_environment(project):
     run = project.write(HOLD_FROM % 0, maxTrialNumber=1).plan()
     service, failures = run.services["local"], Counter()
@@ -160,6 +165,7 @@ def test_4_a_failed_poll_is_not_a_lost_environment(project):
     assert [(trial["state"], trial["attempts"]) for trial in project.trials()] == [("SUCCEEDED", 1)]
 
 
+@pytest.mark.slow
 def test_4_a_trial_that_kills_its_machine_does_not_loop(project):
     project.write("os.kill(os.getppid(), 9); time.sleep(600)", maxTrialNumber=1, maxTrialLosses=2).run(code=1)
     (trial,) = project.trials()
@@ -181,6 +187,7 @@ def test_5_an_interrupt_leaves_nothing_running_and_keeps_finished_trials(project
     assert [line.split()[0] for line in project.notes("began")] == ["0", "1", "2", "2", "3"]
 
 
+@pytest.mark.slow
 def test_5_without_a_dispatcher_all_ends_with_the_lease(project):
     process = project.write(HOLD_FROM % 0, orphanTimeout=3).start()
     project.await_notes("began")

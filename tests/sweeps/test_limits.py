@@ -9,6 +9,7 @@ def most_at_once(trials):
     return max(sum(other["started"] <= trial["started"] < other["ended"] for other in trials) for trial in trials)
 
 
+@pytest.mark.slow
 def test_a_hundred_trials_share_one_environment_and_one_set_up(project):
     project.write(maxTrialNumber=100, trialConcurrency=4, setupCommand='echo ran >> "$NOTES/setup"')
     summary, trials = project.run(), project.trials()
@@ -47,6 +48,7 @@ def test_a_finite_space_ends_the_sweep(project):
     assert sorted(trial["value"] for trial in project.trials()) == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_after_the_time_limit_running_trials_finish_and_none_starts(project):
     script = "time.sleep(3); nni.report_final_result(1); os._exit(0)"  # so that one commit has its result and its end
     project.write(script, maxExperimentDuration=2, maxTrialNumber=None).run()

@@ -42,6 +42,7 @@ def test_they_keep_to_the_concurrency_and_can_be_stopped_or_adopted(project, lin
     assert sorted(map(int, project.notes("began"))) == [*range(40, 45), *range(46, 50)]
 
 
+@pytest.mark.slow
 def test_they_follow_a_concurrency_that_is_changed(project, lined_up):
     process = project.start("--resume")
     project.cli("--trial-concurrency", "3", command="update")

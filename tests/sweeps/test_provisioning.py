@@ -29,6 +29,7 @@ def test_provisioning_twice_starts_one_environment_and_the_dispatcher_adopts_it(
 
 
 @pytest.mark.parametrize("fate", ["on another machine", "dead"])
+@pytest.mark.slow
 def test_the_dispatcher_starts_its_own_where_provisions_is_of_no_use(project, fate):
     run = project.write("time.sleep(1); nni.report_final_result(1)", maxTrialNumber=1).plan()
     subprocess.run(

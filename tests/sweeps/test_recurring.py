@@ -22,6 +22,7 @@ def warm(project, script, run_id, *flags, **keys):
     return project.write(script, **keys).cli("--json", *flags, run_id=run_id)
 
 
+@pytest.mark.slow
 def test_the_last_winner_is_measured_first_and_an_old_score_never_wins(project):
     first = warm(project, "nni.report_final_result((parameters['x'] - 3) ** 2)", "monday").json()
     second = warm(project, "nni.report_final_result((parameters['x'] - 3.2) ** 2 + 10)", "tuesday").json()
@@ -30,6 +31,7 @@ def test_the_last_winner_is_measured_first_and_an_old_score_never_wins(project):
     assert second["trials"]["SUCCEEDED"] == 12
 
 
+@pytest.mark.slow
 def test_an_edited_space_keeps_what_still_fits_and_says_so(project):
     script = "nni.report_final_result(parameters['x'] ** 2 - (parameters['opt'] == 'sgd') * 1000)"
     warm(
@@ -49,6 +51,7 @@ def test_an_edited_space_keeps_what_still_fits_and_says_so(project):
     assert project.trials("tuesday")[0]["parameters"] == best | {"dropout": 0.5}
 
 
+@pytest.mark.slow
 def test_it_is_on_for_a_scheduled_sweep_and_a_backfill_learns_from_no_later_date(project):
     script = "print(os.environ['NNI_LOGICAL_DATE']); nni.report_final_result(parameters['x'])"
     keys = {"warmStart": None, "airflow": {"schedule": "@daily"}, "maxTrialNumber": 2}
@@ -61,6 +64,7 @@ def test_it_is_on_for_a_scheduled_sweep_and_a_backfill_learns_from_no_later_date
 
 
 @pytest.mark.parametrize("name", ["Random", "GridSearch", "Anneal", "CMA-ES", "Hyperband", "PBT"])
+@pytest.mark.slow
 def test_each_kind_of_tuner_begins_with_the_last_winner_and_can_be_resumed(project, name):
     script, tuner = "nni.report_final_result(abs(parameters['x'] - 1))", TPE | {"name": name}
     best = warm(project, script, "monday", tuner=tuner, maxTrialNumber=4).json()["best"]["parameters"]["x"]
@@ -70,6 +74,7 @@ def test_each_kind_of_tuner_begins_with_the_last_winner_and_can_be_resumed(proje
     assert (first, len({first, *others})) == (best, 4)
 
 
+@pytest.mark.slow
 def test_an_interrupted_warm_run_suggests_what_an_unbroken_one_does(project):
     script, tuner = "nni.report_final_result(parameters['x'] ** 2)", {"name": "TPE", "classArgs": {"seed": 1}}
     warm(project, script, "past", "--logical-date", "2020-01-01", tuner=tuner)
@@ -96,6 +101,7 @@ def contest(project, options, **keys):
     return project.write(SEEDED, searchSpace={"x": choice(*options)}, **keys)
 
 
+@pytest.mark.slow
 def test_a_lucky_seed_does_not_win_and_only_a_real_gain_is_promoted(project):
     process = contest(project, "ABC").cli(run_id="first")
     assert "Trial 1: 0.8 ± 0.01 (x=B)" in process.output()

@@ -102,6 +102,7 @@ def test_a_run_that_concludes_just_before_release_takes_over_keeps_its_end(proje
     assert (summary["status"], summary["stages"]["search"]["status"]) == ("SUCCEEDED", "SUCCEEDED")
 
 
+@pytest.mark.slow
 def test_doctor_records_a_run_whose_dispatcher_died_as_failed(project):
     process = project.write("note('began'); wait_for('never')", orphanTimeout=1).start()
     project.await_notes("began")

@@ -46,6 +46,7 @@ def test_nothing_is_rerun_for_notes_logs_or_limits(project, chain):
     assert reran("--resume", says="The stage first keeps its 2 finished trials.") == {}
 
 
+@pytest.mark.slow
 def test_a_change_reruns_its_stage_and_those_after_it(project, chain):
     write, reran = chain
     old = of(project, "second")

@@ -64,6 +64,7 @@ def test_imports_happen_once_and_each_trial_has_its_own_of_everything(project, l
 
 
 @MODES
+@pytest.mark.slow
 def test_numpy_scikit_learn_and_pytorch_work_with_threads_and_fresh_random_state(project, mode):
     script = """
         import numpy, torch
@@ -268,6 +269,7 @@ def test_where_a_mode_cannot_apply_it_says_so_once_and_trials_still_run(project,
     assert project.states() == ["SUCCEEDED"] * 3
 
 
+@pytest.mark.slow
 def test_the_log_names_the_mode_that_would_help(project, library):
     script = "import heavy\nnumber < 10 or wait_for('go')\nnni.report_final_result(1)"
     process = project.write(script, env=library("import time; time.sleep(0.3)"), maxTrialNumber=11).start()

@@ -52,6 +52,7 @@ def test_a_stopped_trial_is_cancelled_with_who_did_it_and_the_sweep_goes_on(proj
     assert "The run has ended" in project.refusal("--max-trial-number", "9", command="update")
 
 
+@pytest.mark.slow
 def test_budget_concurrency_and_added_trials_outlast_the_dispatcher(project):
     process = going(project, tuner={"name": "TPE"})
     project.cli("--max-trial-number", "5", "--trial-concurrency", "3", "--add-trial", "{x: -7}", command="update")
@@ -70,6 +71,7 @@ def test_budget_concurrency_and_added_trials_outlast_the_dispatcher(project):
 
 
 @pytest.mark.parametrize("name", ["TPE", "GridSearch", "CMA-ES", "Hyperband"])
+@pytest.mark.slow
 def test_a_new_search_space_holds_for_later_trials_also_after_a_crash(project, name):
     keys = {"tuner": {"name": name}, "maxTrialNumber": 8, "free": 2}
     process = going(project, 3, **keys)
@@ -327,6 +329,7 @@ def test_doctor_checks_each_machine_and_says_how_to_fix_what_fails(project, host
     assert not list(project.root.rglob("plan.json"))
 
 
+@pytest.mark.slow
 def test_doctor_finds_and_removes_what_a_dead_run_left_and_spares_a_live_one(project):
     process = going(project, orphanTimeout=5)
     assert "the run one" not in project.cli("--clean", command="doctor", run_id=None).output()

@@ -49,6 +49,7 @@ def test_nan_and_infinity_cannot_win_and_numpy_numbers_can(project):
     json.dumps([summary, trials], allow_nan=False)
 
 
+@pytest.mark.slow
 def test_a_hung_trial_fails_a_slow_one_is_stopped_and_may_save_a_checkpoint(project):
     script = "signal.signal(15, lambda *_: sys.exit(print('saved'))); print('stuck'); time.sleep(600)"
     slow = f"nni.report_intermediate_result(1); {script}"

@@ -16,6 +16,7 @@ def best_in_history(project):
     return next(project.open().history.runs(until=math.inf))["stages"]["search"]["trials"][0]
 
 
+@pytest.mark.slow
 def test_a_trial_that_was_killed_cannot_win_and_one_that_ends_in_order_can(project):
     script = """
         how = parameters["how"]
@@ -98,6 +99,7 @@ ALGORITHMS = """
 """
 
 
+@pytest.mark.slow
 def test_a_custom_algorithm_is_told_the_direction_if_it_takes_one(project):
     project.add("own.py", ALGORITHMS)
     tuner, assessor = ({"className": f"own.{name}", "codeDirectory": "."} for name in ("Tuner", "Assessor"))

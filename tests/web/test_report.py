@@ -111,6 +111,7 @@ def test_a_run_that_failed_or_has_not_begun_says_why(project, page, tmp_path):
     expect(page.get_by_role("status").first).to_contain_text("no such package")
 
 
+@pytest.mark.slow
 def test_a_refresh_has_only_what_is_new_from_any_server_and_says_why_trials_wait(project, set_cards):
     set_cards("16384 0 0 ok")
     script = "note('began'); number < 5 or wait_for('go'); nni.report_final_result(parameters['x'])"
