@@ -34,7 +34,7 @@ blocks:
   Sweep: [advisor, airflow, assessor, capacityTimeout, champion, debug, env, experimentName, experimentType,
     experimentWorkingDirectory, inputs, keepOutputs, keepRuns, logLevel, maxExperimentDuration, maxFailedTrials,
     maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, multiPhase, nniManagerIp,
-    objective, orphanTimeout, reduce, resources, searchSpace, searchSpaceFile, setupCommand, sharedStorage,
+    objective, orphanTimeout, reduce, resources, searchSpace, searchSpaceFile, setupCommand, sharedPaths, sharedStorage,
     stages, startTimeout, stopGracePeriod, stopOnFailure, trainingService, trialCodeDirectory, trialCommand,
     trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber, trialReuse, tuner, tunerGpuIndices,
     useAnnotation, warmStart]

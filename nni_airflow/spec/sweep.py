@@ -1,6 +1,8 @@
 """The sweep file: NNI's v2 config, plus our own keys."""
 
 import operator
+import posixpath
+import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -114,6 +116,18 @@ def _resource(written: Any, info: ValidationInfo) -> Any:
     return TypeAdapter(LocalPath).validate_python(written, context=info.context)
 
 
+def _inside_the_code(written: str) -> str:
+    """It keeps a slash at its end, which says that it is a folder."""
+    slashed = written.strip().replace("\\", "/")
+    path = posixpath.normpath(slashed)
+    if path.partition("/")[0] in ("", ".", "..", "~") or re.search(r"[*?]|^\w:", path):
+        raise InputError(
+            f"{brief(written)} is not one file or folder inside the code folder. Write it like data/ or cache.db. "
+            "Paths outside that folder are shared anyway."
+        )
+    return path + "/" * slashed.endswith("/")
+
+
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 VariableValue = Annotated[
     str,
@@ -163,6 +177,9 @@ class Sweep(Block):
         None, description="Runs once in each environment, before its first trial."
     )
     env: dict[VariableName, VariableValue] = Field({}, description="Variables for set-up and trials.")
+    shared_paths: Annotated[list[Annotated[Text, AfterValidator(_inside_the_code)]], OneOrMany] = Field(
+        [], exclude_if=operator.not_, description="Files and folders in the code folder that all trials share."
+    )
     keep_outputs: Annotated[Literal["best", "all"], AnyCase] = Field(
         "best", description="Whose outputs are fetched from other machines, or into an object store."
     )
