@@ -726,3 +726,27 @@ a cached value that cannot be copied:
     report(next(data.batches()))
   scores: [0, 0]
   process: its value cannot be pickled
+
+a library's slots, arrays and cached values are changed in place:
+  installed:
+    stateful.py: |
+      import functools, numpy
+      class Counter:
+          __slots__ = ("count", "late")
+      counter, weights = Counter(), numpy.ones(2)
+      counter.count = 0
+      @functools.lru_cache(maxsize=None)
+      def config():
+          return {"dropout": 0}
+      @functools.lru_cache(maxsize=8)
+      def layers():
+          return []
+  script: |
+    import stateful
+    assert not hasattr(stateful.counter, "late")
+    stateful.counter.count += x
+    stateful.counter.late = stateful.weights[0] = stateful.weights[0] * (x + 1)
+    stateful.config()["dropout"] += x
+    stateful.layers().append(x)
+    report([stateful.counter.count, stateful.weights[0], stateful.config()["dropout"], stateful.layers()])
+  scores: [[1, 2, 1, [1]], [2, 3, 2, [2]], [3, 4, 3, [3]]]

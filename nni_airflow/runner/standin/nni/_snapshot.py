@@ -28,6 +28,7 @@ from ._containers import (
     new_items,
     refill,
 )
+from ._other_state import OtherState
 from ._source import is_own, is_own_module, is_standard
 
 _IS_IMMUTABLE, _IS_HEAP_TYPE = 1 << 8, 1 << 9
@@ -56,6 +57,7 @@ class Snapshot:
         self._classes: dict[int, type] = {}
         """By the id of their dict."""
         self._dicts, self._sequences = Versions() if Versions.are_kept() else Copies(dict.__ne__), Copies()
+        self._other = OtherState()
         self._at_first = set(sys.modules) - {"__main__"}
         self._watch([sys.modules], "sys")
 
@@ -74,6 +76,7 @@ class Snapshot:
                 self._restore_dict(live, saved)
             else:
                 refill(live, saved)
+        self._other.restore()
 
     @contextlib.contextmanager
     def accepting(self, module: str) -> Iterator[list[str]]:
@@ -149,6 +152,7 @@ class Snapshot:
                 found.append(item)
                 if issubclass(kind, type):
                     self._classes[id(parts[0])] = item
+            parts = parts if kind is dict or issubclass(kind, type) else [*parts, *self._other.watch(item)]
             pending.extend([(part, module) for part in parts if type(part) not in _SKIPPED_TYPES])
         return found
 
