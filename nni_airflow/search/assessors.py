@@ -43,7 +43,7 @@ class AshaAssessor(CurveAssessor):
         self._next_rungs: dict[int, int] = defaultdict(lambda: arguments.min_resource)
         self._losses_at: dict[int, list[float]] = defaultdict(list)
         """For each rung, sorted."""
-        self._fallen: set[int] = set()
+        self._stopped: set[int] = set()
 
     def observe(self, number: int, losses: Sequence[float | None], reported: Sequence[Any]) -> None:
         curve = self.curves[number]
@@ -52,18 +52,18 @@ class AshaAssessor(CurveAssessor):
             self._pass_rungs(number, is_last_step_settled=curve.settled == len(curve.steps))
 
     def should_stop(self, number: int) -> bool:
-        return number in self._fallen
+        return number in self._stopped
 
     def close(self, number: int, succeeded: bool) -> None:
         if succeeded:
             self._pass_rungs(number, is_last_step_settled=True)
         super().close(number, succeeded)
         self._next_rungs.pop(number, None)
-        self._fallen.discard(number)
+        self._stopped.discard(number)
 
     def _pass_rungs(self, number: int, *, is_last_step_settled: bool) -> None:
         curve = self.curves[number]
-        while curve.steps and number not in self._fallen:
+        while curve.steps and number not in self._stopped:
             rung, latest = self._next_rungs[number], curve.steps[-1]
             if rung > latest or (rung == latest and not is_last_step_settled):
                 return
@@ -75,7 +75,7 @@ class AshaAssessor(CurveAssessor):
                 bisect.insort(rivals, loss)
             is_judged_higher = higher < latest and curve.index_at(higher) == index  # one report is judged once
             if not is_judged_higher and (math.isinf(loss) or loss > rivals[max(len(rivals) // self._factor - 1, 0)]):
-                self._fallen.add(number)
+                self._stopped.add(number)
 
 
 class MedianstopAssessor(CurveAssessor):

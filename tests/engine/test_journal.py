@@ -116,3 +116,13 @@ def test_a_newer_format_is_refused_with_both_versions(tmp_path):
     batch.write_text(json.dumps(json.loads(batch.read_text()) | {"format": 99}))
     with pytest.raises(SweepError, match=r"version 99.* version 2"):
         seconds(tmp_path)
+
+
+def test_a_torn_batch_that_is_restored_too_late_is_named(tmp_path):
+    filled(tmp_path, 2)
+    whole = (batch := tmp_path / "journal" / "000000001.json").read_bytes()
+    batch.write_bytes(b"")
+    Ledger(Folder(tmp_path)).take_over(0)
+    batch.write_bytes(whole)
+    with pytest.raises(SweepError, match=r"000000001\.json was torn.*Empty that file"):
+        Ledger(Folder(tmp_path)).refresh()

@@ -19,7 +19,7 @@ class Health:
     def __init__(self, sweep: Sweep, now: float) -> None:
         self._sweep = sweep
         self.watched_since = self._answered = self._heard = now
-        self._pulse = 0, False
+        self._last_beat = 0, False
         self._latest = Status("starting", "starting")
         self.is_cut_off = False
 
@@ -29,8 +29,8 @@ class Health:
             return self.after_failed_poll(OSError(status.reason), now) or self._latest
         self._latest = status
         has_runner = bool(status.beat or status.time)  # it writes its first status before its first beat
-        if (status.beat, has_runner) != self._pulse or self.is_cut_off:
-            self._pulse, self._heard = (status.beat, has_runner), now
+        if (status.beat, has_runner) != self._last_beat or self.is_cut_off:
+            self._last_beat, self._heard = (status.beat, has_runner), now
         self._answered, self.is_cut_off = now, False
         silence = min(self._sweep.orphan_timeout, _LONGEST_SILENCE)
         if status.has_ended:

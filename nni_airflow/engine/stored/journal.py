@@ -105,8 +105,14 @@ class Journal:
         while (data := self._storage.read(path := _batch_path(self._length + len(torn)))) is not None:
             if not _is_torn(data):
                 records = self._parse(data, path)
-                if torn and not (records and isinstance(records[0], TookOver) and records[0].torn == len(torn)):
+                skipped = records[0].torn if records and isinstance(records[0], TookOver) else 0
+                if skipped < len(torn):
                     raise self._damage(_batch_path(self._length), "it is cut short")
+                if skipped > len(torn):
+                    raise SweepError(
+                        f"{self._storage.address(_batch_path(self._length - 1))} was torn, and the run has gone on "
+                        "without it, but it has been restored since. Empty that file again."
+                    )
                 self._torn = []
                 return [*((remains, []) for remains in torn), (data, records)]
             torn.append(data)

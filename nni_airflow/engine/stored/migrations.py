@@ -100,9 +100,7 @@ def _is_typed(value: Any) -> bool:
 
 def _batch_1(batch: Json) -> None:
     for record in batch["records"]:
-        if record["type"] == "Finished":  # it did not say how a stopped trial took its signal
-            record["was_killed"] = record["state"] == "EARLY_STOPPED"
-        elif record["type"] == "Amended" and record["key"] == "search_space":
+        if record["type"] == "Amended" and record["key"] == "search_space":
             record["was"], record["value"] = _space_1(record["was"]), _space_1(record["value"])
 
 
