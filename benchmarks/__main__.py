@@ -5,6 +5,7 @@ import platform
 
 BENCHMARKS = (
     "throughput",
+    "working_folder",
     "scale",
     "fleet",
     "ssh",

@@ -19,6 +19,7 @@ from nni_airflow.errors import SweepError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.runner.messages import (
     LEASE,
+    PROTOCOL,
     RUNNER,
     SETTINGS,
     STATUS,
@@ -54,6 +55,8 @@ class Code:
     archive: str
     """Its path in the run's storage."""
     left_out: list[str]
+    withheld: list[str] = field(default_factory=list)
+    """Those of them that hold secrets."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +234,7 @@ class EnvironmentService(ABC):
                 if (target := stage.function_on(self.assignment.block))
             ],
             setup_command=sweep.setup_command,
+            shared_paths=sweep.shared_paths,
             orphan_timeout=sweep.orphan_timeout,
             grace_period=sweep.stop_grace_period,
             gpus_per_trial=self.most_gpus if self.machine else 0,
@@ -246,6 +250,8 @@ class EnvironmentService(ABC):
             return None
         try:
             fields = json.loads(data)
+            if fields["protocol"] < PROTOCOL:
+                return Status("outdated", "an earlier release started it")
             check_protocol(fields["protocol"])
             return Status(**fields)
         except ProtocolError as error:

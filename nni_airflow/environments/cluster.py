@@ -103,7 +103,6 @@ class ClusterService(EnvironmentService, Generic[Survey]):
             self._settings(environment),
             nodes=[vars(node) for node in self.nodes],
             node_variables=self.node_variables(),
-            copies_code=self.job is not None,  # jobs download and clone as if the container were new
         )
 
     def start(self, environment: str, variables: Variables) -> None:

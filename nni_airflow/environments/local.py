@@ -41,6 +41,7 @@ class LocalService(EnvironmentService):
             path_prefix=self._path_prefix(),
             origin=self.assignment.sweep.code_on(self._block),
             left_out=self.assignment.code.left_out,
+            withheld=self.assignment.code.withheld,
         )
 
     def start(self, environment: str, variables: Variables) -> None:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Mapping, NamedTuple
 
+from .messages import LINKS_VARIABLE
 from .system import plain_words
 
 _SLOT = "\0"
@@ -28,6 +29,7 @@ class Kind(NamedTuple):
     """With its flags."""
     script: tuple[str, ...]
     gpus: tuple[tuple[str, str], ...]
+    has_links: bool
 
 
 class Call(NamedTuple):
@@ -41,12 +43,11 @@ class Call(NamedTuple):
     def kind_and_arguments(self, mode: str) -> tuple[Kind, list[str]]:
         if mode == "imports" and sys.platform == "win32":
             raise UnfitError("Windows cannot fork (trialReuse: process works there)")
-        if self.folder.parent == Path(self.own_variables["NNI_SYS_DIR"]):
-            raise UnfitError("each trial works in a fresh copy of the code")
         python, script, arguments = _split(self.pieces)
         values = iter(self.values)
         gpus = tuple((name, self.own_variables[name]) for name in _GPU_VARIABLES if name in self.own_variables)
-        return Kind(mode, python, script, gpus), [re.sub(_SLOT, lambda _: next(values), word) for word in arguments]
+        kind = Kind(mode, python, script, gpus, LINKS_VARIABLE in self.own_variables)
+        return kind, [re.sub(_SLOT, lambda _: next(values), word) for word in arguments]
 
 
 @functools.lru_cache(maxsize=None)

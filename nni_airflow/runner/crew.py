@@ -187,7 +187,9 @@ class _CrewJob(Job):
             return Ended(self.start.job, time.time(), "shutdown")
         for event in self._ranks.release():
             self._emit(event)
-        return replace(verdict or self._verdict() or self._ends[0], at=time.time())
+        own = self._ends[0]
+        end = verdict or self._verdict() or own
+        return replace(end, at=time.time(), output=own.output, has_written=own.has_written)
 
     def _pass_on(self, event: Event) -> None:
         if isinstance(event, Metrics) and not event.is_recovered:

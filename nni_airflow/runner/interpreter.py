@@ -24,6 +24,7 @@ from typing import Any, Callable
 
 from .call import Call, Kind, UnfitError
 from .codec import to_line
+from .messages import LINKS_VARIABLE
 from .process import OnOutput, Process
 from .system import ProcessTree, command_line
 
@@ -54,7 +55,7 @@ class Sieve:
 
 class Interpreter:
     def __init__(self, kind: Kind, call: Call, owner: str) -> None:
-        self.kind = kind
+        self.kind, self.folder = kind, call.folder
         self.is_alive, self.is_closed = True, False
         self.trials = 0
         self._news = threading.Condition()
@@ -63,7 +64,8 @@ class Interpreter:
         self._listeners: tuple[OnOutput, Callable[[], None]] | None = None
         self._headcount = 0
         command = command_line([*kind.python, "-m", "nni._interpreter", kind.mode, *kind.script])
-        tree = ProcessTree(command, call.folder, {**call.common_variables, **dict(kind.gpus)}, owner, subprocess.PIPE)
+        variables = {**call.common_variables, **dict(kind.gpus), **({LINKS_VARIABLE: "1"} if kind.has_links else {})}
+        tree = ProcessTree(command, call.folder, variables, owner, subprocess.PIPE)
         self._requests = io.BufferedWriter(tree.process.stdin)  # type: ignore[type-var]
         sieve = Sieve(self._pass_on, self._note)
         self._process = Process(tree, sieve.feed, self._note_death)

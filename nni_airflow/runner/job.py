@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import os
-import shutil
+import re
 import signal
 import subprocess
 import threading
@@ -18,12 +17,13 @@ from .files import read_if_present
 from .hearing import Hearing
 from .host import Host
 from .interpreter import Interpreter
+from .job_files import JobFiles, Kept
 from .messages import (
     EVENTS,
+    LINKS_VARIABLE,
     MAX_READ,
     NODE_LOG,
     TRIAL_LOG,
-    TRIAL_OUTPUT,
     Ended,
     Metrics,
     NewParameters,
@@ -53,9 +53,10 @@ class Job:
         self._inherited = {**host.variables, **start.variables}
         self._hearing = Hearing(self._sys_dir.metrics, start.patterns, host.masker.mask_text, self._inherited)
         self._rank_outputs = RankOutputs(self._sys_dir.path)
-        self._has_final = False
+        self._has_final = self._has_reported = False
         self._script: Script | None = None
         self._census: Census
+        self._files: JobFiles
         self._phase = 0
         self._phase_began = time.monotonic()
         self._stop_cause: str | None = None
@@ -75,7 +76,8 @@ class Job:
             if answer.parameters is not None:
                 self._phase_began, self._has_final = time.monotonic(), False
                 self._hearing.begin_phase()
-            self._sys_dir.add_phase(answer.number, answer.parameters, answer.phase)
+                self._files.begin_phase(answer.phase)
+            self._sys_dir.add_phase(answer.number, self._files.resolve(answer.parameters), answer.phase)
 
     def run(self) -> Ended:
         """Blocks until no process of this job is left."""
@@ -97,7 +99,7 @@ class Job:
         problem = self._catching(lambda: self._watch(log))
         problem = problem or (self._catching(self._forward_all) if self._stop_cause else "")
         # The signal may then fall into the saving of its model.
-        had_final = self._has_final or self._hearing.holds_a_final
+        had_final, self._has_reported = self._has_final or self._hearing.holds_a_final, False
         code = self._end(process)
         if isinstance(process, Interpreter):
             host.interpreters.give_back(process, call, code, was_stopped=bool(problem or self._stop_cause))
@@ -106,9 +108,11 @@ class Job:
         log.close()
         problem = problem or self._catching(lambda: self._forward_the_rest(code))
         host.interpreters.note_duration(call, time.monotonic() - self._phase_began)
+        kept = self._files.end(has_succeeded=code == 0)
+        problem = problem or kept.problem
         cause = "broken" if problem else self._stop_cause or "exit"
-        problem, is_orderly = problem or describe_exit(code or 0), code == 0 and not had_final
-        ended = Ended(self.start.job, time.time(), cause, code, problem, log.tail(), is_orderly)
+        problem, is_orderly = problem or describe_exit(code or 0), code == 0 and self._has_reported and not had_final
+        ended = Ended(self.start.job, time.time(), cause, code, problem, log.tail(), is_orderly, *kept[:2])
         # SIGTERM kills a process that has no handler, so any other trial has certainly ended by itself.
         may_be_signalled = self._census.handles_sigterm or code in (-signal.SIGTERM, 128 + signal.SIGTERM)
         if cause == "exit" and may_be_signalled and self._shutdown.wait(_SHUTDOWN_SECONDS):
@@ -120,32 +124,30 @@ class Job:
 
     def _prepare(self) -> Call:
         start, host = self.start, self._host
-        output = host.site / start.folder / TRIAL_OUTPUT
-        os.makedirs(output, exist_ok=True)
-        self._sys_dir.fill(start.number, start.parameters)
+        files = self._files = JobFiles(start, host)
+        self._sys_dir.fill(start.number, files.resolve(start.parameters))
         parts = start.commands[host.role]
-        given = [host.variables[v["variable"]] if isinstance(v, dict) else host.resolve(v) for v in parts[1::2]]
-        code = host.code
-        if host.settings.copies_code:
-            code = shutil.copytree(host.code, self._sys_dir.path / "code", symlinks=True)
+        given = [host.variables[v["variable"]] if isinstance(v, dict) else files.resolve(v) for v in parts[1::2]]
         variables = {
             "NNI_PLATFORM": "local",  # with REUSE_MODE=false, every NNI version then uses the metrics file
             "REUSE_MODE": "false",
             "MULTI_PHASE": "true",
             "NNI_SYS_DIR": str(self._sys_dir.path),
-            "NNI_OUTPUT_DIR": str(output),
-            "NNI_CODE_DIR": str(code),
+            "NNI_OUTPUT_DIR": str(files.output),
+            "NNI_CODE_DIR": str(files.folder.path),
             "NNI_EXP_ID": host.settings.experiment,
             "NNI_TRIAL_JOB_ID": f"{host.settings.experiment}_{start.number}",
             "NNI_TRIAL_SEQ_ID": str(start.number),
             **start.variables,
         }
-        if start.patterns:
-            variables.update(variables_for_ranks(host.scratch, self._inherited))
+        if start.patterns and not re.search(r"\bRANK=", "".join(parts[::2])):  # the user's own may be a LoRA's
+            variables.update(variables_for_ranks(self._inherited))
+        if files.folder.has_large_files:
+            variables[LINKS_VARIABLE] = "1"
         if start.gpus is not None:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, start.gpus))
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order that NVML numbers them in
-        return Call(start.reuse, tuple(parts[::2]), given, code, host.variables, variables)
+        return Call(start.reuse, tuple(parts[::2]), given, files.folder.path, host.variables, variables)
 
     def _launch(self, call: Call, log: Log) -> Process | Interpreter:
         def on_output(chunk: bytes) -> None:
@@ -213,7 +215,7 @@ class Job:
         self._hearing.close()
         self._forward_all()
         self._forward(self._hearing.release())
-        if exit_code == 0 and not self._stop_cause:
+        if exit_code == 0 and (self._has_reported or not self._stop_cause):
             apart = self._rank_outputs.files if self.start.patterns else []
             self._forward(self._hearing.conclude(len(self._census.ranks) + 1, apart, has_final=self._has_final))
 
@@ -222,9 +224,19 @@ class Job:
             values = [record.value for record in group]
             if kind != "REQUEST_PARAMETER":
                 self._has_final |= kind == "FINAL"
+                self._has_reported = True
                 self._host.emit(Metrics(self.start.job, kind == "FINAL", values))
             elif not self._shutdown.is_set():  # a request would have its last phase scored as finished
-                self._host.emit(ParameterRequest(self.start.job, values[-1], time.time()))
+                self._ask(values[-1])
+
+    def _ask(self, phase: int) -> None:
+        try:
+            kept = self._files.keep_phase() if self._has_final else Kept()
+        except OSError as error:
+            raise ReportError(f"wrote files that could not be kept: {error}") from None
+        if kept.problem:
+            raise ReportError(kept.problem)
+        self._host.emit(ParameterRequest(self.start.job, phase, time.time(), kept.output, kept.has_written))
 
     @staticmethod
     def _catching(step: Callable[[], None]) -> str:

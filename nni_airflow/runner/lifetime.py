@@ -46,8 +46,8 @@ class Lifetime:
         # The end is published last, so that whoever reads it knows that nothing is left.
         verdict = read_if_present(self._verdict)
         status = Status(**json.loads(verdict)) if verdict else self._death(exit_code)
-        shutil.rmtree(self._scratch, ignore_errors=True)
         self._workspace.remove()
+        shutil.rmtree(self._scratch, ignore_errors=True)
         write_status(self._own, status)
         return status
 

@@ -44,6 +44,9 @@ FRAME_HEADER = struct.Struct(">QQ")
 OWNER_VARIABLE = "NNI_AIRFLOW_OWNER"
 """Marks every process of an environment, so that one that leaves its process group is still found."""
 
+LINKS_VARIABLE = "NNI_AIRFLOW_LINKS"
+"""Set where large files are linked, so that Python guards them."""
+
 # What a container is told.
 ROLE_VARIABLE = "NNI_NODE_ROLE"
 INDEX_VARIABLE = "NNI_NODE_INDEX"
@@ -60,7 +63,12 @@ def on_site(path: str) -> str:
     return f"\0site:{path}\0"
 
 
-ON_SITE = re.compile(on_site("([^\0]*)"))
+def as_input(path: str) -> str:
+    """Stands for the trial's own copy of what is at that path, on the site or elsewhere on the runner's machine."""
+    return f"\0input:{path}\0"
+
+
+PLACE = re.compile("\0(site|input):([^\0]*)\0")
 
 
 def check_protocol(theirs: object) -> None:
@@ -93,12 +101,13 @@ class Settings:
     origin: str | None = None
     """The code's real folder, where that is on the runner's machine."""
     left_out: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+    """Those of them that hold secrets, and so are never copied."""
+    shared_paths: list[str] = field(default_factory=list)
     nodes: list[dict[str, Any]] = field(default_factory=list)
     """A `Node` for each container, by rank. A machine has none."""
     node_variables: dict[str, str] = field(default_factory=dict)
     """For trials. In a value, `@3@` is the address of rank 3, and `@rank@` the node's own rank."""
-    copies_code: bool = False
-    """Whether each trial works in a fresh copy of the code."""
     functions: list[list[Any]] = field(default_factory=list)
     """For each `trialFunction`, the command that calls it, and its parameters' names if they are known."""
     protocol: int = PROTOCOL
@@ -116,7 +125,7 @@ class Node:
 class Status:
     state: str
     """`starting`, `ready`, `out of reach`, or one of the ends: `stopped`, `failed` (for a reason that will recur),
-    `lost`, and `exhausted` (lost, because its trial took more than it has)."""
+    `outdated` (of an older protocol), `lost`, and `exhausted` (lost, because its trial took more than it has)."""
     reason: str = ""
     beat: int = 0
     host: str = ""
@@ -168,7 +177,8 @@ class Start:
     commands: dict[str, list[Any]]
     """By role: literal pieces, with a value between each two.
 
-    A value is text, or `{"variable": ...}` for a secret by its name. Here and in parameters, text may hold `on_site`.
+    A value is text, or `{"variable": ...}` for a secret by its name.
+    Here and in parameters, text may hold `on_site` and `as_input`.
     """
     parameters: dict[str, Any]
     timeout: float | None = None
@@ -181,6 +191,9 @@ class Start:
     """The environment and the job of the attempt before, if the dispatcher may have missed its last metrics."""
     slots: int | None = None
     """How many jobs may run at once, from now on. The others wait their turn."""
+    upstream: list[str] = field(default_factory=list)
+    """The outputs of its ancestors that wrote in their working folders, in order."""
+    is_rerun: bool = False
 
 
 @dataclass
@@ -216,6 +229,9 @@ class ParameterRequest:
     job: str
     phase: int
     at: float
+    output: str | None = None
+    """Where a copy of the output of the phase before it has been put."""
+    has_written: bool = False
 
 
 @dataclass
@@ -229,7 +245,11 @@ class Ended:
     """What broke, or else how it exited, in words that follow "it"."""
     tail: str = ""
     is_orderly: bool = False
-    """Whether a job that was told to stop took the signal, reported no final metric before it, and exited with 0."""
+    """Whether a stopped job reported after the signal, had no final metric before it, and exited with 0."""
+    output: str | None = None
+    """Where its last trial's output is, if it has run several."""
+    has_written: bool = False
+    """Whether its output holds files from its working folder."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable, Iterator, Mapping
+from typing import Callable, Collection, Iterator, Mapping
 
 from .messages import OWNER_VARIABLE
 from .shell import SHELL
@@ -42,7 +42,11 @@ class ProcessTree:
 
     def end(self, grace_period: float) -> None:
         """SIGTERM, and SIGKILL for whatever outlasts the grace period."""
-        _end(lambda number: self._signal(self.process.pid, number), grace_period)
+        spared = self._go_betweens() if grace_period and self.process.poll() is None else set()
+        _end(
+            lambda number: self._signal(self.process.pid, number, spared if number == signal.SIGTERM else ()),
+            grace_period,
+        )
 
     def end_offspring(self, group: int, grace_period: float) -> None:
         """Likewise for all but its first process, which has started the process group `group`."""
@@ -50,17 +54,32 @@ class ProcessTree:
 
     def members(self) -> Iterator[tuple[bool, dict[str, str]]]:
         """For each process, whether it handles SIGTERM, and the variables that it began with. Only Linux shows them."""
+        for pid, handles_sigterm in self._descendants():
+            entries = (entry.partition("=") for entry in os.fsdecode(_read_proc(pid, "environ")).split("\0"))
+            yield handles_sigterm, {name: value for name, _, value in entries}
+
+    def _descendants(self) -> Iterator[tuple[int, bool]]:
         pids = [self.process.pid]
         for pid in pids:
             with suppress(OSError):
                 for thread in os.listdir(f"/proc/{pid}/task"):
                     pids += map(int, _read_proc(pid, f"task/{thread}/children").split())
             if caught := re.search(rb"^SigCgt:\s*(\w+)", _read_proc(pid, "status"), re.M):
-                entries = (entry.partition("=") for entry in os.fsdecode(_read_proc(pid, "environ")).split("\0"))
-                yield bool(int(caught[1], 16) >> signal.SIGTERM - 1 & 1), {name: value for name, _, value in entries}
+                yield pid, bool(int(caught[1], 16) >> signal.SIGTERM - 1 & 1)
 
-    def _signal(self, group: int, number: int) -> bool:
+    def _go_betweens(self) -> set[int]:
+        """A program that handles SIGTERM needs its shell and its `tee` to pass on its last words and its status."""
+        found = dict(self._descendants())
+        unprepared = (pid for pid, handles_sigterm in found.items() if not handles_sigterm and any(found.values()))
+        return {pid for pid in unprepared if _read_proc(pid, "comm").strip() in (b"bash", b"sh", b"dash", b"tee")}
+
+    def _signal(self, group: int, number: int, spared: Collection[int] = ()) -> bool:
         self.process.poll()  # until it is reaped, a dead leader still takes signals
+        if spared:
+            for pid in {*owned_by(self._owner), *dict(self._descendants())}.difference(spared):
+                with suppress(OSError):
+                    os.kill(pid, number)
+            return True
         found = False
         for pid in owned_by(self._owner):
             with suppress(OSError):

@@ -6,18 +6,19 @@ import json
 import os
 import pkgutil
 import py_compile
-import shutil
 import threading
 from pathlib import Path
 from typing import Mapping
 
 from .host import Host
-from .messages import SETUP_LOG
+from .layout import describe_alteration
+from .messages import LINKS_VARIABLE, SETUP_LOG
 from .output import Log
 from .process import Process
-from .rank_outputs import startup_folder
 from .shell import CommandError
 from .system import ProcessTree, Script, check, compose, describe_exit
+
+_AT_PYTHONS_START = ("sitecustomize", "_nni_linked_files", "_nni_rank_output")
 
 
 class PreparationError(Exception):
@@ -39,19 +40,21 @@ def install_standin(variables: Mapping[str, str], folder: Path) -> dict[str, str
     package = standin_package(folder)
     package.mkdir(parents=True)
     found = pkgutil.iter_modules([str(standin_package(Path(__file__).parent))])  # which may be in a zip
-    for module in ("__init__", *(entry.name for entry in found)):
-        path = package / f"{module}.py"
-        path.write_bytes(pkgutil.get_data(__package__, f"standin/nni/{path.name}") or b"")
+    for module in (*_AT_PYTHONS_START, "nni/__init__", *(f"nni/{entry.name}" for entry in found)):
+        path = package.parent / f"{module}.py"
+        path.write_bytes(pkgutil.get_data(__package__, f"standin/{module}.py") or b"")
         py_compile.compile(str(path))
-    startup_folder(folder).mkdir()
-    py_compile.compile(str(shutil.copy(package / "_rank_output.py", startup_folder(folder) / "sitecustomize.py")))
     return _prepend(variables, "PYTHONPATH", str(package.parent))
 
 
 def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: threading.Event) -> None:
     """Runs `setupCommand`. A server that it starts in the background lives as long as the environment."""
     if host.settings.setup_command:
+        if host.workspace.has_large_files:
+            variables = {**variables, LINKS_VARIABLE: "1"}
         _run("setupCommand", host.settings.setup_command, host, folder, variables, abandon)
+        if altered := host.workspace.altered():
+            raise PreparationError(f"setupCommand {describe_alteration(altered)}.")
 
 
 def check_functions(host: Host, folder: Path, abandon: threading.Event) -> None:
@@ -68,7 +71,7 @@ def _run(
     except CommandError as error:
         raise PreparationError(f"{what} {error}") from None
     log = Log(folder / SETUP_LOG, host.masker)
-    tree = ProcessTree(script.text, host.code, variables, f"{host.settings.environment}/setup")
+    tree = ProcessTree(script.text, host.workspace.code, variables, f"{host.settings.environment}/setup")
     has_exited = threading.Event()
     process = Process(tree, log.feed, has_exited.set, log.close)
     while not has_exited.wait(0.2):
@@ -88,7 +91,7 @@ def check_python_path(folder: str | None) -> None:
 def check_command(host: Host) -> None:
     try:
         for pieces in host.settings.commands[host.role]:
-            check(pieces, host.code, host.variables)
+            check(pieces, host.workspace.code, host.variables)
     except CommandError as error:
         raise PreparationError(f"trialCommand {error}") from None
 

@@ -1,4 +1,4 @@
-"""What ranks other than 0 print. `standin/nni/_rank_output.py` keeps it apart, so that `objective.pattern` can too."""
+"""What ranks other than 0 print. `standin/_nni_rank_output.py` keeps it apart, so that `objective.pattern` can too."""
 
 from __future__ import annotations
 
@@ -12,17 +12,10 @@ from .ranks import RANK_VARIABLES
 _CHUNK_BYTES = 2**20
 
 
-def startup_folder(scratch: Path) -> Path:
-    return scratch / "startup"
-
-
-def variables_for_ranks(scratch: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+def variables_for_ranks(inherited: Mapping[str, str]) -> dict[str, str]:
     """Those that make each Python of a trial find out, as it starts, whether a launcher has given it a rank."""
     before = (f"{name}={inherited.get(name, '').replace(' ', '')}" for name in RANK_VARIABLES)
-    return {
-        "PYTHONPATH": os.pathsep.join([str(startup_folder(scratch)), inherited["PYTHONPATH"]]),
-        "NNI_AIRFLOW_RANKS": " ".join([str(os.getpid()), *before]),
-    }
+    return {"NNI_AIRFLOW_RANKS": " ".join([str(os.getpid()), *before])}
 
 
 class RankOutputs:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
+from pathlib import Path
 from typing import Callable
 
 from .call import Call, Kind, UnfitError
@@ -18,10 +19,8 @@ _FORKS = sys.platform != "win32"
 _ADVISED = "imports" if _FORKS else "process"
 _MOST_IDLE_KINDS = 4
 _MOST_FAILED_SECOND_TRIALS = 2
-_MOST_REPLACEMENTS, _LARGEST_REPLACED_SHARE = (
-    3,
-    0.1,
-)  # beyond both, forks cost less than the imports of new interpreters
+# Beyond both, forks cost less than the imports of new interpreters.
+_MOST_REPLACEMENTS, _LARGEST_REPLACED_SHARE = 3, 0.1
 _FORK_SECONDS = 0.008  # what is left of a trial's start with `imports`
 _ADVISE_AFTER, _LONGEST_ADVISED, _LARGE_SHARE = 10, 120.0, 0.25
 
@@ -53,7 +52,7 @@ class Interpreters:
             return None
         try:
             kind, arguments = call.kind_and_arguments(mode)
-            interpreter = self._take(kind) or self._start(kind, call)
+            interpreter = self._take(kind, call.folder) or self._start(kind, call)
             if not interpreter.await_imports(is_abandoned):
                 return None
         except UnfitError as error:
@@ -130,10 +129,10 @@ class Interpreters:
                 gain = typical / (typical - start_up + _FORK_SECONDS)
                 self._say(f"{share}. With trialReuse: {_ADVISED}, trials would be about {gain:.2g} times as fast.")
 
-    def _take(self, kind: Kind) -> Interpreter | None:
+    def _take(self, kind: Kind, folder: Path) -> Interpreter | None:
         with self._mutex:
             for idle in self._idle:
-                if idle.kind == kind and idle.is_alive:
+                if (idle.kind, idle.folder) == (kind, folder) and idle.is_alive:
                     del self._idle[idle]
                     return idle
             are_many = len({idle.kind for idle in self._idle}) >= _MOST_IDLE_KINDS

@@ -72,7 +72,7 @@ class Runner:
         self._workspace = workspace
         self._setup_variables = trial_variables(os.environ, given["env"], settings.path_prefix)
         variables, masker = install_standin(self._setup_variables, scratch), Masker(given["secrets"])
-        places = folder.parent.parent, workspace.code, scratch
+        places = folder.parent.parent, workspace, scratch
         interpreters = Interpreters(settings.environment, lambda text: self._emit(Advice(text)))
         self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"), interpreters)
         self._crew = join_crew(folder, self._host)

@@ -28,7 +28,7 @@ FUNCTIONS = re.sub(
         case $1:$2 in
             0:* | 1:*q*) return "$1";;
             141:*w*) return 0;;
-            *w*) if [ "$1" -lt 126 ] && _nni_lost_reader "$2"; then return 0; fi;;
+            *w*) if [ "$1" -lt 126 ] && _nni_lost_reader "$1:$2"; then return 0; fi;;
         esac;
         echo "$1" >> "$_nni_record";
         case $2 in *s*) kill $$ || :;; esac;
@@ -36,7 +36,7 @@ FUNCTIONS = re.sub(
     };
     _nni_lost_reader() {
         if (trap '' PIPE; echo); then return 1; fi;
-        case $1 in *e*) return 0;; esac;
+        case $1 in 1:*e* | 120:*e*) return 0;; esac;
         for _nni_pause in 0.02 0.1 0.2 0.5 1 0; do
             if tail -n 5 "$_nni_log" | grep -Eiq 'broken ?pipe|EPIPE'; then return 0; fi;
             sleep $_nni_pause;

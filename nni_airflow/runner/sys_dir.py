@@ -45,7 +45,7 @@ class SysDir:
         record = {
             "parameter_id": number,
             "parameter_source": "algorithm",
-            "parameters": self._host.resolve(parameters),
+            "parameters": parameters,
             "parameter_index": phase,
         }
         return json.dumps(record).encode()

@@ -1,56 +1,86 @@
-"""The environment's copy of the code, which is the working directory of set-up and trials."""
+"""The environment's copy of the code. Set-up runs in it, and each trial's working folder is then copied from it."""
 
 from __future__ import annotations
 
+import itertools
 import os
+import shutil
+import threading
 import zipfile
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from .layout import Layout
 from .messages import Settings
+from .working_folder import NOTE_SUFFIX, WorkingFolder, rescue
 
+WORK = "work"
 _PARENTS_SHOWN = 2
 _MAX_NEIGHBOURS = 1000
-_UNTOUCHED = 946684800  # the time given to unpacked files, which tells them from those that a trial has written
 
 
 def unpack(archive: Path, folder: Path) -> None:
+    """A member's comment is its file's time in nanoseconds."""
     with zipfile.ZipFile(archive) as files:
-        for member in files.infolist():
-            path = files.extract(member, folder)
-            os.utime(path, (_UNTOUCHED, _UNTOUCHED))
-            if member.external_attr >> 16 & 0o100:
-                os.chmod(path, 0o755)
+        paths = [(member, files.extract(member, folder)) for member in files.infolist()]
+    for member, path in paths:
+        if member.comment:
+            os.utime(path, ns=(int(member.comment),) * 2)
+        if member.external_attr >> 16 & 0o100 and not member.is_dir():
+            mode = os.stat(path).st_mode
+            os.chmod(path, mode | (mode & 0o444) >> 2)
 
 
 class Workspace:
-    """On the machine that has the original, what was not copied is linked.
+    """On the machine that has the original, it also gets what the snapshot left out, and the folder's neighbours.
 
     NNI runs local trials in the project's own folder, so scripts expect `data/` and `../common` to be there.
+    The working folders lie beside it, so that `..` is the same place for all trials.
     """
 
     def __init__(self, folder: Path, archive: Path, settings: Settings) -> None:
-        self._top = folder / "work"
+        self._top = folder / WORK
         self._archive = archive
         self._settings = settings
-        self._names = PurePath(settings.origin or "/code").parts[1:][-_PARENTS_SHOWN:]
+        self._shared = [path.rstrip("/") for path in settings.shared_paths]
+        self._names = PurePath(settings.origin or "/code").parts[1:][-_PARENTS_SHOWN:] or ("code",)
         self.code = self._top.joinpath(*self._names)
+        self._left_out = Layout("", ())
+        self._layout: Layout | None = None
+        self._spare: list[WorkingFolder] = []
+        self._numbers = itertools.count(1)
+        self._mutex = threading.Lock()
 
     def create(self) -> None:
         self.code.mkdir(parents=True, exist_ok=True)
         unpack(self._archive, self.code)
-        if not self._settings.origin:
+        origin = self._settings.origin
+        for path in self._settings.shared_paths:
+            (self.code / path).parent.mkdir(parents=True, exist_ok=True)
+            _make_shared(Path(origin or self.code, path), is_folder=path.endswith("/") or not PurePath(path).suffix)
+        if not origin:
             return
-        origin = Path(self._settings.origin)
-        links = {self.code / name: origin / name for name in self._settings.left_out}
-        for level in range(len(self._names)):
+        results = [os.path.relpath(place, origin) for place in self._top.parents]  # they may lie in what is left out
+        self._left_out = Layout(
+            origin, self._settings.left_out, {*self._shared, *results[2:5]}, self._settings.withheld
+        )
+        self._left_out.fill(str(self.code))
+        links = {self.code / path: Path(origin, path) for path in self._shared}
+        for level, parent in enumerate(list(Path(origin).parents)[: len(self._names)]):
             with suppress(OSError):
-                neighbours = os.listdir(origin.parents[level])
-                if len(neighbours) <= _MAX_NEIGHBOURS:
-                    links.update({self.code.parents[level] / n: origin.parents[level] / n for n in neighbours})
+                if len(neighbours := os.listdir(parent)) <= _MAX_NEIGHBOURS:
+                    links.update({self.code.parents[level] / name: parent / name for name in neighbours})
         for link, target in links.items():
             with suppress(OSError):  # the path down to the copy is there already
                 link.symlink_to(target)
+
+    @property
+    def has_large_files(self) -> bool:
+        return self._left_out.has_large_files
+
+    def altered(self) -> list[str]:
+        """The linked originals that have been changed in place."""
+        return self._left_out.altered()
 
     def offer(self, package: Path) -> None:
         """Makes a package importable even by a command that overwrites PYTHONPATH."""
@@ -58,18 +88,41 @@ class Workspace:
             with suppress(OSError):
                 (self.code / package.name).symlink_to(package)
 
-    def remove(self) -> None:
-        """Removes the copy and the links. Files that set-up or trials made or changed stay."""
-        for folder, subfolders, names in os.walk(self._top, topdown=False):
-            for path in (Path(folder, name) for name in subfolders + names):
-                with suppress(OSError):
-                    if self._is_ours(path):
-                        path.unlink()
-            with suppress(OSError):
-                os.rmdir(folder)
+    def take(self, use: object) -> WorkingFolder:
+        """One that was last taken for the same `use` comes first, since an interpreter may be waiting in it."""
+        with self._mutex:
+            if not self._layout:
+                names = [name for name in os.listdir(self.code) if name != "__pycache__"]
+                self._layout = Layout(str(self.code), [*names, *self._shared], self._shared)
+            self._spare.sort(key=lambda spare: spare.last_use == use)
+            folder = self._spare.pop() if self._spare else None
+            paths = (self.code.with_name(f"{self.code.name}.{number}") for number in self._numbers)
+            path = folder.path if folder else next(path for path in paths if not os.path.lexists(path))
+        folder = folder or WorkingFolder(self._layout, path, self._top)
+        folder.last_use = use
+        return folder
 
-    def _is_ours(self, path: Path) -> bool:
-        if not path.is_symlink():
-            return path.suffix == ".pyc" or path.stat().st_mtime == _UNTOUCHED
-        original = os.path.join(self._settings.origin or "", os.path.relpath(path, self.code))
-        return not path.exists() or os.readlink(path) == os.path.normpath(original)
+    def give_back(self, folder: WorkingFolder) -> None:
+        with self._mutex:
+            self._spare.append(folder)
+
+    def remove(self) -> None:
+        """Only what trials have made outside their working folders stays, as in `../results.csv`."""
+        try:
+            rescue(notes := list(self._top.glob(f"*{NOTE_SUFFIX}")))
+        except (OSError, ValueError):  # the trial's next attempt tries again
+            return
+        for folder in (self.code, self._top / ".inputs", *(self.code.with_name(note.stem) for note in notes)):
+            shutil.rmtree(folder, ignore_errors=True)
+        for folder in list(self.code.parents)[: len(self._names)]:
+            with suppress(OSError):
+                for path in folder.iterdir():
+                    if path.is_symlink() or path in notes:
+                        path.unlink()
+                folder.rmdir()
+
+
+def _make_shared(path: Path, *, is_folder: bool) -> None:
+    """A link can lead to a file that a trial will make, but `mkdir` fails on a link to nothing."""
+    if not os.path.lexists(path):
+        (path if is_folder else path.parent).mkdir(parents=True, exist_ok=True)

@@ -1,3 +1,4 @@
+import json
 import zipfile
 
 import pytest
@@ -7,8 +8,9 @@ from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import load_sweep
 
 
-def take(project):
-    (file := project.notes_folder / "config.yml").write_text("{trialCommand: x, tuner: {name: TPE}}")
+def take(project, **keys):
+    keys |= {"trialCommand": "x", "tuner": {"name": "TPE"}, "trialCodeDirectory": str(project.folder)}
+    (file := project.notes_folder / "config.yml").write_text(json.dumps(keys))
     sweep_file = load_sweep(file, complete=False)
     code = snapshot.take_snapshot(project.folder, [project.folder / "runs"], project.notes_folder, sweep_file)
     with zipfile.ZipFile(project.notes_folder / code.archive) as archive:
@@ -44,8 +46,24 @@ def test_the_name_follows_the_content_alone(project):
     assert take(project)[0].archive == first
 
 
-def test_too_much_is_refused_before_it_is_read(project):
+def test_large_data_stays_where_it_is_for_local_trials_and_is_refused_for_others_before_it_is_read(project):
     with project.add("datasets/huge.bin", "").open("wb") as file:
         file.truncate(snapshot.MAX_BYTES + 1)
-    with pytest.raises(InputError, match=r"1 GB .* 'datasets': list that in \.nniignore"):
-        take(project)
+    for name in ("datasets/load.py", "small/labels.csv"):
+        project.add(name, "")
+    code, names = take(project)
+    assert (code.left_out, names) == (["datasets"], {"datasets/load.py", "small/labels.csv"})
+    with pytest.raises(InputError, match=r"1 GB .* 'datasets': list that in \.nniignore.* resources"):
+        take(project, trainingService=[{"platform": "local"}, {"platform": "remote", "machineList": [{"connId": "a"}]}])
+
+
+def test_credentials_are_left_out_and_named_unless_they_are_asked_for(project, caplog):
+    caplog.set_level("INFO", "nni_airflow")
+    secret = [".aws/credentials", ".env", ".env.production", "certs/tls.key", "id_rsa", "kubeconfig"]
+    others = {".env.example", "env.py", "answers.key", "wanted.pem"}
+    for name in (*secret, *others):
+        project.add(name, "" if name == "answers.key" else "-----BEGIN PRIVATE KEY-----")
+    project.add(".nniignore", "!wanted.pem")
+    code, names = take(project)
+    assert (names, code.withheld, code.left_out) == (others, secret, secret)
+    assert f"snapshot: {', '.join(secret)}. Local trials still find them. To ship one, write !" in caplog.text

@@ -75,6 +75,15 @@ STALE = {
     "a listed folder": ("os.listdir('.')", {}, {"more.csv": "1"}, "more.csv is new"),
     "notes as a corpus": ("load('corpus')", {"corpus/a.md": "1"}, {"corpus/a.md": "2"}, "corpus/a.md is edited"),
     "a setting in .env": ("", {".env": "SPLIT=1\nAPI_KEY=a"}, {".env": "SPLIT=2\nAPI_KEY=a"}, ".env is edited"),
+    "a new file under any name": ("open(name())", {}, {"best.png": "1"}, "best.png is new"),
+    "data named like a key": ("", {"answers.key": "1"}, {"answers.key": "2"}, "answers.key is edited"),
+    "logs as data": ("", {"hdfs/a.log": "1"}, {"hdfs/a.log": "2"}, "hdfs/a.log is edited"),
+    "a module that is loaded by its path": (
+        "spec_from_file_location('s', Path(__file__).parent.parent / 'common/scoring.py')",
+        COMMON,
+        {"../common/scoring.py": "BONUS = 22"},
+        "../common/scoring.py is edited",
+    ),
     "ignored data": (GLOB, IGNORED, {"data/a.csv": "22"}, "data/a.csv is edited"),
     "an ignored module": ("import own", {".nniignore": "own.py", "own.py": ""}, {"own.py": "1"}, "own.py is edited"),
     "data beside it": ("open('../data/a.csv')", {"../data/a.csv": "1"}, {"../data/a.csv": "22"}, "../data/a.csv"),
@@ -118,7 +127,7 @@ FRESH = {
         {"out.log": "", "nohup.out": "", "NOTES.md": ""},
         {"out.log": "1", "nohup.out": "1", "NOTES.md": "1", ".idea/workspace.xml": "", ".trial.py.swp": ""},
     ),
-    "a new table and a plot": (GLOB, {"data/a.csv": "1"}, {"t.csv": TABLE, "best.png": "1"}),
+    "a new table": (GLOB, {"data/a.csv": "1"}, {"t.csv": TABLE}),
     "a longer table": ("Path('data').glob('*.csv')", {"t.csv": TABLE}, {"t.csv": TABLE * 2}),
     "a table that is gone": (GLOB, {"t.csv": TABLE}, {"t.csv": None}),
     "a log that a script names": (
@@ -128,8 +137,8 @@ FRESH = {
     ),
     "secrets in files": (
         "load_dotenv('.env')",
-        {".env": "SPLIT=1\nAPI_KEY=a", "client.pem": "a"},
-        {".env": "SPLIT=1\nAPI_KEY=b", "client.pem": "b"},
+        {".env": "SPLIT=1\nAPI_KEY=a", "client.pem": "PRIVATE KEY a"},
+        {".env": "SPLIT=1\nAPI_KEY=b", "client.pem": "PRIVATE KEY b"},
     ),
     "what is ignored and unread": (GLOB, IGNORED, {"plots/a.png": "1", "out.log": "1"}),
     "a neighbour that is not imported": (
@@ -147,10 +156,13 @@ FRESH = {
 
 @pytest.mark.parametrize("is_old", [False, True], ids=["", "stored without a baseline"])
 @pytest.mark.parametrize("case", STALE | FRESH)
-def test_a_stage_starts_over_for_what_it_may_read_and_for_nothing_else(project, resume, case, is_old):
+def test_a_stage_starts_over_for_what_it_may_read_and_for_nothing_else(project, resume, monkeypatch, case, is_old):
     script, before, after, *reason = (STALE | FRESH)[case]
     change(project.write(script), before)
-    run = begin(project.plan())
+    with monkeypatch.context() as patch:
+        if is_old:  # that release shipped credentials
+            patch.setattr("nni_airflow.engine.planning.snapshot._is_a_credential", lambda *_: False)
+        run = begin(project.plan())
     if is_old:
         as_the_first_release_stored_it(run)
     change(project, after)
@@ -164,6 +176,7 @@ def test_a_stage_starts_over_for_what_it_may_read_and_for_nothing_else(project, 
     "keys",
     [
         {"env": {"PYTHONPATH": "../common"}},
+        {"env": {"LIB": "../common"}},
         {"trialCommand": "PYTHONPATH=$PYTHONPATH:$PWD/../common python trial.py"},
         {"trialCommand": "python ../common/main.py"},
         {"setupCommand": "pip install -e ../common"},

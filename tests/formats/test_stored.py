@@ -21,7 +21,7 @@ from nni_airflow.spec.pipeline import pipeline_of
 from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.storage import Folder
 from nni_airflow.web.run_view import RunView
-from tests.support.project import uniform
+from tests.support.project import eventually, uniform
 
 FORMAT_1 = Path(__file__).parent / "1"
 
@@ -81,10 +81,10 @@ def test_a_config_as_plans_of_format_1_store_it_loses_nothing(path):
 
 
 @pytest.mark.parametrize(
-    ("name", "best"), [("no-direction", 1), ("stages", 1), ("nested", 0), ("killed", 0), ("hyperband", 3)]
+    ("name", "best"), [("no-direction", 1), ("stages", 1), ("nested", 0), ("killed", 1), ("hyperband", 3)]
 )
 def test_a_run_of_format_1_opens_whole_although_its_file_means_something_else_today(name, best):
-    """`trials.json` is what that release listed. A killed trial, or one of a small budget, is no longer the best."""
+    """`trials.json` is what that release listed. A trial of a small budget is no longer the best."""
     run = Run.open(str(FORMAT_1 / name / "old"))
     trials = [trial | {"output": None} for trial in describe_trials(run.read_state(), run)]
     assert trials == [trial | {"output": None} for trial in json.loads((FORMAT_1 / name / "trials.json").read_text())]
@@ -137,3 +137,16 @@ def test_stating_the_direction_that_a_run_of_format_1_had_keeps_its_results():
     keys["stages"]["first"]["assessor"]["classArgs"] = {"optimize_mode": "maximize"}
     keys["stages"]["first"]["tuner"]["classArgs"] = {"optimize_mode": "minimize"}
     assert config_version(pipeline_of(Sweep.model_validate(keys))["first"]) == config_version(old)
+
+
+def test_a_trial_on_a_runner_of_an_earlier_release_is_rerun_at_no_cost(project):
+    script = "note('began'); len(open(os.environ['NOTES'] + '/began').read()) > 1 or wait_for('never')"
+    process = project.write(f"{script}; nni.report_final_result(1)", maxTrialLosses=0, maxTrialNumber=1).start()
+    project.await_notes("began")
+    process.kill()
+    for each in sorted(project.processes(), key=lambda each: each.pid):
+        each.kill()
+    eventually(lambda: not project.processes())
+    (status,) = project.root.glob("test/one/environments/*/status.json")
+    status.write_text(json.dumps({"state": "ready", "protocol": 1}))
+    assert project.run("--resume")["best"]["attempts"] == 2

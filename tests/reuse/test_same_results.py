@@ -18,6 +18,7 @@ from nni_airflow.runner.messages import TRIAL_LOG, TRIAL_OUTPUT, Metrics, Settin
 from nni_airflow.runner.output import Masker
 from nni_airflow.runner.preparation import install_standin
 from nni_airflow.runner.reuse import Interpreters
+from tests.support.workspaces import workspace_of
 
 CASES = yaml.safe_load(Path(__file__).with_name("scripts.yml").read_text())
 FIRST_LINE = "import nni; x = nni.get_next_parameter()['x']; report = nni.report_final_result\n"
@@ -65,7 +66,10 @@ def run(case, mode, folder, variables):
     }
     interpreters = NotingInterpreters()
     settings = Settings(f"reuse-{os.getpid()}", "test", "code", {}, None, orphan_timeout=60, grace_period=5)
-    host = Host(settings, site, code, site / "scratch", variables, Masker([]), events.append, 0, None, interpreters)
+    workspace = workspace_of(code, folder / "environment", settings)
+    host = Host(
+        settings, site, workspace, site / "scratch", variables, Masker([]), events.append, 0, None, interpreters
+    )
     seen = {"scores": [], "codes": [], "logs": [], "files": []}
     try:
         for x in range(1, len(case.get("scores") or case["logs"]) + 1):
@@ -75,9 +79,11 @@ def run(case, mode, folder, variables):
             finals = [event.values[-1] for event in events if isinstance(event, Metrics) and event.job == f"job-{x}"]
             seen["scores"].append(finals[-1] if finals else None)
             seen["logs"].append((site / str(x) / TRIAL_LOG).read_text())
-            seen["files"].append({file.name: content(file) for file in (site / str(x) / TRIAL_OUTPUT).iterdir()})
+            files = (file for file in (site / str(x) / TRIAL_OUTPUT).rglob("[!.]*") if file.is_file())
+            seen["files"].append({file.name: content(file) for file in files})
     finally:
         interpreters.close()
+        workspace.remove()
     return seen, interpreters
 
 

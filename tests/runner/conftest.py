@@ -15,20 +15,18 @@ from nni_airflow.runner.job import Job
 from nni_airflow.runner.messages import Metrics, Settings, Start
 from nni_airflow.runner.output import Masker
 from nni_airflow.runner.preparation import install_standin
-from nni_airflow.runner.rank_outputs import startup_folder
 from nni_airflow.runner.reuse import Interpreters
+from tests.support.workspaces import OneFolder
 
 
 class Bench:
     """Real jobs, with no runner or dispatcher around them."""
 
     def __init__(self, folder, variables):
-        (scratch := folder / "scratch").mkdir()
-        startup_folder(scratch).symlink_to(startup_folder(Path(variables["PYTHONPATH"].split(os.pathsep)[0]).parent))
         self.folder, self.events, self.jobs = folder, [], []
         self.interpreters = Interpreters(f"bench-{os.getpid()}", print)
         settings = Settings(f"bench-{os.getpid()}", "test", "", {}, None, 60, 1)
-        places = folder, folder, scratch
+        places = folder, OneFolder(folder), folder / "scratch"
         self.host = Host(settings, *places, variables, Masker([]), self.events.append, 0, None, self.interpreters)
 
     def add(self, name, text):
@@ -69,11 +67,11 @@ def guardian(monkeypatch):
     """Reaps orphans, as a runner's guardian does. A job waits for that, and the system's init may take seconds."""
     send = posix.ProcessTree._signal
 
-    def reap_and_send(tree, group, number):
+    def reap_and_send(tree, group, *rest):
         with suppress(ChildProcessError):
             while tree.process.returncode is not None and os.waitpid(-group, os.WNOHANG)[0]:
                 pass
-        return send(tree, group, number)
+        return send(tree, group, *rest)
 
     monkeypatch.setattr(posix.ProcessTree, "_signal", reap_and_send)
     ctypes.CDLL(None).prctl(posix._PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

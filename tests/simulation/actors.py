@@ -129,10 +129,7 @@ class Machine(Process):
         self.spawn(lambda: self._serve(folder, settings))
 
     def _serve(self, folder, settings):
-        workspace = type("Workspace", (), {"code": folder})
-        write_status(
-            folder, SimulatedRunner(folder, settings, folder, workspace, {"env": {}, "secrets": []}, 0).serve("")
-        )
+        write_status(folder, SimulatedRunner(folder, settings, folder, None, {"env": {}, "secrets": []}, 0).serve(""))
         self.kill()
 
     def risk(self):

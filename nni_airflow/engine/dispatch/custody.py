@@ -144,6 +144,8 @@ class Custodian:
                 self._record(rerun(trial, "declined", "its environment ended before its turn"))
             elif is_wanted and self._pool.is_closing:
                 self._record(rerun(trial, "interruption", "the sweep ended before it did"))
+            elif is_wanted and end.state == "outdated":
+                self._record(rerun(trial, "interruption", "nni-airflow was upgraded while it ran"))
             else:
                 self._record(judge_loss(trial, end, self._clock.time(), self.run.stages[trial.stage].sweep))
 

@@ -182,13 +182,14 @@ class Dispatcher(Custodian):
             self._send_orders(trial)
 
     def _answer(self, lane: Lane, member: Member, trial: Trial, request: ParameterRequest) -> None:
-        """A process that has reported its result and asks again gets the next trial, if they can share a folder."""
+        """A process that has reported its result and asks again gets the next trial, unless it builds on others."""
         attempt = trial.current
         if request.phase <= max(attempt.phase, attempt.refused_phase):
             return
         lane.advance(self.elapsed)
-        verdict = judge(trial, Ended(attempt.job, request.at, "exit", 0), lane.stage)
-        may_go_on = attempt.final and not attempt.stop_reason and not lane.parents and not lane.stage.passes_output
+        end = Ended(attempt.job, request.at, "exit", 0, output=request.output, has_written=request.has_written)
+        verdict = judge(trial, end, lane.stage)
+        may_go_on = attempt.final and not attempt.stop_reason and not lane.parents
         has_a_slot = self.schedule.running <= self.schedule.concurrency
         if may_go_on and has_a_slot and isinstance(verdict, r.Finished) and lane.suggest(self.elapsed):
             successor = lane.progress.trials[-1]

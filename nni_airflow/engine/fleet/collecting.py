@@ -133,8 +133,13 @@ class Collector:
         if name == CHAMPION:
             self._leaders[key] = list({trial.variant["contender"]: trial for trial in reversed(rivals)}.values())
         else:
-            passed_on = rivals[: stage.sweep.reduce or 0] if stage.passes_output else []
+            passed_on = filter(self._is_built_on, rivals[: stage.sweep.reduce or 0])
             self._leaders[key] = list(dict.fromkeys([*winners(rivals, stage.sweep), *passed_on]))
+
+    def _is_built_on(self, trial: Trial) -> bool:
+        """Whether a later stage would need its files."""
+        has_descendants = any(trial.stage in stage.ancestors for stage in self._run.pipeline.values())
+        return self._run.stages[trial.stage].passes_output or (trial.has_written and has_descendants)
 
     def _is_winner(self, trial: Trial) -> bool:
         return trial in self._leaders.get((trial.stage, self._ledger.state.stages[trial.stage].generation), ())
@@ -147,7 +152,7 @@ class Collector:
         ):
             return
         stage = self._run.stages[trial.stage]
-        all_go_on = (stage.passes_output and not stage.sweep.reduce) or (stage.is_last and not stage.needs_metric)
+        all_go_on = (self._is_built_on(trial) and not stage.sweep.reduce) or (stage.is_last and not stage.needs_metric)
         is_needed = is_needed or self._is_winner(trial) or (all_go_on and trial.has_survived)
         with_output = is_needed or stage.sweep.keep_outputs == "all"
         if not trial.collected or (with_output and not trial.collected.with_output):

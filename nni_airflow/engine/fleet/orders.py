@@ -13,7 +13,7 @@ from nni_airflow.spec.references import Reference, as_text
 
 
 def linker_for(run: Run, service: EnvironmentService) -> Linker:
-    return Linker(run, on_site, is_local=service.is_tied_to_starter, is_strict=True)
+    return Linker(run, on_site, is_local=service.is_tied_to_starter, is_for_runner=True)
 
 
 def orders_for(run: Run, trial: Trial, service: EnvironmentService) -> list[Command]:
@@ -37,6 +37,8 @@ def orders_for(run: Run, trial: Trial, service: EnvironmentService) -> list[Comm
             reuse="environment" if run.plan.is_debug else sweep.trial_reuse,
             predecessor=None if service.site else attempt.predecessor,
             slots=service.slots,
+            upstream=[w.output_folder if isinstance(w, Trial) else w.path for w in linker.writers(trial)],
+            is_rerun=trial.attempts > 1,
             variables={"NNI_TRIAL_JOB_ID": run.job_id(trial), "NNI_STAGE": stage.name, **run.plan.dates, **seed},
         )
     ]

@@ -164,10 +164,10 @@ class Pool:
         while any(m.starting and not m.starting.done() for m in started) and self._clock.monotonic() < deadline:
             self._clock.sleep(0.1)
         with suppress(OSError, SweepError):  # their leases end them at the latest
-            for member in self._disowned(started):
+            for member in self._given_up(started):
                 member.stop(member.recorded.offset)
 
-    def _disowned(self, started: list[Member]) -> list[Member]:
+    def _given_up(self, started: list[Member]) -> list[Member]:
         """Those that another dispatcher has given up, which it may have done before they were there to stop."""
         with suppress(FencedError):
             self._ledger.check_still_in_charge()
@@ -302,7 +302,7 @@ class Pool:
     def _lose(self, member: Member, end: Status) -> None:
         if member.is_retired:
             return
-        never_worked = not member.channel and not member.recorded.was_used and end.state != "stopped"
+        never_worked = not member.channel and not member.recorded.was_used and end.state not in ("stopped", "outdated")
         if never_worked or end.state == "failed":
             self.suppliers[member.service.name].note_failure(end, self._clock.monotonic(), is_retry=member.is_retry)
         else:

@@ -6,9 +6,11 @@ import json
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from nni_airflow.engine.planning.incidental import SAMPLE_BYTES, public_part
 from nni_airflow.engine.planning.mentions import Mentions
 from nni_airflow.engine.planning.outside import Surroundings
 from nni_airflow.engine.planning.versions import Sources
@@ -33,6 +35,7 @@ class Baseline:
     """The size and the time of each file that it sees through a link."""
     unlisted_since: float | None = None
     """Where the lists are not complete, a file that they lack is unchanged if it is older than this."""
+    withheld: dict[str, str] = field(default_factory=dict)
 
     def write(self, run: Run, stage: str) -> None:
         run.storage.write(_path(run, stage), to_line({"format": FORMAT, **vars(self)}))
@@ -78,14 +81,24 @@ class Survey:
         """Each file's name, path and mark. Only local trials have links."""
         sweep = self.draft.sweep
         for folder in sorted({sweep.code_on(block) for block in sweep.services if block.platform == "local"}):
-            left_out = self.draft.plan.code[folder].left_out
+            left_out = [name for name in self.draft.plan.code[folder].left_out if name not in self.withheld]
             for name, path in self._places[stage][folder].linked_files(self.mentions[stage], left_out):
                 with suppress(OSError):  # a broken link
                     status = path.stat()
                     yield name, path, f"{status.st_size} {status.st_mtime_ns}"
 
+    @cached_property
+    def withheld(self) -> dict[str, str]:
+        """For each file of credentials, a digest of what is no secret in it."""
+        found = {}
+        for folder, code in self.draft.plan.code.items():
+            for name in code.withheld:
+                with suppress(OSError), Path(folder, name).open("rb") as file:
+                    found[name] = public_part(name, file.read(SAMPLE_BYTES))
+        return found
+
     def baseline(self, stage: str) -> Baseline:
         began, files = time.time(), list(itertools.islice(self.linked(stage), MOST_LISTED))
         is_complete = len(files) < MOST_LISTED and any(block.platform == "local" for block in self.draft.sweep.services)
         linked = {name: mark for name, _, mark in files}
-        return Baseline(self.archives, self.modules[stage], linked, None if is_complete else began)
+        return Baseline(self.archives, self.modules[stage], linked, None if is_complete else began, self.withheld)

@@ -3,6 +3,7 @@
 import os
 import time
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -57,19 +58,35 @@ class Changes:
         ]
 
     def in_data(self, stage: str) -> list[str]:
-        return [*self._in_snapshot(stage), *self._in_linked_files(stage)]
+        before, now = self._baseline(stage).withheld, self._survey.withheld
+        settings = (describe_change(name, True, True) for name in now if before.get(name, now[name]) != now[name])
+        return [*self._in_snapshot(stage), *self._in_linked_files(stage), *settings]
 
     def _is_harmless(self, stage: str, name: str) -> bool:
         """Whether a file of the snapshot differs in no way that concerns results."""
+        if self._is_only_left_out(stage, name):
+            return True
         if is_source(name):
             return False
         before, after = (self._start_of(name, each) for each in (self._baseline(stage).archives, self._survey.archives))
-        if before is not None and after is not None and incidental.differs_only_in_secrets(name, before, after):
-            return True
         is_ours = incidental.is_our_output(self._path(name), (before or b"") if after is None else after)
         return (is_ours or (before == b"" and after is None and "/" not in name)) and not self._survey.mentions[
             stage
         ].names(name)
+
+    def _is_only_left_out(self, stage: str, name: str) -> bool:
+        """Whether it is as it was, though today's snapshot does not hold it. A credential may also be rotated."""
+        if self._start_of(name, self._survey.archives) is not None or not (path := self._path(name)).is_file():
+            return False
+        if name in self._survey.withheld:
+            before = self._start_of(name, self._baseline(stage).archives) or b""
+            return incidental.public_part(name, before) == self._survey.withheld[name]
+        checksum = 0
+        with path.open("rb") as file:
+            while chunk := file.read(2**20):
+                checksum = zlib.crc32(chunk, checksum)
+        archives = filter(None, map(self._open, self._baseline(stage).archives))
+        return any(name in archive.NameToInfo and checksum == archive.getinfo(name).CRC for archive in archives)
 
     def _baseline(self, stage: str) -> Baseline:
         """A run that has none is judged by its snapshot, and by what has changed since the stage's first trial."""
@@ -90,11 +107,9 @@ class Changes:
         for name in sorted(name for name in {*before, *after} if before.get(name) != after.get(name)):
             if not survey.sources.is_data(name) or incidental.is_no_data(name, mentions):
                 continue
-            # What is dropped beside the scripts was not there for the old trials, and only code could find it now.
-            is_dropped = name not in before and "/" not in name and not name.startswith(".")
             is_of_others = any(other.leads_to(name) for other in survey.mentions.values())
-            if (mentions.may_read(name) or not (is_dropped or is_of_others)) and not self._is_harmless(stage, name):
-                yield describe_change(name, name in before, name in after)
+            if (mentions.may_read(name) or not is_of_others) and not self._is_harmless(stage, name):
+                yield describe_change(name, name in before, self._path(name).exists())
 
     def _in_linked_files(self, stage: str) -> Iterator[str]:
         baseline, mentions, seen = self._baseline(stage), self._survey.mentions[stage], set()
@@ -116,7 +131,10 @@ class Changes:
                 yield describe_change(name, True, False)
 
     def _is_by_trials(self, name: str, path: Path, is_like_its_data: bool) -> bool:
-        """Trials write through links. But the user may have mended the data while they ran."""
+        """Trials can write to what they share. But the user may have mended the data there while they ran."""
+        shared = ("../", *(f"{path.rstrip('/')}/" for path in self._old.sweep.shared_paths))
+        if not f"{name}/".startswith(shared):
+            return False
         if is_like_its_data and not incidental.looks_like_an_output(name):
             return False
         moment = _changed_at(path)

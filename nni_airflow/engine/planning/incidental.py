@@ -1,5 +1,6 @@
 """Files that change beside the code without being data: logs, notes, keys, and what trials or our commands write."""
 
+import hashlib
 import json
 import os
 import re
@@ -23,8 +24,7 @@ _HOUSEKEEPING = re.compile(
     r"|(^|/)\.(idea|vscode|github|ipynb_checkpoints|\w+_cache)/",
     re.I,
 )
-_NOTES_AND_LOGS = re.compile(r"\.(md|rst|log|out|err)$", re.I)
-_KEYS = re.compile(r"\.(pem|key)$|(^|/)(\.netrc|id_(rsa|ecdsa|ed25519)|credentials(\.json)?)$")
+_NOTES_AND_LOGS = re.compile(r"^[^/]*\.(md|rst|log|out|err)$", re.I)
 _VARIABLES = re.compile(r"(^|/)\.env(\.\w+)?$|\.env$")
 _OUR_OUTPUT = re.compile(
     rb"\Astage,number,state,value,environment,"  # trials, in each of its formats
@@ -44,7 +44,7 @@ _LIKE_AN_OUTPUT = re.compile(
 
 
 def is_no_data(name: str, mentions: Mentions) -> bool:
-    """Judged by its name. Notes and logs are data to code that leads to them."""
+    """Judged by its name. Notes and logs beside the scripts are data only to code that leads to them."""
     if _HOUSEKEEPING.search(name):
         return not mentions.names(name)
     return bool(_NOTES_AND_LOGS.search(name)) and not mentions.leads_to(name)
@@ -59,15 +59,11 @@ def is_our_output(path: Path, start: bytes) -> bool:
     return bool(_OUR_OUTPUT.search(start))
 
 
-def differs_only_in_secrets(name: str, before: bytes, after: bytes) -> bool:
-    def public_lines(content: bytes) -> list[str]:
-        lines = content.decode(errors="replace").splitlines()
-        return [line for line in lines if not is_secret_name(line.partition("=")[0].strip().removeprefix("export "))]
-
-    is_whole = max(len(before), len(after)) < SAMPLE_BYTES
-    return bool(
-        _KEYS.search(name) or (_VARIABLES.search(name) and is_whole and public_lines(before) == public_lines(after))
-    )
+def public_part(name: str, content: bytes) -> str:
+    """A digest of what is no secret in a file of credentials. Only a `.env` has settings beside its secrets."""
+    lines = content.decode(errors="replace").splitlines() if _VARIABLES.search(name) else []
+    public = (line for line in lines if not is_secret_name(line.partition("=")[0].strip().removeprefix("export ")))
+    return hashlib.sha256("\n".join(public).encode()).hexdigest()[:12]
 
 
 def looks_like_an_output(name: str) -> bool:

@@ -36,7 +36,7 @@ class Surroundings:
             scripts = [path for name, text in texts.items() for path in self._scripts(name, text)]
             roots |= {script.parent for script in scripts}
             for name, text in texts.items():
-                roots |= self._import_roots(name, text)
+                roots |= self._import_roots(name, text) | self._folders_in_settings(name, text)
                 wanted |= _imported(text)
             untried = {(root, module) for root in filter(self._is_the_users, roots) for module in wanted} - tried
             tried |= untried
@@ -52,7 +52,11 @@ class Surroundings:
         for name in filter(mentions.may_read, (name for name in left_out if self._is_the_users(self._folder / name))):
             yield from ((self._name(path), path) for path in self._walk(self._folder / name))
         for place in sorted({path for name, text in mentions.texts.items() for path in self._beside(name, text)}):
-            yield from ((self._name(path), path) for path in self._walk(place) if path.suffix not in (".py", ".ipynb"))
+            yield from (
+                (self._name(path), path)
+                for path in self._walk(place)
+                if path == place or path.suffix not in (".py", ".ipynb")
+            )
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self._folder)
@@ -74,6 +78,11 @@ class Surroundings:
             fresh = set(filter(os.path.isdir, joined - roots))
             roots = roots | fresh
         return roots
+
+    def _folders_in_settings(self, name: str, text: str) -> set[Path]:
+        """A script may put one that it is given in a variable or an argument on its path."""
+        paths = (_joined(self._folder, path.removeprefix("*/")) for path in _upward_paths(text) if name == CONFIG)
+        return set(filter(os.path.isdir, paths))
 
     def _scripts(self, name: str, text: str) -> Iterator[Path]:
         for path in (path for path in _upward_paths(text) if path.endswith((".py", ".sh"))):

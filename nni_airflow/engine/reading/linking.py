@@ -10,6 +10,7 @@ from nni_airflow.engine.reading.wording import mention
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, SweepError
+from nni_airflow.runner.messages import as_input
 from nni_airflow.spec import references
 from nni_airflow.spec.consistency import parameter_names
 from nni_airflow.spec.references import Reference
@@ -32,11 +33,12 @@ class Parcel(NamedTuple):
 class Linker:
     """`locate` turns a path on the site into text. With `is_local`, resources are used where they are.
 
-    Unless it `is_strict`, a reference to something that does not exist gives None, so that a trial can still be shown.
+    Only where it `is_for_runner` does a trial get its own copy of what it reads, and is a reference to something that
+    does not exist an error. Otherwise that gives None, so that the trial can still be shown.
     """
 
-    def __init__(self, run: Run, locate: Callable[[str], str], *, is_local: bool, is_strict: bool = False) -> None:
-        self._run, self._locate, self._is_local, self._is_strict = run, locate, is_local, is_strict
+    def __init__(self, run: Run, locate: Callable[[str], str], *, is_local: bool, is_for_runner: bool = False) -> None:
+        self._run, self._locate, self._is_local, self._is_for_runner = run, locate, is_local, is_for_runner
 
     def parameters(self, trial: Trial) -> Any:
         """What the trial receives. A custom tuner may suggest something other than a mapping."""
@@ -52,14 +54,18 @@ class Linker:
         match reference:
             case ("stages", name, *rest) if "ancestors" in trial.variant:  # those of a champion from another run
                 found = self._dig(trial.variant["ancestors"][name], tuple(rest), name, f"the champion's {name}")
-                return self._locate(found) if rest == ["output"] else found
+                return self._locate_input(found) if rest == ["output"] else found
+            case ("stages", name, "output"):
+                return self._locate_input(trial.upstream[name].output_folder)
             case ("stages", name, *rest):
                 return self.value(tuple(rest) if rest[0] == "parameters" else ("trial", *rest), trial.upstream[name])
             case ("resources", name):
                 resource = self._run.sweep.resources[name]
                 if isinstance(resource, dict):
                     return resource["remote"]
-                return resource if self._is_local else self._locate(self._run.plan.resources[name])
+                if not self._is_local:
+                    return self._locate_input(self._run.plan.resources[name])
+                return as_input(resource) if self._is_for_runner else resource
             case ("trial", "output"):
                 return self._locate(trial.output_folder)
             case ("trial", "number"):
@@ -81,6 +87,24 @@ class Linker:
 
     def needs(self, trial: Trial) -> Iterator[Trial | Parcel]:
         """The ancestors whose outputs it reads, and the other files that must be brought for it."""
+        yield from self.writers(trial)
+        yield from self._referred_to(trial)
+
+    def writers(self, trial: Trial) -> Iterator[Trial | Parcel]:
+        """The ancestors that left files in their working folders, which it must find in its own. In order."""
+        for name in self._run.pipeline:
+            if (kept := trial.variant.get("ancestors", {}).get(name, {})).get("hasWritten"):
+                yield self._of_champion(name, kept["output"])
+            elif name in trial.upstream and trial.upstream[name].has_written:
+                yield trial.upstream[name]
+
+    def _of_champion(self, stage: str, path: str) -> Parcel:
+        return Parcel(f"the champion's output of {stage}", self._run.history.storage, path, path)
+
+    def _locate_input(self, path: str) -> str:
+        return as_input(path) if self._is_for_runner else self._locate(path)
+
+    def _referred_to(self, trial: Trial) -> Iterator[Trial | Parcel]:
         for link in self._run.stages[trial.stage].links:
             if link[0] == "resources":
                 if (path := self._run.plan.resources.get(link[1])) and not self._is_local:
@@ -88,18 +112,17 @@ class Linker:
                     yield Parcel(f"the resource {link[1]}", Folder(original.parent), original.name, path)
             elif "ancestors" in trial.variant:
                 if link[2] == "output":
-                    path = trial.variant["ancestors"][link[1]]["output"]
-                    yield Parcel(f"the champion's output of {link[1]}", self._run.history.storage, path, path)
+                    yield self._of_champion(link[1], trial.variant["ancestors"][link[1]]["output"])
             elif link[2] == "output":
                 yield trial.upstream[link[1]]
             elif link[2] == "parameters" and link[3:4] and link[3] in self._run.stages[link[1]].sweep.inputs:
-                yield from self.needs(trial.upstream[link[1]])  # that input may be a path
+                yield from self._referred_to(trial.upstream[link[1]])  # that input may be a path
 
     def _dig(self, facts: dict[str, Any], path: Reference, stage: str, owner: str) -> Any:
         try:
             return references.dig(facts, path)
         except KeyError:
-            if not self._is_strict or (path[0] == "parameters" and self._is_in_a_branch(path[1:], stage)):
+            if not self._is_for_runner or (path[0] == "parameters" and self._is_in_a_branch(path[1:], stage)):
                 return None
         kind, fix = path[0].removesuffix("s"), references.nearest(path[1:], facts[path[0]]) or "It has none."
         raise UnknownReferenceError(f"refers to the {kind} {'.'.join(path[1:])!r}, which {owner} does not have. {fix}")

@@ -110,10 +110,11 @@ def _crown(run: Run, state: State, winner: _Contender, reason: str) -> tuple[Jso
     history, contest, description = run.history, contest_id(run, state), winner.describe()
     copy_files(run.storage, chosen.output_folder, history.storage, f"outputs/{contest}")
     for name, ancestor in chosen.upstream.items():
-        if ("stages", name, "output") in run.last.links and run.holds_output_of(ancestor):
+        if (("stages", name, "output") in run.last.links or ancestor.has_written) and run.holds_output_of(ancestor):
             copy_files(run.storage, ancestor.output_folder, history.storage, f"ancestors/{contest}/{name}/output")
     kept = {
-        name: describe_trial(trial, state, run, with_intermediates=False) for name, trial in chosen.upstream.items()
+        name: describe_trial(trial, state, run, with_intermediates=False) | {"hasWritten": trial.has_written}
+        for name, trial in chosen.upstream.items()
     }
     champion = {
         "promotion": chosen.variant["promotions"] + 1,

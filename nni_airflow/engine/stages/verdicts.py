@@ -23,6 +23,13 @@ _NEEDS_AN_INTEGER = re.compile(r"^\S.*?(\b|_)(ints?|int\d+|integers?|integral)\b
 
 
 def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
+    verdict = _judge(trial, end, stage)
+    return (
+        replace(verdict, output=end.output, has_written=end.has_written) if isinstance(verdict, Finished) else verdict
+    )
+
+
+def _judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     sweep = stage.sweep
     if trial.current.stop_state == "CANCELED" and (end.cause != "exit" or end.exit_code):
         return _stopped(trial, end, sweep, str(trial.current.stop_reason))  # not rerun, whatever ended it first

@@ -237,6 +237,10 @@ class Finished(TrialRecord):
     at: float
     was_killed: bool = False
     """Whether a signal cut it short. Its model may then be half written, so it cannot win, whatever its values."""
+    output: str | None = None
+    """Its output's path, if its process ran several trials and so could not give each its own folder."""
+    has_written: bool = False
+    """Whether its output holds files from its working folder, which later stages then find in theirs."""
 
 
 @dataclass

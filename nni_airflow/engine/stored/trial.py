@@ -92,7 +92,12 @@ class Trial:
 
     @property
     def output_folder(self) -> str:
-        return f"{self.current.folder}/{TRIAL_OUTPUT}"
+        return (self.result and self.result.output) or f"{self.current.folder}/{TRIAL_OUTPUT}"
+
+    @property
+    def has_written(self) -> bool:
+        """Whether it has left files in its working folder."""
+        return bool(self.result and self.result.has_written)
 
     @property
     def current(self) -> Attempt:

@@ -1,4 +1,4 @@
-"""Python's `sitecustomize` in trials with an `objective.pattern`. It gives ranks other than 0 their own output files.
+"""In a trial with an `objective.pattern`, gives ranks other than 0 their own output files as their Python starts.
 
 All ranks write to one pipe, which cannot tell who wrote a line. The other side is the runner's `rank_outputs.py`.
 """
@@ -6,7 +6,6 @@ All ranks write to one pipe, which cannot tell who wrote a line. The other side 
 from __future__ import annotations
 
 import os
-import sys
 
 
 def _own_rank(inherited: dict[str, str]) -> int:
@@ -32,31 +31,15 @@ def _leads_to_the_log(pipe: str, runner: str) -> bool:
     return any(_leads_to_the_log(_target(pid, 1), runner) for pid in tees)
 
 
-def _redirect() -> None:
+def redirect() -> None:
     runner, *pairs = os.environ["NNI_AIRFLOW_RANKS"].split(" ")
-    if rank := _own_rank(dict(pair.split("=", 1) for pair in pairs)):
+    if not (rank := _own_rank(dict(pair.split("=", 1) for pair in pairs))):
+        return
+    try:
         folder = os.path.join(os.environ["NNI_SYS_DIR"], "ranks")
         for descriptor in [number for number in (1, 2) if _leads_to_the_log(_target("self", number), runner)]:
             os.makedirs(folder, exist_ok=True)
             with open(os.path.join(folder, str(rank)), "ab") as file:
                 os.dup2(file.fileno(), descriptor)
-
-
-def _run_the_hidden_sitecustomize() -> None:
-    own = sys.modules.pop(__name__)
-    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
-    try:
-        __import__(__name__)
-    except ImportError as error:
-        if error.name != __name__:
-            raise
-    finally:
-        sys.modules.setdefault(__name__, own)
-
-
-if __name__ == "sitecustomize":
-    try:  # noqa: SIM105  (importing contextlib would slow every trial's start)
-        _redirect()
     except (OSError, KeyError):  # there is no /proc, or this is not the trial's machine
         pass
-    _run_the_hidden_sitecustomize()
