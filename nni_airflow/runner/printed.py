@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import deque
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Iterator, Mapping, Optional, Tuple, Union
 
 from .reports import ReportError
 
@@ -22,11 +22,15 @@ _DIGITS = r"\d+(?:\.\d+|\.(?=[eE][-+]?\d))?|(?<![\w.])\.\d+"
 _WITH_COMMAS = r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+,\d+(?!\.?\d)"
 _NUMBER = re.compile(f"{_SIGN}(?:{_WITH_COMMAS}|{_DIGITS}){_EXPONENT}")
 _NUMBER_IN_A_LIST = re.compile(f"{_SIGN}(?:{_DIGITS}){_EXPONENT}")
-_NOT_FINITE = re.compile(r"(?:(?<!\w)[-+])?\b(?:nan|inf(?:inity)?)\b", re.I)
+_NOT_FINITE = re.compile(r"((?:(?<!\w)[-+])?\b(?:nan|inf(?:inity)?))(?:\.0)?\b", re.I)  # Lightning prints nan.0
+_PADDING = re.compile(r"(?<=\S)[ \xa0]+(?=[-+]?(?:\.?\d|(?:nan|inf)\b))", re.I)
+_OPENING = "'\" \t"
 _PUNCTUATION = ".,;:!)]}|'\" \t"
 # To learn whether a text stands in the number's place, it is replaced by a number in each form until one matches.
 _FORMS = ["0.0", "0", *(f"0.{'0' * n}" for n in range(2, 9)), *(f"0.{'0' * n}e-00" for n in range(1, 7)), "00.00"]
 _WHOLE_NUMBER = r"Write the pattern's group as (\S+), and print the number without commas"
+
+_Reading = Tuple[Union[float, str], Optional[Union[float, str]], int]  # the metric, the step, and where they stand
 
 
 class _DoubtError(Exception):
@@ -44,28 +48,32 @@ class _Pattern:
 
     def read(self, line: str) -> tuple[float | str, float | str | None] | None:
         """The metric and the step, if the line has them."""
-        lower = line.lower()
-        readings = self._with_divergence(line) if "nan" in lower or "inf" in lower else []
-        readings = readings or [self._reading(match) for match in self._matches(line)]
+        readings = self._readings(line)
+        if not readings and self._label and self._label in line.lower():
+            self._check_for_a_missed_number(line)
+            readings = self._behind_padding(line)
         for value, step, position in readings[1:]:
             if (value, step) != readings[0][:2]:
                 fix = r"Make the pattern match only one, by adding the text before it, or \b for the start of a word"
                 raise _DoubtError("has two different matches", fix, position)
-        if not readings and self._label and self._label in lower:
-            self._check_for_a_missed_number(line)
         return readings[0][:2] if readings else None
+
+    def _readings(self, line: str) -> list[_Reading]:
+        lower = line.lower()
+        readings = self._with_divergence(line) if "nan" in lower or "inf" in lower else []
+        return readings or [self._reading(match) for match in self._matches(line)]
 
     def _matches(self, line: str) -> Iterator[re.Match[str]]:
         return (match for match in self.regex.finditer(line) if match[0])
 
-    def _reading(self, match: re.Match[str]) -> tuple[float | str, float | str | None, int]:
+    def _reading(self, match: re.Match[str]) -> _Reading:
         return self._value(match, self._group), self._value(match, self._step) if self._step else None, match.start()
 
     def _value(self, match: re.Match[str], group: int) -> float | str:
         text = (match[group] or "").rstrip(_PUNCTUATION)
         self._check_is_whole(match, match.start(group), match.start(group) + len(text))
         try:
-            number = float(text)
+            number = float(text.lstrip(_OPENING))
         except ValueError:
             return match[group] or ""
         return number if math.isfinite(number) else str(number)
@@ -81,19 +89,20 @@ class _Pattern:
             if first < start < number.end() or first < end < number.end():
                 raise _DoubtError("matches only a part of a number", _WHOLE_NUMBER, start)
 
-    def _with_divergence(self, line: str) -> list[tuple[float | str, float | str | None, int]]:
+    def _with_divergence(self, line: str) -> list[_Reading]:
         """The readings of a line with nan or inf in it, which the pattern need not be able to match."""
         words = list(_NOT_FINITE.finditer(line))
         for form in _FORMS if words else ():
             places, shift = {}, 0
             for word in words:
-                places[word.start() + shift] = str(float(word[0]))
+                places[word.start() + shift] = str(float(word[1]))
                 shift += len(form) - len(word[0])
             readings = []
             for match in self._matches(_NOT_FINITE.sub(form, line)):
-                text = match[self._group] or ""
-                start = match.end(self._group) - len(text.lstrip())
-                if start in places and text.strip().rstrip(_PUNCTUATION) != form:
+                text = (match[self._group] or "").lstrip(_OPENING)
+                end = match.end(self._group)
+                start = end - len(text)
+                if any(start <= place < end for place in places) and text.rstrip(_PUNCTUATION) != form:
                     break
                 value, step, position = self._reading(match)
                 readings.append((places.get(start, value), step, position))
@@ -112,6 +121,20 @@ class _Pattern:
                 match = self.regex.search(line[: number.start()] + form + line[number.end() :])
                 if match and match.span(self._group) == (number.start(), number.start() + len(form)):
                     raise _DoubtError("does not match the number in its place", _WHOLE_NUMBER, number.start())
+
+    def _behind_padding(self, line: str) -> list[_Reading]:
+        """A format like %6.4f pads only its shorter values, nan among them, so such a line must not be passed over."""
+        unpadded = _PADDING.sub(" ", line)
+        if unpadded != line and (readings := self._readings(unpadded)):
+            return readings
+        for space, _ in zip(_PADDING.finditer(unpadded), range(_MOST_NUMBERS)):
+            before, after = unpadded[: space.start()], unpadded[space.end() :]
+            if before[-1] in "=:" and (readings := self._readings(before + after)):
+                if before[-1] == ":" and not _NOT_FINITE.match(after):  # that space may as well mark another line
+                    fix = r"Write \s* after the colon, or add the text that sets the metric's lines apart"
+                    raise _DoubtError("does not match the space before the number", fix, space.start())
+                return readings
+        return []
 
 
 class PrintedMetrics:

@@ -1,4 +1,5 @@
 import io
+import math
 
 import pytest
 from tqdm import tqdm
@@ -47,6 +48,18 @@ def losses(pattern, text, size=7):
         (DIGITS, "loss=inf\nloss=-INF\nloss=+Infinity.", ["inf", "-inf", "inf"]),
         (ANY, "loss=nan, a=1\nloss=-inf]", ["nan", "-inf"]),
         (r"loss=([-\d.e]+)", "loss=-inf", ["-inf"]),
+        *((form, "loss=0.2]\nloss=nan.0]\nloss=inf.0, a=1]", [0.2, "nan", "inf"]) for form in (DIGITS, ANY)),
+        (DIGITS, f"loss={0.2:6.4f}\nloss={math.nan:6.4f}", [0.2, "nan"]),
+        (r"loss: (\S+)", f"loss: {0.2:6.4f}\nloss: {-math.inf:6.4f}", [0.2, "-inf"]),
+        (r"loss (\S+)", "loss 0.5\nepoch   3 of loss\nloss_scale   2\nloss   scale", [0.5]),
+        (ANY, f"loss={12:5.2f}\nloss={9.5:5.2f}", [12, 9.5]),
+        (r"epoch \d+ \| loss (\S+)", f"| epoch {1:3d} | loss {9.5:5.2f} | ppl {3:8.2f}", [9.5]),
+        (r"epoch: \d+ loss:(\S+)", f"epoch: {1:3d} loss:{math.nan:6.4f}", ["nan"]),
+        (r"loss: (\S+)", "loss:\N{NO-BREAK SPACE}0.5", [0.5]),
+        (r"loss(\d+)", "loss5\nloss 3", [5]),
+        (r"'loss': (\S+)", "{'loss': '0.5', 'epoch': '1'}\n{'loss': '-2e-05'}\n{'loss': 'nan'}", [0.5, -2e-05, "nan"]),
+        (r'"loss": (\S+)', '{"loss": "0.5"}', [0.5]),
+        (ANY, "loss=tensor(nan)", ["tensor(nan)"]),
         (r"loss= *(\d\.\d{4})", "loss=   nan", ["nan"]),
         (r"loss=(\d\.\d+e-\d+)", "loss=nan", ["nan"]),
         (r"loss.*?([\d.]+)", "loss=nan acc=0.9", ["nan"]),
@@ -84,6 +97,7 @@ def test_the_number_is_read(pattern, text, expected):
         (r"loss=(\d+\.\d+)", "epoch 2 loss=2e-05", "does not match the number"),
         (r"f1 loss=(0\.\d+)", "f1 loss=1.0", "does not match the number"),
         (r"loss=([\d.]+) acc", "loss=1e-05 acc=1", "does not match the number"),
+        (r"loss:(\S+)", "test loss: 0.5", "the space before the number"),
     ],
 )
 def test_a_doubtful_line_is_shown(pattern, line, fault):
