@@ -11,30 +11,33 @@ class OutsideError(ValueError):
     """The message names the parameter."""
 
 
-def locate(space: Space, parameters: Any) -> Point:
-    """Parameters that the space has lost are ignored. Those that it has gained are missing from the point."""
+def locate(space: Space, parameters: Any, *, rounds: bool = True) -> Point:
+    """Parameters that the space has lost are ignored. Those that it has gained are missing from the point.
+
+    A value between two steps is taken for the nearer one if it `rounds`, and otherwise lies outside.
+    """
     if (values := space.take_apart(parameters)) is None:
         raise OutsideError("the whole of them")
     point: Point = {}
     for name, entry in space.entries.items():
         if name in values:
-            if (found := _in_entry(entry, values[name])) is None:
+            if (found := _in_entry(entry, values[name], rounds)) is None:
                 raise OutsideError(name)
             point |= found
     return point
 
 
-def part_of_point(space: Space, parameters: Any) -> Point | None:
+def part_of_point(space: Space, parameters: Any, *, rounds: bool = True) -> Point | None:
     """As `locate`, with None for parameters that lie outside the space."""
     try:
-        return locate(space, parameters)
+        return locate(space, parameters, rounds=rounds)
     except OutsideError:
         return None
 
 
 def point_of(space: Space, parameters: Any) -> Point | None:
-    """Only if they give each of its parameters a value that it allows."""
-    point = part_of_point(space, parameters)
+    """Only if they give each of its parameters a value that it allows: no tuner suggests this point again."""
+    point = part_of_point(space, parameters, rounds=False)
     return point if point is not None and point == completed(space, point) else None
 
 
@@ -55,18 +58,18 @@ def exactly(located: Any, original: Any) -> Any:
     return original if math.isclose(located, original, rel_tol=1e-7) and not is_a_step else located
 
 
-def _in_entry(entry: Entry, value: Any) -> Point | None:
+def _in_entry(entry: Entry, value: Any, rounds: bool) -> Point | None:
     match entry:
         case Constant():
             return {}
         case Space():
-            return None if entry.take_apart(value) is None else locate(entry, value)
+            return None if entry.take_apart(value) is None else locate(entry, value, rounds=rounds)
         case Choice():
-            return _in_choice(entry, value)
-    return _in_range(entry, value)
+            return _in_choice(entry, value, rounds)
+    return _in_range(entry, value, rounds)
 
 
-def _in_choice(choice: Choice, value: Any) -> Point | None:
+def _in_choice(choice: Choice, value: Any, rounds: bool) -> Point | None:
     outside, wanted = None, identity(value)
     for index, option in enumerate(choice.options):
         if isinstance(option, Constant):
@@ -74,7 +77,7 @@ def _in_choice(choice: Choice, value: Any) -> Point | None:
                 return {choice.key: index}
         elif option.could_give(value):
             try:
-                return {choice.key: index, **locate(option, value)}
+                return {choice.key: index, **locate(option, value, rounds=rounds)}
             except OutsideError as error:  # another option may differ from this one only in its ranges
                 outside = error if option.form == "mapping" else outside
     if outside:
@@ -82,7 +85,10 @@ def _in_choice(choice: Choice, value: Any) -> Point | None:
     return None
 
 
-def _in_range(dimension: Integers | Reals, value: Any) -> Point | None:
+def _in_range(dimension: Integers | Reals, value: Any, rounds: bool) -> Point | None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not dimension.at(0) <= value <= dimension.at(1):
         return None
-    return {dimension.key: dimension.quantile_of(value)}
+    quantile = dimension.quantile_of(value)
+    if dimension.step and not rounds and abs(dimension.at(quantile) - value) > dimension.step * 1e-6:
+        return None
+    return {dimension.key: quantile}
