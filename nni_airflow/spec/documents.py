@@ -119,11 +119,14 @@ def plain(value: Any) -> Any:
 
 def _where_not_json(value: Any) -> str:
     path: list[str] = []
-    while (
-        isinstance(value, dict) and len(path) < MAX_DEPTH and (culprits := [k for k in value if not _is_json(value[k])])
-    ):
-        path.append(str(culprits[0]))
-        value = value[culprits[0]]
+    while isinstance(value, dict | list) and len(path) < MAX_DEPTH:
+        entries = (
+            value.items() if isinstance(value, dict) else ((i, v) for i, v in enumerate(value) if isinstance(v, dict))
+        )
+        if not (culprit := next((entry for entry in entries if not _is_json(entry[1])), None)):
+            break
+        path.append(str(culprit[0]))
+        value = culprit[1]
     return f"{'.'.join(path)}: " if path else ""
 
 
@@ -207,7 +210,8 @@ def _describe_syntax(error: yaml.MarkedYAMLError, data: bytes) -> str:
     assert mark is not None
     if "nesting depth" in str(error.problem):  # libyaml's own limit, which it meets while looking ahead
         return str(_too_deep())
-    near = b"\n".join(data.splitlines()[max(mark.line - 1, 0) : mark.line + 1])
+    lines = data.splitlines()  # YAML takes a first line of // for text, and only stumbles further on
+    near = b"\n".join([*lines[:1], *lines[max(mark.line - 1, 0) : mark.line + 1]])
     fixes = (fix for pattern, fix in _SYNTAX_FIXES.items() if re.search(pattern, near, re.M))
     fix = next(fixes, "Check indentation, brackets and quotes there.")
     problem = " ".join(filter(None, [error.context, error.problem]))
