@@ -19,6 +19,7 @@ _SYNTAX_FIXES = {
     "\N{NO-BREAK SPACE}".encode(): "Replace the no-break space there by an ordinary one.",
     rb"^```": "Remove the ``` lines.",
     rb"(^|\s)//": "Remove the // comment.",
+    rb'"[^"\n]*(?<!\\)\\[dswSW.(\[]': "Put text with backslashes in single quotes, or double each backslash.",
 }
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from nni_airflow.errors import InputError, brief
 from nni_airflow.spec.algorithms import Mode
@@ -29,7 +29,12 @@ class Objective(Block):
 
     @field_validator("pattern")
     @classmethod
-    def _compiles(cls, pattern: str) -> str:
+    def _compiles(cls, pattern: str, info: ValidationInfo) -> str:
+        if info.context and "\b" in pattern:  # it can never match, but a stored run that has one must still open
+            raise InputError(
+                f"{brief(pattern)} holds a backspace, which is what \\b means in double quotes. "
+                "Put the pattern in single quotes, or write \\\\b in JSON and Python."
+            )
         try:
             re.compile(pattern)
         except (re.error, RecursionError, OverflowError) as error:
