@@ -12,12 +12,11 @@ from contextlib import suppress
 from typing import Callable
 
 from .call import Call
-from .census import Census
 from .files import read_if_present
-from .hearing import Hearing
 from .host import Host
 from .interpreter import Interpreter
 from .job_files import JobFiles, Kept
+from .job_reports import JobReports
 from .messages import (
     EVENTS,
     LINKS_VARIABLE,
@@ -35,8 +34,9 @@ from .messages import (
 )
 from .output import Log
 from .process import Process
+from .process_scan import ProcessScan
 from .rank_outputs import RankOutputs, variables_for_ranks
-from .reports import Record, ReportError
+from .reports import Record, ReportError, UnfairError
 from .sys_dir import SysDir
 from .system import ProcessTree, Script, compose, describe_exit
 
@@ -51,11 +51,12 @@ class Job:
         self._host = host
         self._sys_dir = SysDir(start.job, host)
         self._inherited = {**host.variables, **start.variables}
-        self._hearing = Hearing(self._sys_dir.metrics, start.patterns, host.masker.mask_text, self._inherited)
+        self._reports = JobReports(self._sys_dir.metrics, start.patterns, host.masker.mask_text, self._inherited)
         self._rank_outputs = RankOutputs(self._sys_dir.path)
-        self._has_final = self._has_reported = False
+        self._has_final = self._has_reported = self._is_unfair = False
+        self._last_report: object = None
         self._script: Script | None = None
-        self._census: Census
+        self._scan: ProcessScan
         self._files: JobFiles
         self._phase = 0
         self._phase_began = time.monotonic()
@@ -75,7 +76,7 @@ class Job:
             self._phase = answer.phase
             if answer.parameters is not None:
                 self._phase_began, self._has_final = time.monotonic(), False
-                self._hearing.begin_phase()
+                self._reports.begin_phase()
                 self._files.begin_phase(answer.phase)
             self._sys_dir.add_phase(answer.number, self._files.resolve(answer.parameters), answer.phase)
 
@@ -95,11 +96,11 @@ class Job:
         self._phase_began = time.monotonic()  # an interpreter's imports are not this trial's own time
         host.emit(Started(self.start.job, time.time()))
         self._recover()
-        self._census = Census(process.tree, self._inherited)
+        self._scan = ProcessScan(process.tree, self._inherited)
         problem = self._catching(lambda: self._watch(log))
         problem = problem or (self._catching(self._forward_all) if self._stop_cause else "")
         # The signal may then fall into the saving of its model.
-        had_final, self._has_reported = self._has_final or self._hearing.holds_a_final, False
+        had_final, self._has_reported = self._has_final or self._reports.holds_a_final, False
         code = self._end(process)
         if isinstance(process, Interpreter):
             host.interpreters.give_back(process, call, code, was_stopped=bool(problem or self._stop_cause))
@@ -113,8 +114,9 @@ class Job:
         cause = "broken" if problem else self._stop_cause or "exit"
         problem, is_orderly = problem or describe_exit(code or 0), code == 0 and self._has_reported and not had_final
         ended = Ended(self.start.job, time.time(), cause, code, problem, log.tail(), is_orderly, *kept[:2])
+        ended.is_unfair = self._is_unfair or kept.is_unfair
         # SIGTERM kills a process that has no handler, so any other trial has certainly ended by itself.
-        may_be_signalled = self._census.handles_sigterm or code in (-signal.SIGTERM, 128 + signal.SIGTERM)
+        may_be_signalled = self._scan.handles_sigterm or code in (-signal.SIGTERM, 128 + signal.SIGTERM)
         if cause == "exit" and may_be_signalled and self._shutdown.wait(_SHUTDOWN_SECONDS):
             ended.cause = "shutdown"
         return ended
@@ -151,7 +153,7 @@ class Job:
 
     def _launch(self, call: Call, log: Log) -> Process | Interpreter:
         def on_output(chunk: bytes) -> None:
-            self._hearing.feed(chunk)
+            self._reports.feed(chunk)
             log.feed(chunk)
 
         host, listeners = self._host, (on_output, self._should_end.set)
@@ -193,8 +195,8 @@ class Job:
     def _watch(self, log: Log) -> None:
         log_limit, has_reported = self.start.log_limit, False
         while not self._should_end.wait(_POLL_SECONDS):
-            records = self._hearing.take() or []
-            self._census.update(at_once=bool(records) and not has_reported)  # it is set up by its first report
+            records = self._reports.take() or []
+            self._scan.update(at_once=bool(records) and not has_reported)  # it is set up by its first report
             has_reported |= bool(records)
             self._forward(records)
             if self.start.patterns:
@@ -208,23 +210,25 @@ class Job:
         return bool(self.start.timeout and time.monotonic() - self._phase_began > self.start.timeout)
 
     def _forward_all(self) -> None:
-        while (records := self._hearing.take()) is not None:
+        while (records := self._reports.take()) is not None:
             self._forward(records)
 
     def _forward_the_rest(self, exit_code: int | None) -> None:
-        self._hearing.close()
+        self._reports.close()
         self._forward_all()
-        self._forward(self._hearing.release())
+        self._forward(self._reports.release())
         if exit_code == 0 and (self._has_reported or not self._stop_cause):
             apart = self._rank_outputs.files if self.start.patterns else []
-            self._forward(self._hearing.conclude(len(self._census.ranks) + 1, apart, has_final=self._has_final))
+            self._forward(self._reports.conclude(len(self._scan.ranks) + 1, apart, has_final=self._has_final))
 
     def _forward(self, records: list[Record]) -> None:
         for kind, group in itertools.groupby(records, key=lambda record: record.kind):
             values = [record.value for record in group]
             if kind != "REQUEST_PARAMETER":
                 self._has_final |= kind == "FINAL"
-                self._has_reported = True
+                # A progress bar that is drawn once more has nothing new to say.
+                self._has_reported |= kind == "FINAL" or values[-1] != self._last_report
+                self._last_report = values[-1]
                 self._host.emit(Metrics(self.start.job, kind == "FINAL", values))
             elif not self._shutdown.is_set():  # a request would have its last phase scored as finished
                 self._ask(values[-1])
@@ -235,13 +239,13 @@ class Job:
         except OSError as error:
             raise ReportError(f"wrote files that could not be kept: {error}") from None
         if kept.problem:
-            raise ReportError(kept.problem)
+            raise UnfairError(kept.problem)
         self._host.emit(ParameterRequest(self.start.job, phase, time.time(), kept.output, kept.has_written))
 
-    @staticmethod
-    def _catching(step: Callable[[], None]) -> str:
+    def _catching(self, step: Callable[[], None]) -> str:
         try:
             step()
         except ReportError as error:
+            self._is_unfair = isinstance(error, UnfairError)
             return str(error)
         return ""

@@ -18,6 +18,8 @@ class Kept(NamedTuple):
     """Its path on the site, where that is not the job's own output."""
     has_written: bool = False
     problem: str = ""
+    is_unfair: bool = False
+    """Whether a linked file has changed, so that trials no longer have the same data."""
 
 
 class JobFiles:
@@ -45,7 +47,7 @@ class JobFiles:
     def keep_phase(self) -> Kept:
         """The process may go on with another trial in the same folders, so this one's files are copied."""
         if altered := self.folder.altered():
-            return Kept(problem=describe_alteration(altered))
+            return Kept(problem=describe_alteration(altered), is_unfair=True)
         if self._host.rank:
             return Kept()
         self._has_asked = True
@@ -73,7 +75,7 @@ class JobFiles:
                 f"Trials keep writing the same large file, {name}. It is stored once. To spare them the work, list "
                 "it or its folder in sharedPaths."
             )
-        return Kept(None, bool(written), describe_alteration(altered) if altered else "")
+        return Kept(None, bool(written), describe_alteration(altered) if altered else "", bool(altered))
 
     def _end_last_phase(self) -> Kept:
         kept = self.keep_phase()

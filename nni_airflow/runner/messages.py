@@ -250,6 +250,8 @@ class Ended:
     """Where its last trial's output is, if it has run several."""
     has_written: bool = False
     """Whether its output holds files from its working folder."""
+    is_unfair: bool = False
+    """Whether it broke through the sweep's fault, as with a pattern that misreads its score."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ import re
 from collections import deque
 from typing import Any, Callable, Iterator, Mapping, Optional, Tuple, Union
 
-from .reports import ReportError
+from .reports import UnfairError
 
 LONGEST_LINE = 2**20
 _OVERLAP, _SHOWN, _MOST_NUMBERS = 2**10, 300, 100
@@ -25,6 +25,7 @@ _NUMBER_IN_A_LIST = re.compile(f"{_SIGN}(?:{_DIGITS}){_EXPONENT}")
 _NOT_FINITE = re.compile(r"((?:(?<!\w)[-+])?\b(?:nan|inf(?:inity)?))(?:\.0)?\b", re.I)  # Lightning prints nan.0
 _PADDING = re.compile(r"(?<=\S)[ \xa0]+(?=[-+]?(?:\.?\d|(?:nan|inf)\b))", re.I)
 _OPENING = "'\" \t"
+_START_OF_A_NAME = re.compile(r"[^\W\d][\w/-]*\Z")
 _PUNCTUATION = ".,;:!)]}|'\" \t"
 # To learn whether a text stands in the number's place, it is replaced by a number in each form until one matches.
 _FORMS = ["0.0", "0", *(f"0.{'0' * n}" for n in range(2, 9)), *(f"0.{'0' * n}e-00" for n in range(1, 7)), "00.00"]
@@ -43,20 +44,40 @@ class _Pattern:
         self._step = self.regex.groupindex.get("step")
         self._group = next((index for index in range(1, self.regex.groups + 1) if index != self._step), 0)
         literals = re.sub(r"\\.|\[[^\]]*\]|\(\?(?:P<\w+>|[a-zA-Z]+)", " ", source)
-        self._label = max(re.findall(r"[A-Za-z_]{2,}", literals), key=len, default="").lower()
+        self._labels = re.findall(r"[^\W\d]\w*", literals.lower())
+        self._name_start: str | None = None
         self._skips_text = bool(re.search(r"(?<!\\)\.[*+]|\\D[*+]|\[\^", source))
 
     def read(self, line: str) -> tuple[float | str, float | str | None] | None:
         """The metric and the step, if the line has them."""
         readings = self._readings(line)
-        if not readings and self._label and self._label in line.lower():
+        if not readings and self._could_be_meant(line):
             self._check_for_a_missed_number(line)
             readings = self._behind_padding(line)
         for value, step, position in readings[1:]:
             if (value, step) != readings[0][:2]:
                 fix = r"Make the pattern match only one, by adding the text before it, or \b for the start of a word"
                 raise _DoubtError("has two different matches", fix, position)
+        if readings:
+            self._check_is_the_same_name(line, readings[0][2])
         return readings[0][:2] if readings else None
+
+    def _could_be_meant(self, line: str) -> bool:
+        if not self._labels:
+            return bool(_NUMBER.fullmatch(line.strip())) and not line.strip().isdigit()
+        lower = line.lower()
+        return any(label in lower for label in self._labels)
+
+    def _check_is_the_same_name(self, line: str, position: int) -> None:
+        """`acc=` is in both `val_acc=` and `train_acc=`, and whichever came last would be the result."""
+        if not line[position : position + 1].isalpha():
+            return
+        before = _START_OF_A_NAME.search(line, max(position - 100, 0), position)
+        start = before[0] if before else ""
+        if self._name_start not in (None, start):
+            fix = r"Put the whole name into the pattern, after \b; or \w* before it, if all such lines are meant"
+            raise _DoubtError("matches within another name than on an earlier line", fix, position)
+        self._name_start = start
 
     def _readings(self, line: str) -> list[_Reading]:
         lower = line.lower()
@@ -168,7 +189,7 @@ class PrintedMetrics:
 
     def take(self) -> list[dict[str, Any]]:
         if self._problem and not self._matches:
-            raise ReportError(self._problem)
+            raise UnfairError(self._problem)
         return [self._matches.popleft() for _ in range(min(len(self._matches), 1000))]
 
     def _read_lines(self, text: str) -> None:

@@ -20,6 +20,10 @@ class ReportError(ValueError):
     pass
 
 
+class UnfairError(ReportError):
+    """The sweep, and not the trial, is at fault. The trial might have won, so no other can be called the best."""
+
+
 class Record(NamedTuple):
     kind: str
     """`PERIODICAL`, `FINAL` or `REQUEST_PARAMETER`."""

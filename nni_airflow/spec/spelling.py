@@ -21,6 +21,7 @@ _TEXT_KEYS = re.compile(
 _USERS_VALUES = ("searchspace", "inputs", "classargs")
 _OTHER_FORMATS = ("podtemplate", "openpaiconfig")  # where a file's mode really is octal
 _MISLEADING_NUMBER = re.compile(r"[-+]?(0[\d_]+(\.\d*)?|.*:.*|(?!\d{1,3}(_\d{3})+(\.\d*)?$).*_.*)")
+_LIKE_A_HASH = re.compile(r"\d{3,}e\d+")
 _WORDS_FOR_BOOLEANS = ("yes", "no", "on", "off")
 
 
@@ -89,7 +90,7 @@ def _in_values(value: Any, node: yaml.Node, path: tuple[str, ...]) -> Iterator[_
 
 
 def _among_peers(items: list[Any], node: yaml.SequenceNode, path: tuple[str, ...]) -> Iterator[_Problem]:
-    """A `no` among texts, and a `1.10` beside a `1.1`. The peers are a list's items, or the same key of each."""
+    """A `no` among texts, and a `3.10` among versions. The peers are a list's items, or the same key of each."""
     peers: dict[tuple[str, ...], list[tuple[Any, yaml.Node]]] = defaultdict(list)
     for item, child in zip(items, node.value, strict=True):
         if isinstance(child, yaml.ScalarNode):
@@ -99,11 +100,24 @@ def _among_peers(items: list[Any], node: yaml.SequenceNode, path: tuple[str, ...
                 peers[(*path, key)].append((item[key], field))
     for place, group in peers.items():
         has_text = any(isinstance(value, str) for value, _ in group)
+        is_versions = place == path and _are_versions([child.value for value, child in group if type(value) is float])
         padded = {f"{child.value}0" for value, child in group if type(value) is float and place == path}
         for value, child in group:
             is_a_word = isinstance(value, bool) and has_text and child.value.lower() in _WORDS_FOR_BOOLEANS
-            if is_a_word or (type(value) is float and child.value in padded and float(child.value[:-1]) == value):
+            is_padded = (
+                type(value) is float
+                and re.fullmatch(r"\d+\.\d+0", child.value)
+                and (is_versions or child.value in padded)
+            )
+            if is_a_word or is_padded or (has_text and type(value) is float and _LIKE_A_HASH.fullmatch(child.value)):
                 yield place, child, value
+
+
+def _are_versions(texts: list[str]) -> bool:
+    """As `3.9, 3.10` are: in order part by part, but not as numbers."""
+    if not all(re.fullmatch(r"\d+\.\d+", text) for text in texts):
+        return False
+    return texts == sorted(texts, key=lambda text: tuple(map(int, text.split(".")))) != sorted(texts, key=float)
 
 
 def _children(node: yaml.Node) -> list[tuple[Any, yaml.Node]]:

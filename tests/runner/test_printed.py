@@ -136,3 +136,21 @@ def test_an_endless_line_is_not_kept_and_may_hold_no_match():
     assert losses(ANY, f"{flood}\nloss=1", 2**16) == [1]
     with pytest.raises(ReportError, match="on a line of its own"):
         losses(ANY, f"{flood} loss=1\n", 2**16)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "lines", "fault"),
+    [
+        (r"r2=([0-9.]+)", "r2=0.9\nr2=-3.2", "does not match the number"),
+        (r"(?:loss|cost)=([0-9.]+)", "cost=0.9\ncost=-3.2", "does not match the number"),
+        (r"^([0-9.]+)$", "0.5\n2e-05", "does not match the number"),
+        (r"acc=(\S+)", "val_acc=0.6\ntrain_acc=1.0", "another name"),
+        (r"rmse:(\S+)", "valid-rmse:0.6\ntrain-rmse:0.1", "another name"),
+    ],
+)
+def test_an_earlier_line_or_another_name_is_never_the_result(pattern, lines, fault):
+    printed = PrintedMetrics({"default": pattern}, str)
+    printed.feed(f"{lines}\n".encode())
+    assert len(printed.take()) == 1
+    with pytest.raises(ReportError, match=fault):
+        printed.take()

@@ -28,3 +28,11 @@ def test_it_has_if_it_reports_after_the_signal_and_exits_with_0(bench, command, 
     eventually(lambda: bench.reported(final=False))
     bench.jobs[-1].stop("timeout")
     assert (end.result(120).is_orderly, bench.reported(final=True)) == (is_orderly, [{"default": 1}] * is_orderly)
+
+
+def test_a_progress_bar_that_is_drawn_once_more_is_no_report(bench):
+    bench.add("train.py", SCRIPT.replace("loss=1", "loss=2"))
+    end = bench.start("python train.py reports", patterns={"default": r"loss=(\S+)"})
+    eventually(lambda: bench.reported(final=False))
+    bench.jobs[-1].stop("timeout")
+    assert not end.result(120).is_orderly

@@ -41,6 +41,8 @@ def test_names_passwords_and_keys_keep_their_text(load):
         ("searchSpace: {place: [{country: se}, {country: no}]}", "searchSpace.place.country", "no"),
         ("searchSpace: {store: [008, 010]}", "searchSpace.store", "010"),
         ("searchSpace: {version: [1.1, 1.10]}", "searchSpace.version", "1.10"),
+        ("searchSpace: {python: [3.9, 3.10, 3.11]}", "searchSpace.python", "3.10"),
+        ("searchSpace: {commit: [ab12cd3, 1234e56]}", "searchSpace.commit", "1234e56"),
         (SPACE + "inputs: {cutoff: 12:30}", "inputs.cutoff", "12:30"),
         (SPACE + "inputs: {agent: 007}", "inputs.agent", "007"),
         (SPACE + "inputs: {month: 2026_01}", "inputs.month", "2026_01"),

@@ -42,9 +42,10 @@ def test_a_pattern_never_scores_another_number(project):
         objective={"pattern": r"loss=([\d.]+)", "mode": "minimize"},
         tuner=GRID,
         maxTrialNumber=4,
-    ).run()
+    ).run(code=1)
     _, cut, diverged, double = project.trials()
-    assert (summary["best"]["value"], diverged["value"]) == (0.3, None)
+    assert summary["reason"].startswith("No trial can be called the best, since not all had a fair run. Trial 1")
+    assert (diverged["value"], diverged["reason"].startswith("it diverged")) == (None, True)
     assert 'matches only a part of a number: "loss=2e-05"' in cut["reason"]
     assert 'has two different matches: "train_loss=0.0 loss=0.9"' in double["reason"]
 

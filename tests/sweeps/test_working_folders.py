@@ -100,7 +100,7 @@ def test_no_original_changes_and_a_large_file_cannot_be_changed_in_place(project
 def test_a_program_that_cannot_be_kept_from_changing_a_linked_file_fails_and_so_do_those_after_it(project):
     large(project, "data/big.bin")
     script = "subprocess.run(f'[ {number} = 1 ] && echo >> data/big.bin', shell=True); nni.report_final_result(number)"
-    assert project.write(script).run()["best"]["number"] == 0
+    assert "No trial can be called the best" in project.write(script).run(code=1)["reason"]
     assert all("data/big.bin was changed in place" in trial["reason"] for trial in project.trials()[1:])
     project.write(setupCommand="echo >> data/big.bin")
     assert "setupCommand ran while data/big.bin was changed in place" in project.run(run_id="two", code=1)["reason"]

@@ -26,6 +26,8 @@ def score(reported: Any, objectives: Sequence[Objective]) -> list[float]:
             fix = f"Report it, or set objective.metric. {suggest(objective.metric, list(metrics)[:10])}"
             raise UnscorableError(f"its final metric has no key {objective.metric!r}. {fix}")
         value = _finite(metrics[objective.metric])
+        if metrics[objective.metric] in ("nan", "inf", "-inf"):
+            raise UnscorableError(f"it diverged: its final metric {metrics[objective.metric]!r} is not a finite number")
         if value is None:
             problem = f"its final metric {brief(metrics[objective.metric])} is not a finite number"
             raise UnscorableError(f"{problem}. Report an int or a float, and no text, NaN or infinity")

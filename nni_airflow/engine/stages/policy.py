@@ -29,6 +29,8 @@ def failure_limit_verdict(progress: StageState, sweep: Sweep) -> Verdict | None:
 
 
 def final_verdict(progress: StageState, stage: Stage) -> Verdict:
+    if unfair := next((trial for trial in progress.finished if trial.result and trial.result.is_unfair), None):
+        return _failed("No trial can be called the best, since not all had a fair run.", unfair)
     if any(trial.has_survived for trial in progress.trials):
         return Verdict("SUCCEEDED", None)
     if not progress.trials:

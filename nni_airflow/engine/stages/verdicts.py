@@ -23,10 +23,10 @@ _NEEDS_AN_INTEGER = re.compile(r"^\S.*?(\b|_)(ints?|int\d+|integers?|integral)\b
 
 
 def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
-    verdict = _judge(trial, end, stage)
-    return (
-        replace(verdict, output=end.output, has_written=end.has_written) if isinstance(verdict, Finished) else verdict
-    )
+    if isinstance(verdict := _judge(trial, end, stage), Requeued):
+        return verdict
+    is_unfair = end.is_unfair and verdict.state == "FAILED"
+    return replace(verdict, output=end.output, has_written=end.has_written, is_unfair=is_unfair)
 
 
 def _judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
@@ -121,7 +121,7 @@ def _score(trial: Trial, sweep: Sweep) -> list[float]:
     for reported in _reported(trial, sweep):
         return score(reported, sweep.objective)
     if pattern := sweep.objective[0].pattern:
-        fix = f"No printed line matched objective.pattern {pattern!r}"
+        fix = f"No printed line matched objective.pattern '{pattern}'"
     elif sweep.objective[0].score_last_intermediate and trial.current.intermediates:
         return score(trial.current.intermediates[-1], sweep.objective)  # which says what it lacks
     elif sweep.trial_function:

@@ -241,6 +241,8 @@ class Finished(TrialRecord):
     """Its output's path, if its process ran several trials and so could not give each its own folder."""
     has_written: bool = False
     """Whether its output holds files from its working folder, which later stages then find in theirs."""
+    is_unfair: bool = False
+    """Whether it failed through the sweep's fault. It might have won, so its stage then fails."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ from .ranks import LowestRank, rank_of
 from .reports import MAX_REPORTS, MetricsFile, Record, ReportError
 
 
-class Hearing:
+class JobReports:
     def __init__(
         self, path: Path, patterns: Mapping[str, str], mask: Callable[[str], str], inherited: Mapping[str, str]
     ) -> None:
@@ -23,16 +23,16 @@ class Hearing:
         self._ranks: LowestRank[Record] = LowestRank()
         self.release = self._ranks.release
         self._count = 0
-        self._unsigned: dict[str, object] = {}
+        self._without_rank: dict[str, object] = {}
         """The first report of each kind from the real NNI. Each process numbers its own from 0."""
-        self._has_rivals = False
+        self._reports_differ = False
 
     @property
     def holds_a_final(self) -> bool:
         return self._ranks.holds("FINAL")
 
     def begin_phase(self) -> None:
-        self._count, self._unsigned = 0, {}
+        self._count, self._without_rank = 0, {}
 
     def take(self) -> list[Record] | None:
         """Those of some new reports that count at once. None if there is nothing new."""
@@ -47,7 +47,7 @@ class Hearing:
 
     def conclude(self, ranks: int, apart: list[Path], *, has_final: bool) -> list[Record]:
         """The printed result of a job that has succeeded with that many ranks, of which some printed `apart`."""
-        if ranks > 1 and self._has_rivals:
+        if ranks > 1 and self._reports_differ:
             raise ReportError(
                 "reported different metrics from several ranks through NNI's own client, which does not say whose "
                 "they are. Report only where RANK is 0, or leave PYTHONPATH as the trial gets it"
@@ -80,5 +80,5 @@ class Hearing:
         if record.kind == "REQUEST_PARAMETER":  # the answer serves all ranks, and ends the phase for all of them
             return [] if any(rank) and "WORLD_SIZE" in sender else [*self.release(), record]
         if record.sender is None and (record.kind == "FINAL" or record.sequence == 0):
-            self._has_rivals |= self._unsigned.setdefault(record.kind, record.value) != record.value
+            self._reports_differ |= self._without_rank.setdefault(record.kind, record.value) != record.value
         return [record] if self._ranks.hear(rank, record.kind, record) else []

@@ -11,7 +11,7 @@ from .system import ProcessTree
 _REST_PER_WORK = 100  # so that a large tree takes a hundredth of a core
 
 
-class Census:
+class ProcessScan:
     def __init__(self, tree: ProcessTree, inherited: Mapping[str, str]) -> None:
         self._tree, self._inherited = tree, inherited
         self._next_count = 0.0
