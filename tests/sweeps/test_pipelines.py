@@ -163,7 +163,7 @@ HANDS_ON = """
         nni.report_final_result(-parameters["A"])
     else:
         note(f"second-{number}"), wait_for("second-0"), wait_for("second-1")
-        found = sorted(path.read_text() for path in Path(parameters["first"]).parents[1].rglob("weights"))
+        found = sorted(path.read_text() for path in (output.parents[2] / "first").rglob("weights"))
         note("seen", json.dumps([host, Path(parameters["first"], "sub", "weights").read_text(), found]))
         nni.report_final_result(1)
 """
@@ -188,10 +188,12 @@ def test_outputs_and_resources_reach_two_hosts_without_a_common_folder(project, 
         assert len(project.notes("seen")) == 4
 
 
-def test_locally_a_resource_is_used_in_place(project):
+def test_locally_a_resource_keeps_its_name_and_is_not_stored(project):
     data = project.add("data/words", "corpus")
-    project.write(trialCommand="echo <% $resources.words %>; python trial.py", resources={"words": "data/words"}).run()
-    assert project.log() == f"{data}\n"
+    command = "basename <% $resources.words %>; cat <% $resources.words %>; python trial.py"
+    project.write(trialCommand=command, resources={"words": "data/words"}).run()
+    assert project.log() == f"{data.name}\ncorpus"
+    assert not list(project.root.rglob("words"))
 
 
 @pytest.mark.parametrize(

@@ -141,8 +141,7 @@ def test_trials_run_a_snapshot_and_still_see_what_was_not_copied(project):
     project.signal("edited")
     assert process.wait() == 0
     assert project.notes("read") == ["ignored neighbour"] * 3
-    kept = project.root.glob("*/*/environments/*/work/**/*")
-    assert {path.name for path in kept if path.is_symlink() or path.is_file()} == {"made.txt", "rows.csv"}
+    assert {path.name for path in project.root.glob("*/*/trials/search/2/output/[!.]*")} == {"made.txt", "rows.csv"}
     assert (project.folder / "data" / "set.txt").exists()
 
 
