@@ -17,8 +17,8 @@ def replace_file(path: Path, data: bytes) -> None:
     return os.replace(draft, path)
 
 
-def write_at(path: Path, offset: int, data: bytes) -> None:
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, 0o666)) as file:
+def write_at(path: Path, offset: int, data: bytes, mode: int = 0o666) -> None:
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, mode)) as file:
         file.seek(offset)
         file.write(data)
 

@@ -23,6 +23,7 @@ def main() -> None:
         from . import container
 
         container.main(folder, sys.argv[2])
+    os.umask(os.umask(0o077) | 0o007)  # other users get no access to what we or the trials write
     piped = sys.stdin.buffer.read()
     if hand_off(piped, folder) or not _claim(folder):
         return

@@ -41,9 +41,26 @@ def names(folder: str, data: bytes) -> bytes:
     return json.dumps(os.listdir(folder)).encode()
 
 
-def files(folder: str, data: bytes) -> bytes:
-    paths = (os.path.join(parent, name) for parent, _, found in os.walk(folder) for name in found)
-    return json.dumps([os.path.relpath(path, folder) for path in paths if os.path.isfile(path)]).encode()
+def entries_under(folder: str) -> dict[str, str | None]:
+    """Each file under `folder`, and each link with its target."""
+    found: dict[str, str | None] = {}
+    for parent, folders, files in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in folders + files):
+            if os.path.islink(path):
+                found[os.path.relpath(path, folder)] = os.readlink(path)
+            elif os.path.isfile(path):
+                found[os.path.relpath(path, folder)] = None
+    return found
+
+
+def entries(folder: str, data: bytes) -> bytes:
+    return json.dumps(entries_under(folder)).encode()
+
+
+def link(path: str, target: str, data: bytes) -> bytes:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.symlink(target, path)
+    return b""
 
 
 def remove(path: str, data: bytes) -> bytes:

@@ -88,10 +88,10 @@ class ObjectStore(Storage):
             return sorted(name for name in inside if name and not name.startswith("."))
         return []
 
-    def files(self, folder: str) -> list[str]:
+    def entries(self, folder: str) -> dict[str, str | None]:
         with self._at(folder) as key:
             found = self._fs.find(key)
-        return sorted(entry.removeprefix(f"{self._prefix}/") for entry in found if entry.startswith(f"{key}/"))
+        return {entry.removeprefix(f"{self._prefix}/"): None for entry in found if entry.startswith(f"{key}/")}
 
     def upload(self, path: str, source: Path) -> None:
         with self._at(path) as key:

@@ -92,8 +92,12 @@ class ContainerFolder(Storage):
     def names(self, folder: str) -> list[str]:
         return sorted(name for name in self._list("names", folder) if not name.startswith("."))
 
-    def files(self, folder: str) -> list[str]:
-        return sorted(f"{folder}/{path}" for path in self._list("files", folder) if ".." not in path.split("/"))
+    def entries(self, folder: str) -> dict[str, str | None]:
+        found = dict(self._list("entries", folder))
+        return {f"{folder}/{path}": found[path] for path in found if not {"", ".", ".."} & {*path.split("/")}}
+
+    def link(self, path: str, target: str) -> None:
+        self._ask("link", self.address(path), target)
 
     def upload(self, path: str, source: Path) -> None:
         with source.open("rb") as file:
@@ -135,12 +139,11 @@ class ContainerFolder(Storage):
         if conversation:
             conversation.pipe.close()
 
-    def _list(self, verb: str, folder: str) -> list[str]:
+    def _list(self, verb: str, folder: str) -> Any:
         try:
-            found: list[str] = json.loads(self._ask(verb, self.address(folder)))
+            return json.loads(self._ask(verb, self.address(folder)))
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return found
 
     def _copy_in(self, path: str, source: IO[bytes], *, only_if_absent: bool) -> None:
         draft, offset = f"{posixpath.dirname(self.address(path))}/.{uuid.uuid4().hex}", 0

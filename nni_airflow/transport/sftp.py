@@ -72,9 +72,13 @@ class SftpFolder(Storage):
             return sorted(name for name in sftp.listdir(self.address(folder)) if not name.startswith("."))
         return []
 
-    def files(self, folder: str) -> list[str]:
+    def entries(self, folder: str) -> dict[str, str | None]:
         with self._link().sftp() as sftp:
-            return sorted(self._walk(sftp, folder))
+            return dict(self._walk(sftp, folder))
+
+    def link(self, path: str, target: str) -> None:
+        with self._link().sftp() as sftp:
+            self._in_folder(sftp, self.address(path), lambda: sftp.symlink(target, self.address(path)))
 
     def upload(self, path: str, source: Path) -> None:
         with self._link().sftp() as sftp, self._draft(sftp, path) as draft:
@@ -97,21 +101,18 @@ class SftpFolder(Storage):
             self._remove(sftp, f"{address}/{entry.filename}", entry.st_mode or 0)
         sftp.rmdir(address)
 
-    def _walk(self, sftp: "SFTPClient", folder: str) -> Iterator[str]:
+    def _walk(self, sftp: "SFTPClient", folder: str) -> Iterator[tuple[str, str | None]]:
         with suppress(FileNotFoundError):
             for entry in sftp.listdir_attr(self.address(folder)):
                 path, mode = f"{folder}/{entry.filename}", entry.st_mode or 0
-                if "/" in entry.filename:  # a name that would lead out of the folder
+                if "/" in entry.filename or entry.filename in (".", ".."):  # a name that would lead out of the folder
                     continue
                 if stat.S_ISDIR(mode):
                     yield from self._walk(sftp, path)
-                elif stat.S_ISREG(mode) or (stat.S_ISLNK(mode) and self._is_file(sftp, path)):
-                    yield path
-
-    def _is_file(self, sftp: "SFTPClient", path: str) -> bool:
-        with suppress(FileNotFoundError):
-            return stat.S_ISREG(sftp.stat(self.address(path)).st_mode or 0)
-        return False
+                elif stat.S_ISREG(mode):
+                    yield path, None
+                elif stat.S_ISLNK(mode):
+                    yield path, sftp.readlink(self.address(path)) or ""
 
     def _put(self, sftp: "SFTPClient", address: str, data: bytes) -> None:
         with self._in_folder(sftp, address, lambda: sftp.open(address, "wb")) as file:

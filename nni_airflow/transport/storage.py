@@ -1,14 +1,17 @@
 """The one interface to files, wherever they are."""
 
 import os
+import posixpath
 import shutil
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nni_airflow.runner.files import write_at
+from nni_airflow.runner.porter import entries_under
+
+_FILE_MODE, _FOLDER_MODE = 0o660, 0o770  # the umask then decides what the group keeps
 
 
 class Storage(ABC):
@@ -39,8 +42,16 @@ class Storage(ABC):
         """What is directly in `folder` and not hidden, sorted; nothing if it does not exist."""
 
     @abstractmethod
+    def entries(self, folder: str) -> dict[str, str | None]:
+        """The paths of all files under `folder`, and of all links, each with its target. No link is followed."""
+
     def files(self, folder: str) -> list[str]:
-        """The paths of all files under `folder`, sorted. Links to folders are not followed."""
+        """The paths of all files under `folder`, sorted."""
+        return sorted(path for path, target in self.entries(folder).items() if target is None)
+
+    def link(self, path: str, target: str) -> None:
+        """Makes a symbolic link where nothing is yet."""
+        raise OSError(f"{self.address()} cannot hold links")
 
     @abstractmethod
     def upload(self, path: str, source: Path) -> None:
@@ -58,7 +69,7 @@ class Storage(ABC):
 
 
 class Folder(Storage):
-    """A local or mounted folder, NFS included."""
+    """A local or mounted folder, NFS included. What it makes gives other users no access."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -93,7 +104,7 @@ class Folder(Storage):
             os.close(folder)
 
     def append(self, path: str, offset: int, data: bytes) -> None:
-        write_at(self._with_parents(path), offset, data)
+        write_at(self._with_parents(path), offset, data, _FILE_MODE)
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -101,9 +112,11 @@ class Folder(Storage):
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def files(self, folder: str) -> list[str]:
-        paths = (Path(parent, name) for parent, _, names in os.walk(self.root / folder) for name in names)
-        return sorted(path.relative_to(self.root).as_posix() for path in paths if path.is_file())
+    def entries(self, folder: str) -> dict[str, str | None]:
+        return {posixpath.join(folder, path): target for path, target in entries_under(self.address(folder)).items()}
+
+    def link(self, path: str, target: str) -> None:
+        self._with_parents(path).symlink_to(target)
 
     def upload(self, path: str, source: Path) -> None:
         with self._draft(path) as draft:
@@ -123,13 +136,18 @@ class Folder(Storage):
     def _with_parents(self, path: str) -> Path:
         target = self.root / path
         if not os.path.isdir(os.path.dirname(target)):
-            target.parent.mkdir(parents=True, exist_ok=True)
+            for folder in reversed([folder for folder in target.parents if not folder.is_dir()]):
+                self._make_folder(folder)
         return target
+
+    def _make_folder(self, folder: Path) -> None:
+        folder.mkdir(_FOLDER_MODE, exist_ok=True)
 
     @contextmanager
     def _draft(self, path: str) -> Iterator[Path]:
         draft = self._with_parents(path).with_name(f".{os.urandom(16).hex()}")
         try:
+            os.close(os.open(draft, os.O_WRONLY | os.O_CREAT, _FILE_MODE))
             yield draft
         except OSError as error:
             raise OSError(error.errno, error.strerror, self.address(path)) from None  # not the draft's name
@@ -146,17 +164,13 @@ class SharedFolder(Folder):
         if not offset:
             _open_up(self.root / path, 0o666)
 
-    def _with_parents(self, path: str) -> Path:
-        missing = [folder for folder in (self.root / path).parents if not folder.is_dir()]
-        for folder in reversed(missing):
-            folder.mkdir(exist_ok=True)
-            _open_up(folder, 0o777)
-        return self.root / path
+    def _make_folder(self, folder: Path) -> None:
+        super()._make_folder(folder)
+        _open_up(folder, 0o777)
 
     @contextmanager
     def _draft(self, path: str) -> Iterator[Path]:
         with super()._draft(path) as draft:
-            draft.touch()
             _open_up(draft, 0o666)
             yield draft
 
@@ -164,19 +178,6 @@ class SharedFolder(Folder):
 def _open_up(path: Path, mode: int) -> None:
     with suppress(PermissionError):  # Azure Files has one mode for the whole mount
         path.chmod(mode)
-
-
-def copy_files(source: Storage, origin: str, target: Storage, path: str) -> None:
-    """Copies a file, or the files under a folder. Their content goes; links, modes and empty folders do not."""
-    is_file = isinstance(source, Folder) and (source.root / origin).is_file()
-    for name in [origin] if is_file else source.files(origin):
-        destination = path + name.removeprefix(origin)
-        if isinstance(source, Folder):
-            target.upload(destination, source.root / name)
-            continue
-        with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
-            source.download(name, Path(scratch, "file"))
-            target.upload(destination, Path(scratch, "file"))
 
 
 def open_storage(address: str) -> Storage:

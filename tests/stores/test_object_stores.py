@@ -24,6 +24,8 @@ SCRIPT = """
 
 
 class TestObjectStore(StorageContract):
+    holds_links = False
+
     @pytest.fixture
     def open_again(self, store):
         root = store.new_root()

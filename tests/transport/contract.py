@@ -6,11 +6,40 @@ import pytest
 
 from nni_airflow.engine.stored.journal import FencedError, Journal
 from nni_airflow.engine.stored.records import Elapsed
+from nni_airflow.transport.copying import copy_files
+from nni_airflow.transport.storage import Folder
 
 ODD = "manual__2026-01-01T00:00:00+00:00/é 50%25 [a]"
 
 
+def output_with_links(tmp_path):
+    (output := tmp_path / "site" / "output" / "checkpoint-500").mkdir(parents=True)
+    (output / "weights").write_text("trained")
+    (tmp_path / "private").mkdir()
+    (tmp_path / "private" / "file").write_text("not of the output")
+    links = {
+        "best": "checkpoint-500",
+        "latest": "best/",
+        "absolute": output,
+        "deep/model": "../best/weights",
+        "deep/absolute": output / "weights",
+        "round": "../output/checkpoint-500",
+        **STRAY_LINKS,
+        "far": tmp_path / "private" / "file",
+    }
+    for name, target in links.items():
+        (output.parent / name).parent.mkdir(exist_ok=True)
+        (output.parent / name).symlink_to(target)
+    return Folder(tmp_path / "site")
+
+
+STRAY_LINKS = {"up": "../../private", "back": "up/../site/output/best/../../../private", "a": "b", "b": "a"}
+WEIGHTS = ["best/weights", "latest/weights", "absolute/weights", "deep/model", "deep/absolute", "round/weights"]
+
+
 class StorageContract:
+    holds_links = True
+
     @pytest.fixture
     def storage(self, open_again):
         return open_again()
@@ -46,6 +75,23 @@ class StorageContract:
         assert storage.read("a/1") is None
         storage.remove("a")
         assert (storage.names(""), storage.read("ab/2")) == (["ab"], b"x")
+
+    def test_links_survive_the_way_in_and_out_and_none_is_followed(self, storage, tmp_path, caplog):
+        site, back = output_with_links(tmp_path), tmp_path / "back" / "far" / "away"
+        (site.root / "output" / "checkpoint-500" / "all").symlink_to("..")
+        for _ in range(2):  # as after a failure
+            copy_files(site, "output", storage, "kept/copy")
+        site.remove("")
+        copy_files(storage, "kept/copy", Folder(back.parent), back.name)
+        assert [(back / name).read_text() for name in WEIGHTS] == ["trained"] * len(WEIGHTS)
+        assert {storage.read(name) for name in storage.files("kept")} == {b"trained"}
+        assert all(f"/{name} is " in caplog.text for name in (*STRAY_LINKS, "far"))
+        if self.holds_links:
+            assert storage.files("kept") == ["kept/copy/checkpoint-500/weights"]
+            assert str((back / "absolute").readlink()) == "checkpoint-500"
+            assert (back / "best" / "all").resolve() == back
+        else:
+            assert "checkpoint-500/all is left out" in caplog.text
 
     def test_large_files(self, storage, tmp_path):
         data = bytes(range(256)) * 12_000
