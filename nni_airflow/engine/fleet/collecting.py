@@ -18,7 +18,7 @@ from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.messages import TRIAL_LOG
 from nni_airflow.spec.pipeline import CHAMPION
-from nni_airflow.transport.storage import copy_files
+from nni_airflow.transport.copying import copy_files
 
 log = logging.getLogger(__name__)
 

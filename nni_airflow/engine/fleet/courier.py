@@ -13,7 +13,8 @@ from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.messages import TRIAL_LOG
-from nni_airflow.transport.storage import Storage, copy_files
+from nni_airflow.transport.copying import copy_files
+from nni_airflow.transport.storage import Storage
 
 _RETRY_SECONDS = 2.0
 _TRIES = 3  # for a file that cannot be copied. A machine that is out of reach is tried until it counts as lost
@@ -105,6 +106,6 @@ def _deliver(parcel: Parcel, site: Storage) -> bool:
     mark = f"{posixpath.dirname(parcel.path)}/.delivered"
     if not _has(site, mark):
         site.remove(parcel.path)  # what an earlier attempt left, on a machine where it did not finish
-        copy_files(parcel.source, parcel.origin, site, parcel.path)
+        copy_files(parcel.source, parcel.origin, site, parcel.path, follow_links=parcel.is_resource)
         site.write(mark, b"")
     return True

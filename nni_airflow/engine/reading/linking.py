@@ -28,6 +28,7 @@ class Parcel(NamedTuple):
     source: Storage
     origin: str
     path: str
+    is_resource: bool = False
 
 
 class Linker:
@@ -109,7 +110,9 @@ class Linker:
             if link[0] == "resources":
                 if (path := self._run.plan.resources.get(link[1])) and not self._is_local:
                     original = Path(self._run.sweep.resources[link[1]])
-                    yield Parcel(f"the resource {link[1]}", Folder(original.parent), original.name, path)
+                    yield Parcel(
+                        f"the resource {link[1]}", Folder(original.parent), original.name, path, is_resource=True
+                    )
             elif "ancestors" in trial.variant:
                 if link[2] == "output":
                     yield self._of_champion(link[1], trial.variant["ancestors"][link[1]]["output"])

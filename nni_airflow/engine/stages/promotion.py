@@ -14,7 +14,7 @@ from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.search.gate import chance_of_luck
 from nni_airflow.spec.pipeline import CHAMPION
-from nni_airflow.transport.storage import copy_files
+from nni_airflow.transport.copying import copy_files
 
 _SHOWN = ("parameters", "heritage", "value", "spread", "output", "repeat", "seed", "runId", "promotion")
 
