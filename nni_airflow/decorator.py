@@ -12,7 +12,8 @@ from airflow.sdk import XComArg
 from nni_airflow.dag import add_sweep, current_dag, new_group
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.spec.distributions import in_nni_format
-from nni_airflow.spec.fields import MASK, fold, is_secret_name
+from nni_airflow.spec.exposure import exposed_inputs
+from nni_airflow.spec.fields import MASK, fold
 from nni_airflow.spec.loading import SweepFile, sweep_from
 from nni_airflow.spec.masking import masked
 from nni_airflow.spec.shipping import ship
@@ -98,9 +99,8 @@ def _as_in_a_file(key: str, value: Any) -> Any:
 def _check(file: SweepFile, inputs: dict[str, Any]) -> None:
     if MASK in json.dumps(masked(file.sweep)):
         raise InputError(f"a password or token is written out, and Airflow shows a DAG's code. {_KEEP_IT_SECRET}")
-    for name in inputs:
-        if is_secret_name(name) and not name.lower().endswith("token"):  # which is more often a tokenizer's
-            raise InputError(f"{name}: an argument is stored with every trial. {_KEEP_IT_SECRET}")
+    for problem in exposed_inputs(inputs):
+        raise InputError(problem)
     for stage in file.pipeline.values():
         is_endless = math.isinf(stage.budget()) and not stage.sweep.max_experiment_duration
         if is_endless and stage.sweep.algorithm.is_built_in and not stage.is_exhaustive:

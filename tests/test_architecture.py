@@ -8,7 +8,7 @@ from tests.support.needs import REPOSITORY
 PACKAGE = REPOSITORY / "nni_airflow"
 MAY_IMPORT = {
     "runner": set(),
-    "spec": {"errors"},
+    "spec": {"errors", "runner"},
     "search": {"errors", "spec"},
     "transport": {"errors", "runner"},
     "hooks": {"transport"},

@@ -66,7 +66,7 @@ class MetricsFile:
                 return Record("REQUEST_PARAMETER", int(record["parameter_index"]), sender=sender)
             size, metric = len(record["value"]), json.loads(record["value"])
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-            raise ReportError(f"wrote a metric record that cannot be read ({error!r})") from None
+            raise ReportError(f"wrote a metric record that cannot be read ({self._mask(repr(error))})") from None
         if size > MAX_METRIC_BYTES:
             raise ReportError(
                 f"reported a metric of {size:,} bytes, above the limit of {MAX_METRIC_BYTES:,}; "
@@ -84,7 +84,12 @@ class MetricsFile:
                 return self._clean(value["__ndarray__"], depth + 1)
             if "__nni_obj__" in value:
                 return "<a pickled object>"
-            return {key: self._clean(item, depth + 1) for key, item in value.items()}
+            cleaned: dict[str, Any] = {}
+            for position, (key, item) in enumerate(value.items()):
+                name = self._mask(key)
+                is_taken = name != key and (name in cleaned or name in value)
+                cleaned[f"{name} ({position})" if is_taken else name] = self._clean(item, depth + 1)
+            return cleaned
         if isinstance(value, list):
             return [self._clean(item, depth + 1) for item in value]
         if isinstance(value, float) and not math.isfinite(value):

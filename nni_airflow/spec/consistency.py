@@ -8,6 +8,7 @@ from typing import Any
 
 from nni_airflow.errors import InputError, brief
 from nni_airflow.spec import references
+from nni_airflow.spec.exposure import exposed_in_stage, exposed_in_sweep, exposed_values
 from nni_airflow.spec.pipeline import Stage, pipeline_of
 from nni_airflow.spec.references import Reference
 from nni_airflow.spec.space import Choice, Constant, Space, is_architecture_search, parse_space, refuse_space_as_value
@@ -26,6 +27,7 @@ def problems_of(sweep: Sweep, *, complete: bool) -> Iterator[str]:
         return
     if complete and not sweep.stages and sweep.search_space is None and not sweep.use_annotation:
         yield "searchSpace: is missing. Give searchSpace or searchSpaceFile."
+    yield from exposed_in_sweep(sweep)
     shapes: dict[str, Shape] = {}
     for stage in pipeline.values():
         where = f"stages.{stage.name}: " if sweep.stages else ""
@@ -33,6 +35,7 @@ def problems_of(sweep: Sweep, *, complete: bool) -> Iterator[str]:
         yield from (where + problem for check in checks for problem in check)
         checks = _direction_problems(stage), _input_problems(stage), _half_references(stage)
         yield from (where + problem for check in checks for problem in check)
+        yield from (where + problem for problem in exposed_in_stage(stage))
         if "" in stage.commands:
             yield f"{where}trialCommand: is missing. Write it like trialCommand: python train.py, or use trialFunction."
         if complete:
@@ -43,6 +46,7 @@ def problems_with_space(stage: Stage, search_space: Any, pipeline: Iterable[Stag
     """What would be wrong with the pipeline if that stage had that search space."""
     if is_architecture_search(search_space):
         yield "searchSpace: architecture search is not supported. Describe the options as nested choices."
+    yield from exposed_values("searchSpace", search_space)
     changes = {"search_space": search_space, "search_space_file": None}
     shapes: dict[str, Shape] = {}
     yield from _space_problems(replace(stage, sweep=stage.sweep.model_copy(update=changes)), shapes, is_pipeline=False)

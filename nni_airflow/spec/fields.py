@@ -23,7 +23,6 @@ from pydantic.alias_generators import to_camel
 from nni_airflow.errors import InputError, brief, suggest
 
 MASK = "**********"  # what pydantic writes for a secret field
-_SENSITIVE = re.compile(r"(secret|token|passw(or)?d|passphrase|(api|access|secret|private|account)_?key(_id)?)$", re.I)
 
 
 @dataclass
@@ -39,10 +38,6 @@ class Reading:
 def note(info: ValidationInfo, text: str) -> None:
     if info.context and text not in info.context.notes:
         info.context.notes.append(text)
-
-
-def is_secret_name(variable: str) -> bool:
-    return bool(_SENSITIVE.search(variable))
 
 
 def fold(key: object) -> str:

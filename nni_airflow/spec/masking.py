@@ -1,24 +1,78 @@
 """Keeps secrets that are written in a sweep file out of everything that is printed or stored."""
 
 import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nni_airflow.spec import references
-from nni_airflow.spec.fields import MASK, is_secret_name
+from nni_airflow.errors import InputError
+from nni_airflow.runner.secrecy import is_secret_input, is_secret_variable, leaves, secrets_within
+from nni_airflow.spec.documents import MAX_BYTES, read_document
+from nni_airflow.spec.fields import MASK, fold
 from nni_airflow.spec.loading import SweepFile
+from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.sweep import Sweep
 
+_REFERENCE = re.compile(r"(<%\s*\$.*?%>)", re.S)
+_TELLTALES = (b"trialcommand", b"trialfunction", b"trainingservice", b"protocolversion")
+_LINE = re.compile(r"""(\w+)["']?:[ \t]+["']?([^\s"',{}[]+)""")
 
-def is_literal_secret(name: str, value: str) -> bool:
-    """Whether an `env` entry looks like a secret that is written out, rather than referred to."""
-    return is_secret_name(name) and not references.split(value)[1]
+
+def masked_variable(name: str, value: str) -> str:
+    """An `env` entry without what is written out in it of a secret. Of a URL, only the password goes."""
+    pieces = _REFERENCE.split(value)  # with the references at the odd places
+    if len(pieces) == 1 and is_secret_variable(name, value):
+        return MASK
+    for secret in sorted(secrets_within("${}".join(pieces[::2])), key=len, reverse=True):
+        if not any(secret in piece for piece in pieces[::2]):  # it is escaped there
+            return MASK
+        pieces[::2] = [piece.replace(secret, MASK) for piece in pieces[::2]]
+    return "".join(pieces)
+
+
+def masked_env(sweep: Sweep) -> dict[str, str]:
+    return {name: masked_variable(name, value) for name, value in sweep.env.items()}
 
 
 def masked(sweep: Sweep) -> dict[str, Any]:
     """`sweep` under NNI's v2 key names, safe to print and to store."""
-    env = {name: MASK if is_literal_secret(name, value) else value for name, value in sweep.env.items()}
-    return sweep.model_dump(mode="json") | {"env": env}
+    return sweep.model_dump(mode="json") | {"env": masked_env(sweep)}
+
+
+def metric_names(stage: Stage) -> Iterator[str]:
+    """The keys that it looks for in results, which masking must leave alone."""
+    linked = (".".join(link[3:]) for link in stage.links if link[2:3] == ("metrics",))
+    for name in (*(objective.metric for objective in stage.sweep.objective), *linked):
+        yield from (name, *name.split("."))
+
+
+def holds_a_secret(path: Path) -> bool:
+    """Whether it is a sweep file or an OpenPAI job, valid or not, that has a secret written out."""
+    if path.suffix.lower() not in (".yml", ".yaml", ".json"):
+        return False
+    try:
+        data = path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_BYTES else b""
+    except OSError:
+        return False
+    folded = data.lower().translate(None, b"_\0")  # dropping NULs lets UTF-16 match
+    if not any(word in folded for word in _TELLTALES):
+        return False
+    try:
+        found = list(leaves(read_document(path, [])))
+    except InputError:
+        text = data.replace(b"\0", b"").decode(errors="replace")
+        found = [("env", name, value) for name, value in _LINE.findall(text)]
+    return any(_is_written_out(*leaf) for leaf in found)
+
+
+def _is_written_out(path: str, name: str, value: str) -> bool:
+    block = fold(path.partition(".")[0])
+    if block == "env":
+        return masked_variable(name, value) != value
+    is_login = fold(name) == "token" and block in ("trainingservice", "paiconfig")
+    is_of_a_job = "secrets" in path.split(".")[:-1]
+    return is_login or is_of_a_job or is_secret_input(name, value) or any(secrets_within(value))
 
 
 def files_with_secrets(file: SweepFile) -> list[Path]:

@@ -3,6 +3,7 @@
 from pydantic import ValidationError
 
 from nni_airflow.errors import brief
+from nni_airflow.runner.secrecy import is_secret_variable, leaves, secrets_within
 
 _MAX_LINES = 20
 _SECRET_KEYS = {"password", "sshPassphrase", "token", "storageAccountKey", "accessKeySecret", "env", "secrets"}
@@ -26,7 +27,8 @@ def describe(error: ValidationError, within: tuple[str, ...] = ()) -> list[str]:
         elif problem["type"] == "missing":
             texts = ["is missing. Add it."]
         else:
-            value = "the value" if _SECRET_KEYS.intersection(path) else brief(problem["input"])
+            is_secret = _SECRET_KEYS.intersection(path) or _shows_a_secret(problem["input"])
+            value = "the value" if is_secret else brief(problem["input"])
             rule = _WORDING.get(problem["type"], problem["msg"].removeprefix("Input "))
             texts = [f"{value} {rule}." if rule.startswith(("should", "holds")) else f"{value}: {rule}."]
         field = "".join(
@@ -34,3 +36,7 @@ def describe(error: ValidationError, within: tuple[str, ...] = ()) -> list[str]:
         ).lstrip(".")
         lines += [f"{field}: {text}" if field else text for text in texts]
     return lines[:_MAX_LINES]
+
+
+def _shows_a_secret(block: object) -> bool:
+    return any(is_secret_variable(name, value) or any(secrets_within(value)) for _, name, value in leaves(block))

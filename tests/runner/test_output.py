@@ -1,6 +1,9 @@
+import json
 import os
 import threading
+from urllib.parse import quote
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +11,7 @@ from nni_airflow.runner import output
 from nni_airflow.runner.interpreter import Sieve
 from nni_airflow.runner.output import Log, Masker
 from nni_airflow.runner.process import Process
+from nni_airflow.runner.reports import MetricsFile
 from nni_airflow.runner.system import ProcessTree
 
 
@@ -32,6 +36,41 @@ def test_a_secret_is_masked_wherever_the_reads_fall(tmp_path_factory, size, padd
 def test_a_secret_is_masked_in_an_endless_line(tmp_path):
     text, _ = logged(tmp_path, b"s3cret." * 100_000, 4099, ["s3cret"])
     assert text == b"***." * 100_000
+
+
+@pytest.mark.parametrize(
+    "show", [str, repr, ascii, json.dumps, quote, lambda s: repr(s.encode()), lambda s: repr(f'"{s}"'.encode())]
+)
+def test_a_secret_is_masked_however_python_shows_it(show):
+    assert Masker(["zq-é'/\\-zq"]).mask_text(show("zq-é'/\\-zq")).strip("b'\"") == "***"
+
+
+def test_a_secret_that_is_not_utf8_is_masked():
+    assert Masker([os.fsdecode(b"zq-\xe9-zq")]).mask(b"zq-\xe9-zq b'zq-\\xe9-zq'") == b"*** b'***'"
+
+
+def test_masking_spares_scores_and_switches():
+    masker = Masker(["1234", "true"])
+    assert masker.mask_text("pin 1234. loss=0.1234 1234.5 91234 true") == "pin ***. loss=0.1234 1234.5 91234 true"
+
+
+def test_a_metrics_keys_are_masked_unless_the_sweep_needs_them(tmp_path):
+    metric = {"test_loss": 1, "by": {"marker-a": 2, "marker-b": 3}, "default": 4}
+    record = json.dumps({"type": "FINAL", "value": json.dumps(metric)}).encode()
+    (tmp_path / "metrics").write_bytes(b"ME%06d%b" % (len(record), record))
+    masker = Masker(["test", "marker-a", "marker-b", "default"], ["test_loss"])
+    (read,) = MetricsFile(tmp_path / "metrics", masker.mask_text).read()
+    assert read.value == {"test_loss": 1, "by": {"***": 2, "*** (1)": 3}, "default": 4}
+
+
+@given(size=st.integers(1, 40), lines=st.integers(1, 30))
+def test_a_secret_is_masked_in_what_is_kept_of_a_flood(tmp_path_factory, size, lines):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(output, "KEPT_START", 10)
+        patch.setattr(output, "KEPT_END", 30)
+        text, log = logged(tmp_path_factory.mktemp("log"), b"ZQZQZQ.\n" * lines, size, ["ZQZQZQ"])
+    assert not {*b"ZQ"} & {*text, *log.tail().encode()}
+    assert text == b"***.\n" * lines or (b"left out" in text and text.endswith(b"***.\n"))
 
 
 def test_a_flood_keeps_its_start_and_its_end(tmp_path, monkeypatch):

@@ -20,9 +20,8 @@ def resolve_variables(sweep: Sweep, source: str, lookup: Lookup) -> Variables:
     """`source` is the sweep file, which has what was masked in the stored `sweep`."""
     variables = Variables()
     for name, text in sweep.env.items():
-        if text == MASK:
+        if MASK in text:  # the runner knows such a secret as we did, by its name or its form
             text = read_sweep(source).sweep.env.get(name, "")
-            variables.secrets.append(text)
         pieces, found = references.split(text)
         value = pieces[0]
         for reference, piece in zip(found, pieces[1:], strict=True):

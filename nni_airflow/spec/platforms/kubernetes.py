@@ -98,7 +98,7 @@ class PodsBlock(ClusterBlock):
             if self.pod_template:
                 raise InputError("podTemplate and podTemplateFile are both given. Remove one.")
             self.pod_template = read_document(Path(self.pod_template_file), info.context.notes)
-        check_pod_template(self.pod_template)
+        check_pod_template(self.pod_template, is_stored=not info.context)
         return self
 
     def _check_size(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nni_airflow.errors import InputError, brief
-from nni_airflow.spec.fields import is_secret_name
+from nni_airflow.runner.secrecy import is_secret_variable, secrets_within
 from nni_airflow.spec.problems import describe
 
 
@@ -46,16 +46,16 @@ class _Template(_Part):
     spec: _Spec = _Spec.model_construct()
 
 
-def check_pod_template(template: Any) -> None:
+def check_pod_template(template: Any, *, is_stored: bool) -> None:
     try:
         spec = _Template.model_validate(template).spec
     except ValidationError as error:
         raise InputError("\n".join(describe(error, within=("podTemplate",)))) from None
     for key in template.keys() - {"apiVersion", "kind", "metadata", "spec"}:
         raise InputError(f"podTemplate: unknown key {brief(key)}. It is a Pod: put that under spec or metadata.")
-    for container in (*spec.containers, *spec.init_containers):
+    for container in () if is_stored else (*spec.containers, *spec.init_containers):
         for variable in container.env:
-            if variable.value and is_secret_name(variable.name):
+            if is_secret_variable(variable.name, value := variable.value or "") or any(secrets_within(value)):
                 raise InputError(
                     f"podTemplate: the value of {variable.name} would be in every manifest. "
                     "Move it to the sweep's env, or use valueFrom."
