@@ -33,6 +33,7 @@ from nni_airflow.runner.messages import (
 )
 from nni_airflow.spec import references
 from nni_airflow.spec.functions import command_for
+from nni_airflow.spec.masking import metric_names
 from nni_airflow.spec.pipeline import Stage
 from nni_airflow.spec.platforms.base import MachineSettings, ServiceBlock
 from nni_airflow.spec.references import Reference
@@ -233,6 +234,7 @@ class EnvironmentService(ABC):
                 for stage in stages
                 if (target := stage.function_on(self.assignment.block))
             ],
+            metrics=sorted({name for stage in stages for name in metric_names(stage)}),
             setup_command=sweep.setup_command,
             shared_paths=sweep.shared_paths,
             orphan_timeout=sweep.orphan_timeout,

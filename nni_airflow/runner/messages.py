@@ -110,6 +110,8 @@ class Settings:
     """For trials. In a value, `@3@` is the address of rank 3, and `@rank@` the node's own rank."""
     functions: list[list[Any]] = field(default_factory=list)
     """For each `trialFunction`, the command that calls it, and its parameters' names if they are known."""
+    metrics: list[str] = field(default_factory=list)
+    """The keys that the sweep looks for in results, which are never masked."""
     protocol: int = PROTOCOL
 
 

@@ -49,6 +49,7 @@ from .preparation import (
     trial_variables,
 )
 from .reuse import Interpreters
+from .secrecy import secrets_of_trials
 from .websocket import WebSocketServer
 from .workspace import Workspace
 
@@ -71,7 +72,8 @@ class Runner:
         self._settings = settings
         self._workspace = workspace
         self._setup_variables = trial_variables(os.environ, given["env"], settings.path_prefix)
-        variables, masker = install_standin(self._setup_variables, scratch), Masker(given["secrets"])
+        variables = install_standin(self._setup_variables, scratch)
+        masker = Masker(secrets_of_trials(os.environ, given, settings.origin), settings.metrics)
         places = folder.parent.parent, workspace, scratch
         interpreters = Interpreters(settings.environment, lambda text: self._emit(Advice(text)))
         self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"), interpreters)
