@@ -21,6 +21,7 @@ from nni_airflow.sensors.ready import ReadySensor
 from nni_airflow.sensors.trials import BeginSensor, TrialSensor
 from nni_airflow.spec.discovery import find_sweep_files, guess_dag_id
 from nni_airflow.spec.distributions import in_nni_format
+from nni_airflow.spec.exposure import exposed_inputs
 from nni_airflow.spec.loading import SweepFile, as_dag_id, load_sweep
 from nni_airflow.spec.pipeline import last_of
 from nni_airflow.summary import Summary
@@ -44,6 +45,8 @@ def sweep(
     :param group_id: Tells two sweeps of one DAG apart. The default is the experiment's name.
     """
     loaded = load_sweep(file, complete=inputs is None and search_space is None)
+    for problem in exposed_inputs(inputs):  # now, since Airflow stores a task's arguments
+        raise InputError(f"{loaded.path}: sweep(): {problem}")
     dag, group = current_dag("sweep()"), new_group(group_id or loaded.dag_id.replace(".", "_"))
     return add_sweep(dag, group, loaded, inputs, in_nni_format(search_space))
 
