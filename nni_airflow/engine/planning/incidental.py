@@ -14,7 +14,7 @@ from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.environments.base import folder_of
 from nni_airflow.runner.messages import STATUS
-from nni_airflow.spec.fields import is_secret_name
+from nni_airflow.runner.secrecy import is_secret_variable
 
 SAMPLE_BYTES = 2**16
 _BEAT_SECONDS = 2.0
@@ -62,7 +62,8 @@ def is_our_output(path: Path, start: bytes) -> bool:
 def public_part(name: str, content: bytes) -> str:
     """A digest of what is no secret in a file of credentials. Only a `.env` has settings beside its secrets."""
     lines = content.decode(errors="replace").splitlines() if _VARIABLES.search(name) else []
-    public = (line for line in lines if not is_secret_name(line.partition("=")[0].strip().removeprefix("export ")))
+    pairs = ((line, *line.strip().removeprefix("export ").partition("=")[::2]) for line in lines)
+    public = (line for line, key, value in pairs if not is_secret_variable(key, value.strip(" \"'")))
     return hashlib.sha256("\n".join(public).encode()).hexdigest()[:12]
 
 

@@ -12,7 +12,9 @@ from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import InputError, suggest
-from nni_airflow.spec.fields import MASK, is_secret_name
+from nni_airflow.runner.secrecy import is_secret_variable
+from nni_airflow.spec.fields import MASK
+from nni_airflow.spec.masking import masked_env
 from nni_airflow.spec.pipeline import CHAMPION
 
 log = logging.getLogger(__name__)
@@ -105,10 +107,10 @@ def _why_stale(old: Run, new: Run, changes: Changes, name: str) -> str | None:
 
 def _changed_variables(old: Run, new: Run) -> list[str]:
     """Secrets are left out, since rotating one changes no result."""
-    before, after = old.sweep.env, new.sweep.env
+    before, after = masked_env(old.sweep), masked_env(new.sweep)
     return [
         describe_change(name, name in before, name in after)
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
-        and not (is_secret_name(name) or MASK in (before.get(name), after.get(name)))
+        and not any(env[name] == MASK or is_secret_variable(name, env[name]) for env in (before, after) if name in env)
     ]

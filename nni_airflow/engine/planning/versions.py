@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nni_airflow.errors import InputError
+from nni_airflow.spec.exposure import command_without_secrets, inputs_without_secrets
 from nni_airflow.spec.loading import SweepFile
 from nni_airflow.spec.pipeline import Stage
 from nni_airflow.transport.storage import Storage
@@ -26,12 +27,15 @@ def config_version(stage: Stage) -> str:
     """Limits, budgets and the like are no part of it: changing those extends a stage, or does not concern it."""
     sweep = stage.sweep
     config = sweep.model_dump(mode="json", include=_DECISIVE_KEYS)
+    # Nor are secrets, so that moving one to env need cost no results.
+    config["inputs"] = inputs_without_secrets(config["inputs"])
+    commands = [command_without_secrets(command, sweep.env) for command in stage.commands]
     # What counts is the directions that hold, and not where they are stated.
     directions = [objective.pop("mode") for objective in config["objective"]]
     directions += [sweep.assessor.mode or directions[0]] if sweep.assessor else []
     for algorithm in filter(None, [config["tuner"], config["assessor"]]):
         algorithm["classArgs"].pop("optimize_mode", None)
-    return _digest([config, stage.needs_direction and directions, stage.commands])
+    return _digest([config, stage.needs_direction and directions, commands])
 
 
 class Sources:
