@@ -19,7 +19,7 @@ from nni_airflow.environments.base import Code
 from nni_airflow.errors import InputError
 from nni_airflow.runner.layout import MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_FILES
 from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.masking import files_with_secrets
+from nni_airflow.spec.masking import files_with_secrets, holds_a_secret
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +172,7 @@ class _Walk:
             is_ignored = self._is_ignored(name, rules)
             is_credential = is_ignored is not False and entry.is_file() and _is_a_credential(entry, name)
             self.credentials += [name] * (is_credential and not is_ignored)
-            if is_secret := is_credential or real in self._with_secrets:
+            if is_secret := is_credential or real in self._with_secrets or holds_a_secret(Path(entry)):
                 self.withheld.append(name)
             if is_secret or is_ignored or real in self._shipped_apart or _is_no_code(entry, name):
                 self.left_out.append(name.rstrip("/"))
