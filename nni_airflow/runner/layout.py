@@ -51,10 +51,10 @@ class Layout:
     """What becomes of `names` in the folder `source`, and of all under them."""
 
     def __init__(
-        self, source: str, names: Iterable[str], shared: Collection[str] = (), linked: Collection[str] = ()
+        self, source: str, names: Iterable[str], shared: Collection[str] = (), secret: Collection[str] = ()
     ) -> None:
-        """Each of `shared` becomes a plain link to itself. The files in `linked` are never copied, however small."""
-        self.source, self._shared = source, shared
+        """Each of `shared` becomes a plain link to itself. The files in `secret` are linked however small."""
+        self.source, self._shared, self._secret = source, shared, secret
         self._folders: dict[str, os.stat_result] = {}
         self._files: dict[str, os.stat_result] = {}
         self.plain_links: dict[str, str] = {}
@@ -63,7 +63,7 @@ class Layout:
         """For each large file, its original with that one's size and time."""
         for name in names:
             self._survey(name)
-        for name in {*self._too_large(), *(name for name in linked if name in self._files)}:
+        for name in {*self._too_large(), *(name for name in secret if name in self._files)}:
             status = self._files.pop(name)
             self._guarded[name] = self._path(name), status.st_size, status.st_mtime_ns
 
@@ -92,8 +92,9 @@ class Layout:
             os.utime(path, ns=(self._folders[name].st_atime_ns, self._folders[name].st_mtime_ns))
 
     def altered(self) -> list[str]:
-        """The large files whose originals are no longer as they were."""
-        return [name for name, (path, *before) in self._guarded.items() if _size_and_time(path) != tuple(before)]
+        """The large files whose originals are no longer as they were. A secret may be rotated at any time."""
+        large = ((name, facts) for name, facts in self._guarded.items() if name not in self._secret)
+        return [name for name, (path, *before) in large if _size_and_time(path) != tuple(before)]
 
     def _path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.source, name))
@@ -153,6 +154,8 @@ class Layout:
     def _copy(self, name: str, path: str) -> None:
         try:
             shutil.copy2(self._path(name), path)
+            if (mode := self._files[name].st_mode) & ~os.stat(os.path.dirname(path)).st_mode & 0o007:
+                os.chmod(path, mode & 0o770)  # other users get no more access to it than to its folder
         except FileNotFoundError:  # a server that set-up has started may have removed it
             pass
         except PermissionError:

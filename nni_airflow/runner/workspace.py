@@ -93,7 +93,7 @@ class Workspace:
         with self._mutex:
             if not self._layout:
                 names = [name for name in os.listdir(self.code) if name != "__pycache__"]
-                self._layout = Layout(str(self.code), [*names, *self._shared], self._shared)
+                self._layout = Layout(str(self.code), [*names, *self._shared], self._shared, self._settings.withheld)
             self._spare.sort(key=lambda spare: spare.last_use == use)
             folder = self._spare.pop() if self._spare else None
             paths = (self.code.with_name(f"{self.code.name}.{number}") for number in self._numbers)

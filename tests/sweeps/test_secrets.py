@@ -16,7 +16,6 @@ from tests.support.hosts import bare_host, machine, remote
 from tests.support.openpai import TOKEN, USER
 from tools.cluster.containers import Container
 
-PLANTS_CREDENTIAL_FILES = False
 MARK = "ZQMARK"
 EXTRA = {"region_name": "eu-west-1", "verify": "true", "k": f"{MARK}-extra", "deep": {"api_key": f"{MARK}-deep"}}
 OF_AIRFLOW = {
@@ -127,7 +126,7 @@ def test_no_secret_is_in_anything_that_we_store_print_or_serve(project, service,
     project.variables |= OF_AIRFLOW
     project.add("other.yml", f"trialCommand: python other.py\nenv: {{WANDB_API_KEY: {MARK}-other-sweep}}")
     project.add("old/job.yaml", f"protocolVersion: 2\nsecrets: {{db: {MARK}-other-job}}")
-    for name in (".env", "id_rsa", "kubeconfig") if PLANTS_CREDENTIAL_FILES else ():
+    for name in (".env", "id_rsa", "kubeconfig"):
         project.add(name, f"API_KEY={MARK}-{name}").chmod(0o600)
     keys = {"env": ENV, "trainingService": service, "setupCommand": "env", "maxTrialNumber": 2, "maxFailedTrials": 1}
 

@@ -278,5 +278,6 @@ def test_local_trials_find_a_credential_that_is_never_copied(project):
     assert not [
         path for path in stored if path.name == ".env" or (path.suffix == ".zip" and b"in-dotenv" in path.read_bytes())
     ]
+    project.add(".env", "KEY=FAKE-rotated")
     project.signal("go")
     assert process.wait(60) == 0
