@@ -12,6 +12,7 @@ import yaml
 from tests.support import needs
 from tests.support.clusters import IMAGE, ON_A_CLUSTER, Team
 from tests.support.project import Project, eventually
+from tests.sweeps.test_working_folders import check_isolation, files_in
 from tools.cluster.control_plane import path_of
 
 pytestmark = ON_A_CLUSTER
@@ -315,3 +316,22 @@ def test_a_template_gives_the_rest_and_what_is_rendered_is_accepted(project, tea
     assert pod["spec"]["containers"][0]["env"][0] == {"name": "A", "value": "1"}
     assert pod["spec"]["containers"][1] == {"name": "b", "image": "b"}
     assert server["resources"]["limits"] == {"cpu": "500m", "memory": "1024Mi", "nvidia.com/gpu": "1"}
+
+
+@pytest.mark.parametrize("is_mounted", [True, False])
+def test_trials_in_pods_have_their_own_working_folders(project, team, is_mounted):
+    check_isolation(project, trainingService=team.block(storage=team.mounted if is_mounted else None))
+
+
+def test_what_an_evicted_trial_saved_in_its_working_folder_is_there_for_its_rerun(project, team):
+    script = """
+        if not os.path.exists("last.ckpt"):
+            signal.signal(signal.SIGTERM, lambda *_: (open("last.ckpt", "w").write("5"), sys.exit(0)))
+            note("held"), wait_for("never")
+        nni.report_final_result(int(open("last.ckpt").read()))
+    """
+    process = project.write(script, trainingService=team.block(), maxTrialNumber=1).start("--json")
+    project.await_notes("held")
+    team.evict(*team.running())
+    assert process.wait(120) == 0, process.errors()
+    assert (process.json()["best"]["value"], files_in(process.json()["best"]["output"])) == (5, {"last.ckpt": "5"})

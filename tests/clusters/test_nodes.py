@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.clusters import IMAGE, ON_A_CLUSTER
 from tests.support.project import eventually
+from tests.sweeps.test_working_folders import files_in
 
 pytestmark = ON_A_CLUSTER
 
@@ -97,3 +98,9 @@ def test_a_failed_set_up_on_any_node_is_reported(project, team):
     assert not [
         p for p in psutil.process_iter(["cmdline"]) if project.open().plan.experiment_id in str(p.info["cmdline"])
     ]
+
+
+def test_what_each_node_writes_in_its_working_folder_is_kept(project, team):
+    script = "open('shard', 'x').write(os.environ['RANK']); nni.report_final_result(number)"
+    best = project.write(script, trainingService=team.block(nodes=2), maxTrialNumber=2).run()["best"]
+    assert files_in(best["output"]) == {"shard": "0", "rank-1/shard": "1"}

@@ -12,6 +12,7 @@ from tests.support.clusters import IMAGE, ON_A_CLUSTER
 from tests.support.needs import CORPUS
 from tests.support.openpai import TOKEN, USER
 from tests.support.project import choice, eventually
+from tests.sweeps.test_working_folders import check_isolation
 from tools.cluster.control_plane import path_of
 
 JOB = f"""
@@ -242,3 +243,7 @@ def test_completion_and_retry_rules_are_carried_over(project, capsys, extras, ta
     assert [list(role["frameworkAttemptCompletionPolicy"].values()) for role in (server, worker)] == [[1, -1], [1, 2]]
     assert list(worker["task"]["retryPolicy"].values()) == task_policy
     assert ("initContainers" in worker["task"]["pod"]["spec"]) == (not extras)
+
+
+def test_trials_of_one_job_have_their_own_working_folders(project, openpai):
+    check_isolation(project, trainingService=openpai.block)

@@ -13,6 +13,7 @@ import pytest
 from tests.support import needs
 from tests.support.hosts import machine, remote
 from tests.support.project import choice, eventually
+from tests.sweeps.test_working_folders import files_in
 from tools.local_sshd import SFTP_SERVER, LocalSshd
 
 pytestmark = pytest.mark.xdist_group("wine")
@@ -211,3 +212,18 @@ def test_imports_cannot_be_shared_and_the_log_says_so(project, windows):
     process = write(project, windows, "nni.report_final_result(1)", trialReuse="imports", searchSpace={"x": [1]}).cli()
     assert "cannot apply, since Windows cannot fork" in process.errors()
     assert project.states() == ["SUCCEEDED"]
+
+
+@pytest.mark.parametrize("mode", ["environment", "process"])
+def test_each_trial_has_its_own_working_folder(project, windows, mode):
+    project.add("notes/list.txt", "shipped")
+    script = """
+        assert open("notes/list.txt").read() == "shipped"
+        for path, how in (("model.txt", "x"), ("notes/list.txt", "a"), ("count.db", "a")):
+            with open(path, how) as file:
+                file.write(str(number))
+        nni.report_final_result(len(open("count.db").read()))
+    """
+    keys = {"searchSpace": {"x": choice(1, 2)}, "trialReuse": mode, "sharedPaths": ["count.db"]}
+    best = write(project, windows, script, **keys).run()["best"]
+    assert (best["value"], files_in(best["output"])) == (2, {"model.txt": "1", "notes/list.txt": "shipped1"})
