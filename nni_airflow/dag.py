@@ -37,18 +37,29 @@ def sweep(
     inputs: dict[str, Any] | XComArg | None = None,
     search_space: dict[str, Any] | XComArg | None = None,
     group_id: str | None = None,
+    experiment_name: str | None = None,
+    read_only_history: bool | None = None,
 ) -> XComArg:
     """Adds the sweep in `file` to the current DAG, as a task group, and returns its summary.
 
     :param inputs: Values for every trial, added to the file's `inputs`. XComs and Jinja templates work.
     :param search_space: Replaces the file's search space. An XCom works.
     :param group_id: Tells two sweeps of one DAG apart. The default is the experiment's name.
+    :param experiment_name: Replaces the file's `experimentName`, so that this sweep has a history of its own.
+    :param read_only_history: Replaces the file's `readOnlyHistory`.
     """
     loaded = load_sweep(file, complete=inputs is None and search_space is None)
     for problem in exposed_inputs(inputs):  # now, since Airflow stores a task's arguments
         raise InputError(f"{loaded.path}: sweep(): {problem}")
+    loaded = _with_history(loaded, experiment_name, read_only_history, "sweep()")
     dag, group = current_dag("sweep()"), new_group(group_id or loaded.dag_id.replace(".", "_"))
     return add_sweep(dag, group, loaded, inputs, in_nni_format(search_space))
+
+
+def _with_history(file: SweepFile, name: str | None, is_read_only: bool | None, asker: str) -> SweepFile:
+    given = {"experimentName": name, "readOnlyHistory": is_read_only}
+    changes = {key: value for key, value in given.items() if value is not None}
+    return file.with_changes(changes, asker) if changes else file
 
 
 def current_dag(asker: str) -> DAG:
@@ -61,9 +72,15 @@ def new_group(group_id: str) -> TaskGroup:
     return TaskGroup(group_id, add_suffix_on_collision=True)
 
 
-def build_dag(file: str | os.PathLike[str], **dag_arguments: Any) -> DAG:
-    """A DAG that runs the sweep in `file`. Keyword arguments go to the DAG, and win over the file."""
-    return _build(load_sweep(file), dag_arguments)
+def build_dag(
+    file: str | os.PathLike[str],
+    *,
+    experiment_name: str | None = None,
+    read_only_history: bool | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """A DAG that runs the sweep in `file`. Keywords win over the file, and those that `sweep` lacks go to the DAG."""
+    return _build(_with_history(load_sweep(file), experiment_name, read_only_history, "build_dag()"), dag_arguments)
 
 
 def build_dags(folder: str | os.PathLike[str], **dag_arguments: Any) -> list[DAG]:

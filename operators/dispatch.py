@@ -50,6 +50,7 @@ class DispatchOperator(RunOperator):
             run = self.open_run(context)
             if event and (state := run.read_state()).status == "CANCELED":  # by `nni-airflow stop`, while this waited
                 raise SweepError(state.reason)
+            run.restore_snapshots()
             dispatcher = self._dispatcher = Dispatcher(run, lookup)
             pause_after = float(setting("defer_after")) if self.deferrable else None
             is_over = not self._was_killed and dispatcher.dispatch(pause_after)

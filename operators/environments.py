@@ -24,7 +24,9 @@ class ProvisionOperator(RunOperator):
         from nni_airflow.engine.fleet.provisioning import provision
 
         with failing_for_good(self):
-            ticket = provision(self.open_run(context), self.service, lookup)
+            run = self.open_run(context)
+            run.restore_snapshots()
+            ticket = provision(run, self.service, lookup)
         if ticket.error:
             self.log.warning("No environment could start on %s: %s", self.service, ticket.error)
         else:

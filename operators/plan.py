@@ -33,14 +33,17 @@ class PlanOperator(BaseOperator):
         self.is_scheduled = is_scheduled
 
     def execute(self, context: Context) -> list[str]:
+        from nni_airflow.engine.planning.claiming import claim_history, claimant_of
         from nni_airflow.engine.planning.planner import Occasion, plan_run
         from nni_airflow.engine.stored.catalogue import claim_run_id
+        from nni_airflow.engine.stored.owners import group_of
 
         with failing_for_good(self):
             file = self._load(context)
             for note in file.notes:
                 self.log.warning("Note: %s", note)
             root = file.sweep.experiment_working_directory or default_root()
+            file = claim_history(file, root, claimant_of(file, self.dag_id, group_of(self.task_id)))
             owner = f"{self.dag_id} {self.task_id} {context['dag_run'].run_after.timestamp()} {context['run_id']}"
             dag_run = context["dag_run"]
             dates = dag_run.logical_date, dag_run.data_interval_start, dag_run.data_interval_end

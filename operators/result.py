@@ -5,6 +5,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.base import RunOperator, failing_for_good
+from nni_airflow.spec.loading import asset_of
 
 
 class ResultOperator(RunOperator):
@@ -33,11 +34,14 @@ class ResultOperator(RunOperator):
                 context["ti"].xcom_push("return_value", abridged(summary))
                 raise SweepError(summary["reason"] or "The sweep did not run to its end. See the failed task.")
         summary = abridged(summary)
-        if self.asset and (champion := summary["champion"]) and champion["promoted"]:
+        if self.asset and (champion := summary["champion"]) and champion["promoted"] and run.owns_history:
+            # Where the default name was taken, only plan has found out which name the sweep has.
+            name = run.sweep.experiment_name
+            asset = (name and asset_of(run.sweep, name)) or self.asset
             extra = {key: champion[key] for key in ("parameters", "value", "output", "promotion")} | {
                 "run": run.address
             }
-            context["outlet_events"][self.outlets[0]].add(Asset(self.asset), extra=extra)
+            context["outlet_events"][self.outlets[0]].add(Asset(asset), extra=extra)
         return summary
 
     def _plan_was_skipped(self, context: Context) -> bool:

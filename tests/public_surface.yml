@@ -2,10 +2,10 @@
 python:
   InputError: [SweepError, ValueError]
   SweepError: [Exception]
-  build_dag: [file, '**dag_arguments']
+  build_dag: [file, experiment_name = None, read_only_history = None, '**dag_arguments']
   build_dags: [folder, '**dag_arguments']
   load_trials: [summary]
-  sweep: [file, inputs = None, search_space = None, group_id = None]
+  sweep: [file, inputs = None, search_space = None, group_id = None, experiment_name = None, read_only_history = None]
   OpenPaiHook.__init__: [self, openpai_conn_id = 'openpai_default', host = None, username = None, token
       = None]
   OpenPaiHook.get_conn: [self]
@@ -26,6 +26,7 @@ commands:
   update: [--add-trial, --max-experiment-duration, --max-trial-number, --root, --run-id, --search-space,
     --stage, --trial-concurrency, --wait]
   import: [--root, --run-id, --stage, --wait]
+  handover: [--group, --to-dag, --to-file]
   doctor: [--clean, --root, --timeout]
   render: []
   protocol: ['--to {entrypoints,framework}', --user, --with-secrets]
@@ -34,7 +35,7 @@ blocks:
   Sweep: [advisor, airflow, assessor, capacityTimeout, champion, debug, env, experimentName, experimentType,
     experimentWorkingDirectory, inputs, keepOutputs, keepRuns, logLevel, maxExperimentDuration, maxFailedTrials,
     maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, multiPhase, nniManagerIp,
-    objective, orphanTimeout, reduce, resources, searchSpace, searchSpaceFile, setupCommand, sharedPaths, sharedStorage,
+    objective, orphanTimeout, readOnlyHistory, reduce, resources, searchSpace, searchSpaceFile, setupCommand, sharedPaths, sharedStorage,
     stages, startTimeout, stopGracePeriod, stopOnFailure, trainingService, trialCodeDirectory, trialCommand,
     trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber, trialReuse, tuner, tunerGpuIndices,
     useAnnotation, warmStart]

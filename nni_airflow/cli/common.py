@@ -9,9 +9,10 @@ from typing import Any
 
 import yaml
 
+from nni_airflow.engine.planning.claiming import experiments_of
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.catalogue import latest_run_in
-from nni_airflow.engine.stored.history import HISTORY
+from nni_airflow.engine.stored.history import HISTORY, READERS
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, suggest
@@ -51,14 +52,19 @@ def names_a_run(options: argparse.Namespace) -> bool:
     return "://" in options.file or os.path.isdir(options.file)
 
 
+def folders_of(file: SweepFile, root: str) -> list[str]:
+    """Those that hold its runs. There are several where several DAGs run a file that has no name written out."""
+    return [address_of(root, name) for name in experiments_of(file, root)]
+
+
 def find_run(options: argparse.Namespace) -> Run:
     if not names_a_run(options):
         file = read_sweep(options.file)
-        folder = address_of(root_of(options, file), file.name)
-        return _run_in(folder, options.run_id, "Run the sweep first, or name its root with --root.")
+        folders = folders_of(file, root_of(options, file))
+        return _run_in(folders, options.run_id, "Run the sweep first, or name its root with --root.")
     storage = open_storage(address := absolute_address(options.file).rstrip("/"))
     if not (plan := Plan.read(storage)):
-        return _run_in(address, options.run_id, "A run's folder is ROOT/EXPERIMENT/RUN_ID.")
+        return _run_in([address], options.run_id, "A run's folder is ROOT/EXPERIMENT/RUN_ID.")
     if options.run_id not in (None, plan.run_id):
         raise InputError(
             f"{address} is the run {plan.run_id!r}, but --run-id is {options.run_id!r}. "
@@ -67,17 +73,23 @@ def find_run(options: argparse.Namespace) -> Run:
     return Run(storage, plan)
 
 
-def _run_in(folder: str, run_id: str | None, fix: str) -> Run:
+def _run_in(folders: list[str], run_id: str | None, fix: str) -> Run:
+    where = " or ".join(folders)
     if run_id is None:
-        if latest := latest_run_in(folder):
+        if latest := latest_run_in(folders):
             return latest
     else:
-        storage = open_storage(address_of(folder, run_id))
-        if plan := Plan.read(storage):
-            return Run(storage, plan)
-        if known := [name for name in open_storage(folder).names("") if name != HISTORY]:
-            raise InputError(f"There is no run {run_id!r} in {folder}. {suggest(run_id, known[-20:])}")
-    raise InputError(f"There are no runs in {folder}. {fix}")
+        storages = (open_storage(address_of(folder, run_id)) for folder in folders)
+        runs = [Run(storage, plan) for storage in storages if (plan := Plan.read(storage))]
+        if len(runs) > 1:
+            choices = " or ".join(run.address for run in runs)
+            raise InputError(f"Several DAGs have a run {run_id!r} of this file. Give its folder as FILE: {choices}")
+        if runs:
+            return runs[0]
+        names = (name for folder in folders for name in open_storage(folder).names(""))
+        if known := [name for name in names if name not in (HISTORY, READERS)]:
+            raise InputError(f"There is no run {run_id!r} in {where}. {suggest(run_id, known[-20:])}")
+    raise InputError(f"There are no runs in {where}. {fix}")
 
 
 def lookup(reference: Reference) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from nni_airflow.cli.common import add_file_arguments, lookup, root_of, stdout_to_stderr
 from nni_airflow.engine.dispatch.custody import release
 from nni_airflow.engine.planning.checkup import Finding, check_root, check_services, find_leftovers
+from nni_airflow.engine.planning.claiming import experiments_of
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import load_sweep
 
@@ -37,7 +38,8 @@ def _findings(options: argparse.Namespace) -> Iterator[Finding]:
         yield from check_services(file, lookup, options.timeout)
     except InputError as error:
         yield Finding("before any machine", False, str(error))
-    for leftover in find_leftovers(root, file.name) if storage.is_fine else ():
+    names = experiments_of(file, root) if storage.is_fine else []
+    for leftover in (leftover for name in names for leftover in find_leftovers(root, name)):
         subject = f"the run {leftover.run.plan.run_id}"
         if not options.clean:
             yield Finding(subject, False, f"{leftover}. Resume it, or close it with --clean.")

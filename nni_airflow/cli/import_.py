@@ -8,21 +8,20 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from nni_airflow.cli.common import add_run_arguments, find_run, names_a_run, root_of, stdout_to_stderr
+from nni_airflow.cli.common import add_run_arguments, find_run, folders_of, names_a_run, root_of, stdout_to_stderr
 from nni_airflow.cli.steering import add_steering_arguments, steer
 from nni_airflow.engine.dispatch.archiving import describe_results
+from nni_airflow.engine.planning.claiming import histories_to_import_into
 from nni_airflow.engine.reading.ranking import rank_of_result
 from nni_airflow.engine.reading.scoring import UnscorableError, score
 from nni_airflow.engine.steering.vetting import Trials, check_importable, in_search_space
-from nni_airflow.engine.stored.addresses import address_of, folder_name
-from nni_airflow.engine.stored.catalogue import latest_run
-from nni_airflow.engine.stored.history import HISTORY, History
+from nni_airflow.engine.stored.addresses import folder_name
+from nni_airflow.engine.stored.catalogue import latest_run_in
 from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.search.locating import part_of_point
 from nni_airflow.spec.documents import read_document
 from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.spec.pipeline import Stage, last_of
-from nni_airflow.transport.storage import open_storage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +41,7 @@ def execute(options: argparse.Namespace) -> int:
     trials = _read(options.trials, stage)
     with stdout_to_stderr():
         root = root_of(options, file)
-        run = find_run(options) if options.run_id else latest_run(root, file.name)
+        run = find_run(options) if options.run_id else latest_run_in(folders_of(file, root))
         if run and (options.run_id or not run.is_over(run.read_state())):
             steer(run, options, action="import", trials=trials)
         else:
@@ -104,10 +103,12 @@ def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, so
     entry: dict[str, Any] = {"runId": name, "dagId": None, "date": time.time(), "status": "SUCCEEDED", "champion": None}
     entry |= {"seconds": None, "trialSeconds": None, "stages": {stage.name: kept}}
     folder = folder_name(f"{name} {zlib.crc32(json.dumps(results).encode()):x}")  # the same trials twice count once
-    History(open_storage(f"{address_of(root, file.name)}/{HISTORY}")).add_run(folder, entry)
+    histories = histories_to_import_into(file, root)
+    for history in histories.values():
+        history.add_run(folder, entry)
     is_warm = stage.starts_warm(is_scheduled=file.sweep.airflow.schedule is not None)
     advice = "Its next run starts from them." if is_warm else "Set warmStart: true for its next run to start from them."
-    print(f"Trials added to the history of {file.name}: {len(kept['trials'])}. {advice}")
+    print(f"Trials added to the history of {' and '.join(histories)}: {len(kept['trials'])}. {advice}")
     if outside := len(trials) - len(inside):
         print(f"Left out, since they lie outside the search space: {outside}.")
     if thinned := len(inside) - len(kept["trials"]):

@@ -4,7 +4,21 @@ import sys
 from collections.abc import Sequence
 
 from nni_airflow import __version__
-from nni_airflow.cli import doctor, import_, logs, protocol, render, report, run, schema, stop, trials, update, validate
+from nni_airflow.cli import (
+    doctor,
+    handover,
+    import_,
+    logs,
+    protocol,
+    render,
+    report,
+    run,
+    schema,
+    stop,
+    trials,
+    update,
+    validate,
+)
 from nni_airflow.errors import InputError, SweepError
 
 
@@ -13,7 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="nni-airflow", description="Hyperparameter sweeps, without a scheduler.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (validate, run, trials, logs, report, stop, update, import_, doctor, render, protocol, schema):
+    modules = validate, run, trials, logs, report, stop, update, import_, handover, doctor, render, protocol, schema
+    for module in modules:
         name = module.__name__.rpartition(".")[2].rstrip("_")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

@@ -15,14 +15,15 @@ from nni_airflow.cli.progress import Progress, logging_to_stderr
 from nni_airflow.engine.dispatch.custody import describe_crash, release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.fleet.variables import resolve_variables
+from nni_airflow.engine.planning.claiming import Claim, ClaimLostError, choose_history, claimant_of
 from nni_airflow.engine.planning.debugging import DebuggedRun
 from nni_airflow.engine.planning.planner import Occasion, Resumption, plan_run
 from nni_airflow.engine.reading.results import summarize
 from nni_airflow.engine.reading.wording import summary_lines
 from nni_airflow.engine.stored.addresses import address_of
-from nni_airflow.engine.stored.catalogue import latest_run
+from nni_airflow.engine.stored.catalogue import latest_run_in
 from nni_airflow.engine.stored.journal import FencedError
-from nni_airflow.engine.stored.plan import PLAN
+from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.records import RunStatus
 from nni_airflow.engine.stored.run import PAST, Run
 from nni_airflow.engine.stored.state import State
@@ -85,27 +86,44 @@ def _plan(file: SweepFile, options: argparse.Namespace) -> Run:
     occasion = Occasion(options.logical_date, is_debug=options.debug)
     resumption = Resumption(options.force, options.resume or (), options.rerun_failed)
     try:
-        return plan_run(file, root, _choose_run_id(file, root, options), occasion, resumption)
+        while True:
+            with suppress(ClaimLostError):
+                claim = choose_history(file, root, claimant_of(file))
+                # A debugging run has no history, and records an owner only so that a changed name is found again.
+                record = claim.record if not options.debug or claim.file.name != file.name else lambda: None
+                return plan_run(claim.file, root, _choose_run_id(claim, root, options), occasion, resumption, record)
     except OSError as error:
         if error.errno not in _WRONG_PLACE:
             raise
         raise InputError(f"The results root {root} cannot be used: {error}. Give another with --root.") from None
 
 
-def _choose_run_id(file: SweepFile, root: str, options: argparse.Namespace) -> str:
+def _choose_run_id(claim: Claim, root: str, options: argparse.Namespace) -> str:
+    file, folder = claim.file, address_of(root, claim.file.name)
     resumes = options.resume is not None or options.rerun_failed
     if options.run_id is None and not resumes:
         return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     if options.run_id is None:
-        if latest := latest_run(root, file.name):
+        if latest := latest_run_in([folder], made_by=claimant_of(file)):
             return latest.plan.run_id
-        raise InputError(f"There is no run to resume in {address_of(root, file.name)}. Leave out --resume.")
-    storage = open_storage(address_of(root, file.name, options.run_id))
+        if theirs := latest_run_in([folder]):
+            raise InputError(
+                f"The runs in {folder} were not begun from this file on the command line: the latest is of "
+                f"{theirs.maker}. Leave out --resume, or name a run with --run-id."
+            )
+        raise InputError(f"There is no run to resume in {folder}. Leave out --resume.")
+    storage = open_storage(address_of(folder, options.run_id))
     names = storage.names("")
     if PLAN in names and not (resumes or options.force):
         raise InputError(
             f"The run {storage.address()} exists. Add --resume to go on with it, or --force to start over."
         )
+    if file.sweep.read_only_history and (plan := Plan.read(storage)):
+        maker = Run(storage, plan).maker
+        if not maker.is_now(claimant_of(file)):
+            raise InputError(
+                f"The run {storage.address()} is of {maker}, and readOnlyHistory is set. Choose another --run-id."
+            )
     if PLAN not in names and set(names) - {"code", PAST}:
         raise InputError(f"{storage.address()} holds other files than a run's. Choose another --run-id.")
     if PLAN not in names and resumes:

@@ -50,7 +50,10 @@ class SweepFile:
     @property
     def asset(self) -> str | None:
         """The name of the Asset that a promotion updates."""
-        return (self.sweep.champion.asset or f"{self.name}.champion") if self.sweep.champion else None
+        return asset_of(self.sweep, self.name)
+
+    def named(self, name: str) -> "SweepFile":
+        return replace(self, sweep=self.sweep.model_copy(update={"experiment_name": name}))
 
     def with_changes(self, changes: dict[str, Any], origin: str) -> "SweepFile":
         """This file with some top-level keys replaced. Errors name `origin`, where the changes came from."""
@@ -79,6 +82,10 @@ class SweepFile:
                 with suppress(OSError):  # it may be installed on the workers
                     source = self.made_files.get(path) or Path(self.sweep.trial_code_directory, path).read_bytes()
                     yield from (where + problem for problem in signature_problems(source, target, stage.tuned))
+
+
+def asset_of(sweep: Sweep, experiment: str) -> str | None:
+    return (sweep.champion.asset or f"{experiment}.champion") if sweep.champion else None
 
 
 def name_from_path(path: Path) -> str:

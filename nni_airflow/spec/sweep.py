@@ -214,7 +214,10 @@ class Sweep(Block):
     champion: Annotated[Any, PlainValidator(_champion), PlainSerializer(lambda b: b and b.model_dump())] = Field(
         None, description="Promote a winner only if it beats the last one by more than noise."
     )
-    keep_runs: PositiveCount | None = Field(None, description="Only so many runs keep their trials' outputs.")
+    keep_runs: PositiveCount | None = Field(None, description="Only so many runs that succeeded keep their outputs.")
+    read_only_history: bool = Field(
+        False, exclude_if=operator.not_, description="Learn from the history of this name, and write nothing to it."
+    )
 
     training_service: Annotated[Any, PlainValidator(_services), PlainSerializer(_dump_services)] = Field(
         {"platform": "local"}, validate_default=True, description="Where trials run; a list mixes platforms."

@@ -7,8 +7,9 @@ from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
+from nni_airflow.engine.stored.ownership import OWNER
 from nni_airflow.engine.stored.plan import PLAN, Plan
-from nni_airflow.engine.stored.run import OWNER, Run
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.base import RUN_KEY
 from nni_airflow.transport.storage import open_storage

@@ -4,19 +4,23 @@ import itertools
 import math
 
 from nni_airflow.engine.stored.format import Json
-from nni_airflow.engine.stored.history import History
-
-_RUNS_SHOWN = 400
+from nni_airflow.engine.stored.history import RUNS_SHOWN, History
 
 
 def describe_history(history: History, dag_id: str) -> Json:
-    """Another DAG's runs may share the history. They are left out, since the viewer may have no right to them."""
-    entries = (entry for entry in history.runs(until=math.inf) if entry["dagId"] in (dag_id, None))
-    latest = list(itertools.islice(entries, _RUNS_SHOWN))
-    if not any(entry["dagId"] for entry in latest):  # its address is from an XCom, which can be edited
+    """Other DAGs' runs are left out, since the viewer may have no right to them, unless they were handed over."""
+    shown, ownership = {dag_id, None}, history.ownership()
+    is_owner = bool(ownership and ownership.owner.dag_id == dag_id)
+    if ownership and is_owner:
+        shown |= {former.dag_id for former in ownership.former}
+    entries = (entry for entry in history.runs(until=math.inf) if entry["dagId"] in shown)
+    latest = list(itertools.islice(entries, RUNS_SHOWN))
+    if not is_owner and not any(entry["dagId"] for entry in latest):  # its address is from an XCom, which can be edited
         return {"runs": [], "champions": []}
-    champions = [champion for champion in history.champions() if champion["dagId"] in (dag_id, None)]
-    return {"runs": list(map(_describe, reversed(latest))), "champions": list(map(_with_heritage, reversed(champions)))}
+    champions = [champion for champion in history.champions() if champion["dagId"] in shown]
+    # Only this DAG's own runs have a page to link to.
+    runs = [_describe(entry if entry["dagId"] == dag_id else entry | {"dagRunId": None}) for entry in reversed(latest)]
+    return {"runs": runs, "champions": list(map(_with_heritage, reversed(champions)))}
 
 
 def _describe(entry: Json) -> Json:

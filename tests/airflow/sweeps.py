@@ -110,6 +110,7 @@ SWEEPS = {
         "stages": {"fit": {"objective": {"metric": "loss"}}},
         "airflow": NO_TRIAL_TASKS,
     },
+    "guarded": {"maxTrialNumber": 1, "champion": {"repeats": 2}, "keepRuns": 1, "airflow": NO_TRIAL_TASKS},
     "twice": {"maxTrialNumber": 1, "airflow": NO_TRIAL_TASKS},
 }
 
@@ -126,7 +127,18 @@ build_dag(folder.parent / "nightly" / "config.yml", dag_id="overdue", start_date
 
 with DAG("two_sweeps"):
     first = sweep(folder / "twice" / "config.yml")
-    sweep(folder / "twice" / "config.yml", inputs={"earlier": first, "day": "{{ run_id }}"})
+    sweep(folder / "twice" / "config.yml", inputs={"earlier": first, "day": "{{ run_id }}"},
+          group_id="twice__1", experiment_name="again")
+
+for customer, x in (("customer_a", 1), ("customer_b", 2)):
+    with DAG(customer):
+        sweep(folder.parent / "customers" / "config.yml", search_space={"x": [x]}, group_id="tune")
+
+with DAG("staging"):
+    sweep(folder / "guarded" / "config.yml", search_space={"x": [9]})
+
+with DAG("reading"):
+    sweep(folder / "guarded" / "config.yml", search_space={"x": [9]}, read_only_history=True)
 
 with DAG("skipped"):
     @task
@@ -142,6 +154,11 @@ def write_dags(home):
         project = projects[name] = Project(home / "dags" / "sweeps" / name, home / "results", home / "notes" / name)
         project.name = name
         project.write(**keys)
+    unnamed = projects["customers"] = Project(
+        home / "dags" / "customers", home / "results", home / "notes" / "customers"
+    )
+    unnamed.name = "customers_config"
+    unnamed.write(experimentName=None, maxTrialNumber=1, champion={"repeats": 2}, airflow=NO_TRIAL_TASKS)
     (home / "dags" / "sweeps" / "broken.yml").write_text("experimentName: broken\ntrialCommand: x\ntunr: {}\n")
     (home / "dags" / "tests.py").write_text(DAG_FILE)
     return projects

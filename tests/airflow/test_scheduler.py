@@ -174,13 +174,44 @@ def test_a_quiet_dispatch_defers_and_a_triggerer_restart_kills_nothing(airflow, 
     assert [trial["attempts"] for trial in project.trials(run_id(run))] == [1, 1, 1]
 
 
-def test_two_sweeps_share_a_dag_but_not_a_run(airflow):
+def test_two_sweeps_share_a_dag_but_not_a_history(airflow):
     run = airflow.trigger("two_sweeps", conf={"twice__1_maxTrialNumber": 2})
     assert airflow.final_state(run) == "success"
     first, second = airflow.xcom(run, "twice.result"), airflow.xcom(run, "twice__1.result")
     assert (first["trials"]["SUCCEEDED"], second["trials"]["SUCCEEDED"]) == (1, 2)
-    assert second["run"] == f"{first['run']}-2"
+    assert [Path(summary["run"]).parent.name for summary in (first, second)] == ["twice", "again"]
     assert (second["best"]["parameters"]["earlier"], second["best"]["parameters"]["day"]) == (first, run_id(run))
+
+
+def announced(airflow, dag_id):
+    events = airflow.api("GET", f"assets/events?source_dag_id={dag_id}")["asset_events"]
+    return [(event["name"], event["extra"]["parameters"]) for event in events]
+
+
+def test_two_dags_on_one_unnamed_file_have_a_champion_and_an_asset_each(airflow):
+    for dag_id in ("customer_b", "customer_a"):
+        assert airflow.final_state(airflow.trigger(dag_id)) == "success"
+    assert announced(airflow, "customer_b") == [("customers_config.champion", {"x": 2})]
+    assert announced(airflow, "customer_a") == [("customers_config--customer_a.tune.champion", {"x": 1})]
+
+
+def test_a_staging_copy_is_refused_or_only_reads_and_a_pruned_run_can_be_cleared(airflow):
+    first = airflow.trigger("guarded")
+    assert airflow.final_state(first) == "success"
+    production = airflow.xcom(first, "result")
+    refused, reading = airflow.trigger("staging"), airflow.trigger("reading")
+    assert (airflow.final_state(refused), states(airflow, refused, "guarded.plan")) == ("failed", ["failed"])
+    assert airflow.final_state(reading) == "success"
+    assert airflow.xcom(reading, "guarded.result")["champion"]["parameters"] == production["champion"]["parameters"]
+    assert announced(airflow, "staging") == announced(airflow, "reading") == []
+    assert Path(production["best"]["output"]).exists()
+
+    assert airflow.final_state(airflow.trigger("guarded")) == "success"
+    assert not list(Path(production["run"]).rglob("*.zip"))
+    chosen = {"dag_run_id": run_id(first), "task_ids": ["provision"], "include_downstream": True}
+    airflow.api("POST", "dags/guarded/clearTaskInstances", **chosen, dry_run=False, only_failed=False)
+    assert airflow.final_state(first) == "success"
+    assert states(airflow, first, "ready") == ["success"]
 
 
 def test_a_sweep_after_a_skipped_task_is_skipped(airflow):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -30,6 +31,22 @@ class TestObjectStore(StorageContract):
     def open_again(self, store):
         root = store.new_root()
         return lambda: open_storage(root)
+
+
+def test_a_history_in_a_store_has_one_owner_and_is_pruned(project, store):
+    project.root, project.name = store.new_root(), "model_config"
+    project.write(SCRIPT, experimentName=None, keepRuns=1, maxTrialNumber=1)
+    files = [shutil.copytree(project.folder, project.folder.parent / name / "model") / "config.yml" for name in "ab"]
+    for project.file, run_id in ((files[0], "one"), (files[1], "one"), (files[0], "two")):
+        project.run(run_id=run_id)
+    root = open_storage(project.root)
+    assert [path for path in root.files("") if path.endswith("/model")] == [
+        "model_config--b/one/trials/search/0/output/model",
+        "model_config/two/trials/search/0/output/model",
+    ]
+    (archive,) = project.open().plan.archives
+    assert (project.open().storage.read(archive), project.log()) == (None, "the log of 0\n")
+    assert project.open().history.storage.read(archive) == project.open("two").storage.read(archive)
 
 
 def assert_whole(project, summary, count):

@@ -2,16 +2,15 @@
 
 import logging
 
+from nni_airflow.engine.dispatch.pruning import prune
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.stored.format import Json
-from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.records import RunStatus
-from nni_airflow.engine.stored.run import PRUNED, Run
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.spec.pipeline import Stage
-from nni_airflow.transport.storage import open_storage
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +20,20 @@ _BEST_KEPT, _OTHERS_KEPT = 100, 100
 def archive(run: Run, state: State, status: RunStatus) -> None:
     if run.plan.is_debug:
         return
+    history = run.own_history
+    if state.has_trials:
+        history.add_run(run.folder, _entry(run, state, status))
+    history.note_outputs(run.folder, run.plan.date)
+    if count := run.sweep.keep_runs:
+        try:
+            prune(run, count)
+        except (OSError, SweepError) as error:  # the next run tries again
+            log.warning("The outputs of old runs could not all be removed: %s", error)
+
+
+def _entry(run: Run, state: State, status: RunStatus) -> Json:
     attempts = [(t.current.started, t.result.at) for t in state.all_trials() if t.result and t.attempt]
-    entry = {
+    return {
         "runId": run.plan.run_id,
         **dict(zip(("dagId", "dagRunId"), run.dag_run, strict=True)),
         "date": run.plan.date,
@@ -32,14 +43,6 @@ def archive(run: Run, state: State, status: RunStatus) -> None:
         "stages": {name: _describe(stage, state.stages[name].trials) for name, stage in run.pipeline.items()},
         "champion": state.decision,
     }
-    run.history.add_run(run.folder, entry)
-    if not run.is_pruned:
-        run.history.note_outputs(run.folder, run.plan.date)
-    if (count := run.sweep.keep_runs) and status == "SUCCEEDED":
-        try:
-            _prune(run, count)
-        except (OSError, SweepError) as error:  # the next run tries again
-            log.warning("The outputs of old runs could not all be removed: %s", error)
 
 
 def _describe(stage: Stage, trials: list[Trial]) -> Json:
@@ -54,26 +57,3 @@ def describe_results(stage: Stage, results: list[Json], count: int) -> Json:
     others = results[_BEST_KEPT:]
     kept = [*results[:_BEST_KEPT], *others[:: len(others) // _OTHERS_KEPT + 1]]
     return {"metric": objective.metric, "mode": objective.mode, "count": count, "trials": kept}
-
-
-def _prune(run: Run, count: int) -> None:
-    history = run.history
-    # A backfill keeps its own until the next run, so that its summary's addresses hold for the tasks after it.
-    for folder in (folder for folder in history.with_outputs()[:-count] if folder != run.folder):
-        storage = open_storage(f"{run.experiment}/{folder}")
-        if plan := Plan.read(storage):
-            state = Run(storage, plan).read_state()
-            if state.status == "RUNNING" or state.environments:  # it has been resumed
-                continue
-            storage.write(PRUNED, b"")  # first, so that no address is given out for what is half removed
-            for path in {
-                *(t.output_folder for t in state.all_trials() if t.attempt),
-                "environments",
-                "checkpoints",
-                "ancestors",
-            }:
-                storage.remove(path)
-            log.info("The outputs of the run %s are removed, since keepRuns is %d.", plan.run_id, count)
-        history.note_pruned(folder)
-    for former in list(history.champions())[count:]:
-        history.remove_files(former["contest"])

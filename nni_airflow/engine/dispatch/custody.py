@@ -76,8 +76,7 @@ class Custodian:
             self.ledger.record(r.Decided(decide(self.run, self.state)))
         self.ledger.check_still_in_charge()
         self._collector.clear_sites(in_use=[environment.service for environment in self.state.environments.values()])
-        if self.state.has_trials:
-            archive(self.run, self.state, status)
+        archive(self.run, self.state, status)
         self.ledger.record(r.Concluded(status, reason))
         self.ledger.commit()
 

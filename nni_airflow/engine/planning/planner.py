@@ -4,7 +4,7 @@ import itertools
 import secrets
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -69,7 +69,12 @@ class Resumption:
 
 
 def plan_run(
-    file: SweepFile, root: str, run_id: str, occasion: Occasion | None = None, resumption: Resumption | None = None
+    file: SweepFile,
+    root: str,
+    run_id: str,
+    occasion: Occasion | None = None,
+    resumption: Resumption | None = None,
+    before_storing: Callable[[], None] = lambda: None,
 ) -> Run:
     """Makes the run, or brings an existing one up to date so that it can go on."""
     storage, resumption = open_storage(address_of(root, file.name, run_id)), resumption or Resumption()
@@ -83,14 +88,14 @@ def plan_run(
         plan = survey.draft.plan
         if debugs_a_real_run:
             _check(DebuggedRun(Run(storage, plan)))
+        before_storing()
         if stored and resumption.start_over:
             delete_run(Run(storage, stored))
         if stored and not resumption.start_over:
             plan, baselines = _reconcile(Run(storage, stored), survey, resumption, Path(staging))
         else:
             baselines = {stage: survey.baseline(stage) for stage in file.pipeline}
-        archives = {*(code.archive for code in plan.code.values()), *plan.algorithm_code.values()}
-        for name in {*archives, *map(listing_path, plan.stages.values())}:
+        for name in {*plan.archives, *map(listing_path, plan.stages.values())}:
             if (Path(staging) / name).exists():
                 storage.upload(name, Path(staging) / name)
     run = Run(storage, plan)

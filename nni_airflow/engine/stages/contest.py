@@ -46,7 +46,7 @@ class ContestLane(Lane):
             if not self.progress.variants:
                 return
             promotions, standing = self.progress.variants[0]["promotions"], self.progress.variants[0]["standing"]
-        elif standing and standing["date"] > self.run.plan.date:  # a backfill
+        elif not self.run.owns_history or (standing and standing["date"] > self.run.plan.date):  # or a backfill
             return
         elif standing:
             # A parameter that the search space has gained since gets the best trial's value.

@@ -78,10 +78,14 @@ def decide(run: Run, state: State) -> Json:
 
 
 def _is_pruned(run: Run, champion: Json) -> bool:
+    if not run.owns_history:  # its own keepRuns says nothing of the owner's files
+        return False
     return bool(run.sweep.keep_runs and champion["promotion"] <= run.history.promotions() - run.sweep.keep_runs)
 
 
 def _judge(run: Run, best: _Contender | None, holder: _Contender | None, rivals: int) -> tuple[bool, float | None, str]:
+    if not run.owns_history:
+        return False, None, "This run only reads the history."
     if not rivals:
         is_backfill = next(run.history.champions(), {"date": 0})["date"] > run.plan.date
         return False, None, "A later date has its champion." if is_backfill else "No trial differs from the champion."

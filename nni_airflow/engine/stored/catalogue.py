@@ -2,12 +2,14 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.owners import Owner
+from nni_airflow.engine.stored.ownership import OWNER
 from nni_airflow.engine.stored.plan import Plan
-from nni_airflow.engine.stored.run import OWNER, Run
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.transport.storage import Storage, open_storage
 
@@ -27,13 +29,9 @@ def all_runs(root: str, experiment: str) -> Iterator[Run]:
     return itertools.starmap(Run, _all_plans(address_of(root, experiment)))
 
 
-def latest_run(root: str, experiment: str) -> Run | None:
-    return latest_run_in(address_of(root, experiment))
-
-
-def latest_run_in(folder: str) -> Run | None:
-    plans = list(_all_plans(folder))
-    return Run(*max(plans, key=lambda found: found[1].created)) if plans else None
+def latest_run_in(folders: Iterable[str], made_by: Owner | None = None) -> Run | None:
+    plans = sorted((found for folder in folders for found in _all_plans(folder)), key=lambda found: -found[1].created)
+    return next((run for run in itertools.starmap(Run, plans) if not made_by or run.maker.is_now(made_by)), None)
 
 
 def claim_run_id(root: str, experiment: str, wanted: str, owner: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from nni_airflow.engine.stored.format import FORMAT, Json
 from nni_airflow.errors import SweepError
 
-Kind = Literal["plan", "baseline", "batch", "history entry", "champion", "request"]
+Kind = Literal["plan", "baseline", "batch", "history entry", "champion", "owner", "request"]
 
 
 def migrated(document: Json, kind: Kind, address: Callable[[], str]) -> Json:

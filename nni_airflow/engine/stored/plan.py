@@ -41,6 +41,10 @@ class Plan:
     revisions: dict[str, int] = field(default_factory=dict)
     """Raised for a stage that is to start over."""
 
+    @property
+    def archives(self) -> set[str]:
+        return {*(code.archive for code in self.code.values()), *self.algorithm_code.values()}
+
     def encode(self) -> bytes:
         return to_line({"format": FORMAT, **asdict(self)})
 

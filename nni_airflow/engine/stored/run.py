@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any, Self
 
 from nni_airflow.engine.stored.addresses import folder_name
-from nni_airflow.engine.stored.history import History, history_beside
+from nni_airflow.engine.stored.history import READERS, History, history_in
 from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.owners import Owner
+from nni_airflow.engine.stored.ownership import OWNER, maker_of, ownership_in
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
@@ -20,7 +22,6 @@ from nni_airflow.spec.pipeline import CHAMPION, contest_stage, last_of, pipeline
 from nni_airflow.spec.sweep import STAGE, Sweep
 from nni_airflow.transport.storage import Folder, Storage, open_storage
 
-OWNER = "owner.txt"
 PAST = "past.json"
 PRUNED = "pruned"
 
@@ -63,7 +64,32 @@ class Run:
 
     @cached_property
     def history(self) -> History:
-        return history_beside(self.address)
+        return history_in(self.experiment)
+
+    @cached_property
+    def maker(self) -> Owner:
+        return maker_of(self.storage, self.plan)
+
+    @property
+    def owns_history(self) -> bool:
+        """Whether it may write there. This is read anew each time, since a history can be handed over in mid-run."""
+        if self.sweep.read_only_history:
+            return False
+        ownership = ownership_in(self.experiment)
+        return not ownership or self.maker.is_now(ownership.owner)
+
+    @property
+    def own_history(self) -> History:
+        """Where it is recorded. The runs of a reader are listed apart, so that its `keepRuns` concerns only them."""
+        if self.owns_history:
+            return self.history
+        return History(open_storage(f"{self.experiment}/{READERS}/{folder_name(self.maker.label)}"))
+
+    def restore_snapshots(self) -> None:
+        """A pruned run needs its code again if its tasks are cleared."""
+        for archive in self.plan.archives if self.is_pruned else ():
+            for history in (self.own_history, self.history):
+                history.restore_snapshot(self.storage, archive)
 
     @cached_property
     def is_pruned(self) -> bool:

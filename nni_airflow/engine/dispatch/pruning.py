@@ -1,0 +1,70 @@
+"""Carries out `keepRuns`: which runs lose their outputs, and what is left of them."""
+
+import logging
+from collections.abc import Iterator
+
+from nni_airflow.engine.stored.history import History
+from nni_airflow.engine.stored.ownership import ownership_in
+from nni_airflow.engine.stored.plan import Plan
+from nni_airflow.engine.stored.run import PRUNED, Run
+from nni_airflow.transport.storage import Storage, open_storage
+
+log = logging.getLogger(__name__)
+
+_BULKY = ("environments", "checkpoints", "ancestors", "resources", "written")
+
+
+def prune(run: Run, count: int) -> None:
+    history = run.own_history
+    for old in list(_surplus(run, history, count)):
+        state = old.read_state()
+        # A backfill keeps its own until the next run, so that its summary's addresses hold for the tasks after it.
+        if old.folder != run.folder and old.is_over(state) and not state.environments:  # else it has been resumed
+            _strip(old, history)
+            history.note_pruned(old.folder)
+            log.info("The outputs of the run %s are removed, since keepRuns is %d.", old.plan.run_id, count)
+    history.drop_old_snapshots()
+    for former in list(history.champions())[count:]:
+        history.remove_files(former["contest"])
+
+
+def _surplus(run: Run, history: History, count: int) -> Iterator[Run]:
+    """All but the latest `count` that succeeded, and the latest `count` however they ended."""
+    ownership = ownership_in(run.experiment) if run.owns_history else None
+    later = later_successes = 0
+    for folder, entry in history.with_outputs():
+        storage = open_storage(f"{run.experiment}/{folder}")
+        if not (plan := Plan.read(storage)):
+            history.note_pruned(folder)
+            continue
+        old = Run(storage, plan)
+        # A history that was stored without an owner may have other sweeps' runs, and two readers may have one label.
+        if not (ownership.covers(old.maker) if ownership else old.maker.is_now(run.maker)):
+            continue
+        has_succeeded = (entry["status"] if entry else old.read_state().status) == "SUCCEEDED"
+        if old.is_pruned or (later_successes if has_succeeded else later) >= count:
+            yield old
+        if not old.is_pruned:
+            later, later_successes = later + 1, later_successes + has_succeeded
+
+
+def _strip(run: Run, history: History) -> None:
+    storage = run.storage
+    storage.write(PRUNED, b"")  # first, so that no address is given out for what is half removed
+    for stage in storage.names("trials"):
+        for trial in storage.names(f"trials/{stage}"):
+            _keep_only_logs(storage, f"trials/{stage}/{trial}")
+    for folder in _BULKY:
+        storage.remove(folder)
+    for archive in (f"code/{name}" for name in storage.names("code") if name.endswith(".zip")):
+        history.keep_snapshot(storage, archive, run.plan.date)
+        storage.remove(archive)
+
+
+def _keep_only_logs(storage: Storage, folder: str) -> None:
+    for name in storage.names(folder):
+        if not name.endswith(".log"):
+            storage.remove(f"{folder}/{name}")
+    for hidden in {path.removeprefix(f"{folder}/").partition("/")[0] for path in storage.files(folder)}:
+        if hidden.startswith("."):
+            storage.remove(f"{folder}/{hidden}")
