@@ -17,6 +17,7 @@ import pytest
 from nni_airflow.cli.main import main
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.planning.claiming import ClaimLostError, choose_history, claim_history, claimant_of
+from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.stored.history import history_in
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError
@@ -348,6 +349,20 @@ def test_a_history_with_no_recorded_owner_stays_with_the_dag_that_has_used_it_mo
     assert [Path(found["best"]["output"]).exists() for found in summaries] == [False, False, True, False]
     assert main(["handover", str(project.root / "test"), "--to-dag", "staging", "--group", "tune"]) == 0
     assert next(history_in(str(project.root / "test")).champions())["value"] == 9
+
+
+@pytest.mark.slow
+def test_two_files_that_shared_a_history_are_told_apart_after_a_move(project, tmp_path):
+    write(project, experimentName=None, champion=None, keepRuns=None)
+    churn, fraud = copies(project, tmp_path / "old", "churn", "fraud")
+    for run_id, file in zip("abc", (churn, fraud, churn), strict=True):
+        assert Dispatcher(plan_run(load_sweep(file), str(project.root), run_id), lookup=None).dispatch()
+    for entry in project.root.glob("*/_readers/*/*/*"):  # where the release had them
+        entry.rename(project.root / "model_config" / "_history" / entry.parent.name / entry.name)
+    project.file = (tmp_path / "old").rename(tmp_path / "new") / "churn/model/config.yml"
+    project.file.write_text(project.file.read_text().replace("keepRuns: null", "keepRuns: 1"))
+    project.run(run_id="d")
+    assert sorted(path.parts[-6] for path in project.root.rglob("model")) == ["b", "d"]
 
 
 def test_a_files_history_with_no_recorded_owner_is_not_taken_by_the_first_to_come(project, tmp_path):

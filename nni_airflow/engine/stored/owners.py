@@ -53,7 +53,7 @@ class Owner:
         # Where a project with several sweep files has moved, each is the one that has kept most of its path.
         endings = (old.parts[-length:] for length in range(_common_ending(old, new) + 1, len(old.parts)))
         rivals = (folder.joinpath(*ending) for ending in endings for folder in new.parents)
-        return _is_gone(old) and not any(map(os.path.isfile, rivals))
+        return _is_gone(old) and os.path.isfile(new) and not any(map(os.path.isfile, rivals))
 
     def resembles(self, later: "Owner") -> bool:
         """Whether the two files share more than a default name does: their text, or one more folder."""
