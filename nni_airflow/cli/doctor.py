@@ -40,6 +40,9 @@ def _findings(options: argparse.Namespace) -> Iterator[Finding]:
         yield Finding("before any machine", False, str(error))
     names = experiments_of(file, root) if storage.is_fine else []
     for leftover in (leftover for name in names for leftover in find_leftovers(root, name)):
+        if isinstance(leftover, Finding):
+            yield leftover
+            continue
         subject = f"the run {leftover.run.plan.run_id}"
         if not options.clean:
             yield Finding(subject, False, f"{leftover}. Resume it, or close it with --clean.")

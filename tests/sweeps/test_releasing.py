@@ -1,6 +1,7 @@
 """What is recorded of a run that its dispatcher has left open."""
 
 import argparse
+import shutil
 import time
 
 import pytest
@@ -110,6 +111,23 @@ def test_doctor_records_a_run_whose_dispatcher_died_as_failed(project):
     eventually(lambda: list(checkup.find_leftovers(str(project.root), project.name)))
     assert "recorded as FAILED" in project.cli("--clean", command="doctor", run_id=None).output()
     assert "Its dispatcher had gone" in summary_of(project)["reason"]
+
+
+def test_a_run_that_was_given_more_to_do_and_never_began_it_has_not_succeeded(project):
+    project.write(maxTrialNumber=1).run()
+    release(project.write(maxTrialNumber=2).plan(), "Its task failed.", "FAILED")
+    assert summary_of(project)["status"] == "FAILED"
+
+
+@pytest.mark.slow
+def test_doctor_names_a_damaged_run_and_goes_on_to_the_next(project):
+    for run_id in ("one", "two"):
+        project.write(maxTrialNumber=1).run(run_id=run_id)
+        sorted((project.root / "test" / run_id / "journal").glob("*.json"))[1].unlink()
+    printed = project.cli(command="doctor", run_id=None, code=1).output()
+    shutil.rmtree(project.root)  # the fixture could not read these runs either
+    assert "FAIL  the run one: " in printed
+    assert "FAIL  the run two: " in printed
 
 
 def test_doctor_finds_a_run_that_lacks_only_its_conclusion(project, monkeypatch):

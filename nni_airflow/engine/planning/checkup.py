@@ -87,9 +87,14 @@ class Leftover(NamedTuple):
         )
 
 
-def find_leftovers(root: str, experiment: str) -> Iterator[Leftover]:
+def find_leftovers(root: str, experiment: str) -> Iterator[Leftover | Finding]:
+    """A finding is about a run that cannot be read."""
     for run in all_runs(root, experiment):
-        state = run.read_state()
+        try:
+            state = run.read_state()
+        except SweepError as error:
+            yield Finding(f"the run {run.plan.run_id}", False, str(error))
+            continue
         open_ones = {id: environment.service for id, environment in state.environments.items()}
         open_ones |= {ticket.environment: service for service, ticket in run.unadopted(state).items()}
         if not open_ones and (state.status != "RUNNING" or not state.epoch):

@@ -106,7 +106,7 @@ def plan_run(
         (storage.write if stored else storage.create)(PLAN, plan.encode())
     except FileExistsError:  # another process has made the run meanwhile, and its trials may rest on that plan
         return plan_run(file, root, run_id, occasion, resumption)
-    if stored and not resumption.start_over and (stored.revisions != plan.revisions or resumption.rerun_failed):
+    if stored and not resumption.start_over and (resumption.rerun_failed or _has_more_to_do(run, stored)):
         _reopen(run, with_failed_trials=resumption.rerun_failed)
     if debugs_a_real_run and run.read_state().environments:
         halt(run, "It goes on with --debug.")
@@ -189,6 +189,12 @@ def _recall_the_past(run: Run) -> None:
         earlier = (entry for entry in run.history.runs(until=run.plan.date) if entry["runId"] != run.plan.run_id)
         succeeded = (entry for entry in earlier if entry["status"] == "SUCCEEDED")
         run.storage.write(PAST, to_line(list(itertools.islice(succeeded, _RUNS_REMEMBERED))))
+
+
+def _has_more_to_do(run: Run, former: Plan) -> bool:
+    if former.revisions != run.plan.revisions:
+        return True
+    return former.sweep != run.plan.sweep and run.read_state().status == "SUCCEEDED"
 
 
 def _reopen(run: Run, *, with_failed_trials: bool) -> None:
