@@ -15,6 +15,9 @@ LINK_MARK = f"{os.sep}.{os.sep}"
 """In a link's target it changes nothing, and tells `standin/_nni_linked_files.py` that the link is ours."""
 
 _ALWAYS_COPIED = (".py", ".sh")  # a linked script would take the original's folder for its own
+_MODELS = (".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".hdf5", ".onnx", ".model", ".db", ".sqlite")
+"""Scripts write these anew under the same name, often through compiled code, which no guard can stop."""
+_MOST_COPIED_MODEL_BYTES = 2**30
 _OF_INSTALLATIONS = ("pyvenv.cfg", "conda-meta")
 
 Stamp = Tuple[int, int, int, int]
@@ -136,14 +139,19 @@ class Layout:
             self.plain_links[name] = target
 
     def _too_large(self) -> Iterator[str]:
+        models = [name for name in self._files if name.lower().endswith(_MODELS)]
+        others = [name for name in self._files if not name.lower().endswith(_MODELS + _ALWAYS_COPIED)]
+        yield from self._beyond(_MOST_COPIED_MODEL_BYTES, models)
+        yield from self._beyond(MOST_COPIED_BYTES, others)
+
+    def _beyond(self, most_bytes: int, candidates: list[str]) -> Iterator[str]:
         """A folder's files of one type go together, so that a data set is not copied in part. The least come first."""
         groups: dict[object, list[str]] = defaultdict(list)
-        for name, status in self._files.items():
-            if not name.endswith(_ALWAYS_COPIED):
-                kind = name.rpartition("/")[0], os.path.splitext(name)[1]
-                groups[name if status.st_size > MOST_COPIED_BYTES else kind].append(name)
+        for name in candidates:
+            kind = name.rpartition("/")[0], os.path.splitext(name)[1]
+            groups[name if self._files[name].st_size > most_bytes else kind].append(name)
         weights = {
-            key: max(sum(self._files[n].st_size for n in names) / MOST_COPIED_BYTES, len(names) / MOST_COPIED_FILES)
+            key: max(sum(self._files[n].st_size for n in names) / most_bytes, len(names) / MOST_COPIED_FILES)
             for key, names in groups.items()
         }
         total = 0.0

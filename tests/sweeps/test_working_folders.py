@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nni_airflow.runner.layout import MOST_COPIED_BYTES
+from nni_airflow.runner.layout import MOST_COPIED_BYTES, Layout
 from tests.support.hosts import machine, remote
 from tests.support.project import choice, eventually
 from tests.sweeps.test_pipelines import link
@@ -104,6 +104,25 @@ def test_a_program_that_cannot_be_kept_from_changing_a_linked_file_fails_and_so_
     assert all("data/big.bin was changed in place" in trial["reason"] for trial in project.trials()[1:])
     project.write(setupCommand="echo >> data/big.bin")
     assert "setupCommand ran while data/big.bin was changed in place" in project.run(run_id="two", code=1)["reason"]
+
+
+@pytest.mark.slow
+def test_a_large_model_from_a_run_by_hand_is_not_overwritten_by_compiled_code(project):
+    model = large(project, "best.ckpt")
+    script = "subprocess.run(f'echo {number} > best.ckpt', shell=True); nni.report_final_result(number)"
+    project.write(script, maxTrialNumber=2).run()
+    assert [files_in(trial["output"]) for trial in project.trials()] == [{"best.ckpt": "0\n"}, {"best.ckpt": "1\n"}]
+    assert model.stat().st_size > MOST_COPIED_BYTES
+
+
+def test_models_are_copied_only_up_to_their_own_limit(tmp_path):
+    sizes = {"model.pt": 100, "data/train.pt": 1000, "data/test.pt": 500, "table.csv": 100, "small.csv": 60}
+    for name, megabytes in sizes.items():
+        (tmp_path / "code" / name).parent.mkdir(exist_ok=True)
+        with (tmp_path / "code" / name).open("wb") as file:
+            file.truncate(megabytes * 2**20)
+    Layout(str(tmp_path / "code"), os.listdir(tmp_path / "code")).fill(str(tmp_path))
+    assert {name for name in sizes if not (tmp_path / name).is_symlink()} == {"model.pt", "small.csv"}
 
 
 def test_a_large_data_folder_simply_works_and_is_not_copied(project):
