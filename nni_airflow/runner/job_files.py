@@ -31,7 +31,7 @@ class JobFiles:
         """That of the trial which is running."""
         os.makedirs(self.output, exist_ok=True)
         if start.is_rerun and not host.settings.nodes:  # a container's working folders end with it
-            rescue(host.site.glob(f"environments/*/{WORK}/*{NOTE_SUFFIX}"), self.output)
+            rescue(host.site.glob(f"environments/*/{WORK}/*{NOTE_SUFFIX}"), host.settings.withheld, self.output)
         self.folder = host.workspace.take((start.commands[host.role][0], start.gpus))
         upstream = (host.site / path for path in start.upstream)
         self.folder.begin(self.output, host.rank, upstream, is_rerun=start.is_rerun)

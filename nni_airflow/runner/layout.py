@@ -20,11 +20,13 @@ _MODELS = (".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".hdf5", ".o
 _MOST_COPIED_MODEL_BYTES = 2**30
 _OF_INSTALLATIONS = ("pyvenv.cfg", "conda-meta")
 
-Stamp = Tuple[int, int, int, int]
-"""A file's mode, size, time and number of names."""
+_JUNCTION = 0xA0000003  # the reparse tag of Windows's link to a folder
+
+Stamp = Tuple[int, int, int, int, int]
+"""A file's mode, size, time, number of names, and the time of its last change of any kind."""
 Listing = Dict[str, Stamp]
 """By path within a folder, with `/` between names. A folder comes before what is in it."""
-FOLDER: Stamp = (stat.S_IFDIR, 0, 0, 0)
+FOLDER: Stamp = (stat.S_IFDIR, 0, 0, 0, 0)
 
 
 class TooManyFilesError(OSError):
@@ -41,13 +43,32 @@ def listing_of(folder: str, passed_over: Collection[str] = ()) -> Listing:
             for entry in entries:
                 if entry.name == "__pycache__" or (name := prefix + entry.name) in passed_over:
                     continue
-                if entry.is_dir(follow_symlinks=False):
+                if _is_of_a_folder(status := entry.stat(follow_symlinks=False)):
                     found[name] = FOLDER
                     due.append(f"{name}/")
                 else:
-                    status = entry.stat(follow_symlinks=False)
-                    found[name] = status.st_mode, status.st_size, status.st_mtime_ns, status.st_nlink
+                    found[name] = (
+                        status.st_mode,
+                        status.st_size,
+                        status.st_mtime_ns,
+                        status.st_nlink,
+                        status.st_ctime_ns,
+                    )
     return found
+
+
+def is_folder(path: str) -> bool:
+    """A link to one is none."""
+    return os.path.isdir(path) and _is_of_a_folder(os.lstat(path))
+
+
+def _is_of_a_folder(status: os.stat_result) -> bool:
+    return stat.S_ISDIR(status.st_mode) and getattr(status, "st_reparse_tag", 0) != _JUNCTION
+
+
+def guarded(path: str) -> str:
+    """The target of a link through which Python may not write."""
+    return LINK_MARK.join(os.path.split(path))
 
 
 class Layout:
@@ -56,8 +77,8 @@ class Layout:
     def __init__(
         self, source: str, names: Iterable[str], shared: Collection[str] = (), secret: Collection[str] = ()
     ) -> None:
-        """Each of `shared` becomes a plain link to itself. The files in `secret` are linked however small."""
-        self.source, self._shared, self._secret = source, shared, secret
+        """Each of `shared` becomes a plain link to itself. Only their owner can read copies of `secret` files."""
+        self.source, self._shared, self.secret = source, shared, secret
         self._folders: dict[str, os.stat_result] = {}
         self._files: dict[str, os.stat_result] = {}
         self.plain_links: dict[str, str] = {}
@@ -66,7 +87,7 @@ class Layout:
         """For each large file, its original with that one's size and time."""
         for name in names:
             self._survey(name)
-        for name in {*self._too_large(), *(name for name in secret if name in self._files)}:
+        for name in list(self._too_large()):
             status = self._files.pop(name)
             self._guarded[name] = self._path(name), status.st_size, status.st_mtime_ns
 
@@ -87,17 +108,15 @@ class Layout:
         for name, path in missing(self._files):
             self._copy(name, path)
         for name, path in missing(self._guarded):
-            parent, base = os.path.split(self._guarded[name][0])
-            _link(f"{parent}{LINK_MARK}{base}", path)
+            _link(guarded(self._guarded[name][0]), path)
         for name, path in missing(self.plain_links):
             _link(self.plain_links[name], path)
         for name, path in folders:
             os.utime(path, ns=(self._folders[name].st_atime_ns, self._folders[name].st_mtime_ns))
 
     def altered(self) -> list[str]:
-        """The large files whose originals are no longer as they were. A secret may be rotated at any time."""
-        large = ((name, facts) for name, facts in self._guarded.items() if name not in self._secret)
-        return [name for name, (path, *before) in large if _size_and_time(path) != tuple(before)]
+        """The large files whose originals are no longer as they were."""
+        return [name for name, (path, *before) in self._guarded.items() if _size_and_time(path) != tuple(before)]
 
     def _path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.source, name))
@@ -139,8 +158,9 @@ class Layout:
             self.plain_links[name] = target
 
     def _too_large(self) -> Iterator[str]:
-        models = [name for name in self._files if name.lower().endswith(_MODELS)]
-        others = [name for name in self._files if not name.lower().endswith(_MODELS + _ALWAYS_COPIED)]
+        names = [name for name in self._files if not name.endswith(_ALWAYS_COPIED) and name not in self.secret]
+        models = [name for name in names if name.lower().endswith(_MODELS)]
+        others = [name for name in names if not name.lower().endswith(_MODELS)]
         yield from self._beyond(_MOST_COPIED_MODEL_BYTES, models)
         yield from self._beyond(MOST_COPIED_BYTES, others)
 
@@ -161,12 +181,18 @@ class Layout:
 
     def _copy(self, name: str, path: str) -> None:
         try:
+            if name in self.secret:
+                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+                shutil.copyfile(self._path(name), path)
+                os.utime(path, ns=(self._files[name].st_mtime_ns,) * 2)
+                return
             shutil.copy2(self._path(name), path)
             if (mode := self._files[name].st_mode) & ~os.stat(os.path.dirname(path)).st_mode & 0o007:
                 os.chmod(path, mode & 0o770)  # other users get no more access to it than to its folder
         except FileNotFoundError:  # a server that set-up has started may have removed it
             pass
         except PermissionError:
+            remove(path)
             _link(self._path(name), path)
 
 
@@ -208,7 +234,7 @@ def _link(target: str, path: str) -> None:
 def remove(path: str) -> None:
     """A file, a link or a whole folder, if it exists."""
     try:
-        if os.path.isdir(path) and not os.path.islink(path):
+        if is_folder(path):
             shutil.rmtree(path)
         else:
             os.unlink(path)

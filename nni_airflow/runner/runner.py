@@ -73,7 +73,7 @@ class Runner:
         self._workspace = workspace
         self._setup_variables = trial_variables(os.environ, given["env"], settings.path_prefix)
         variables = install_standin(self._setup_variables, scratch)
-        masker = Masker(secrets_of_trials(os.environ, given, settings.origin), settings.metrics)
+        masker = Masker(secrets_of_trials(os.environ, given, settings.origin, settings.withheld), settings.metrics)
         places = folder.parent.parent, workspace, scratch
         interpreters = Interpreters(settings.environment, lambda text: self._emit(Advice(text)))
         self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"), interpreters)

@@ -7,7 +7,7 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
 _DEEPEST = 100  # deeper than a sweep file may be
@@ -128,16 +128,18 @@ def parts_of(secret: str) -> Iterator[str]:
             yield from parts_of(value)
 
 
-def secrets_of_trials(inherited: Mapping[str, str], given: Any, origin: str | None) -> Iterator[str]:
+def secrets_of_trials(
+    inherited: Mapping[str, str], given: Any, origin: str | None, withheld: Iterable[str]
+) -> Iterator[str]:
     """All that a runner knows of. `origin` is the code's real folder, whose `.env` files a trial may load."""
     yield from given["secrets"]
     yield from _secrets_among(inherited)
     yield from _secrets_among(given["env"])
-    with suppress(OSError):
-        for path in filter(Path.is_file, Path(origin).glob(".env*")) if origin else ():
-            with suppress(OSError):
-                for name, *values in _ASSIGNMENT.findall(path.read_text("utf-8", "replace")):
-                    yield from _secrets_among({name: "".join(values).strip()})
+    names = [name for name in withheld if ".env" in Path(name).name.lower()]
+    for path in {*Path(origin).glob(".env*"), *(Path(origin, name) for name in names)} if origin else ():
+        with suppress(OSError):
+            for name, *values in _ASSIGNMENT.findall(path.read_text("utf-8", "replace")):
+                yield from _secrets_among({name: "".join(values).strip()})
 
 
 def _secrets_among(variables: Mapping[str, str]) -> Iterator[str]:

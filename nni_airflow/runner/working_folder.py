@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 from pathlib import Path
-from typing import Iterable
+from typing import Collection, Iterable
 
 from .files import read_if_present
 from .layout import FOLDER, LINK_MARK, Layout, Listing, listing_of, remove
@@ -35,10 +35,11 @@ class Copy:
         if current == self.fresh:
             return
         differing = {name for name in (*current, *self.fresh) if current.get(name) != self.fresh.get(name)}
+        for name in sorted(differing & current.keys()):  # any other may now lie behind a link
+            remove(os.path.join(self.folder, name))
         for name in differing:
-            remove(path := os.path.join(self.folder, name))
             if name.endswith(".py"):  # its bytecode could pass for that of the next trial's file
-                remove(os.path.join(os.path.dirname(path), "__pycache__"))
+                remove(os.path.join(self.folder, os.path.dirname(name), "__pycache__"))
         if restored := differing & self.fresh.keys():
             self.layout.fill(self.folder, restored)
             self.fresh = self.listing()
@@ -94,7 +95,7 @@ class WorkingFolder:
         remove(str(target))
         target.mkdir(parents=True)
         copy_changes(self._output, self._phase_began[1], in_output, target)
-        written = WrittenFiles(target)
+        written = WrittenFiles(target, secret=self._code.layout.secret)
         has_written = written.keep(str(self.path), self._phase_began[0], here, leaves_them=True)
         written.mend_links(str(self.path), str(self._top))
         return has_written
@@ -104,12 +105,12 @@ class WorkingFolder:
 
     def end(self, *, keeps: bool = True) -> WrittenFiles | None:
         """Moves what the trial has written into its output, and returns that if there was any."""
-        after, kept = self._code.listing(), None
-        if keeps and (after != self._before or self._is_rerun or self._inputs_in_use):
-            written = WrittenFiles(self._output, self._rank)
-            kept = written if written.keep(str(self.path), self._before, after) else None
+        after, written = self._code.listing(), WrittenFiles(self._output, self._rank, self._code.layout.secret)
+        keeps = keeps and bool(after != self._before or self._is_rerun or self._inputs_in_use)
+        kept = written if keeps and written.keep(str(self.path), self._before, after) else None
+        self._write_note(None)  # at once, since `rescue` would take the moved files for an earlier attempt's
+        if keeps:
             written.mend_links(str(self.path), str(self._top))
-        self._write_note(None)
         self._code.reset(after)
         for original, copy in list(self._inputs.items()):
             if original in self._inputs_in_use:
@@ -128,7 +129,7 @@ class WorkingFolder:
         os.write(self._note, json.dumps(content).encode().ljust(_NOTE_BYTES))
 
 
-def rescue(notes: Iterable[Path], only: Path | None = None) -> None:
+def rescue(notes: Iterable[Path], secret: Collection[str], only: Path | None = None) -> None:
     """Keeps what trials had written in the working folders of runners that have died; or `only` for that output."""
     for note in notes:
         content = json.loads(read_if_present(note).strip(b" \0") or "null")
@@ -137,10 +138,10 @@ def rescue(notes: Iterable[Path], only: Path | None = None) -> None:
         output, rank, folder, template = content
         after, original = listing_of(folder), listing_of(template)
         before = {name: stamp for name, stamp in after.items() if _is_as_given(name, stamp, original, folder)}
-        written = WrittenFiles(Path(output), rank)
+        written = WrittenFiles(Path(output), rank, secret)
         written.keep(folder, before, after)
-        written.mend_links(folder, str(note.parent))
         note.write_bytes(b"")
+        written.mend_links(folder, str(note.parent))
 
 
 def _is_as_given(name: str, stamp: tuple[int, ...], original: Listing, folder: str) -> bool:

@@ -60,10 +60,9 @@ class Workspace:
             _make_shared(Path(origin or self.code, path), is_folder=path.endswith("/") or not PurePath(path).suffix)
         if not origin:
             return
-        results = [os.path.relpath(place, origin) for place in self._top.parents]  # they may lie in what is left out
-        self._left_out = Layout(
-            origin, self._settings.left_out, {*self._shared, *results[2:5]}, self._settings.withheld
-        )
+        run, experiment, root = list(self._top.parents)[2:5]  # they may lie in what is left out
+        results = [os.path.relpath(place, origin) for place in (run, experiment, root)]
+        self._left_out = Layout(origin, self._settings.left_out, {*self._shared, *results}, self._settings.withheld)
         self._left_out.fill(str(self.code))
         links = {self.code / path: Path(origin, path) for path in self._shared}
         for level, parent in enumerate(list(Path(origin).parents)[: len(self._names)]):
@@ -109,7 +108,7 @@ class Workspace:
     def remove(self) -> None:
         """Only what trials have made outside their working folders stays, as in `../results.csv`."""
         try:
-            rescue(notes := list(self._top.glob(f"*{NOTE_SUFFIX}")))
+            rescue(notes := list(self._top.glob(f"*{NOTE_SUFFIX}")), self._settings.withheld)
         except (OSError, ValueError):  # the trial's next attempt tries again
             return
         for folder in (self.code, self._top / ".inputs", *(self.code.with_name(note.stem) for note in notes)):

@@ -10,10 +10,10 @@ import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Any, Collection, Iterable
 
 from .files import read_if_present, replace_file
-from .layout import FOLDER, Layout, Listing, remove
+from .layout import FOLDER, LINK_MARK, Layout, Listing, guarded, is_folder, remove
 
 MANIFEST = ".working-folder.json"
 """Tells those files from what the trial has put into its output itself."""
@@ -23,8 +23,9 @@ _LARGE_BYTES = 2**20
 
 
 class WrittenFiles:
-    def __init__(self, output: Path, rank: int = 0) -> None:
-        """Each node of a trial has its own working folder. Those of ranks above 0 are kept in `rank-N`."""
+    def __init__(self, output: Path, rank: int = 0, secret: Collection[str] = ()) -> None:
+        """Each node has its own working folder, and ranks above 0 are kept in `rank-N`. Nothing `secret` is kept."""
+        self._secret = secret
         self.output = output / f"rank-{rank}" if rank else output
         self._kept: dict[str, list[Any]] = {}
         """By its path in the working folder: its path in the output, and its time there if it was put there by us."""
@@ -39,7 +40,8 @@ class WrittenFiles:
         self._folders = [name for name, stamp in after.items() if stamp == FOLDER != before.get(name)]
         self._removed = [name for name in before if name not in after]
         for name in _changed_files(before, after):
-            self._keep(name, os.path.join(folder, name), leaves_them)
+            if name not in self._secret:
+                self._keep(name, os.path.join(folder, name), leaves_them)
         self._write_manifest()
         return True
 
@@ -47,15 +49,16 @@ class WrittenFiles:
         """Makes the same changes to another working folder. Returns the layout of those that may be links."""
         manifest = self._read_manifest()
         for name in manifest["removed"]:
-            remove(_within(folder, name))
-        for name in manifest["folders"]:
-            if not os.path.isdir(path := _within(folder, name)):
-                remove(path)
-                os.makedirs(path)
+            if all(map(is_folder, _folders_down_to(folder, os.path.dirname(name)))):
+                remove(_within(folder, name))
+        for name in {*manifest["folders"], *map(os.path.dirname, manifest["files"])}:
+            for path in _folders_down_to(folder, name):
+                if not is_folder(path):  # a link could lead to the user's own files
+                    remove(path)
+                    os.mkdir(path)
         in_layout = {name for name, (stored, _) in manifest["files"].items() if links_large_files and stored == name}
         for name, (stored, _) in manifest["files"].items():
-            os.makedirs(os.path.dirname(path := _within(folder, name)), exist_ok=True)
-            remove(path)  # or the copy would go through a link
+            remove(path := _within(folder, name))  # or the copy would go through a link
             if name not in in_layout:
                 with suppress(FileNotFoundError):
                     shutil.copy2(_within(str(self.output), stored), path, follow_symlinks=False)
@@ -72,10 +75,10 @@ class WrittenFiles:
                     continue
                 name, real = Path(os.path.relpath(target, folder)).as_posix(), os.path.realpath(target)
                 os.unlink(link)
-                if name in self._kept or any(kept.startswith(f"{name}/") for kept in self._kept):
-                    os.symlink(os.path.relpath(self.output / self._kept.get(name, [name])[0], parent), link)
+                if stored := self._place_of(name):
+                    os.symlink(os.path.relpath(self.output / stored, parent), link)
                 elif not real.startswith(os.path.join(temporary, "")) or not os.path.exists(real):
-                    os.symlink(real, link)
+                    os.symlink(guarded(real) if os.path.isfile(real) else real, link)
                 elif os.path.isdir(real):
                     shutil.copytree(real, link, symlinks=True)
                 else:
@@ -101,6 +104,11 @@ class WrittenFiles:
                 replace_file(entry, os.fsencode(path.relative_to(site)))
         return repeated
 
+    def _place_of(self, name: str) -> str | None:
+        """In the output, of a file or a folder that has been kept."""
+        under = ((kept, stored) for kept, (stored, _) in self._kept.items() if f"{kept}/".startswith(f"{name}/"))
+        return next((stored[: len(stored) - len(kept)] + name for kept, stored in under), None)
+
     def _keep(self, name: str, source: str, leaves_it: bool) -> None:
         stored, is_link = name, os.path.islink(source)
         if not is_link and (self.output / name).is_file() and filecmp.cmp(source, self.output / name, shallow=False):
@@ -110,7 +118,8 @@ class WrittenFiles:
             stored = f"{_ASIDE}/{stored}" if stored == name else f"_{stored}"
         (path := self.output / stored).parent.mkdir(parents=True, exist_ok=True)
         if is_link:
-            os.symlink(os.path.normpath(os.path.join(os.path.dirname(source), os.readlink(source))), path)
+            target = os.path.normpath(os.path.join(os.path.dirname(source), written := os.readlink(source)))
+            os.symlink(guarded(target) if os.path.isabs(written) and LINK_MARK in written else target, path)
         elif leaves_it or os.stat(source).st_nlink > 1:
             shutil.copy2(source, path)
         else:
@@ -153,6 +162,11 @@ def _changed_files(before: Listing, after: Listing) -> Iterable[str]:
 def _is_taken(output: Path, name: str) -> bool:
     parents = (output / parent for parent in Path(name).parents if parent.name)
     return os.path.lexists(output / name) or any(path.is_symlink() or path.is_file() for path in parents)
+
+
+def _folders_down_to(folder: str, name: str) -> list[str]:
+    """Those of `name`, the outermost first."""
+    return [_within(folder, str(path)) for path in (*reversed(Path(name).parents), Path(name)) if path.name]
 
 
 def _within(folder: str, name: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,13 @@ def holds_a_secret(path: Path) -> bool:
         text = data.replace(b"\0", b"").decode(errors="replace")
         found = [("env", name, value) for name, value in _LINE.findall(text)]
     return any(_is_written_out(*leaf) for leaf in found)
+
+
+def public_checksum(path: Path) -> int:
+    """Of a file's text, or of its other values if it holds a secret, which could else be guessed from this."""
+    if not holds_a_secret(path):
+        return zlib.crc32(path.read_bytes())
+    return zlib.crc32(ascii([leaf for leaf in leaves(read_document(path, [])) if not _is_written_out(*leaf)]).encode())
 
 
 def _is_written_out(path: str, name: str, value: str) -> bool:

@@ -8,7 +8,7 @@ from nni_airflow.errors import InputError
 from nni_airflow.runner.output import Masker
 from nni_airflow.runner.secrecy import secrets_of_trials
 from nni_airflow.spec.fields import MASK
-from nni_airflow.spec.masking import holds_a_secret, masked_variable
+from nni_airflow.spec.masking import holds_a_secret, masked_variable, public_checksum
 
 BASE = "trialCommand: python t.py\nsearchSpace: {x: [1]}\nobjective: {mode: maximize}\n"
 SECRET_NAMES = """
@@ -30,7 +30,7 @@ ORDINARY = """
 
 
 def shown(text, *secrets, **inherited):
-    return Masker(secrets_of_trials(inherited, {"env": {}, "secrets": secrets}, None)).mask_text(text)
+    return Masker(secrets_of_trials(inherited, {"env": {}, "secrets": secrets}, None, [])).mask_text(text)
 
 
 @pytest.mark.parametrize("name", SECRET_NAMES)
@@ -81,7 +81,7 @@ def test_the_parts_of_a_secret_are_masked_and_its_settings_are_not():
 
 def test_what_a_local_trial_may_load_from_dotenv_is_masked(tmp_path):
     (tmp_path / ".env").write_text("export DB_PASS='marker one'\nAPI_KEY=marker-2 # old\nMODEL=resnet\n")
-    masker = Masker(secrets_of_trials({}, {"env": {}, "secrets": []}, str(tmp_path)))
+    masker = Masker(secrets_of_trials({}, {"env": {}, "secrets": []}, str(tmp_path), []))
     assert masker.mask_text("marker one, marker-2, resnet") == "***, ***, resnet"
 
 
@@ -155,3 +155,11 @@ def test_a_dags_secret_input_is_refused_before_airflow_can_store_it(project):
 def test_which_files_hold_a_secret(tmp_path, text, is_held):
     (tmp_path / "other.yml").write_text(text)
     assert holds_a_secret(tmp_path / "other.yml") == is_held
+
+
+def test_a_files_checksum_tells_nothing_of_its_secret(tmp_path):
+    def checksum(command, password):
+        (tmp_path / "a.yml").write_text(f"trialCommand: {command}\nenv: {{DB_PASSWORD: {password}}}")
+        return public_checksum(tmp_path / "a.yml")
+
+    assert checksum("a", "FAKE-one") == checksum("a", "FAKE-two") != checksum("b", "FAKE-two")

@@ -34,6 +34,15 @@ def test_failed_runs_push_out_no_good_model_and_are_pruned_themselves(project):
 
 
 @pytest.mark.slow
+def test_a_damaged_run_keeps_no_other_from_being_pruned(project):
+    project.write(SCRIPT, keepRuns=1, maxTrialNumber=1)
+    night(project, "a")
+    (project.root / "test/a/plan.json").write_text("{")
+    assert [night(project, run_id) for run_id in "bc"] == ["ab", "ac"]
+    shutil.rmtree(project.root / "test/a")  # the fixture could not read it either
+
+
+@pytest.mark.slow
 def test_a_deleted_run_does_not_count(project):
     project.write(SCRIPT, keepRuns=2, maxTrialNumber=1)
     night(project, "a"), night(project, "b")

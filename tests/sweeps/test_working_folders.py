@@ -8,7 +8,7 @@ import pytest
 
 from nni_airflow.runner.layout import MOST_COPIED_BYTES, Layout
 from tests.support.hosts import machine, remote
-from tests.support.project import choice, eventually
+from tests.support.project import choice
 from tests.sweeps.test_pipelines import link
 
 MODES = ["environment", "imports", "process"]
@@ -288,15 +288,27 @@ def test_links_and_equal_names_lose_nothing(project):
     }
 
 
-def test_local_trials_find_a_credential_that_is_never_copied(project):
-    project.add(".env", "KEY=FAKE-in-dotenv")
-    script = "assert 'FAKE' in open('.env').read(); note('began'); wait_for('go'); nni.report_final_result(1)"
-    process = project.write(script, maxTrialNumber=1).start()
-    eventually(lambda: project.notes("began"))
-    stored = [path for path in project.root.rglob("*.*") if path.is_file() and not path.is_symlink()]
-    assert not [
-        path for path in stored if path.name == ".env" or (path.suffix == ".zip" and b"in-dotenv" in path.read_bytes())
-    ]
-    project.add(".env", "KEY=FAKE-rotated")
-    project.signal("go")
-    assert process.wait(60) == 0
+def test_local_trials_have_private_copies_of_credentials_which_end_with_them(project):
+    names = [".env", "prod.env", "conf/.env"]
+    originals = [project.add(name, f"API_KEY=FAKE-in-dotenv-{number}\n") for number, name in enumerate(names)]
+    script = f"""
+        for name in {names}:
+            print(open(name).read().strip(), oct(os.stat(name).st_mode & 0o777))
+        subprocess.run("echo LR=1 >> .env", shell=True)
+        nni.report_final_result(1)
+    """
+    project.write(script, maxTrialNumber=2, setupCommand="echo >> prod.env").run()
+    assert project.log(1) == "API_KEY=*** 0o600\n" * 3
+    assert [path.read_text().count("\n") for path in originals] == [1, 1, 1]
+    assert not [path for path in project.root.rglob("*") if path.is_file() and b"in-dotenv" in path.read_bytes()]
+
+
+@pytest.mark.slow
+def test_large_data_behind_a_link_is_whole_though_parts_of_it_are_ignored(project, tmp_path):
+    for name in ("data/tmp/a", "data/.git/HEAD"):
+        project.add(name, "")
+    large(project, "data/train.bin"), project.add(".nniignore", "tmp/")
+    (project.folder / "data").symlink_to((project.folder / "data").rename(tmp_path / "outside"))
+    assert (
+        project.write("nni.report_final_result(len(os.listdir('data')))", maxTrialNumber=1).run()["best"]["value"] == 3
+    )

@@ -7,6 +7,8 @@ from nni_airflow.engine.stored.history import History
 from nni_airflow.engine.stored.ownership import ownership_in
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import PRUNED, Run
+from nni_airflow.engine.stored.state import State
+from nni_airflow.errors import SweepError
 from nni_airflow.transport.storage import Storage, open_storage
 
 log = logging.getLogger(__name__)
@@ -17,9 +19,8 @@ _BULKY = ("environments", "checkpoints", "ancestors", "resources", "written")
 def prune(run: Run, count: int) -> None:
     history = run.own_history
     for old in list(_surplus(run, history, count)):
-        state = old.read_state()
         # A backfill keeps its own until the next run, so that its summary's addresses hold for the tasks after it.
-        if old.folder != run.folder and old.is_over(state) and not state.environments:  # else it has been resumed
+        if old.folder != run.folder and _is_at_rest(old):
             _strip(old, history)
             history.note_pruned(old.folder)
             log.info("The outputs of the run %s are removed, since keepRuns is %d.", old.plan.run_id, count)
@@ -34,18 +35,37 @@ def _surplus(run: Run, history: History, count: int) -> Iterator[Run]:
     later = later_successes = 0
     for folder, entry in history.with_outputs():
         storage = open_storage(f"{run.experiment}/{folder}")
-        if not (plan := Plan.read(storage)):
+        try:
+            plan = Plan.read(storage)
+        except SweepError as error:
+            log.warning("A run cannot be pruned: %s", error)
+            continue
+        if not plan:
             history.note_pruned(folder)
             continue
         old = Run(storage, plan)
         # A history that was stored without an owner may have other sweeps' runs, and two readers may have one label.
         if not (ownership.covers(old.maker) if ownership else old.maker.is_now(run.maker)):
             continue
-        has_succeeded = (entry["status"] if entry else old.read_state().status) == "SUCCEEDED"
+        has_succeeded = (entry["status"] if entry else _state_of(old).status) == "SUCCEEDED"
         if old.is_pruned or (later_successes if has_succeeded else later) >= count:
             yield old
         if not old.is_pruned:
             later, later_successes = later + 1, later_successes + has_succeeded
+
+
+def _is_at_rest(run: Run) -> bool:
+    """False for one that has been resumed."""
+    return run.is_over(state := _state_of(run)) and not state.environments
+
+
+def _state_of(run: Run) -> State:
+    """A run whose journal is damaged counts as one that is still going, and so is left alone."""
+    try:
+        return run.read_state()
+    except SweepError as error:
+        log.warning("A run cannot be pruned: %s", error)
+        return State()
 
 
 def _strip(run: Run, history: History) -> None:

@@ -114,7 +114,7 @@ def _without_large_data(entries: list[_Entry], left_out: list[str]) -> list[_Ent
             large.add(top)
         else:
             size, count = size + sizes[top], count + counts[top]
-    left_out += sorted(large)
+    left_out[:] = [*(name for name in left_out if name.partition("/")[0] not in large), *sorted(large)]
     return [e for e in entries if _top_of(e) not in large or (is_source(e.name) and not e.is_behind_a_link)]
 
 

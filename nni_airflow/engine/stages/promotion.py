@@ -1,5 +1,6 @@
 """Decides a contest, and makes its winner the champion."""
 
+import itertools
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
@@ -80,7 +81,8 @@ def decide(run: Run, state: State) -> Json:
 def _is_pruned(run: Run, champion: Json) -> bool:
     if not run.owns_history:  # its own keepRuns says nothing of the owner's files
         return False
-    return bool(run.sweep.keep_runs and champion["promotion"] <= run.history.promotions() - run.sweep.keep_runs)
+    kept = itertools.islice(run.history.champions(), run.sweep.keep_runs)
+    return all(found["promotion"] != champion["promotion"] for found in kept)
 
 
 def _judge(run: Run, best: _Contender | None, holder: _Contender | None, rivals: int) -> tuple[bool, float | None, str]:

@@ -3,10 +3,11 @@
 import itertools
 import operator
 import os
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
+
+from nni_airflow.spec.masking import public_checksum
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Owner:
 
     @classmethod
     def of_file(cls, path: Path, dag_id: str | None = None, group_id: str = "", asset: str | None = None) -> Self:
-        return cls(str(path), dag_id, group_id, zlib.crc32(path.read_bytes()), asset)
+        return cls(str(path), dag_id, group_id, public_checksum(path), asset)
 
     def __str__(self) -> str:
         if not self.dag_id:
