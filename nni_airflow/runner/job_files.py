@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .host import Host
 from .layout import describe_alteration, remove
 from .messages import PLACE, TRIAL_OUTPUT, Start
+from .shared_places import OUTSIDE
 from .working_folder import NOTE_SUFFIX, rescue
 from .workspace import WORK
 
@@ -61,6 +62,11 @@ class JobFiles:
     def end(self, *, has_succeeded: bool) -> Kept:
         """A working folder in which this fails is not used again."""
         try:
+            for name in self.folder.publish(self.output)[:1]:
+                self._host.advise(
+                    f"A trial's {name} is kept under {OUTSIDE}/ in its output, because another trial made it at the "
+                    "same time, or its folder cannot be written. To share it from the start, create it first."
+                )
             return self._end_last_phase() if self._phase else self._end_only_trial(has_succeeded)
         except (OSError, ValueError) as error:
             return Kept(problem=f"wrote files in its working folder that could not be kept: {error}")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import stat
 import sys
 from collections import defaultdict
-from typing import Collection, Dict, Iterable, Iterator, Tuple
+from typing import Collection, Dict, Iterable, Iterator, NamedTuple, Tuple
 
 MOST_COPIED_BYTES, MOST_COPIED_FILES = 64 * 2**20, 20_000
 MOST_FILES = 500_000
@@ -47,14 +48,12 @@ def listing_of(folder: str, passed_over: Collection[str] = ()) -> Listing:
                     found[name] = FOLDER
                     due.append(f"{name}/")
                 else:
-                    found[name] = (
-                        status.st_mode,
-                        status.st_size,
-                        status.st_mtime_ns,
-                        status.st_nlink,
-                        status.st_ctime_ns,
-                    )
+                    found[name] = stamp_of(status)
     return found
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_mode, status.st_size, status.st_mtime_ns, status.st_nlink, status.st_ctime_ns
 
 
 def is_folder(path: str) -> bool:
@@ -71,14 +70,29 @@ def guarded(path: str) -> str:
     return LINK_MARK.join(os.path.split(path))
 
 
+class Credentials(NamedTuple):
+    """Files that are never stored with the results. They are copied to a private `folder`, and linked from there."""
+
+    names: Collection[str] = ()
+    folder: str = ""
+
+    def copy(self, original: str, path: str) -> None:
+        private = os.path.join(self.folder, f"credential-{hashlib.sha256(os.fsencode(path)).hexdigest()[:20]}")
+        remove(private)
+        shutil.copy2(original, private)
+        os.chmod(private, 0o600)
+        link(private, path)
+
+
 class Layout:
     """What becomes of `names` in the folder `source`, and of all under them."""
 
     def __init__(
-        self, source: str, names: Iterable[str], shared: Collection[str] = (), secret: Collection[str] = ()
+        self, source: str, names: Iterable[str], shared: Collection[str] = (), credentials: Credentials | None = None
     ) -> None:
-        """Each of `shared` becomes a plain link to itself. Only their owner can read copies of `secret` files."""
-        self.source, self._shared, self.secret = source, shared, secret
+        """Each of `shared` becomes a plain link to itself."""
+        self.source, self.shared, self._credentials = source, shared, credentials or Credentials()
+        self.secret = self._credentials.names
         self._folders: dict[str, os.stat_result] = {}
         self._files: dict[str, os.stat_result] = {}
         self.plain_links: dict[str, str] = {}
@@ -108,9 +122,9 @@ class Layout:
         for name, path in missing(self._files):
             self._copy(name, path)
         for name, path in missing(self._guarded):
-            _link(guarded(self._guarded[name][0]), path)
+            link(guarded(self._guarded[name][0]), path)
         for name, path in missing(self.plain_links):
-            _link(self.plain_links[name], path)
+            link(self.plain_links[name], path)
         for name, path in folders:
             os.utime(path, ns=(self._folders[name].st_atime_ns, self._folders[name].st_mtime_ns))
 
@@ -126,7 +140,9 @@ class Layout:
         while due:
             path = self._path(name := due.pop())
             try:
-                if name in self._shared or _is_an_installation(path, status := os.lstat(path)):
+                if name in self.shared or _is_an_installation(
+                    path, status := os.stat(path, follow_symlinks=name in self.secret)
+                ):
                     self.plain_links[name] = path
                 elif stat.S_ISLNK(status.st_mode):
                     self._survey_link(name, path)
@@ -182,9 +198,7 @@ class Layout:
     def _copy(self, name: str, path: str) -> None:
         try:
             if name in self.secret:
-                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-                shutil.copyfile(self._path(name), path)
-                os.utime(path, ns=(self._files[name].st_mtime_ns,) * 2)
+                self._credentials.copy(self._path(name), path)
                 return
             shutil.copy2(self._path(name), path)
             if (mode := self._files[name].st_mode) & ~os.stat(os.path.dirname(path)).st_mode & 0o007:
@@ -193,7 +207,7 @@ class Layout:
             pass
         except PermissionError:
             remove(path)
-            _link(self._path(name), path)
+            link(self._path(name), path)
 
 
 def describe_alteration(names: list[str]) -> str:
@@ -220,7 +234,7 @@ def _size_and_time(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _link(target: str, path: str) -> None:
+def link(target: str, path: str) -> None:
     if sys.platform != "win32":
         os.symlink(target, path)
     elif os.path.isdir(full := os.path.normpath(os.path.join(os.path.dirname(path), target))):

@@ -34,7 +34,7 @@ class Lifetime:
         self._verdict = self._scratch / "verdict.json"
         # A share is slow, is common to all nodes, and may have neither links nor modes.
         parent = self._scratch if settings.nodes else folder
-        self._workspace = Workspace(parent, folder.parent.parent / settings.code, settings)
+        self._workspace = Workspace(parent, folder.parent.parent / settings.code, settings, self._scratch)
         write_status(self._own, Status("starting", "starting its runner"))
 
     def serve(self) -> None:

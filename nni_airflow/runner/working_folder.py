@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Collection, Iterable
 
 from .files import read_if_present
-from .layout import FOLDER, LINK_MARK, Layout, Listing, listing_of, remove
+from .layout import FOLDER, LINK_MARK, Layout, Listing, listing_of, remove, stamp_of
+from .shared_places import OUTSIDE, SharedPlaces
 from .written_files import WrittenFiles, copy_changes
 
 NOTE_SUFFIX = ".in-use"
@@ -27,8 +28,11 @@ class Copy:
         self.fresh = self.listing()
 
     def listing(self) -> Listing:
-        # On Windows, a link to a folder looks like a folder.
-        return listing_of(self.folder, self.layout.plain_links if os.name == "nt" else ())
+        found = listing_of(self.folder, self.layout.plain_links if os.name == "nt" else self.layout.shared)
+        for name in found.keys() & self.layout.secret:
+            if os.path.isfile(path := os.path.join(self.folder, name)):  # a change is behind its link
+                found[name] = stamp_of(os.stat(path))
+        return found
 
     def reset(self, current: Listing) -> None:
         """Only what differs is touched, so an unchanged folder costs nothing more than its listing."""
@@ -48,7 +52,8 @@ class Copy:
 class WorkingFolder:
     def __init__(self, layout: Layout, path: Path, top: Path) -> None:
         """`top` holds all that is removed with the environment."""
-        self.path, self._top = path, top
+        self.path, self._top, self._name = path, top, path.relative_to(top).parts[0]
+        self.shared: list[SharedPlaces] = []
         self.last_use: object = None
         self._code = Copy(layout, path)
         self._inputs: dict[Path, Copy] = {}
@@ -56,7 +61,7 @@ class WorkingFolder:
         self._inputs_made = 0
         self._of_upstream: list[Layout] = []
         self._before = self._code.fresh
-        self._note = os.open(top / f"{path.name}{NOTE_SUFFIX}", os.O_WRONLY | os.O_CREAT, 0o666)
+        self._note = os.open(top / f"{self._name}{NOTE_SUFFIX}", os.O_WRONLY | os.O_CREAT, 0o666)
         self._output, self._rank, self._is_rerun = Path(), 0, False
         self._phase_began: tuple[Listing, Listing]
         self._phase_ended: tuple[Listing, Listing]
@@ -68,6 +73,8 @@ class WorkingFolder:
     def begin(self, output: Path, rank: int, upstream: Iterable[Path], *, is_rerun: bool) -> None:
         """Puts in what its `upstream` trials wrote in their working folders, and then what its last attempt did."""
         self._output, self._rank, self._is_rerun, self._before = output, rank, is_rerun, self._code.fresh
+        for places in self.shared:
+            places.prepare()
         self._of_upstream = [WrittenFiles(path).restore(str(self.path), links_large_files=True) for path in upstream]
         if self._of_upstream:
             self._before = self._code.listing()
@@ -80,7 +87,7 @@ class WorkingFolder:
         """Of a resource, or of an upstream trial's output. What the trial changes in it is thrown away."""
         if original not in self._inputs:
             self._inputs_made += 1
-            folder = self._top / ".inputs" / f"{self.path.name}-{self._inputs_made}"
+            folder = self._top / ".inputs" / f"{self._name}-{self._inputs_made}"
             self._inputs[original] = Copy(Layout(str(original.parent), [original.name]), folder)
         self._inputs_in_use.add(original)
         return Path(self._inputs[original].folder, original.name)
@@ -88,6 +95,10 @@ class WorkingFolder:
     def altered(self) -> list[str]:
         """The linked files that have been changed in place."""
         return [name for layout in self._layouts_in_use() for name in layout.altered()]
+
+    def publish(self, output: Path) -> list[str]:
+        """Moves to the shared places what is meant for them. Returns what had to go into `output` instead."""
+        return [name for places in self.shared for name in places.publish(str(output / OUTSIDE))]
 
     def keep_phase(self, target: Path) -> bool:
         """Copies what one trial of a process that runs several has written. Returns whether any was written here."""

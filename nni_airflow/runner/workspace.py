@@ -10,13 +10,13 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from .layout import Layout
+from .layout import Credentials, Layout, remove
 from .messages import Settings
+from .shared_places import MOST_NEIGHBOURS, Neighbours, SharedPlaces
 from .working_folder import NOTE_SUFFIX, WorkingFolder, rescue
 
 WORK = "work"
 _PARENTS_SHOWN = 2
-_MAX_NEIGHBOURS = 1000
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -35,16 +35,17 @@ class Workspace:
     """On the machine that has the original, it also gets what the snapshot left out, and the folder's neighbours.
 
     NNI runs local trials in the project's own folder, so scripts expect `data/` and `../common` to be there.
-    The working folders lie beside it, so that `..` is the same place for all trials.
+    It and each working folder lie under a number of their own, with the names of the original and of its parent.
     """
 
-    def __init__(self, folder: Path, archive: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, archive: Path, settings: Settings, scratch: Path) -> None:
+        self._credentials = Credentials(settings.withheld, str(scratch))
         self._top = folder / WORK
         self._archive = archive
         self._settings = settings
         self._shared = [path.rstrip("/") for path in settings.shared_paths]
         self._names = PurePath(settings.origin or "/code").parts[1:][-_PARENTS_SHOWN:] or ("code",)
-        self.code = self._top.joinpath(*self._names)
+        self.code = self._top.joinpath("0", *self._names)
         self._left_out = Layout("", ())
         self._layout: Layout | None = None
         self._spare: list[WorkingFolder] = []
@@ -62,12 +63,12 @@ class Workspace:
             return
         run, experiment, root = list(self._top.parents)[2:5]  # they may lie in what is left out
         results = [os.path.relpath(place, origin) for place in (run, experiment, root)]
-        self._left_out = Layout(origin, self._settings.left_out, {*self._shared, *results}, self._settings.withheld)
+        self._left_out = Layout(origin, self._settings.left_out, {*self._shared, *results}, self._credentials)
         self._left_out.fill(str(self.code))
         links = {self.code / path: Path(origin, path) for path in self._shared}
         for level, parent in enumerate(list(Path(origin).parents)[: len(self._names)]):
             with suppress(OSError):
-                if len(neighbours := os.listdir(parent)) <= _MAX_NEIGHBOURS:
+                if len(neighbours := os.listdir(parent)) <= MOST_NEIGHBOURS:
                     links.update({self.code.parents[level] / name: parent / name for name in neighbours})
         for link, target in links.items():
             with suppress(OSError):  # the path down to the copy is there already
@@ -92,12 +93,10 @@ class Workspace:
         with self._mutex:
             if not self._layout:
                 names = [name for name in os.listdir(self.code) if name != "__pycache__"]
-                self._layout = Layout(str(self.code), [*names, *self._shared], self._shared, self._settings.withheld)
+                self._layout = Layout(str(self.code), [*names, *self._shared], self._shared, self._credentials)
             self._spare.sort(key=lambda spare: spare.last_use == use)
             folder = self._spare.pop() if self._spare else None
-            paths = (self.code.with_name(f"{self.code.name}.{number}") for number in self._numbers)
-            path = folder.path if folder else next(path for path in paths if not os.path.lexists(path))
-        folder = folder or WorkingFolder(self._layout, path, self._top)
+        folder = folder or self._make(self._layout, self._top.joinpath(str(next(self._numbers)), *self._names))
         folder.last_use = use
         return folder
 
@@ -106,19 +105,51 @@ class Workspace:
             self._spare.append(folder)
 
     def remove(self) -> None:
-        """Only what trials have made outside their working folders stays, as in `../results.csv`."""
+        """Only the links to `sharedPaths` stay, and what was made above the code and has gone nowhere else."""
         try:
             rescue(notes := list(self._top.glob(f"*{NOTE_SUFFIX}")), self._settings.withheld)
         except (OSError, ValueError):  # the trial's next attempt tries again
             return
-        for folder in (self.code, self._top / ".inputs", *(self.code.with_name(note.stem) for note in notes)):
-            shutil.rmtree(folder, ignore_errors=True)
-        for folder in list(self.code.parents)[: len(self._names)]:
+        for path in (self._top / ".inputs", *notes):
             with suppress(OSError):
-                for path in folder.iterdir():
-                    if path.is_symlink() or path in notes:
-                        path.unlink()
-                folder.rmdir()
+                remove(str(path))
+        for number in ("0", *(note.stem for note in notes)):
+            shutil.rmtree(code := self._top.joinpath(number, *self._names), ignore_errors=True)
+            for folder in list(code.parents)[: len(self._names)]:
+                with suppress(OSError):
+                    for path in folder.iterdir():
+                        if path.is_symlink() or path.name == "__pycache__":
+                            remove(str(path))
+                    folder.rmdir()
+            if (
+                self._settings.origin and number != "0"
+            ):  # MLflow and the like have recorded paths that lead through these
+                with suppress(OSError):
+                    SharedPlaces(str(code), self._shared_targets()).prepare()
+        with suppress(OSError):
+            self._top.rmdir()
+
+    def _shared_targets(self) -> dict[str, str]:
+        return {name: str(Path(self._settings.origin or self.code, name)) for name in self._shared}
+
+    def _make(self, layout: Layout, path: Path) -> WorkingFolder:
+        folder = WorkingFolder(layout, path, self._top)
+        for name in self._shared:
+            remove(str(path / name))  # it leads through set-up's copy
+        folder.shared.append(SharedPlaces(str(path), self._shared_targets()))
+        real = Path(self._settings.origin or self.code)
+        for level, own_name in enumerate(reversed(self._names[: len(real.parents)])):
+            places = (
+                place for place in self.code.parents[level].iterdir() if place.name not in (own_name, "__pycache__")
+            )
+            of_set_up = {
+                place.name: str(place)
+                for place in places
+                if not place.is_symlink() or os.readlink(place) != str(real.parents[level] / place.name)
+            }
+            above, shown_as = str(path.parents[level]), "../" * (level + 1)
+            folder.shared.append(Neighbours(above, own_name, str(real.parents[level]), of_set_up, shown_as))
+        return folder
 
 
 def _make_shared(path: Path, *, is_folder: bool) -> None:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from nni_airflow.runner.layout import LINK_MARK, MOST_COPIED_BYTES, Layout
+from nni_airflow.runner.layout import LINK_MARK, MOST_COPIED_BYTES, Credentials, Layout
 from nni_airflow.runner.working_folder import NOTE_SUFFIX, WorkingFolder, rescue
 from nni_airflow.runner.written_files import WrittenFiles
 
@@ -28,7 +28,11 @@ def code(tmp_path):
 
 
 def folder_of(code, secret=()):
-    return WorkingFolder(Layout(str(code), os.listdir(code), secret=secret), code.with_name("code.1"), code.parent)
+    return WorkingFolder(
+        Layout(str(code), os.listdir(code), (), Credentials(secret, str(code.parent))),
+        code.with_name("code.1"),
+        code.parent,
+    )
 
 
 def trial(folder, output, command, upstream=()):
@@ -100,7 +104,7 @@ def test_an_edited_credential_is_neither_kept_nor_rescued(tmp_path, code):
     (code / ".env").write_text("KEY=1\n")
     trial(folder := folder_of(code, [".env"]), tmp_path / "a", "echo LR=1 >> .env; touch model")
     folder.begin(tmp_path / "b", 0, (), is_rerun=False)
-    subprocess.check_call("echo LR=1 >> .env; touch model", shell=True, cwd=folder.path)
+    subprocess.check_call("! grep LR .env && sed -i s/1/2/ .env && touch model", shell=True, cwd=folder.path)
     rescue(code.parent.glob(f"*{NOTE_SUFFIX}"), [".env"])
     assert [{"model", ".env"} & {*os.listdir(tmp_path / name)} for name in "ab"] == [{"model"}] * 2
     assert (code / ".env").read_text() == "KEY=1\n"

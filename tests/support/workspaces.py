@@ -8,7 +8,7 @@ from nni_airflow.runner.workspace import Workspace
 def workspace_of(code, environment, settings):
     """A real one, with a snapshot of the folder `code`."""
     archive = shutil.make_archive(environment.with_suffix(".code"), "zip", code)
-    workspace = Workspace(environment, archive, settings)
+    workspace = Workspace(environment, archive, settings, environment)
     workspace.create()
     return workspace
 
@@ -23,6 +23,9 @@ class OneFolder:
 
     def take(self, use):
         return self
+
+    def publish(self, output):
+        return []
 
     def _nothing(self, *arguments, **options):
         pass

@@ -312,3 +312,56 @@ def test_large_data_behind_a_link_is_whole_though_parts_of_it_are_ignored(projec
     assert (
         project.write("nni.report_final_result(len(os.listdir('data')))", maxTrialNumber=1).run()["best"]["value"] == 3
     )
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_path_through_the_code_folders_own_name_leads_to_the_trials_copy(project, mode):
+    script = f"""
+        with open({f"../{project.folder.name}/best.ckpt"!r}, "a") as file:
+            file.write(str(number))
+        nni.report_final_result(1)
+    """
+    project.write(script, maxTrialNumber=2, trialReuse=mode).run()
+    assert [files_in(trial["output"]) for trial in project.trials()] == [{"best.ckpt": "0"}, {"best.ckpt": "1"}]
+
+
+def test_what_trials_make_or_replace_in_shared_places_reaches_the_user_and_later_trials(project):
+    project.add("../table.csv", "head"), project.add("results.csv", "head")
+    script = """
+        os.makedirs("../models", exist_ok=True)
+        open(f"../models/{number}", "w").write(str(len(os.listdir("../models"))))
+        for path in ("../table.csv", "results.csv"):
+            open("draft", "w").write(f"{open(path).read()} {number}")
+            os.replace("draft", path)
+        nni.report_final_result(1)
+    """
+    project.write(script, maxTrialNumber=2, sharedPaths=["results.csv"]).run()
+    assert files_in(project.folder.parent / "models") == {"0": "1", "1": "2"}
+    assert [(project.folder / name).read_text() for name in ("../table.csv", "results.csv")] == ["head 0 1"] * 2
+    assert [files_in(trial["output"]) for trial in project.trials()] == [{}, {}]
+
+
+def test_of_two_trials_that_make_one_outside_file_at_once_neither_loses_it(project):
+    script = "open('../log.csv', 'a').write(str(number)); note('wrote'); wait_for('go'); nni.report_final_result(1)"
+    process = project.write(script, maxTrialNumber=2, trialConcurrency=2).start()
+    project.await_notes("wrote", 2)
+    project.signal("go")
+    assert process.wait(60) == 0
+    (aside,) = project.root.rglob("output/outside/log.csv")
+    assert {aside.read_text(), (project.folder.parent / "log.csv").read_text()} == {"0", "1"}
+    assert "../log.csv" in process.errors()
+
+
+@pytest.mark.slow
+def test_the_full_name_that_a_trial_gives_a_shared_path_lasts_after_its_run_is_pruned(project):
+    script = """
+        if not os.path.exists("mlruns/location"):  # as MLflow records where an experiment's artifacts go
+            open("mlruns/location", "w").write(os.path.abspath("mlruns/artifacts"))
+        os.makedirs(location := open("mlruns/location").read(), exist_ok=True)
+        open(os.path.join(location, os.environ["NNI_EXP_ID"]), "w").close()
+        nni.report_final_result(1)
+    """
+    project.write(script, maxTrialNumber=1, sharedPaths=["mlruns/"], keepRuns=1)
+    for run_id in "abc":
+        project.run(run_id=run_id)
+    assert len(os.listdir(project.folder / "mlruns/artifacts")) == 3

@@ -13,7 +13,7 @@ from nni_airflow.transport.storage import Storage, open_storage
 
 log = logging.getLogger(__name__)
 
-_BULKY = ("environments", "checkpoints", "ancestors", "resources", "written")
+_BULKY = ("checkpoints", "ancestors", "resources", "written")
 
 
 def prune(run: Run, count: int) -> None:
@@ -74,11 +74,19 @@ def _strip(run: Run, history: History) -> None:
     for stage in storage.names("trials"):
         for trial in storage.names(f"trials/{stage}"):
             _keep_only_logs(storage, f"trials/{stage}/{trial}")
+    _keep_only_links(storage, "environments")
     for folder in _BULKY:
         storage.remove(folder)
     for archive in (f"code/{name}" for name in storage.names("code") if name.endswith(".zip")):
         history.keep_snapshot(storage, archive, run.plan.date)
         storage.remove(archive)
+
+
+def _keep_only_links(storage: Storage, folder: str) -> None:
+    """They lead to `sharedPaths`, and a tracker such as MLflow may still write through them."""
+    entries = storage.entries(folder)
+    for path in [path for path, target in entries.items() if not target] if any(entries.values()) else [folder]:
+        storage.remove(path)
 
 
 def _keep_only_logs(storage: Storage, folder: str) -> None:
