@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterable, Iterator, Mapping
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
 _DEEPEST = 100  # deeper than a sweep file may be
 
@@ -33,19 +33,28 @@ _DESCRIBES = re.compile(
     r"(^|_)(files?|path|dir|folder|name|type|mode|length|len|size|count|arn|sock|env|var|stdin|"
     r"(?<!access_key_)(?<!api_key_)(?<!vault_secret_)ids?|"
     r"host|port|(?<!webhook_)ur[il]|endpoint|region|location|zone|project|bucket|database|schema|version|"
-    r"backend|provider|source|helper|method)$"
+    r"backend|provider|source|helper|method|col(umn)?s?|fields?|bits|dim)$"
 )
 
 _SWITCH = re.compile(r"|true|false|yes|no|on|off|none|null|[01]|-?\d*\.\d+", re.I)
+_SETTING_VALUE = re.compile(r"default|auto|anon(ymous)?|env(ironment)?|\d{1,4}", re.I)
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]")
 _PATH = re.compile(
     r"(~|\.\.?)/.*|[A-Za-z]:[\\/].*|/[a-z0-9/]*|/[\w/ @-]*[._-][\w/ .@-]*|[\w/.-]+\.(json|ya?ml|pem|txt)"
 )
 _WORD_OR_FILE = re.compile(r".{0,7}|[a-z_/]{0,15}|[\w/=.-]+\.[a-z]{2,7}")
 _IDENTIFIER = re.compile(r"[a-z0-9]+([_/][a-z0-9]+)+")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
-_PLACEHOLDER = re.compile(r"\$[{(A-Z_]|\$[a-z_]+$|^%\w+%$|<%|^\?\?\?$|^\*+$|^<.*>$|^\[\w+\]$")
+_PLACEHOLDER = re.compile(r"\$[{(A-Z_]|\$[a-z_]+$|^%\w+%$|<%|^\?\?\?$|^\{?\*+\}?$|^<.*>$|^\[\w+\]$")
 
 _URL_PASSWORD = re.compile(r"""://[^\s/:@"\[]*:(?!\d+[/?#,;])([^\s"]{1,2000}?)@(?![^\s/,"]*@)""")
+_UP_TO_THE_LAST_AT = re.compile(r"""(?:(?!://)[^\s"]){1,2000}(?=@)""")
+_URL_SIGNATURE = re.compile(r"""[?&](?:[\w-]{1,30}[-_])?(?:sig|signature)=([^\s&#;"']+)""", re.I)
+_CONNECTION = re.compile(r"\b(?:uid|user(?: id|name)?|server|driver|dsn|data source) *=[^;]{0,500};", re.I)
+_CONNECTION_PASSWORD = re.compile(r"""(?:^|;) *(?:pwd|password) *= *(?:\{((?:[^}]|\}\})+)\}|([^;"'\n]+))""", re.I)
+_HEADER = re.compile(
+    r"""(?:^(?=Bearer \S+$)|authorization["']?[:=] ?["']?)(?:Bearer|Basic|Token) ([\w.~+/=-]+)""", re.I
+)
 _URL_TOKEN = re.compile(r"https?://([\w.-]+):?@")
 _SCHEME = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]+)")
 _SETTING = re.compile(
@@ -73,9 +82,13 @@ def is_switch(value: str) -> bool:
 def is_secret_input(name: str, value: str) -> bool:
     """Stricter than for a variable, since a parameter like `text_key` or `image_token` is seldom a secret."""
     words = _words(name)
-    is_certain = _CERTAIN.search(words)
+    is_certain = _CERTAIN.search(words) or (words == "pwd" and not _ABSOLUTE.match(value))
     if not (is_certain or _POSSIBLE.search(words)) or _is_ordinary(words, value) or _PLACEHOLDER.search(value):
         return False
+    if _SETTING_VALUE.fullmatch(value) and "pass" not in words and "pwd" not in words:
+        return False
+    if "auth" in words and _SCHEME.fullmatch(value):
+        return True
     is_a_token = words.endswith("token") and " " not in value and not _WORD_OR_FILE.fullmatch(value)
     return bool(is_certain or ((is_a_token or _looks_random(value)) and not _HARMLESS.search(words)))
 
@@ -106,15 +119,35 @@ def _looks_random(value: str) -> bool:
 def secrets_within(text: str) -> Iterator[str]:
     """The secrets inside any text: a URL's password, `password=...`, `--api-key ...`, or such a value of JSON."""
     if "@" in text:
-        yield from (found for found in _URL_PASSWORD.findall(text) if not _PLACEHOLDER.search(found))
+        yield from _url_passwords(text)
         yield from filter(_looks_random, _URL_TOKEN.findall(text))
     if " " in text:
         yield from filter(_looks_random, _SCHEME.findall(text))
+        yield from _HEADER.findall(text)
+    if "://" in text:
+        yield from (found for found in _URL_SIGNATURE.findall(text) if not _PLACEHOLDER.search(found))
+    for form in {text, unquote_plus(text)} if "%3B" in text.upper() else [text]:  # a URL may hold a connection string
+        for braced, bare in _CONNECTION_PASSWORD.findall(form) if ";" in form and _CONNECTION.search(form) else ():
+            if is_secret_input("password", password := braced or bare.strip()):
+                yield password
     for name, flag, value in _SETTING.findall(text) if "=" in text or "--" in text else ():
         if is_secret_input(name or flag, value.strip("\"'")):
             yield value.strip("\"'")
     for _, name, value in leaves(_as_json(text)):
         yield from [value] if is_secret_input(name, value) else secrets_within(value)
+
+
+def _url_passwords(text: str) -> Iterator[str]:
+    """In `://u:a@b/c@d`, the password may be `a` or `a@b/c`, so both count."""
+    for match in _URL_PASSWORD.finditer(text):
+        if _PLACEHOLDER.search(match[1]):
+            continue
+        longest = _UP_TO_THE_LAST_AT.match(text, match.start(1))
+        if longest and longest.end() > match.end():
+            yield longest[0]
+            if len(match[1]) < 4:  # by itself it would match all over the text
+                continue
+        yield match[1]
 
 
 def parts_of(secret: str) -> Iterator[str]:

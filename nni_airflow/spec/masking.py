@@ -17,7 +17,8 @@ from nni_airflow.spec.sweep import Sweep
 
 _REFERENCE = re.compile(r"(<%\s*\$.*?%>)", re.S)
 _TELLTALES = (b"trialcommand", b"trialfunction", b"trainingservice", b"protocolversion")
-_LINE = re.compile(r"""(\w+)["']?:[ \t]+["']?([^\s"',{}[]+)""")
+_LINE = re.compile(r"""\b(?=(\w+)["']?:[ \t]+["']?([^\s"',{}[]+))""")
+_BACKUP = re.compile(r"(\.~\d+~|[~#]|\.(bak|backup|orig|old|save|sw[m-p])(\.?\d+)?)$", re.I)
 
 
 def masked_variable(name: str, value: str) -> str:
@@ -25,8 +26,9 @@ def masked_variable(name: str, value: str) -> str:
     pieces = _REFERENCE.split(value)  # with the references at the odd places
     if len(pieces) == 1 and is_secret_variable(name, value):
         return MASK
-    for secret in sorted(secrets_within("${}".join(pieces[::2])), key=len, reverse=True):
-        if not any(secret in piece for piece in pieces[::2]):  # it is escaped there
+    written = pieces[::2]
+    for secret in sorted(secrets_within("${}".join(written)), key=len, reverse=True):
+        if not any(secret in piece for piece in written):  # it is escaped there
             return MASK
         pieces[::2] = [piece.replace(secret, MASK) for piece in pieces[::2]]
     return "".join(pieces)
@@ -48,9 +50,16 @@ def metric_names(stage: Stage) -> Iterator[str]:
         yield from (name, *name.split("."))
 
 
+def original_name(name: str) -> str:
+    """Of the file that this is a backup of, like `a.yml` for `a.yml~`, `a.yml.bak` or `#a.yml#`."""
+    while backup := _BACKUP.search(name):
+        name = name[: backup.start()].removeprefix("#")
+    return name
+
+
 def holds_a_secret(path: Path) -> bool:
-    """Whether it is a sweep file or an OpenPAI job, valid or not, that has a secret written out."""
-    if path.suffix.lower() not in (".yml", ".yaml", ".json"):
+    """Whether it is a sweep file or an OpenPAI job, valid or not, or a backup of one, with a secret written out."""
+    if not original_name(path.name).lower().endswith((".yml", ".yaml", ".json")):
         return False
     try:
         data = path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_BYTES else b""
@@ -62,8 +71,10 @@ def holds_a_secret(path: Path) -> bool:
     try:
         found = list(leaves(read_document(path, [])))
     except InputError:
-        text = data.replace(b"\0", b"").decode(errors="replace")
+        is_swap = data.startswith(b"b0VIM")  # Vim ends each line with a NUL
+        text = data.replace(b"\0", b"\n" if is_swap else b"").decode(errors="replace")
         found = [("env", name, value) for name, value in _LINE.findall(text)]
+        found += [("env", "", line) for line in text.splitlines() if line]
     return any(_is_written_out(*leaf) for leaf in found)
 
 

@@ -51,6 +51,14 @@ def test_an_ordinary_variable_is_stored_and_shown(entry):
         ("postgresql+psycopg://ml:{}@db:5432/ml", "marker"),
         ("redis://:{}@cache/0", "mar@ker"),
         ("redis://:{}@cache/0", "mar/ker"),
+        ("postgresql://u:{}@db/x", "mark@er/of#it"),
+        ("postgresql://u:{}@db/x", "p@ss/marker"),
+        ("Driver={{ODBC Driver 18}};Server=a;Uid=b;Pwd={};", "marker"),
+        ("Server=a;UID=b;PWD={{{}}};Encrypt=yes", "mar;k er"),
+        ("Server=a; User Id=b; Password = {}", "mark&er one"),
+        ("mssql:///?odbc_connect=UID%3Db%3BPWD%3D{}%3B", "marker"),
+        ("https://example.test/data?sv=2&sig={}&sp=r", "marker"),
+        ("Authorization: Basic {}", "marker"),
         ("https://{}@example.test/repo.git", "marker0123456789abc"),
         ("https://example.test/data?sv=2&sig={}&sp=r", "marker0123456789abc"),
         ("host=db password={} user=ml", "marker"),
@@ -91,6 +99,9 @@ def test_what_a_local_trial_may_load_from_dotenv_is_masked(tmp_path):
         (BASE + "inputs: {api_key: marker}", "inputs.api_key"),
         (BASE + "inputs: {db: [{password: marker}]}", "inputs.db.password"),
         (BASE + "inputs: {token: marker-1}", "inputs.token"),
+        (BASE + "inputs: {pwd: marker}", "inputs.pwd"),
+        (BASE + "inputs: {password: 1234}", "inputs.password"),
+        (BASE + "inputs: {password: default}", "inputs.password"),
         (BASE + "inputs: {acme_key: marker0123456789abc}", "inputs.acme_key"),
         (BASE + "inputs: {data: 'db://ml:marker@db'}", "inputs.data"),
         (BASE + "stages: {one: {inputs: {hf_token: marker}}}", "stages.one: inputs.hf_token"),
@@ -163,3 +174,21 @@ def test_a_files_checksum_tells_nothing_of_its_secret(tmp_path):
         return public_checksum(tmp_path / "a.yml")
 
     assert checksum("a", "FAKE-one") == checksum("a", "FAKE-two") != checksum("b", "FAKE-two")
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("AUTH_HEADER", "Bearer {}"), ("HEADER", "Bearer {}"), ("AUTH_HEADER", "Basic {}")]
+)
+def test_a_short_token_in_a_header_is_masked(name, form):
+    value = form.format("marker")
+    assert "marker" not in masked_variable(name, value) + shown(value, **{name: value})
+
+
+def test_a_password_is_masked_by_itself_where_the_url_has_a_later_at_sign():
+    assert shown("it is marker", URL="git+https://me:marker@example.test/a.git@main") == "it is ***"
+
+
+def test_settings_that_are_only_named_like_secrets_pass(load):
+    inputs = {"password_col": "passwd", "credentials": "default", "pwd": "/Users/Me", "prompt": "Bearer bonds pay"}
+    text = BASE.replace("x: [1]", "secret: [16, 1024]") + f"inputs: {json.dumps(inputs)}"
+    assert load(text).sweep.inputs == inputs

@@ -19,7 +19,7 @@ from nni_airflow.environments.base import Code
 from nni_airflow.errors import InputError
 from nni_airflow.runner.layout import MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_FILES
 from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.masking import files_with_secrets, holds_a_secret
+from nni_airflow.spec.masking import files_with_secrets, holds_a_secret, original_name
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +31,13 @@ _CREDENTIALS = re.compile(
     r"|\.pypirc|\.npmrc|\.git-credentials|\.s3cfg|\.boto|\.databrickscfg|\.vault-token|kaggle\.json"
     r"|id_(rsa|dsa|ecdsa|ed25519)(_[\w-]+)?|kubeconfig(\.ya?ml)?|[\w.-]+\.(kubeconfig|p12|pfx|ppk|keytab)"
     r"|credentials(\.json)?|application_default_credentials\.json|(service[-_]account|client_secret)[\w.-]*\.json"
-    r"|secrets\.(toml|ya?ml|json)|(\.ssh|\.aws|\.azure|\.kube|\.gnupg)/.+|\.docker/config\.json)$",
+    r"|secrets\.(toml|ya?ml|json)|(\.ssh|\.aws|\.azure|\.kube|\.gnupg)/.+|\.docker/config\.json"
+    r"|\.dvc/config\.local)$",
     re.I,
 )
+# Google's service account keys and OAuth clients are downloaded under names that tell nothing.
+_KEY_IN_JSON = re.compile(rb'"private_key"\s*:\s*"-----BEGIN|"(client_secret|refresh_token)"\s*:\s*"[^"$<]')
+_LARGEST_KEY = 2**16
 
 _Rules = list[tuple[str, GitIgnoreSpec]]
 
@@ -212,10 +216,18 @@ class _Walk:
 
 
 def _is_a_credential(entry: os.DirEntry[str], name: str) -> bool:
-    if not name.lower().endswith((".pem", ".key")):
-        return bool(_CREDENTIALS.search(name))
+    """A backup of one is one too."""
+    folder, original = name.removesuffix(entry.name), original_name(entry.name)
+    names = {original, original.removeprefix(".")} if original != entry.name else {original}  # Vim adds a dot
+    if any(_CREDENTIALS.search(folder + each) for each in names):
+        return True
+    if original.lower().endswith(".json"):
+        with suppress(OSError):
+            return entry.stat().st_size <= _LARGEST_KEY and bool(_KEY_IN_JSON.search(Path(entry).read_bytes()))
+    if not original.lower().endswith((".pem", ".key")):
+        return False
     with suppress(OSError), open(entry, "rb") as file:  # it may as well be a certificate, or data
-        return b"PRIVATE KEY" in file.read(2**16)
+        return b"PRIVATE KEY" in file.read(_LARGEST_KEY)
     return True
 
 
