@@ -26,7 +26,13 @@ def execute(options: argparse.Namespace) -> int:
     if options.to_dag:
         owner = Owner(None, options.to_dag, options.group or "")
     else:
-        owner = claimant_of(read_sweep(options.to_file))
+        file = read_sweep(options.to_file)
+        if file.sweep.read_only_history:
+            raise InputError(
+                f"{file.path}: readOnlyHistory: true forbids writing the history, so with this owner nothing could. "
+                "Remove the key, and hand it over again."
+            )
+        owner = claimant_of(file)
     with stdout_to_stderr():
         before = hand_over(address, owner)
     print(f"The history in {address} now belongs to {owner}." + f" It belonged to {before}." * bool(before))
