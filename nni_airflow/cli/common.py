@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from nni_airflow.engine.planning.claiming import experiments_of
+from nni_airflow.engine.planning.claiming import experiments_of, is_run_of
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.catalogue import latest_run_in
 from nni_airflow.engine.stored.history import HISTORY, READERS
@@ -57,10 +57,25 @@ def folders_of(file: SweepFile, root: str) -> list[str]:
     return [address_of(root, name) for name in experiments_of(file, root)]
 
 
+def latest_run_of(file: SweepFile, folders: list[str]) -> Run | None:
+    """A copy of the owner's file, or a new owner, has the owner's runs until it has made one."""
+    own = latest_run_in(folders, lambda run: is_run_of(file, run))
+    if own or file.sweep.read_only_history:
+        return own
+    return latest_run_in(folders, lambda run: not run.sweep.read_only_history)
+
+
 def find_run(options: argparse.Namespace) -> Run:
     if not names_a_run(options):
         file = read_sweep(options.file)
         folders = folders_of(file, root_of(options, file))
+        if options.run_id is None and (own := latest_run_of(file, folders)):
+            return own
+        if options.run_id is None and (other := latest_run_in(folders)):
+            raise InputError(
+                f"{file.path}: the runs in {other.experiment} were not made from this file: the latest is of "
+                f"{other.maker}. Run the sweep first, or name a run, as in --run-id {other.plan.run_id}."
+            )
         return _run_in(folders, options.run_id, "Run the sweep first, or name its root with --root.")
     storage = open_storage(address := absolute_address(options.file).rstrip("/"))
     if not (plan := Plan.read(storage)):

@@ -8,7 +8,15 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from nni_airflow.cli.common import add_run_arguments, find_run, folders_of, names_a_run, root_of, stdout_to_stderr
+from nni_airflow.cli.common import (
+    add_run_arguments,
+    find_run,
+    folders_of,
+    latest_run_of,
+    names_a_run,
+    root_of,
+    stdout_to_stderr,
+)
 from nni_airflow.cli.steering import add_steering_arguments, steer
 from nni_airflow.engine.dispatch.archiving import describe_results
 from nni_airflow.engine.planning.claiming import histories_to_import_into
@@ -16,7 +24,6 @@ from nni_airflow.engine.reading.ranking import rank_of_result
 from nni_airflow.engine.reading.scoring import UnscorableError, score
 from nni_airflow.engine.steering.vetting import Trials, check_importable, in_search_space
 from nni_airflow.engine.stored.addresses import folder_name
-from nni_airflow.engine.stored.catalogue import latest_run_in
 from nni_airflow.errors import InputError, brief, suggest
 from nni_airflow.search.locating import part_of_point
 from nni_airflow.spec.documents import read_document
@@ -41,7 +48,7 @@ def execute(options: argparse.Namespace) -> int:
     trials = _read(options.trials, stage)
     with stdout_to_stderr():
         root = root_of(options, file)
-        run = find_run(options) if options.run_id else latest_run_in(folders_of(file, root))
+        run = find_run(options) if options.run_id else latest_run_of(file, folders_of(file, root))
         if run and (options.run_id or not run.is_over(run.read_state())):
             steer(run, options, action="import", trials=trials)
         else:

@@ -104,7 +104,7 @@ def _choose_run_id(claim: Claim, root: str, options: argparse.Namespace) -> str:
     if options.run_id is None and not resumes:
         return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     if options.run_id is None:
-        if latest := latest_run_in([folder], made_by=claimant_of(file)):
+        if latest := latest_run_in([folder], lambda run: run.maker.is_now(claimant_of(file))):
             return latest.plan.run_id
         if theirs := latest_run_in([folder]):
             raise InputError(

@@ -13,7 +13,9 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+import yaml
 
+from nni_airflow.cli.common import find_run
 from nni_airflow.cli.main import main
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.planning.claiming import ClaimLostError, choose_history, claim_history, claimant_of
@@ -239,6 +241,44 @@ def test_the_command_line_beside_a_dag_reads_and_imports_but_does_not_promote_pr
     assert [entry["runId"] for entry in latest.read_past()] == ["imported trials.json", "one", "tried"]
     assert project.run("--resume", run_id=None)["run"] == beside.json()["run"]
     assert project.run("--resume", run_id="two")["champion"]["promotion"] == 3
+
+
+def reader_of(file, folder):
+    reader = shutil.copytree(file.parent, folder / "reader") / file.name
+    reader.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | {"readOnlyHistory": True}))
+    return reader
+
+
+def test_a_file_finds_its_own_latest_run_beside_those_of_readers(project, tmp_path):
+    def begin(path, run_id):
+        file, root = load_sweep(path), str(project.root)
+        plan_run(claim_history(file, root, claimant_of(file)), root, run_id)
+
+    def found(path, run_id=None):
+        return find_run(SimpleNamespace(file=str(path), root=None, run_id=run_id)).plan.run_id
+
+    reader = reader_of(file := write(project), tmp_path)
+    begin(file, "first")
+    with pytest.raises(InputError, match=r"were not made from this file.*--run-id"):
+        found(reader)
+    begin(reader, "read")
+    assert (found(file), found(reader), found(reader, "first")) == ("first", "read", "first")
+    begin(file, "second")
+    plan(tasks("staging", file, read_only_history=True)[0], "staged")
+    assert (found(file), found(reader)) == ("second", "read")
+
+    heir = shutil.copytree(file.parent, tmp_path / "heir") / file.name
+    assert main(["handover", str(project.root / "test"), "--to-file", str(heir)]) == 0
+    assert found(heir) == "second"
+    begin(heir, "third")
+    assert (found(file), found(heir)) == ("second", "third")
+
+
+def test_a_history_is_not_handed_to_a_file_that_only_reads(project, tmp_path, capsys):
+    run = plan(tasks("d", file := write(project))[0])
+    assert main(["handover", str(project.root / "test"), "--to-file", str(reader_of(file, tmp_path))]) == 2
+    assert "readOnlyHistory: true" in capsys.readouterr().err
+    assert run.owns_history
 
 
 def test_resume_without_an_id_leaves_a_dags_runs_alone(project):

@@ -5,12 +5,14 @@ import logging
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from urllib.parse import unquote
 
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.history import History, history_in
 from nni_airflow.engine.stored.owners import Owner, Ownership
 from nni_airflow.engine.stored.ownership import ownership_in, pass_on
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.spec.loading import SweepFile
 from nni_airflow.transport.storage import open_storage
@@ -134,6 +136,16 @@ def experiments_of(file: SweepFile, root: str) -> list[str]:
     if exact or copies or not first.ownership or file.sweep.read_only_history:
         return exact or copies or [first.name]
     return [_unused(root, f"{file.name}{_SEPARATOR}{claimant.label}", claimant).name]
+
+
+def is_run_of(file: SweepFile, run: Run) -> bool:
+    """Whether a run under one of its `experiments_of` is this file's. Readers and former owners share that folder."""
+    claimant, maker, is_reader = claimant_of(file), run.maker, file.sweep.read_only_history
+    if not maker.dag_id and maker.file == claimant.file:
+        return True
+    if maker.dag_id and is_reader:  # a DAG often runs a deployed copy of the file
+        return run.sweep.read_only_history and Path(maker.file or "").parts[-2:] == file.path.parts[-2:]
+    return run.sweep.read_only_history == is_reader and (bool(maker.dag_id) or maker.has_file_of(claimant))
 
 
 def histories_to_import_into(file: SweepFile, root: str) -> dict[str, History]:

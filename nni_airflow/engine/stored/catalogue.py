@@ -2,11 +2,10 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from nni_airflow.engine.stored.addresses import address_of
-from nni_airflow.engine.stored.owners import Owner
 from nni_airflow.engine.stored.ownership import OWNER
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
@@ -29,9 +28,9 @@ def all_runs(root: str, experiment: str) -> Iterator[Run]:
     return itertools.starmap(Run, _all_plans(address_of(root, experiment)))
 
 
-def latest_run_in(folders: Iterable[str], made_by: Owner | None = None) -> Run | None:
+def latest_run_in(folders: Iterable[str], is_wanted: Callable[[Run], bool] | None = None) -> Run | None:
     plans = sorted((found for folder in folders for found in _all_plans(folder)), key=lambda found: -found[1].created)
-    return next((run for run in itertools.starmap(Run, plans) if not made_by or run.maker.is_now(made_by)), None)
+    return next(filter(is_wanted, itertools.starmap(Run, plans)), None)
 
 
 def claim_run_id(root: str, experiment: str, wanted: str, owner: str) -> str:
