@@ -19,13 +19,13 @@ SWEEPS = {
     "mixed": {
         "script": """
             import numpy
-            print("the trial speaks", os.environ["SECRET"])
+            print("the trial speaks", os.environ["WORDS"])
             nni.report_final_result(numpy.float32(parameters["x"]))
         """,
         "searchSpace": {"x": choice(0.5, "nan", 0.5, 0.25)},
         "tuner": GRID,
         "maxTrialNumber": None,
-        "env": {"SECRET": "<% $connections.vault.password %>-<% $variables.suffix %>"},
+        "env": {"WORDS": "<% $connections.vault.password %>-<% $variables.suffix %>"},
     },
     "failing": {"script": "1 / 0", "maxTrialNumber": 1},
     "bad_setup": {"setupCommand": "echo no such package; false"},
