@@ -108,7 +108,9 @@ class Changes:
             if not survey.sources.is_data(name) or incidental.is_no_data(name, mentions):
                 continue
             is_of_others = any(other.leads_to(name) for other in survey.mentions.values())
-            if (mentions.may_read(name) or not is_of_others) and not self._is_harmless(stage, name):
+            is_a_new_document = name not in before and incidental.is_a_document(name)
+            may_count = mentions.may_read(name) or not (is_of_others or is_a_new_document)
+            if may_count and not self._is_harmless(stage, name):
                 yield describe_change(name, name in before, self._path(name).exists())
 
     def _in_linked_files(self, stage: str) -> Iterator[str]:

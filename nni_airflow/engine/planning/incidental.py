@@ -50,6 +50,11 @@ def is_no_data(name: str, mentions: Mentions) -> bool:
     return bool(_NOTES_AND_LOGS.search(name)) and not mentions.leads_to(name)
 
 
+def is_a_document(name: str) -> bool:
+    """Whether it is like the search spaces and summaries that users give to our commands, or get from them."""
+    return "/" not in name and name.lower().endswith((".json", ".yml", ".yaml"))
+
+
 def is_our_output(path: Path, start: bytes) -> bool:
     """Whether one of our commands has been redirected to it, or this process is."""
     for descriptor in (1, 2):
