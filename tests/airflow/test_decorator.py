@@ -44,6 +44,7 @@ def run(project, dag, **inputs):
     return planned
 
 
+@pytest.mark.slow
 def test_every_key_of_a_sweep_file_is_a_keyword(parse):
     dag = parse("""
         @tune(trials=5, metric="loss", trial_concurrency=3, maxTrialDuration=timedelta(minutes=2),

@@ -281,6 +281,7 @@ def test_a_history_is_not_handed_to_a_file_that_only_reads(project, tmp_path, ca
     assert run.owns_history
 
 
+@pytest.mark.slow
 def test_resume_without_an_id_leaves_a_dags_runs_alone(project):
     run = plan(tasks("d", write(project))[0])
     assert "the latest is of the task group tune of the DAG d" in project.refusal("--resume", run_id=None)

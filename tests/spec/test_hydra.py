@@ -31,6 +31,7 @@ SCRIPT = """
 @given(VALUES)
 @example("${oc.env:HOME}")
 @example(1e-05)
+@pytest.mark.slow
 def test_any_value_reaches_hydra_as_it_is(value):
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from omegaconf import OmegaConf

@@ -67,6 +67,7 @@ def test_each_format_of_the_trial_list(project):
     assert all(text in table for text in ("0 (best)", "x=[bold]b[/]", "ZeroDivisionError"))
 
 
+@pytest.mark.slow
 def test_an_existing_run_needs_resume_or_force(project):
     project.write().run()
     before = project.trials()
@@ -78,6 +79,7 @@ def test_an_existing_run_needs_resume_or_force(project):
     assert project.states() == ["SUCCEEDED"]
 
 
+@pytest.mark.slow
 def test_force_ends_a_run_that_is_still_going(project):
     first = project.write("note('began'); time.sleep(600)").start()
     project.await_notes("began")

@@ -86,11 +86,13 @@ def write(project, script="", name="Climber", keys=(), **arguments):
     )
 
 
+@pytest.mark.slow
 def test_a_custom_tuner_runs_until_it_has_no_more(project, program):
     write(project, limit=3).run(program=program)
     assert [int(trial["value"]) for trial in project.trials()] == [10, 20, 30]
 
 
+@pytest.mark.slow
 def test_a_custom_tuner_may_submit_a_trial_later(project, program):
     write(project, name="Deferring", keys={"trialConcurrency": 2}).run(program=program)
     assert [trial["value"] for trial in project.trials()] == [1, 2]
@@ -108,6 +110,7 @@ def test_a_custom_tuner_has_its_state_back_after_a_kill(project, source):
     ]
 
 
+@pytest.mark.slow
 def test_an_algorithms_exception_fails_the_sweep_and_keeps_all_results(project):
     summary = write(project, fail_at=1).run(code=1)
     assert 'mine.py", line' in summary["reason"]

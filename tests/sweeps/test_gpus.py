@@ -49,6 +49,7 @@ def test_a_busy_card_is_named_with_the_setting_that_shares_it(project, set_cards
     assert process.wait() == 0
 
 
+@pytest.mark.slow
 def test_the_wait_for_a_busy_card_has_a_deadline(project, set_cards):
     set_cards("8192 400 4242 ok")
     reason = write(project, capacityTimeout=2).run(code=1)["reason"]
@@ -90,11 +91,13 @@ def test_a_request_that_can_never_be_met_fails_before_any_trial(project, set_car
         (["16384 0 0 coy"], {"trialGpuMemory": "1gb"}, ["0"]),
     ],
 )
+@pytest.mark.slow
 def test_placement(project, set_cards, cards, keys, expected):
     set_cards(*cards)
     assert cards_while_full(project, len(expected), write(project, **keys).start()) == expected
 
 
+@pytest.mark.slow
 def test_a_trial_that_runs_out_of_memory_while_sharing_is_rerun_alone(project, set_cards):
     set_cards(IDLE)
     script = """
@@ -128,6 +131,7 @@ def test_a_card_that_disappears_gets_no_more_trials(project, set_cards):
     assert project.notes("cards") == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_two_sweeps_on_one_host_never_take_the_same_card(project, set_cards):
     set_cards(IDLE, IDLE)
     write(project, maxTrialNumber=1, local={"maxTrialNumberPerGpu": 2})

@@ -108,6 +108,7 @@ def test_3_an_interrupted_run_suggests_what_an_unbroken_one_does(project, tuner)
 
 
 @pytest.mark.parametrize("with_guardian", [False, True])
+@pytest.mark.slow
 def test_4_a_killed_runner_is_replaced_and_its_trials_rerun_for_free(project, with_guardian):
     process = project.write(HOLD_FROM % 1, maxTrialNumber=4, trialConcurrency=2, maxFailedTrials=1).start()
     project.await_notes("began", 3)
@@ -197,6 +198,7 @@ def test_5_without_a_dispatcher_all_ends_with_the_lease(project):
     assert project.run("--resume")["trials"]["SUCCEEDED"] == 3
 
 
+@pytest.mark.slow
 def test_6_runs_on_one_root_share_no_script_settings_or_id(project):
     script = "note('ids', nni.get_trial_id()); wait_for('go'); nni.report_final_result(float(os.environ['RUN']))"
     processes = []
@@ -223,6 +225,7 @@ def test_6_runs_on_one_root_share_no_script_settings_or_id(project):
         ({"setupCommand": "sleep 600", "startTimeout": 4}, "still running setupCommand after startTimeout, 4s"),
     ],
 )
+@pytest.mark.slow
 def test_7_what_cannot_be_met_fails_before_the_first_trial(project, keys, reason):
     assert reason in project.write(**keys).run(code=1)["reason"]
     assert not project.trials()
@@ -230,6 +233,7 @@ def test_7_what_cannot_be_met_fails_before_the_first_trial(project, keys, reason
     assert project.write().run("--resume")["trials"]["SUCCEEDED"] == 3
 
 
+@pytest.mark.slow
 def test_7_a_wait_says_what_it_is_for(project):
     process = project.write(setupCommand='until [ -e "$NOTES/go" ]; do sleep 0.1; done').start()
     eventually(lambda: "Trials are waiting: local is running setupCommand" in process.errors())

@@ -56,6 +56,7 @@ def test_they_follow_a_concurrency_that_is_changed(project, lined_up):
     assert all(trials[n]["started"] >= max(t["ended"] for t in trials[:n]) for n in range(43, 49))
 
 
+@pytest.mark.slow
 def test_a_lost_environment_does_not_count_against_them(project, lined_up):
     project.runner().kill()
     eventually(lambda: not project.processes())
@@ -65,6 +66,7 @@ def test_a_lost_environment_does_not_count_against_them(project, lined_up):
     assert {trial["attempts"] for trial in project.trials()} == {1}
 
 
+@pytest.mark.slow
 def test_nor_does_a_sweep_that_is_stopped(project, lined_up):
     release(lined_up, "It was stopped.")
     let_go(project)

@@ -84,6 +84,7 @@ def test_an_empty_join_is_an_error_that_says_why(project):
     assert all(words in reason for words in ("(from data 1)", "(from data 0)", "Raise reduce"))
 
 
+@pytest.mark.slow
 def test_a_tuner_takes_the_variant_as_one_more_choice_within_one_budget(project):
     tuned = {"searchSpace": {"x": uniform()}, "inputs": {"base": link("first.value")}, "maxTrialNumber": 25}
     pipeline(project, {"first": stage(A=[0, 10, 20], reduce=2), "second": tuned}, trialConcurrency=1).run()
@@ -121,6 +122,7 @@ def test_stop_on_failure(project, tolerated, code, later):
     assert len(of(project, "second")) == later
 
 
+@pytest.mark.slow
 def test_stages_overlap_within_one_concurrency_and_do_not_wait_for_the_slowest_trial(project):
     script = """
         note("running", os.environ["NNI_STAGE"])
@@ -222,6 +224,7 @@ def test_a_mistake_is_refused_before_anything_is_deleted(project, stages, words)
     assert project.open().plan == before
 
 
+@pytest.mark.slow
 def test_debug_gives_a_breakpoint_the_terminal(project):
     block = remote({"host": "elsewhere", "user": "me"})
     script = "answer = 1; breakpoint()\nnni.report_final_result(answer)"

@@ -49,6 +49,7 @@ def test_the_dispatcher_starts_its_own_where_provisions_is_of_no_use(project, fa
     assert not project.processes()
 
 
+@pytest.mark.slow
 def test_a_dispatcher_that_was_slow_to_reach_its_runner_listens_before_it_pauses(project, monkeypatch):
     run = project.write("wait_for('never')").plan()
     provision(run, "local", lookup=None)

@@ -126,6 +126,7 @@ def test_a_lucky_seed_does_not_win_and_only_a_real_gain_is_promoted(project):
     assert (backfill["promoted"], backfill["parameters"], backfill["candidates"]) == (False, None, [])
 
 
+@pytest.mark.slow
 def test_a_run_that_is_overtaken_faces_the_new_champion(project):
     slow = contest(project, "B", env={"GATE": "open"}).start("--json", "--logical-date", "2099-01-01", run_id="slow")
     eventually(lambda: "champion" in [trial["stage"] for trial in project.trials("slow")])
@@ -159,6 +160,7 @@ def test_a_run_overtaken_as_it_ends_contests_again(project, host, monkeypatch, p
     assert len(run.history.storage.names("outputs")) == run.history.promotions() == 1 + is_promoted
 
 
+@pytest.mark.slow
 def test_the_champion_of_a_pipeline_is_rerun_on_todays_like_of_its_ancestors(project):
     def run(run_id, options):
         stages = {"a": stage(A=[1, 2]), "b": stage(B=options, inputs={"a": link("a.parameters.A")})}
@@ -172,6 +174,7 @@ def test_the_champion_of_a_pipeline_is_rerun_on_todays_like_of_its_ancestors(pro
     assert (second["defender"]["mean"], second["challenger"]["mean"], second["promoted"]) == (-5, 6, True)
 
 
+@pytest.mark.slow
 def test_old_outputs_go_and_the_history_and_the_champions_output_stay(project):
     champion = contest(project, "B", keepRuns=2).run(run_id="1")["champion"]
     for run_id in "23":
@@ -206,6 +209,7 @@ def test_equal_challengers_are_promoted_no_more_often_than_the_confidence_allows
     assert sum(is_promoted(100) for _ in range(100)) == 100
 
 
+@pytest.mark.slow
 def test_a_last_stage_that_only_evaluates_compares_the_old_model_with_the_new(project):
     script = """
         if "A" in parameters:
@@ -222,6 +226,7 @@ def test_a_last_stage_that_only_evaluates_compares_the_old_model_with_the_new(pr
     assert [(found["defender"]["mean"], found["promoted"]) for found in outcomes] == [(5, False), (5, True)]
 
 
+@pytest.mark.slow
 def test_a_new_parameter_does_not_unseat_the_champion(project):
     keys = {"tuner": GRID, "champion": {"repeats": 2}}
     project.write(searchSpace={"x": choice(9)}, **keys).run(run_id="first")
@@ -230,6 +235,7 @@ def test_a_new_parameter_does_not_unseat_the_champion(project):
     assert (champion["promoted"], champion["defender"]["mean"]) == (False, 11)
 
 
+@pytest.mark.slow
 def test_after_another_stage_the_winner_is_measured_on_the_like_of_its_ancestors(project):
     tuned = stage(B=[1, 2], inputs={"a": link("a.value")}, maxTrialNumber=6, tuner={"name": "Random"})
     pipeline(project, {"a": stage(A=[10, 500, 20]), "b": tuned}, warmStart=True).run(run_id="first")

@@ -63,6 +63,7 @@ def test_a_run_whose_stages_had_all_succeeded_ends_as_its_dispatcher_would_have_
     assert not project.processes()
 
 
+@pytest.mark.slow
 def test_a_contest_that_another_run_has_overtaken_fails_and_is_held_again_on_resume(project):
     crash_at_the_end(project.write(SAVING, **GRID, champion={"repeats": 2, "candidates": 1}).plan())
     project.run("--logical-date", "2020-01-01", run_id="rival")
@@ -157,6 +158,7 @@ def test_the_command_line_records_a_crash_as_a_failure_with_its_cause(project, m
     assert not project.processes()
 
 
+@pytest.mark.slow
 def test_an_interrupted_dispatcher_that_has_been_replaced_leaves_the_run_to_its_successor(project, monkeypatch):
     successors = []
 

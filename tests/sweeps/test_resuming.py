@@ -38,6 +38,7 @@ def chain(project):
     return write, reran
 
 
+@pytest.mark.slow
 def test_nothing_is_rerun_for_notes_logs_or_limits(project, chain):
     write, reran = chain
     for name in ("README.md", "run.log", "summary.json"):
@@ -62,6 +63,7 @@ def test_a_change_reruns_its_stage_and_those_after_it(project, chain):
     assert reran("--resume").keys() == {"first", "second", "third", "aside"}
 
 
+@pytest.mark.slow
 def test_the_files_that_make_a_stage_start_over_are_named(project):
     project.add("old.py", "")
     project.write(maxTrialNumber=1).run()
@@ -73,6 +75,7 @@ def test_the_files_that_make_a_stage_start_over_are_named(project):
     assert "plots/3.py is new, and 2 more." in errors
 
 
+@pytest.mark.slow
 def test_a_script_that_another_imports_counts_for_both(project, chain):
     _, reran = chain
     project.add("aside.py", f"{NOTED}if False:\n    import third")
@@ -81,6 +84,7 @@ def test_a_script_that_another_imports_counts_for_both(project, chain):
     assert reran("--resume") == {"third": 2, "aside": 1}
 
 
+@pytest.mark.slow
 def test_named_stages_and_their_ancestors_are_kept_and_the_others_rerun(project, chain):
     write, reran = chain
     assert "Did you mean 'second'?" in project.refusal("--resume", "secnd")
@@ -90,6 +94,7 @@ def test_named_stages_and_their_ancestors_are_kept_and_the_others_rerun(project,
     assert "cannot be kept: its config has changed" in project.refusal("--resume", "second")
 
 
+@pytest.mark.slow
 def test_passing_on_more_extends_what_follows_and_a_new_winner_restarts_it(project, chain):
     write, reran = chain
     write(first={"reduce": 2})
@@ -102,6 +107,7 @@ def test_passing_on_more_extends_what_follows_and_a_new_winner_restarts_it(proje
     assert counts(project) == {"first": 2, "second": 2, "third": 2, "aside": 1}
 
 
+@pytest.mark.slow
 def test_only_the_failures_of_a_grid_are_rerun_with_the_new_code(project):
     stages = {"grid": stage(A=[1, 2, 3], B=[0, 1]), "after": stage(inputs={"v": link("grid.value")})}
     pipeline(project, stages, f"assert parameters.get('A') != 2; {SUM}").run()
@@ -113,6 +119,7 @@ def test_only_the_failures_of_a_grid_are_rerun_with_the_new_code(project):
         assert new == old if old["state"] == "SUCCEEDED" else (new["attempts"], new["code"] != old["code"]) == (2, True)
 
 
+@pytest.mark.slow
 def test_force_deletes_only_its_own_run(project):
     project.write().run(run_id="other")
     project.run()
@@ -122,6 +129,7 @@ def test_force_deletes_only_its_own_run(project):
     assert sorted(entry["runId"] for entry in project.open().history.runs(until=2e9)) == ["one", "other"]
 
 
+@pytest.mark.slow
 def test_a_pipeline_that_is_killed_again_and_again_runs_each_trial_once(project):
     script = f"note('ran', os.environ['NNI_TRIAL_JOB_ID']); time.sleep(0.05); {SUM}"
     tuned = {"searchSpace": {"x": uniform()}, "inputs": {"b": link("b.value")}, "maxTrialNumber": 6, "reduce": 2}
@@ -139,6 +147,7 @@ def test_a_pipeline_that_is_killed_again_and_again_runs_each_trial_once(project)
 
 
 @pytest.mark.parametrize("harm", ["a gap", "a damaged batch"])
+@pytest.mark.slow
 def test_force_starts_over_a_run_whose_journal_cannot_be_read_and_ends_its_trials(project, harm):
     process = project.write("note('pids', os.getpid()); wait_for('never')").start()
     (pid,) = project.await_notes("pids")
@@ -163,6 +172,7 @@ GRID = {"searchSpace": {"x": [1, 2, 3]}, "tuner": {"name": "GridSearch", "classA
 
 
 @pytest.mark.parametrize(("changed", "value"), [("data", 113), ("env", 1013), ("module", 1103)])
+@pytest.mark.slow
 def test_no_stale_result_wins_after_a_change(project, changed, value):
     project.add("../common/scoring.py", "BONUS = 10")
     project.add("data/part-0.csv", "1000")
@@ -173,6 +183,7 @@ def test_no_stale_result_wins_after_a_change(project, changed, value):
     assert (best["parameters"], best["value"]) == ({"x": 3}, value)
 
 
+@pytest.mark.slow
 def test_what_our_commands_print_and_what_trials_write_through_links_is_no_new_data(project):
     script = """
         os.listdir(".")

@@ -85,6 +85,7 @@ def test_numpy_scikit_learn_and_pytorch_work_with_threads_and_fresh_random_state
 
 
 @MODES
+@pytest.mark.slow
 def test_a_crash_a_stop_or_a_stray_costs_one_trial(project, mode):
     script = """
         if parameters["x"] == "raise":
@@ -279,6 +280,7 @@ def test_the_log_names_the_mode_that_would_help(project, library):
 
 
 @MODES
+@pytest.mark.slow
 def test_a_killed_runner_leaves_no_interpreter(project, mode):
     script = "note('began', json.dumps([os.getpid(), os.getppid()])); wait_for('go'); nni.report_final_result(1)"
     process = project.write(script, trialReuse=mode).start()

@@ -72,6 +72,7 @@ def on_host(host, monkeypatch):
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.slow
 def test_a_first_runner_that_is_killed_as_it_starts_is_replaced(project, spoil, moment):
     spoil(kill_at(moment))
     state = dispatch(project.write(maxTrialNumber=1).plan())
@@ -88,6 +89,7 @@ def test_a_first_runner_that_is_killed_on_an_ssh_host_is_replaced(project, spoil
     assert (state.status, len(state.closed_environments)) == ("SUCCEEDED", 2)
 
 
+@pytest.mark.slow
 def test_a_runner_that_is_killed_under_provision_does_not_fail_the_ready_task(project, spoil):
     spoil(kill_at("before its claim"))
     run = project.write(maxTrialNumber=1).plan()

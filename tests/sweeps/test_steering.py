@@ -40,6 +40,7 @@ def finish(project, process):
     return process.json()
 
 
+@pytest.mark.slow
 def test_a_stopped_trial_is_cancelled_with_who_did_it_and_the_sweep_goes_on(project):
     process = going(project)
     project.cli("--trial", "0", command="stop")
@@ -107,6 +108,7 @@ def test_a_search_that_was_finished_early_goes_on_once_it_is_given_other_limits(
     assert project.states() == ["SUCCEEDED", "CANCELED", "SUCCEEDED", "SUCCEEDED"]
 
 
+@pytest.mark.slow
 def test_in_a_pipeline_what_follows_is_spared_a_finish_and_keeps_what_it_refers_to(project):
     script = """
         note("began")
@@ -137,6 +139,7 @@ def test_in_a_pipeline_what_follows_is_spared_a_finish_and_keeps_what_it_refers_
         ("Batch", {"s": choice({"x": 1}, {"x": 2})}, {"s": choice({"x": 3}, {"x": 2}, {"x": 1})}, [{"x": 3}]),
     ],
 )
+@pytest.mark.slow
 def test_a_grid_with_a_new_space_runs_each_new_point_and_no_old_one(project, name, before, after, expected):
     keys = {"tuner": {"name": name}, "maxTrialNumber": None, "trialConcurrency": 2}
     process = going(project, 2, free=1, searchSpace=before, **keys)
@@ -148,6 +151,7 @@ def test_a_grid_with_a_new_space_runs_each_new_point_and_no_old_one(project, nam
     assert [trial["parameters"] for trial in project.trials()] == [{"x": 1}, {"x": 2}, *expected]
 
 
+@pytest.mark.slow
 def test_a_space_that_a_custom_tuner_chokes_on_is_refused_and_the_run_goes_on(project):
     tuner = """
         from nni.tuner import Tuner
@@ -172,6 +176,7 @@ def test_a_space_that_a_custom_tuner_chokes_on_is_refused_and_the_run_goes_on(pr
     assert [trial["parameters"]["x"] for trial in project.trials()] == [0, 5, 5]
 
 
+@pytest.mark.slow
 def test_requests_that_are_made_before_any_dispatcher_take_effect(project):
     keys = {"searchSpace": {"x": choice(1, 2, 3, 4)}, "tuner": {"name": "Grid"}, "maxTrialNumber": None}
     run = project.write("import time; time.sleep(1); nni.report_final_result(1)", **keys).plan()
@@ -212,6 +217,7 @@ def test_a_stopped_trial_is_not_rerun_if_it_fails_before_the_stop_reaches_it(pro
 
 
 @pytest.mark.parametrize("has_dispatcher", [True, False])
+@pytest.mark.slow
 def test_stop_leaves_nothing_running_and_the_run_can_be_resumed(project, has_dispatcher):
     process = going(project)
     if not has_dispatcher:
@@ -277,6 +283,7 @@ def test_an_added_trial_cannot_feed_code_to_a_command_that_evaluates_it(project)
         submit(run, state, {"action": "addTrial", "parameters": {"x": "$(rm)"}}, "me")
 
 
+@pytest.mark.slow
 def test_exported_trials_go_into_the_history_and_start_the_next_run(project):
     best = project.write("nni.report_final_result({'default': parameters['x'], 'more': 'text'})").run()["best"]
     exported = json.loads(project.cli("--format", "nni", command="trials").output())
@@ -293,6 +300,7 @@ def test_exported_trials_go_into_the_history_and_start_the_next_run(project):
     assert "entry 0" in project.refusal(str(file), command="import", run_id=None)
 
 
+@pytest.mark.slow
 def test_trials_that_are_imported_into_a_running_grid_are_not_run_again(project):
     process = going(project, searchSpace={"x": choice(1, 2, 3, 4)}, tuner={"name": "Grid"}, maxTrialNumber=None)
     file = project.add("exported.json", json.dumps([{"parameter": {"x": x}, "value": 99} for x in (2, 3)]))

@@ -89,6 +89,7 @@ def test_a_multi_phase_trial_survives_a_killed_dispatcher(project):
     assert len(set(project.notes("phases"))) == 1
 
 
+@pytest.mark.slow
 def test_asking_twice_without_a_result_gives_none(project):
     project.write("assert nni.get_next_parameter() is None; nni.report_final_result(nni.get_current_parameter('x'))")
     assert project.run()["trials"]["SUCCEEDED"] == 3
@@ -104,6 +105,7 @@ def test_numpy_scalars(project, flags):
     assert project.run()["best"]["metrics"] == {"default": 0.5, "n": 2, "a": 1.5}
 
 
+@pytest.mark.slow
 def test_torch_scalars(project):
     script = "import torch; nni.report_final_result(torch.ones(2, requires_grad=True).sum())"
     assert project.write(script, maxTrialNumber=1).run()["best"]["value"] == 2

@@ -17,6 +17,7 @@ def outcomes(project, *scripts, **keys):
     return summary, project.trials()[1:]
 
 
+@pytest.mark.slow
 def test_a_misbehaving_trial_fails_alone_and_says_why(project):
     expected = {
         "print('some context'); 1 / 0": "exited with code 1. Its log ends:\nsome context\nTraceback",
@@ -41,6 +42,7 @@ def test_a_misbehaving_trial_fails_alone_and_says_why(project):
         assert reason in trial["reason"]
 
 
+@pytest.mark.slow
 def test_nan_and_infinity_cannot_win_and_numpy_numbers_can(project):
     reports = ["float('nan')", "-float('inf')", "np.float32(0.5)", "{'default': np.array(0.75), 'f1': np.nan}"]
     summary, trials = outcomes(project, *(f"import numpy as np; nni.report_final_result({r})" for r in reports))

@@ -48,6 +48,7 @@ def test_the_best_is_of_the_largest_budget_that_has_a_result(project, name, argu
     assert best_in_history(project)["parameters"] == summary["champion"]["parameters"] == summary["best"]["parameters"]
 
 
+@pytest.mark.slow
 def test_with_several_objectives_no_reader_names_a_dominated_trial(project):
     objective = [{"metric": "auc", "mode": "maximize"}, {"metric": "ms", "mode": "minimize"}]
     script = "nni.report_final_result({'auc': 0.9, 'ms': parameters['ms']})"
@@ -58,6 +59,7 @@ def test_with_several_objectives_no_reader_names_a_dominated_trial(project):
     assert project.trials("two")[0]["parameters"] == {"ms": 5}
 
 
+@pytest.mark.slow
 def test_an_assessor_follows_the_tuners_direction_and_passes_over_reports_without_the_objective(project):
     script = """
         for step in (1, 2, 3):
@@ -159,6 +161,7 @@ LEARNER = """
 """
 
 
+@pytest.mark.slow
 def test_the_tuner_learns_the_result_of_a_mended_trial(project):
     project.add("learner.py", LEARNER)
     keys = {"tuner": {"className": "learner.Learner", "codeDirectory": "."}, "objective": {"mode": "maximize"}}
@@ -167,6 +170,7 @@ def test_the_tuner_learns_the_result_of_a_mended_trial(project):
     assert [trial["parameters"]["known"] for trial in project.trials()] == [0, 0, 11]
 
 
+@pytest.mark.slow
 def test_import_says_how_many_trials_will_be_used_and_refuses_if_none_would(project):
     project.write(warmStart=True)
     file = project.add("trials.json", json.dumps([{"parameter": p, "value": 1} for p in ({"x": 7}, {"y": 0.5})]))

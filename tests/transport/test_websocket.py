@@ -46,6 +46,7 @@ def test_while_the_socket_is_up_storage_is_not_used(harness, monkeypatch):
     assert sorted(event.values[0] for event in harness.events if isinstance(event, Metrics)) == [1, 200, 70_000]
 
 
+@pytest.mark.slow
 def test_a_socket_that_keeps_dropping_loses_and_doubles_nothing(harness, monkeypatch):
     script = "note('began', number)\nfor step in range(40): nni.report_intermediate_result(step); time.sleep(0.01)"
     service, sockets = harness.prepare(script).start().service, []

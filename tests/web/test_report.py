@@ -131,6 +131,7 @@ def test_a_refresh_has_only_what_is_new_from_any_server_and_says_why_trials_wait
     assert view.news("nonsense")["isWhole"]
 
 
+@pytest.mark.slow
 def test_importance_finds_the_parameter_that_matters(project):
     space = {"noise": uniform(), "x": uniform(), "model": choice({"_name": "a", "deep": uniform()}, {"_name": "b"})}
     tuner = {"name": "Random", "classArgs": {"seed": 0}}
