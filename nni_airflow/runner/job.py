@@ -51,7 +51,7 @@ class Job:
         self._host = host
         self._sys_dir = SysDir(start.job, host)
         self._inherited = {**host.variables, **start.variables}
-        self._reports = JobReports(self._sys_dir.metrics, start.patterns, host.masker.mask_text, self._inherited)
+        self._reports = JobReports(self._sys_dir.metrics, start.patterns, self._mask, self._inherited)
         self._rank_outputs = RankOutputs(self._sys_dir.path)
         self._has_final = self._has_reported = self._is_unfair = False
         self._last_report: object = None
@@ -123,6 +123,14 @@ class Job:
 
     def clean_up(self) -> None:
         self._sys_dir.give_back()
+
+    def _mask(self, reported: str) -> str:
+        if (masked := self._host.masker.mask_text(reported)) != reported:
+            self._host.advise(
+                "A trial has reported text that holds a secret, and it is stored with *** in that place. If that is "
+                "by chance, as with the password test and the metric test_acc, change the secret in env or .env."
+            )
+        return masked
 
     def _prepare(self) -> Call:
         start, host = self.start, self._host

@@ -121,9 +121,8 @@ class Workspace:
                         if path.is_symlink() or path.name == "__pycache__":
                             remove(str(path))
                     folder.rmdir()
-            if (
-                self._settings.origin and number != "0"
-            ):  # MLflow and the like have recorded paths that lead through these
+            # MLflow and the like have recorded paths that lead through these links.
+            if self._settings.origin and number != "0":
                 with suppress(OSError):
                     SharedPlaces(str(code), self._shared_targets()).prepare()
         with suppress(OSError):

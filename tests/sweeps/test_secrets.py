@@ -183,3 +183,10 @@ def test_a_run_that_stored_its_secrets_resumes_without_them_and_a_new_database_s
 
     project.write(script, env=env | {"DATABASE_URL": env["DATABASE_URL"].replace("one", "two")}, **keys)
     assert project.plan().plan.revisions == {"search": 1}
+
+
+def test_the_log_says_why_a_metrics_name_is_masked(project):
+    project.add(".env", "DB_PASSWORD=toot")
+    said = project.write("nni.report_final_result({'default': 1, 'toot_acc': 2})", maxTrialNumber=2).cli().errors()
+    assert said.count("stored with *** in that place") == 1
+    assert project.trials()[0]["metrics"]["***_acc"] == 2
