@@ -163,7 +163,7 @@ def test_a_job_object_ends_the_whole_tree(project, windows, ending):
 
 def test_a_status_file_that_is_held_open_does_no_harm(project, windows):
     script = """
-        with open(os.path.join("..", "..", "status.json")):
+        with open(os.path.join("..", "..", "..", "status.json")):
             time.sleep(6)
         nni.report_final_result(1)
     """

@@ -46,7 +46,7 @@ def test_debug_lifts_a_trials_time_limit_and_reopens_no_search_that_its_own_limi
     assert (project.states(), stored_settings(project)) == (["SUCCEEDED"], before)
 
 
-@pytest.mark.parametrize("then", ["resume", "stop"])
+@pytest.mark.parametrize("then", ["resume", "resume before its start was recorded", "stop"])
 def test_debug_replaces_the_runs_runner_and_what_a_killed_debug_leaves_is_stopped(project, then):
     project.write(f"note('began'); wait_for('go'); {REPORT}", maxTrialNumber=1)
     for count, flags in enumerate([(), ("--resume", "--debug")], 1):
@@ -55,6 +55,9 @@ def test_debug_replaces_the_runs_runner_and_what_a_killed_debug_leaves_is_stoppe
         process.kill()
         process.wait()
     assert "local-debug-" in project.runner().cmdline()[-1]
+    journal = sorted((project.root / "test/one/journal").glob("*.json"))
+    while "recorded" in then and '"Assigned"' not in journal[-1].read_text():
+        journal.pop().unlink()
     if then == "stop":
         project.cli("--wait", "0", command="stop")
         assert project.open().read_state().status == "CANCELED"

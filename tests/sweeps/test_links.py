@@ -12,6 +12,7 @@ SCRIPT = """
     open(output + "/checkpoint-500/weights", "w").write(open(parameters["data"] + "/rows").read())
     os.symlink(output + "/checkpoint-500", output + "/best")
     os.symlink(parameters["data"], output + "/data")
+    os.symlink(os.environ["NOTES"], output + "/notes")
     nni.report_final_result(1)
 """
 
@@ -26,5 +27,7 @@ def test_a_champions_link_leads_to_its_own_copy(project, host, tmp_path):
     process = project.cli("--json")
     (kept,) = (project.root / project.name / "_history" / "outputs").iterdir()
     assert ((kept / "best").readlink(), (kept / "best" / "weights").read_text()) == (Path("checkpoint-500"), "rows")
-    assert not (kept / "data").exists()
-    assert f"{kept}/data is a link to " in process.errors()
+    # The trial's own copy of a resource ends with it, so a link to that becomes a copy.
+    assert ((kept / "data").is_symlink(), (kept / "data" / "rows").read_text()) == (False, "rows")
+    assert (kept / "notes").is_symlink()
+    assert f"{kept}/notes is a link to " in process.errors()

@@ -122,7 +122,8 @@ class Dispatcher(Custodian):
     def _repeat_orders(self) -> None:
         for lane in self.schedule.lanes.values():
             for trial in list(lane.progress.running.values()):
-                self._send_orders(trial)
+                if trial.current.service in self.run.services:  # else a killed --debug left it, and it is being stopped
+                    self._send_orders(trial)
 
     def _turn(self) -> Verdict | None:
         if not self.state.has_trials:  # the sweep's time counts from its first trial
