@@ -3,6 +3,7 @@ BIN := .venv/bin
 # uv installs several times as fast as pip.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 PINNED := --python .venv --constraint constraints.txt
+JS := tools/javascript
 
 .PHONY: demo check test test-programs lint format bench schema clean
 
@@ -29,7 +30,9 @@ test-programs:
 	tools/install-test-programs
 
 # mypy does not follow setup.cfg's package_dir, so it checks a copy that is laid out as installed.
-lint: .venv/.dev
+lint: .venv/.dev $(JS)/node_modules/.installed
+	$(JS)/node_modules/.bin/eslint --config $(JS)/eslint.config.mjs nni_airflow/web/static
+	$(JS)/node_modules/.bin/tsc --project $(JS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
@@ -49,7 +52,7 @@ schema: .venv/.examples
 	$(BIN)/nni-airflow schema > docs/sweep.schema.json
 
 clean:
-	rm -rf .venv .peers .demo build *.egg-info
+	rm -rf .venv .peers .demo build *.egg-info $(JS)/node_modules
 
 .venv/.examples: setup.cfg constraints.txt
 	@echo "Installing Airflow and nni-airflow into .venv. This takes a minute or two, once."
@@ -63,6 +66,10 @@ clean:
 	$(INSTALL) $(PINNED) --editable '.[dev]'
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt torch
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import torch._dynamo'
+	@touch $@
+
+$(JS)/node_modules/.installed: $(JS)/package.json
+	npm install --silent --no-package-lock --prefix $(JS)
 	@touch $@
 
 # The real NNI, as a peer for tests and benchmarks. Its Metis tuner needs the old SciPy, and DNGO needs pybnn.

@@ -5,6 +5,7 @@ from airflow.sdk import BaseOperator, Context
 
 from nni_airflow.errors import InputError, brief
 from nni_airflow.form import form_changes
+from nni_airflow.operators.announcing import announce, outlets_for
 from nni_airflow.operators.base import RUN_KEY, failing_for_good
 from nni_airflow.settings import default_root
 from nni_airflow.spec.loading import SweepFile
@@ -25,7 +26,7 @@ class PlanOperator(BaseOperator):
         is_scheduled: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(outlets=outlets_for(file.asset), **kwargs)
         self.file = file  # as read just now, since each task parses its DAG file
         self.inputs = inputs
         self.search_space = search_space
@@ -48,7 +49,11 @@ class PlanOperator(BaseOperator):
             dag_run = context["dag_run"]
             dates = dag_run.logical_date, dag_run.data_interval_start, dag_run.data_interval_end
             run_id = claim_run_id(root, file.name, context["run_id"], owner)
-            run = plan_run(file, root, run_id, Occasion(*dates, is_scheduled=self.is_scheduled))
+            bundle = getattr(context["ti"], "bundle_instance", None)
+            occasion = Occasion(*dates, is_scheduled=self.is_scheduled, bundle_version=bundle and bundle.version)
+            run = plan_run(file, root, run_id, occasion)
+            if self.file.asset:  # a rollback must not wait for this run to end, or depend on its success
+                announce(self, context, run, self.file.asset, only_a_restore=True)
         self.log.info("This run's results are in %s", run.address)
         context["ti"].xcom_push(RUN_KEY, run.address)
         return list(run.services)

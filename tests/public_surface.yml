@@ -4,6 +4,7 @@ python:
   SweepError: [Exception]
   build_dag: [file, experiment_name = None, read_only_history = None, '**dag_arguments']
   build_dags: [folder, '**dag_arguments']
+  load_champion: [name, root = None, version = None]
   load_trials: [summary]
   sweep: [file, inputs = None, search_space = None, group_id = None, experiment_name = None, read_only_history = None]
   OpenPaiHook.__init__: [self, openpai_conn_id = 'openpai_default', host = None, username = None, token
@@ -26,6 +27,8 @@ commands:
   update: [--add-trial, --max-experiment-duration, --max-trial-number, --root, --run-id, --search-space,
     --stage, --trial-concurrency, --wait]
   import: [--root, --run-id, --stage, --wait]
+  champion: [--json, --pin, --restore, --retire, --root, --unpin, --version]
+  history: [--exclude, --include, --json, --root]
   handover: [--group, --to-dag, --to-file]
   doctor: [--clean, --root, --timeout]
   render: []
@@ -43,7 +46,7 @@ blocks:
   AmlBlock: [channel, computeTarget, debug, dockerImage, maxTrialNumberPerGpu, nniManagerIp, platform,
     resourceGroup, reuseMode, subscriptionId, trialCodeDirectory, trialCommand, trialGpuNumber, workspaceName]
   AssessorBlock: [classArgs, className, codeDirectory, name]
-  ChampionBlock: [asset, candidates, confidence, repeats]
+  ChampionBlock: [asset, candidates, confidence, modelStages, refresh, repeats]
   ClusterStorage: [azureAccount, azureShare, claimName, containerMountPoint, keyVaultKey, keyVaultName,
     localMountPoint, path, secretName, server, storageType]
   CompletionPolicy: [minFailedTaskCount, minSucceedTaskCount]
@@ -119,7 +122,7 @@ results:
   stage: [best, status, trials]
   best: [attempts, code, ended, environment, metrics, number, output, parameters, reason, stage, started,
     state, upstream, value]
-  champion: [candidates, challenger, defender, heritage, output, pValue, parameters, promoted, promotion,
-    reason, repeat, runId, seed, spread, value]
+  champion: [candidates, challenger, change, date, defender, heritage, metric, mode, output, pValue, parameters, promoted,
+    promotion, reason, record, repeat, restoredFrom, runId, seed, spread, stored, upstream, value, version]
 settings:
   nni: [defer_after, poll_interval, root]

@@ -15,7 +15,7 @@ MAY_IMPORT = {
     "environments": {"errors", "runner", "spec", "transport", "hooks"},
     "engine": {"errors", "runner", "spec", "transport", "environments", "search"},
 }
-ENGINE = ["stored", "reading", "stages", "fleet", "steering", "dispatch", "planning"]
+ENGINE = ["stored", "reading", "stages", "champion", "fleet", "steering", "dispatch", "planning"]
 
 
 def imports_of(layer):

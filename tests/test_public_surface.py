@@ -15,8 +15,8 @@ import yaml
 
 import nni_airflow
 from nni_airflow.cli.main import main
-from nni_airflow.engine.reading.results import summarize
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.summary import summarize
 from nni_airflow.provider import DEFAULTS
 from nni_airflow.spec.algorithms import AssessorBlock, TunerBlock
 from nni_airflow.spec.requests import Request

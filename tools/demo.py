@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from nni_airflow.engine.dispatch.custody import release
-from nni_airflow.engine.reading.wording import headline, summary_lines
+from nni_airflow.engine.reading.wording import headline
 from nni_airflow.engine.stored.ledger import Ledger
 from nni_airflow.engine.stored.plan import PLAN
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.summary import summary_lines
 from nni_airflow.spec.sweep import STAGE
 from nni_airflow.transport.storage import Folder
 from tools.local_airflow import LocalAirflow, free_port

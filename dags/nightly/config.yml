@@ -18,6 +18,7 @@ searchSpace:
 tuner: {name: TPE}
 assessor: {name: Medianstop, classArgs: {start_step: 5}}
 
-# Being scheduled, each run starts warm. Its winner must also beat the standing champion by more than noise.
+# Being scheduled, each run starts warm. The champion's settings are trained again each night,
+# and change only if a challenger beats them by more than noise.
 champion: {repeats: 3, candidates: 1}
 keepRuns: 7

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import yaml
+from rich.console import Console
+from rich.table import Table
 
 from nni_airflow.engine.planning.claiming import experiments_of, is_run_of
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.catalogue import latest_run_in
-from nni_airflow.engine.stored.history import HISTORY, READERS
+from nni_airflow.engine.stored.history import HISTORY, READERS, History, history_in
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, suggest
@@ -88,6 +90,30 @@ def find_run(options: argparse.Namespace) -> Run:
     return Run(storage, plan)
 
 
+def add_history_arguments(parser: argparse.ArgumentParser) -> None:
+    """For `find_history`."""
+    add_file_arguments(parser, "the sweep file, or the experiment's folder, ROOT/EXPERIMENT")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def find_history(options: argparse.Namespace, *, to_write: bool) -> History:
+    if names_a_run(options):
+        folders = [absolute_address(options.file).rstrip("/")]
+    else:
+        file = read_sweep(options.file)
+        folders = folders_of(file, root_of(options, file))
+        if to_write and file.sweep.read_only_history:
+            raise InputError(f"{file.path}: readOnlyHistory: true forbids changing the history. Give its owner's file.")
+    found = [folder for folder in folders if open_storage(folder).names(HISTORY)]
+    if len(found) > 1:
+        raise InputError(f"Several DAGs run this file. Give the folder of one as FILE: {' or '.join(found)}")
+    if not found:
+        raise InputError(
+            f"There is no history in {' or '.join(folders)}. Run the sweep first, or name its root with --root."
+        )
+    return history_in(found[0])
+
+
 def _run_in(folders: list[str], run_id: str | None, fix: str) -> Run:
     where = " or ".join(folders)
     if run_id is None:
@@ -121,6 +147,11 @@ def print_notes(file: SweepFile) -> None:
         print(
             "Note: without maxTrialNumber or maxExperimentDuration, it runs while the tuner has more.", file=sys.stderr
         )
+
+
+def print_table(table: Table) -> None:
+    """Into a pipe, no line is wrapped."""
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
 def print_json(document: Any) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from nni_airflow import __version__
 from nni_airflow.cli import (
+    champion,
     doctor,
     handover,
+    history,
     import_,
     logs,
     protocol,
@@ -21,14 +23,18 @@ from nni_airflow.cli import (
 )
 from nni_airflow.errors import InputError, SweepError
 
+_COMMANDS = (
+    *(validate, run, trials, logs, report, stop, update, import_),
+    *(champion, history, handover, doctor, render, protocol, schema),
+)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 1 the sweep failed, 2 bad input."""
     parser = argparse.ArgumentParser(prog="nni-airflow", description="Hyperparameter sweeps, without a scheduler.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    modules = validate, run, trials, logs, report, stop, update, import_, handover, doctor, render, protocol, schema
-    for module in modules:
+    for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2].rstrip("_")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

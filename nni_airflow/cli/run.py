@@ -18,8 +18,6 @@ from nni_airflow.engine.fleet.variables import resolve_variables
 from nni_airflow.engine.planning.claiming import Claim, ClaimLostError, choose_history, claimant_of
 from nni_airflow.engine.planning.debugging import DebuggedRun
 from nni_airflow.engine.planning.planner import Occasion, Resumption, plan_run
-from nni_airflow.engine.reading.results import summarize
-from nni_airflow.engine.reading.wording import summary_lines
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.catalogue import latest_run_in
 from nni_airflow.engine.stored.journal import FencedError
@@ -27,6 +25,7 @@ from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.records import RunStatus
 from nni_airflow.engine.stored.run import PAST, Run
 from nni_airflow.engine.stored.state import State
+from nni_airflow.engine.summary import summarize, summary_lines
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.transport.storage import open_storage

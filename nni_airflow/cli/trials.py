@@ -6,15 +6,15 @@ import json
 import sys
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nni_airflow.cli.common import add_run_arguments, find_run, print_json, stdout_to_stderr
-from nni_airflow.engine.reading.results import as_columns, describe_trials, summarize
+from nni_airflow.cli.common import add_run_arguments, find_run, print_json, print_table, stdout_to_stderr
+from nni_airflow.engine.reading.results import as_columns, describe_trials
 from nni_airflow.engine.reading.wording import format_parameters, in_one_line
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.summary import summarize
 from nni_airflow.spec.references import as_text
 
 _CSV_COLUMNS = (
@@ -100,4 +100,4 @@ def _print_table(trials: list[Json], summary: Json) -> None:
         ]
         table.add_row(*map(Text, cells), style="bold" if is_best else None)
     print(f"{summary['run']}: {summary['status']}")
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    print_table(table)

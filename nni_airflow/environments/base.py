@@ -58,6 +58,9 @@ class Code:
     left_out: list[str]
     withheld: list[str] = field(default_factory=list)
     """Those of them that hold secrets."""
+    commit: str | None = None
+    """The git commit that the folder was at. It is looked up only for a sweep with a champion."""
+    has_uncommitted_changes: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from .messages import (
     MAX_READ,
     NODE_LOG,
     TRIAL_LOG,
+    TRIAL_SOFTWARE,
     Ended,
     Metrics,
     NewParameters,
@@ -152,6 +153,8 @@ class Job:
         }
         if start.patterns and not re.search(r"\bRANK=", "".join(parts[::2])):  # the user's own may be a LoRA's
             variables.update(variables_for_ranks(self._inherited))
+        if start.records_software and not host.rank:
+            variables["NNI_AIRFLOW_SOFTWARE"] = str(host.site / start.folder / TRIAL_SOFTWARE)
         if files.folder.has_large_files:
             variables[LINKS_VARIABLE] = "1"
         if start.gpus is not None:

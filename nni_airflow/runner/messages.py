@@ -36,6 +36,7 @@ NODES = "nodes"  # holds a folder for each node but the first, with its own stat
 TRIAL_LOG = "trial.log"
 NODE_LOG = "rank-{}.log"  # for each node but the first
 TRIAL_OUTPUT = "output"
+TRIAL_SOFTWARE = "software.txt"  # the versions of its Python and packages, if they were asked for
 
 MAX_READ = 8 * 2**20  # above the longest message, and small enough that no runner holds up the others
 FRAME_HEADER = struct.Struct(">QQ")
@@ -196,6 +197,7 @@ class Start:
     upstream: list[str] = field(default_factory=list)
     """The outputs of its ancestors that wrote in their working folders, in order."""
     is_rerun: bool = False
+    records_software: bool = False
 
 
 @dataclass

@@ -18,7 +18,7 @@ from .process import Process
 from .shell import CommandError
 from .system import ProcessTree, Script, check, compose, describe_exit
 
-_AT_PYTHONS_START = ("sitecustomize", "_nni_linked_files", "_nni_rank_output")
+_AT_PYTHONS_START = ("sitecustomize", "_nni_linked_files", "_nni_rank_output", "_nni_software")
 
 
 class PreparationError(Exception):

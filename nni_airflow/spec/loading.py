@@ -49,7 +49,7 @@ class SweepFile:
 
     @property
     def asset(self) -> str | None:
-        """The name of the Asset that a promotion updates."""
+        """The name of the Asset that each new version of the champion updates."""
         return asset_of(self.sweep, self.name)
 
     def named(self, name: str) -> "SweepFile":

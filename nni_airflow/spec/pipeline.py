@@ -96,6 +96,10 @@ def pipeline_of(sweep: Sweep) -> dict[str, Stage]:
     stages = stages or {STAGE: Stage(STAGE, sweep, _tuned(sweep), has_links=bool(sweep.resources))}
     if problems := [problem for stage in stages.values() for problem in _dangling_links(stage, stages, sweep)]:
         raise InputError("\n".join(problems))
+    for name in (sweep.champion and sweep.champion.model_stages) or ():
+        if name not in sweep.stages:
+            fix = suggest(name, sweep.stages) if sweep.stages else "Remove the key, which is only for pipelines."
+            raise InputError(f"champion.modelStages: there is no stage {name!r}. {fix}")
     if not sweep.stages:
         return stages
     order, links = _in_order(stages), {link for stage in stages.values() for link in stage.links}

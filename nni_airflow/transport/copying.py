@@ -27,9 +27,15 @@ def copy_files(source: Storage, origin: str, target: Storage, path: str, *, foll
     _copy(source, origin, target, path, [] if follow_links else None)
 
 
+def copy_if_absent(source: Storage, target: Storage, path: str) -> None:
+    """For a file that is named by its content."""
+    if target.read(path, limit=1) is None and source.read(path, limit=1) is not None:
+        copy_file(source, path, target, path)
+
+
 def _copy(source: Storage, origin: str, target: Storage, path: str, followed: list[Path] | None) -> None:
     if isinstance(source, Folder) and (source.root / origin).is_file():
-        _copy_file(source, origin, target, path)
+        copy_file(source, origin, target, path)
         return
     entries = source.entries(origin)
     _remove_links(target, path)
@@ -39,7 +45,7 @@ def _copy(source: Storage, origin: str, target: Storage, path: str, followed: li
         if any(entries.get(str(parent)) is not None for parent in Path(name).parents):
             raise OSError(f"{source.address(name)} is listed behind a link")
         if written is None:
-            _copy_file(source, name, target, destination)
+            copy_file(source, name, target, destination)
             continue
         end = links.end_of(name)
         if end is None and followed is not None and os.path.exists(source.address(name)):
@@ -51,7 +57,7 @@ def _copy(source: Storage, origin: str, target: Storage, path: str, followed: li
         if not _make_link(target, destination, text):
             for rest, file in links.files_behind(name):
                 if file:
-                    _copy_file(source, file, target, destination + rest)
+                    copy_file(source, file, target, destination + rest)
                 else:
                     log.warning(_LEFT_OUT, source.address(name + rest), target.address(path))
         elif end is None:
@@ -65,7 +71,7 @@ def _remove_links(storage: Storage, folder: str) -> None:
             storage.remove(name)
 
 
-def _copy_file(source: Storage, name: str, target: Storage, destination: str) -> None:
+def copy_file(source: Storage, name: str, target: Storage, destination: str) -> None:
     if isinstance(source, Folder):
         target.upload(destination, source.root / name)
         return

@@ -1,40 +1,56 @@
-"""A sweep's runs and champions as the History tab gets them."""
+"""A sweep's past as the History tab gets it, and the changes that the tab asks for."""
 
 import itertools
 import math
+from typing import Any
 
+from nni_airflow.engine.champion import actions
+from nni_airflow.engine.champion.registry import Registry
+from nni_airflow.engine.past import describe_past, set_excluded
 from nni_airflow.engine.stored.format import Json
-from nni_airflow.engine.stored.history import RUNS_SHOWN, History
+from nni_airflow.engine.stored.history import RUNS_SHOWN, History, history_in
+from nni_airflow.engine.stored.ownership import ownership_in
+from nni_airflow.errors import InputError, brief
+
+_NOTHING: Json = {"runs": [], "versions": [], "champion": None, "actions": []}
+_HOLDS = {"pin": actions.pin, "unpin": actions.unpin, "retire": actions.retire}
 
 
 def describe_history(history: History, dag_id: str) -> Json:
-    """Other DAGs' runs are left out, since the viewer may have no right to them, unless they were handed over."""
+    """What other DAGs made is left out, since the viewer may have no right to it, unless it was handed over."""
     shown, ownership = {dag_id, None}, history.ownership()
-    is_owner = bool(ownership and ownership.owner.dag_id == dag_id)
-    if ownership and is_owner:
+    is_own = bool(ownership and ownership.owner.dag_id == dag_id)
+    if ownership and is_own:
         shown |= {former.dag_id for former in ownership.former}
     entries = (entry for entry in history.runs(until=math.inf) if entry["dagId"] in shown)
     latest = list(itertools.islice(entries, RUNS_SHOWN))
-    if not is_owner and not any(entry["dagId"] for entry in latest):  # its address is from an XCom, which can be edited
-        return {"runs": [], "champions": []}
-    champions = [champion for champion in history.champions() if champion["dagId"] in shown]
+    if not is_own and not any(entry["dagId"] for entry in latest):  # its address is from an XCom, which can be edited
+        return _NOTHING
     # Only this DAG's own runs have a page to link to.
-    runs = [_describe(entry if entry["dagId"] == dag_id else entry | {"dagRunId": None}) for entry in reversed(latest)]
-    return {"runs": runs, "champions": list(map(_with_heritage, reversed(champions)))}
+    past = describe_past(history, (run if run["dagId"] == dag_id else run | {"dagRunId": None} for run in latest))
+    if is_own:
+        return past
+    versions = [version for version in past["versions"] if version["dagId"] in shown]
+    is_shown = past["champion"] and past["champion"]["dagId"] in shown
+    return past | {"versions": versions, "champion": past["champion"] if is_shown else None, "actions": []}
 
 
-def _describe(entry: Json) -> Json:
-    *_, last = entry["stages"].values()
-    return {key: entry.get(key) for key in ("runId", "dagRunId", "date", "status", "seconds", "trialSeconds")} | {
-        "trials": sum(stage["count"] for stage in entry["stages"].values()),
-        "metric": last["metric"],
-        "mode": last["mode"],
-        "best": next((_with_heritage(trial) for trial in last["trials"]), None),
-        "decision": entry["champion"] and {key: entry["champion"][key] for key in ("promoted", "reason")},
-    }
+def is_owner(experiment: str, dag_id: str) -> bool:
+    ownership = ownership_in(experiment)
+    return bool(ownership and ownership.owner.dag_id == dag_id)
 
 
-def _with_heritage(result: Json) -> Json:
-    """In a pipeline, the parameters of earlier stages are as much part of a result as its own."""
-    inherited = {stage: parameters for stage, parameters in result["heritage"].items() if parameters}
-    return result | {"ancestors": None} | ({"parameters": inherited | result["parameters"]} if inherited else {})
+def change_history(experiment: str, request: Any, by: str) -> None:
+    history = history_in(experiment)
+    match request:
+        case {"action": "restore", "version": int(number)} if not isinstance(number, bool):
+            actions.restore(Registry(history), number, by)
+        case {"action": str(name)} if name in _HOLDS:
+            _HOLDS[name](Registry(history), by)
+        case {"action": "exclude" | "include" as name, "runId": str(run_id)}:
+            set_excluded(history, run_id, name == "exclude", by)
+        case _:
+            raise InputError(
+                f"{brief(request)} is not a change to a history. Its action is restore with a version, "
+                "exclude or include with a runId, or pin, unpin or retire."
+            )

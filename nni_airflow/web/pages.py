@@ -9,8 +9,8 @@ from nni_airflow.web.run_view import RunView
 
 STATIC = Path(__file__).parent / "static"
 _SCRIPTS = {
-    "sweep": ["common.js", "table.js", "drawer.js", "steering.js", "charts.js", "sweep.js"],
-    "history": ["common.js", "history.js"],
+    "sweep": ["common.js", "table.js", "drawer.js", "dialog.js", "steering.js", "charts.js", "sweep.js"],
+    "history": ["common.js", "dialog.js", "champion.js", "history.js"],
 }
 _CHARTS = "vendor/echarts.min.js"
 

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
-from nni_airflow.engine.stored.history import history_beside
+from nni_airflow.engine.stored.history import history_in
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.spec.documents import MAX_BYTES
 from nni_airflow.web import finding, pages
-from nni_airflow.web.history_view import describe_history
+from nni_airflow.web.announcing import announce
+from nni_airflow.web.history_view import change_history, describe_history, is_owner
 from nni_airflow.web.run_view import RunView
 
 _HEADERS = {
@@ -34,6 +34,31 @@ def _view(dag_id: str, run: str, sweep: str) -> RunView:
     return finding.open_view(dag_id, address)
 
 
+def _latest_run(dag_id: str, sweep: str) -> str:
+    if not (address := finding.addresses(dag_id, None).get(sweep)):
+        raise HTTPException(404, "This DAG has no such sweep.")
+    return address
+
+
+def _experiment(address: Annotated[str, Depends(_latest_run)]) -> str:
+    return address.rpartition("/")[0]
+
+
+async def _change(request: Request) -> Any:
+    # Another site's form cannot set a header, and a browser says where a script's request comes from.
+    is_ours = request.headers.get("X-Requested-With") == "nni-airflow"
+    if not is_ours or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise HTTPException(403, "A change must come from one of the tabs, or have `X-Requested-With: nni-airflow`.")
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > MAX_BYTES:
+            raise HTTPException(413, f"The request is larger than {MAX_BYTES // 2**20} MB.")
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        raise InputError("The request is not JSON.") from None
+
+
 def _passes(permission: Callable[..., None], request: Request, user: Any) -> bool:
     try:
         permission(request, user)
@@ -43,6 +68,9 @@ def _passes(permission: Callable[..., None], request: Request, user: Any) -> boo
 
 
 View = Annotated[RunView, Depends(_view)]
+LatestRun = Annotated[str, Depends(_latest_run)]
+Experiment = Annotated[str, Depends(_experiment)]
+Change = Annotated[Any, Depends(_change)]
 
 
 @router.get("/sweep")
@@ -87,27 +115,24 @@ def importance(view: View, stage: str) -> Any:
 
 
 @router.get("/api/history")
-def history(dag_id: str, sweep: str) -> Response:
-    if not (address := finding.addresses(dag_id, None).get(sweep)):
-        raise HTTPException(404, "This DAG has no such sweep.")
-    return JSONResponse(describe_history(history_beside(address), dag_id))
+def history(experiment: Experiment, dag_id: str, request: Request, user: GetUserDep) -> Response:
+    may_edit = _passes(_may_edit, request, user) and is_owner(experiment, dag_id)
+    return JSONResponse(describe_history(history_in(experiment), dag_id) | {"mayEdit": may_edit})
+
+
+@router.post("/api/history", dependencies=[Depends(_may_edit)])
+def change(experiment: Experiment, latest_run: LatestRun, dag_id: str, document: Change, user: GetUserDep) -> Any:
+    if not is_owner(experiment, dag_id):
+        raise HTTPException(403, "This DAG only reads the history. Make the change in the DAG that owns it.")
+    change_history(experiment, document, user.get_name())
+    if document["action"] == "restore":
+        announce(latest_run)
+    return {}
 
 
 @router.post("/api/requests", status_code=202, dependencies=[Depends(_may_edit)])
-async def steer(view: View, request: Request, user: GetUserDep) -> Any:
-    # Another site's form cannot set a header, and a browser says where a script's request comes from.
-    is_ours = request.headers.get("X-Requested-With") == "nni-airflow"
-    if not is_ours or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
-        raise HTTPException(403, "A change must come from the Sweep tab, or have `X-Requested-With: nni-airflow`.")
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_BYTES:
-            raise HTTPException(413, f"The request is larger than {MAX_BYTES // 2**20} MB.")
-    try:
-        document = json.loads(body)
-    except (ValueError, RecursionError):
-        raise InputError("The request is not JSON.") from None
-    return {"id": await run_in_threadpool(view.steer, document, user.get_name())}
+def steer(view: View, document: Change, user: GetUserDep) -> Any:
+    return {"id": view.steer(document, user.get_name())}
 
 
 @app.exception_handler(SweepError)

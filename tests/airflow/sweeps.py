@@ -70,6 +70,7 @@ SWEEPS = {
         """,
         "maxTrialNumber": 4,
     },
+    "restored": {"maxTrialNumber": 1, "champion": {"repeats": 2}, "airflow": NO_TRIAL_TASKS},
     "compared": {"maxTrialNumber": 1, "champion": {"repeats": 2}, "airflow": NO_TRIAL_TASKS},
     "crowded": {
         "script": "wait_for('go'); nni.report_final_result(1)",

@@ -5,9 +5,7 @@ import math
 import runpy
 import shlex
 import shutil
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -15,6 +13,7 @@ from unittest import mock
 import pytest
 import yaml
 
+from nni_airflow import load_champion
 from nni_airflow.cli.common import find_run
 from nni_airflow.cli.main import main
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
@@ -25,6 +24,7 @@ from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError
 from nni_airflow.spec.loading import load_sweep
 from nni_airflow.web.history_view import describe_history
+from tests.support.operators import plan, result, tasks
 from tests.support.project import eventually
 
 SCRIPT = """
@@ -38,31 +38,6 @@ SCRIPT = """
 def write(project, x=1, **keys):
     keys = {"champion": {"repeats": 2}, "keepRuns": 1, "experimentWorkingDirectory": str(project.root), **keys}
     return project.write(SCRIPT, searchSpace={"x": [x]}, maxTrialNumber=1, trialConcurrency=2, **keys).file
-
-
-def tasks(dag_id, file, x=None, group_id="tune", **arguments):
-    from airflow.sdk import DAG
-
-    from nni_airflow import sweep
-
-    with DAG(dag_id) as dag:
-        sweep(file, search_space=x and {"x": [x]}, group_id=group_id, **arguments)
-    return dag.get_task(f"{group_id}.plan"), dag.get_task(f"{group_id}.result")
-
-
-def plan(operator, run_id="one"):
-    dates = dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end"))
-    dag_run, ti = SimpleNamespace(run_after=datetime(2020, 1, 1, tzinfo=UTC), **dates), mock.Mock()
-    operator.execute({"dag_run": dag_run, "run_id": run_id, "params": {}, "ti": ti})
-    return Run.open(ti.xcom_push.call_args.args[1])
-
-
-def result(operator, run):
-    """The summary, with the names of the Assets that got an event."""
-    ti, events = mock.Mock(), defaultdict(mock.Mock)
-    ti.xcom_pull.return_value, ti.get_task_states.return_value = run.address, {}
-    summary = operator.execute({"ti": ti, "run_id": run.plan.run_id, "outlet_events": events})
-    return summary | {"assets": [call.args[0].name for event in events.values() for call in event.add.call_args_list]}
 
 
 def run_dag(dag_id, file, x=None, run_id="one", **arguments):
@@ -192,8 +167,28 @@ def test_the_refusals_command_hands_a_history_over_with_its_champion_and_its_run
     assert result(tasks("old", file)[1], Run.open(old["run"]))["assets"] == []
     history = history_in(str(project.root / "test"))
     shown = describe_history(history, "new")
-    assert ([run["dagRunId"] for run in shown["runs"]], len(shown["champions"])) == ([None, "two"], 1)
-    assert describe_history(history, "stranger") == {"runs": [], "champions": []}
+    assert ([run["dagRunId"] for run in shown["runs"]], len(shown["versions"])) == ([None, "two"], 1)
+    assert describe_history(history, "stranger") == {"runs": [], "versions": [], "champion": None, "actions": []}
+
+
+@pytest.mark.slow
+def test_each_version_is_announced_and_a_restore_even_by_a_run_that_goes_on_to_fail(project):
+    file, events = write(project), []
+    tried = project.run(run_id="tried")["champion"]
+    first, last = tasks("d", file)
+    run = plan(first, "one", events=events)
+    assert Dispatcher(run, lookup=None).dispatch()
+    assert (events, result(last, run, events)["champion"]["change"]) == ([mock.ANY], "kept")
+    assert events[0] == events[0] | {
+        key: tried[key] for key in ("version", "change", "value", "output", "date", "mode")
+    }
+    assert run_dag("d", file, run_id="two")["assets"] == []
+    assert result(last, run)["assets"] == ["test.champion"]  # as when the task is retried
+
+    project.cli("--restore", "1", command="champion", run_id=None)
+    plan(first, "three", events=events)
+    assert [(event["version"], event["change"]) for event in events] == [(1, "promoted"), (2, "restored")]
+    assert result(last, run)["assets"] == run_dag("d", file, run_id="four")["assets"] == []
 
 
 @pytest.mark.slow
@@ -205,7 +200,7 @@ def test_a_run_whose_history_is_handed_over_during_its_contest_promotes_nothing(
     project.signal("go")
     assert process.wait(120) == 0
     history = project.open().history
-    assert (process.json()["champion"]["promoted"], history.promotions(), list(history.runs(math.inf))) == (
+    assert (process.json()["champion"]["promoted"], history.champions.last_number(), list(history.runs(math.inf))) == (
         False,
         0,
         [],
@@ -389,7 +384,7 @@ def test_a_history_with_no_recorded_owner_stays_with_the_dag_that_has_used_it_mo
     assert (today["champion"]["defender"]["mean"], today["champion"]["runId"]) == (5, "0")
     assert [Path(found["best"]["output"]).exists() for found in summaries] == [False, False, True, False]
     assert main(["handover", str(project.root / "test"), "--to-dag", "staging", "--group", "tune"]) == 0
-    assert next(history_in(str(project.root / "test")).champions())["value"] == 9
+    assert [load_champion("test", project.root, version=number)["value"] for number in (1, 2)] == [5, 9]
 
 
 @pytest.mark.slow

@@ -5,8 +5,10 @@ import os
 import signal
 from pathlib import Path
 
+import httpx
 import pytest
 
+from nni_airflow.cli.main import main
 from tests.support.hosts import bare_host
 from tests.support.project import eventually, is_alive
 from tools.local_sshd import LocalSshd
@@ -226,10 +228,22 @@ def test_the_hand_written_example_hands_its_winner_on(airflow):
     assert Path(airflow.xcom(run, "register")).stat().st_size > 1000
 
 
-def test_the_nightly_example_runs_without_input_and_only_a_promotion_is_deployed(airflow):
+def test_the_nightly_example_deploys_its_promotion_its_refresh_and_a_restore(airflow):
     def runs_of(dag_id):
         return airflow.api("GET", f"dags/{dag_id}/dagRuns")["dag_runs"]
 
+    def next_deployment():
+        (found,) = airflow.wait_for(
+            lambda: {run["dag_run_id"] for run in runs_of("nightly_deploy")} - seen, "a deployment"
+        )
+        seen.add(found)
+        deployment = f"dags/nightly_deploy/dagRuns/{found}"
+        assert airflow.final_state(deployment) == "success"
+        deployed = airflow.xcom(deployment, "deploy")
+        assert Path(deployed["output"], "model.pickle").exists()
+        return deployed
+
+    seen = set()
     airflow.unpause("nightly_deploy")
     airflow.unpause("overdue")  # the nightly example, with a start date in the past
     (found,) = airflow.wait_for(lambda: runs_of("overdue"), "a scheduled run")
@@ -237,18 +251,26 @@ def test_the_nightly_example_runs_without_input_and_only_a_promotion_is_deployed
     assert (found["run_type"], airflow.final_state(run)) == ("scheduled", "success")
     summary = airflow.xcom(run, "result")
     assert sum(summary["trials"].values()) == 8
-    (found,) = airflow.wait_for(lambda: runs_of("nightly_deploy"), "a deployment")
-    deployment = f"dags/nightly_deploy/dagRuns/{found['dag_run_id']}"
-    assert airflow.final_state(deployment) == "success"
-    promotion = airflow.xcom(deployment, "deploy")
-    assert promotion == promotion | {key: summary["champion"][key] for key in ("parameters", "value", "output")}
-    assert Path(promotion["output"], "model.pickle").exists()
+    first = next_deployment()
+    assert first == first | {key: summary["champion"][key] for key in ("version", "parameters", "value", "output")}
 
     again = airflow.trigger("overdue", conf={"maxTrialNumber": 1})
     assert airflow.final_state(again) == "success"
     assert airflow.xcom(again, "search.trial", 0)["parameters"] == summary["best"]["parameters"]
-    assert not airflow.xcom(again, "result")["champion"]["promoted"]
-    assert airflow.api("GET", "assets/events?source_dag_id=overdue")["total_entries"] == 1
+    second = next_deployment()
+    assert (second["version"], second["change"], second["parameters"]) == (2, "refreshed", first["parameters"])
+
+    headers = {"X-Requested-With": "nni-airflow", "Authorization": f"Bearer {airflow.token('admin')}"}
+    address, restore = f"{airflow.url}/nni/dags/overdue/api/history?sweep=plan", {"action": "restore", "version": 1}
+    httpx.post(address, json=restore, headers=headers, trust_env=False, timeout=120).raise_for_status()
+    third = next_deployment()
+    assert (third["version"], third["change"], third["output"]) == (3, "restored", first["output"])
+
+    assert main(["champion", str(Path(summary["run"]).parent), "--restore", "2", "--pin"]) == 0
+    assert airflow.final_state(airflow.trigger("overdue", conf={"maxTrialNumber": 1})) == "success"
+    fourth = next_deployment()
+    assert (fourth["version"], fourth["change"], fourth["output"]) == (4, "restored", second["output"])
+    assert airflow.api("GET", "assets/events?source_dag_id=overdue")["total_entries"] == 3
 
 
 def test_a_sweep_runs_on_an_asset_or_for_a_date_which_its_trials_see(airflow, projects):

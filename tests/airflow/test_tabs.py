@@ -47,12 +47,13 @@ def test_every_route_checks_the_permission_for_its_dag(airflow, steered):
         assert {route: client.get(route, params=query).status_code for route in routes} == dict.fromkeys(
             routes, reading
         )
-        assert client.post("api/requests", **change).status_code == changing
+        assert [client.post(f"api/{name}", **change).status_code for name in ("requests", "history")] == [changing] * 2
     assert client_of(airflow, "viewer").get("api/sweeps", params=query).json()["mayEdit"] is False
     logless = client_of(airflow, "logless")
     assert [logless.get(f"api/{name}", params=query).status_code for name in ("run", "log")] == [200, 403]
     for headers in ({}, change["headers"] | {"Sec-Fetch-Site": "cross-site"}):
-        assert client.post("api/requests", **change | {"headers": headers}).status_code == 403
+        for name in ("requests", "history"):
+            assert client.post(f"api/{name}", **change | {"headers": headers}).status_code == 403
     assert client.get("static/..%2Froutes.py").status_code == 404
     assert client.get("api/log", params=query | {"stage": "../.."}).json() == ""
 
@@ -131,7 +132,7 @@ def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, p
     for x in (11, 22, 33):
         expect(rows.filter(has_text=f"x={x}").get_by_role("cell").nth(3)).to_have_text(str(x))
     expect(rows.last.get_by_role("cell").nth(6)).to_contain_text(" s")
-    expect(tab.get_by_role("region", name="Promotions")).to_contain_text("x=")
+    expect(tab.get_by_role("region", name="Versions")).to_contain_text("x=")
     expect(tab.get_by_role("img", name="Best score").locator("canvas")).to_be_visible()
     rows.filter(has_text="x=22").get_by_role("link").click()
     expect(tab.get_by_role("heading", name="Score of each trial")).to_be_visible()
@@ -139,4 +140,39 @@ def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, p
 
     shutil.rmtree(airflow.xcom(runs[-1], "result")["run"])
     history = client_of(airflow, "viewer").get("../compared/api/history", params={"sweep": "plan"})
-    assert len(history.json()["runs"]) == 3
+    assert (len(history.json()["runs"]), history.json()["mayEdit"]) == (3, False)
+
+
+def test_the_history_tab_restores_pins_and_excludes_and_records_who_did(airflow, page):
+    def choose(button, title):
+        button.click()
+        tab.get_by_role("dialog", name=title).get_by_role("button", name=title).click()
+        expect(tab.get_by_role("dialog")).to_have_count(0)
+
+    for x in (1, 2):
+        run = airflow.trigger("restored", conf={"searchSpace": {"x": {"_type": "choice", "_value": [x]}}})
+        assert airflow.final_state(run) == "success"
+    page.goto(f"{airflow.url}/dags/restored/plugin/history")
+    tab = page.frame_locator("iframe")
+    choose(tab.get_by_role("button", name="Restore"), "Restore version 1")
+    expect(tab.get_by_text("Version 3, trained for")).to_contain_text("x=1")
+    choose(tab.get_by_role("button", name="Pin"), "Pin the champion")
+    expect(tab.get_by_text("admin pinned it on")).to_be_visible()
+    choose(tab.get_by_role("button", name="Exclude").first, "Exclude the run")
+    expect(tab.get_by_role("button", name="Include")).to_have_count(1)
+    choose(tab.get_by_role("button", name="Unpin"), "Unpin the champion")
+    actions = tab.get_by_role("region", name="Actions").get_by_role("row").filter(has_text="admin")
+    expect(actions).to_contain_text(
+        ["unpinned version 3", "excluded the run manual", "pinned version 3", "restored version 1"]
+    )
+    events = airflow.api("GET", "assets/events?name_pattern=restored.champion")["asset_events"]
+    assert sorted(event["extra"]["version"] for event in events) == [1, 2, 3]
+
+    change = {"params": {"sweep": "plan"}, "headers": {"X-Requested-With": "nni-airflow"}}
+    for request in (
+        [],
+        {"action": ["pin"]},
+        {"action": "restore", "version": "1"},
+        {"action": "restore", "version": 9},
+    ):
+        assert client_of(airflow, "admin").post("../restored/api/history", json=request, **change).status_code == 400

@@ -8,14 +8,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nni_airflow import load_trials
+from nni_airflow import load_champion, load_trials
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.planning.versions import config_version
-from nni_airflow.engine.reading.results import describe_trials, summarize
+from nni_airflow.engine.reading.results import describe_trials
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.migrations import migrated
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.summary import summarize
 from nni_airflow.spec.masking import masked
 from nni_airflow.spec.pipeline import pipeline_of
 from nni_airflow.spec.sweep import Sweep
@@ -43,9 +44,47 @@ def test_a_history_of_format_1_starts_the_next_run_and_defends_its_champion(proj
     winner = load_trials(FORMAT_1 / "recurring" / "first")[-1]["parameters"]
     project.name = "recurring"
     keys = {"searchSpace": {"x": uniform()}, "warmStart": True, "champion": {"repeats": 2}, "maxTrialNumber": 1}
-    champion = project.write(**keys).run("--logical-date", "2030-01-01")["champion"]
+    champion = project.write(**keys).run()["champion"]
     assert project.trials()[0]["parameters"] == winner
     assert (champion["promoted"], champion["runId"], champion["parameters"]) == (False, "first", winner)
+    assert (champion["defender"]["parameters"], champion["version"]) == (winner, 1)
+
+
+def test_a_champion_of_format_1_is_a_version_wherever_its_root_is_now():
+    run = Run.open(str(FORMAT_1 / "recurring" / "first"))
+    champion = load_champion("recurring", FORMAT_1)
+    assert champion == summarize(run.read_state(), run)["champion"]
+    assert [champion[key] for key in ("version", "change", "metric", "mode")] == [1, "promoted", "default", "maximize"]
+    assert (champion["date"], Path(champion["output"], "model").exists()) == ("2026-01-01T00:00:00+00:00", True)
+
+
+@pytest.mark.slow
+def test_the_champions_of_a_pipeline_of_format_1_can_be_restored_and_defended(project):
+    def model(champion):
+        return Path(champion["upstream"]["train"], "model").read_text()
+
+    shutil.copytree(FORMAT_1, project.root)
+    shutil.copytree(FORMAT_1 / "sources" / "versions", project.folder, dirs_exist_ok=True)
+    project.name = "versions"
+    assert [model(load_champion("versions", project.root, version=number)) for number in (1, 2)] == ["1", "5"]
+    assert (
+        "A later date, 2026-01-05"
+        in project.run("--logical-date", "2026-01-04", run_id="backfill")["champion"]["reason"]
+    )
+    kept = project.run(run_id="kept")["champion"]
+    assert (kept["version"], kept["stored"]["mean"], Path(kept["output"]).is_dir()) == (2, 5, True)
+    assert model(project.cli("--restore", "1", "--json", command="champion", run_id=None).json()) == "1"
+    promoted = project.run(run_id="promoted")["champion"]
+    assert (promoted["version"], promoted["promotion"], model(promoted)) == (4, 3, "3")
+
+
+def test_a_champion_of_format_1_with_a_mistyped_year_blocks_no_night(project):
+    shutil.copytree(FORMAT_1, project.root)
+    (path,) = project.root.glob("recurring/_history/champions/*")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"date": 7e9}))
+    project.name = "recurring"
+    champion = project.write(searchSpace={"x": [2]}, champion={"repeats": 2}).run()["champion"]
+    assert (champion["version"], champion["change"]) == (2, "promoted")
 
 
 def test_a_steered_pipeline_of_format_1_resumes_and_keeps_every_trial(project):

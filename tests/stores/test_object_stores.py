@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from nni_airflow import load_champion
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.records import Finished
 from nni_airflow.errors import InputError
 from nni_airflow.transport.storage import open_storage
+from tests.champion.test_contest import night
 from tests.support.project import eventually
 from tests.transport.contract import StorageContract
 from tools.local_airflow import LocalAirflow, free_port
@@ -116,3 +118,18 @@ def test_under_a_real_scheduler_the_root_can_be_a_store(project, minio, tmp_path
         assert airflow.final_state(run) == "success"
         assert airflow.xcom(run, "search.trial", 2)["state"] == "SUCCEEDED"
         assert_whole(project, airflow.xcom(run, "result"), 3)
+
+
+def test_a_champion_in_a_store_is_refreshed_loaded_and_restored(project, store):
+    def model(champion):
+        return open_storage(champion["output"]).read("model")
+
+    project.root = store.new_root()
+    changes = [
+        night(project, str(n), data=data, options=[1])["change"]
+        for n, data in enumerate(["broken", "mended", "mended"])
+    ]
+    assert (changes, model(load_champion("test", project.root))) == (["promoted", "refreshed", "kept"], b"1 on mended")
+    project.cli("--restore", "1", command="champion", run_id=None)
+    champion = load_champion("test", project.root)
+    assert (champion["version"], model(champion), bool(champion["record"]["python"])) == (3, b"1 on broken", True)

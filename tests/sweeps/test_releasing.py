@@ -10,8 +10,8 @@ from nni_airflow.cli import run as run_command
 from nni_airflow.engine.dispatch.custody import Custodian, release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.planning import checkup
-from nni_airflow.engine.reading.results import summarize
 from nni_airflow.engine.stored.journal import FencedError
+from nni_airflow.engine.summary import summarize
 from tests.support.project import eventually
 from tests.sweeps.test_runner_starts import on_host  # noqa: F401
 
@@ -69,7 +69,7 @@ def test_a_contest_that_another_run_has_overtaken_fails_and_is_held_again_on_res
     project.run("--logical-date", "2020-01-01", run_id="rival")
     release(project.open(), "It was stopped.")
     summary = summary_of(project)
-    assert (summary["status"], "another run has promoted" in summary["reason"]) == ("FAILED", True)
+    assert (summary["status"], "the champion has changed" in summary["reason"]) == ("FAILED", True)
     assert project.run("--resume")["champion"]["runId"] == "rival"
 
 

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from nni_airflow.engine.champion.lane import OVERTAKEN
+from nni_airflow.engine.champion.publishing import OvertakenError, publish
 from nni_airflow.engine.dispatch.archiving import archive
 from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.fleet.collecting import Collector
@@ -11,9 +13,7 @@ from nni_airflow.engine.fleet.member import Member
 from nni_airflow.engine.fleet.pool import Pool
 from nni_airflow.engine.reading.scoring import beyond, has_steps
 from nni_airflow.engine.reading.wording import headline, in_words, title
-from nni_airflow.engine.stages.contest import OVERTAKEN
 from nni_airflow.engine.stages.policy import Verdict
-from nni_airflow.engine.stages.promotion import OvertakenError, decide
 from nni_airflow.engine.stages.verdicts import judge, judge_loss, rerun
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import concurrency_of
@@ -73,7 +73,7 @@ class Custodian:
         self._commit()
         if status == "SUCCEEDED" and CHAMPION in self.run.stages and not self.state.decision:
             self.ledger.check_still_in_charge()
-            self.ledger.record(r.Decided(decide(self.run, self.state)))
+            self.ledger.record(r.Decided(publish(self.run, self.state)))
         self.ledger.check_still_in_charge()
         self._collector.clear_sites(in_use=[environment.service for environment in self.state.environments.values()])
         archive(self.run, self.state, status)
@@ -158,7 +158,7 @@ def release(run: Run, reason: str, status: r.RunStatus = "CANCELED") -> None:
 
 
 def halt(run: Run, reason: str) -> None:
-    """Likewise for a run that is about to go on or be deleted, and so must promote no champion."""
+    """Likewise for a run that is about to go on or be deleted, and so must publish no champion."""
     _end(run, lambda state: Verdict("CANCELED", reason))
 
 

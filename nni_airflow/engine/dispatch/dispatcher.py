@@ -6,9 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 
+from nni_airflow.engine.champion.lane import OVERTAKEN
+from nni_airflow.engine.champion.publishing import OvertakenError
 from nni_airflow.engine.dispatch.custody import Custodian
 from nni_airflow.engine.dispatch.lining_up import room_in_line
 from nni_airflow.engine.dispatch.placement import Placement, Room
+from nni_airflow.engine.dispatch.schedule import Schedule
 from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.fleet.courier import Courier, DeliveryError
 from nni_airflow.engine.fleet.member import Member
@@ -17,11 +20,8 @@ from nni_airflow.engine.fleet.variables import Lookup, resolve_variables
 from nni_airflow.engine.reading.linking import UnknownReferenceError
 from nni_airflow.engine.reading.logs import TailMirror
 from nni_airflow.engine.reading.scoring import latest_step
-from nni_airflow.engine.stages.contest import OVERTAKEN
 from nni_airflow.engine.stages.lanes import Lane
 from nni_airflow.engine.stages.policy import Verdict
-from nni_airflow.engine.stages.promotion import OvertakenError
-from nni_airflow.engine.stages.schedule import Schedule
 from nni_airflow.engine.stages.verdicts import judge
 from nni_airflow.engine.steering.answers import answer
 from nni_airflow.engine.steering.inbox import INBOX, read_letters

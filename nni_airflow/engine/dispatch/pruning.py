@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 
+from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.stored.history import History
 from nni_airflow.engine.stored.ownership import ownership_in
 from nni_airflow.engine.stored.plan import Plan
@@ -25,8 +26,7 @@ def prune(run: Run, count: int) -> None:
             history.note_pruned(old.folder)
             log.info("The outputs of the run %s are removed, since keepRuns is %d.", old.plan.run_id, count)
     history.drop_old_snapshots()
-    for former in list(history.champions())[count:]:
-        history.remove_files(former["contest"])
+    Registry(history).prune()
 
 
 def _surplus(run: Run, history: History, count: int) -> Iterator[Run]:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from nni_airflow.engine.champion.contenders import contender_of
 from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.reading.ranking import ranked, winners
 from nni_airflow.engine.reading.wording import mention
@@ -16,7 +17,7 @@ from nni_airflow.engine.stored.records import Collected
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
-from nni_airflow.runner.messages import TRIAL_LOG
+from nni_airflow.runner.messages import TRIAL_LOG, TRIAL_SOFTWARE
 from nni_airflow.spec.pipeline import CHAMPION
 from nni_airflow.transport.copying import copy_files
 
@@ -131,7 +132,7 @@ class Collector:
         stage, key = self._run.stages[name], (name, self._ledger.state.stages[name].generation)
         rivals = ranked([*self._leaders.get(key, ()), *trials], stage.sweep)
         if name == CHAMPION:
-            self._leaders[key] = list({trial.variant["contender"]: trial for trial in reversed(rivals)}.values())
+            self._leaders[key] = list({contender_of(trial.variant): trial for trial in reversed(rivals)}.values())
         else:
             passed_on = filter(self._is_built_on, rivals[: stage.sweep.reduce or 0])
             self._leaders[key] = list(dict.fromkeys([*winners(rivals, stage.sweep), *passed_on]))
@@ -145,6 +146,9 @@ class Collector:
         return trial in self._leaders.get((trial.stage, self._ledger.state.stages[trial.stage].generation), ())
 
     def _want(self, trial: Trial, *, is_needed: bool = False) -> None:
+        for ancestor in trial.upstream.values() if trial.stage == CHAMPION else ():  # a version holds their outputs too
+            if not self._run.holds_output_of(ancestor):
+                self.is_fetching(ancestor)
         if (
             not trial.attempt
             or self._run.is_in_place(trial.current.service)
@@ -186,6 +190,9 @@ class Collector:
             if (text := site.read(path)) is None:  # the site is gone, or the trial never began
                 return False
             results.write(path, text)
+        software = f"{attempt.folder}/{TRIAL_SOFTWARE}"
+        if self._run.may_enter_a_champion(fetch.trial) and (text := site.read(software)):
+            results.write(software, text)
         if fetch.with_output:
             copy_files(site, fetch.trial.output_folder, results, fetch.trial.output_folder)
         # A site that ended meanwhile would have listed no files.

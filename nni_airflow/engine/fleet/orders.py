@@ -39,6 +39,7 @@ def orders_for(run: Run, trial: Trial, service: EnvironmentService) -> list[Comm
             slots=service.slots,
             upstream=[w.output_folder if isinstance(w, Trial) else w.path for w in linker.writers(trial)],
             is_rerun=trial.attempts > 1,
+            records_software=run.may_enter_a_champion(trial),
             variables={"NNI_TRIAL_JOB_ID": run.job_id(trial), "NNI_STAGE": stage.name, **run.plan.dates, **seed},
         )
     ]

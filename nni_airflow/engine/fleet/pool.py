@@ -44,7 +44,7 @@ class Pool:
         tickets = run.unadopted(ledger.state)
         known_bad = {ticket.environment for ticket in tickets.values() if ticket.error}
         for service, ticket in tickets.items():
-            ledger.record(r.EnvironmentOpened(ticket.environment, service, by_dispatcher=False, at=ticket.at))
+            ledger.record(r.EnvironmentOpened(ticket.environment, service, False, ticket.at, run.snapshot_on(service)))
         for environment in ledger.state.environments:
             self._enrol(environment, needs_start=False)
             self.members[environment].doubts_left = _DOUBTS * (environment not in known_bad)
@@ -122,7 +122,8 @@ class Pool:
                 missing = 0 if is_trying or now < supplier.next_start else min(missing, 1)
             for _ in range(missing):
                 environment = new_environment_id(name)
-                self._ledger.record(r.EnvironmentOpened(environment, name, by_dispatcher=True, at=self._clock.time()))
+                snapshot = self._run.snapshot_on(name)
+                self._ledger.record(r.EnvironmentOpened(environment, name, True, self._clock.time(), snapshot))
                 self._enrol(environment, needs_start=True)
 
     def allow(self, concurrency: int) -> None:

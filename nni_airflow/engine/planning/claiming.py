@@ -37,7 +37,7 @@ class _Experiment:
     @classmethod
     def read(cls, root: str, name: str) -> "_Experiment":
         history = history_in(address := address_of(root, name))
-        records = history.owner_records()  # first, so that a record that comes meanwhile makes a claim fail
+        records = history.owners.last_number()  # first, so that a record that comes meanwhile makes a claim fail
         return cls(name, address, history, records, ownership_in(address))
 
     @property
@@ -162,7 +162,7 @@ def hand_over(address: str, owner: Owner) -> Owner | None:
     """Returns the owner until now."""
     history = history_in(address)
     while True:
-        records, before = history.owner_records(), ownership_in(address)
+        records, before = history.owners.last_number(), ownership_in(address)
         if not before and not history.storage.names(""):
             raise InputError(f"There is no history in {address}. Name an experiment's folder, ROOT/EXPERIMENT.")
         if before and not owner.file:  # so that commands find the runs by their file until the DAG has run

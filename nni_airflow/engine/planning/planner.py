@@ -10,12 +10,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.dispatch.custody import Custodian, halt
 from nni_airflow.engine.fleet.clock import Clock
 from nni_airflow.engine.planning.baseline import Baseline, Survey
 from nni_airflow.engine.planning.changes import Changes
 from nni_airflow.engine.planning.debugging import DebuggedRun, for_debugging
 from nni_airflow.engine.planning.deleting import delete_run
+from nni_airflow.engine.planning.git import with_commit
 from nni_airflow.engine.planning.resuming import check_stage_names, needs_new_environments, revise
 from nni_airflow.engine.planning.snapshot import take_snapshot
 from nni_airflow.engine.planning.support import check_supported
@@ -45,6 +47,8 @@ class Occasion:
     data_interval_end: datetime | None = None
     is_scheduled: bool = False
     is_debug: bool = False
+    bundle_version: str | None = None
+    """Of the DAG bundle that the sweep file came from."""
 
     @property
     def variables(self) -> dict[str, str]:
@@ -128,6 +132,8 @@ def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage:
             folders if file.ships_folder else {s.trial_code_directory for s in sweep.services if s.trial_code_directory}
         )
         code = {f: take_snapshot(Path(f), results, staging, file, is_whole=f in whole) for f in folders | whole}
+        if sweep.champion:
+            code = {folder: with_commit(found, Path(folder), occasion.bundle_version) for folder, found in code.items()}
         sources = Sources(file, {staging / code[folder].archive for folder in folders})
         plan = Plan(
             run_id=run_id,
@@ -160,6 +166,8 @@ def _check(run: Run) -> None:
                 "tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or shared storage."
             )
     run.storage.check()
+    if run.sweep.champion:
+        Registry(run.history).latest()  # a damaged one is better found before the search than after it
 
 
 def _algorithms(file: SweepFile) -> list[Algorithm]:
@@ -187,7 +195,8 @@ def _recall_the_past(run: Run) -> None:
     is_warm = any(stage.starts_warm(run.plan.is_scheduled) for stage in run.pipeline.values())
     if is_warm and run.storage.read(PAST, limit=1) is None:
         earlier = (entry for entry in run.history.runs(until=run.plan.date) if entry["runId"] != run.plan.run_id)
-        succeeded = (entry for entry in earlier if entry["status"] == "SUCCEEDED")
+        excluded = run.history.excluded_runs()
+        succeeded = (entry for entry in earlier if entry["status"] == "SUCCEEDED" and entry["runId"] not in excluded)
         run.storage.write(PAST, to_line(list(itertools.islice(succeeded, _RUNS_REMEMBERED))))
 
 

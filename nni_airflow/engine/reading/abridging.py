@@ -7,6 +7,7 @@ from nni_airflow.engine.stored.format import Json
 
 MAX_BYTES = 15_000
 _IN_ORDER_OF_SACRIFICE = (
+    "record",
     "intermediates",
     "pareto",
     "reason",
@@ -22,7 +23,7 @@ def abridged(document: Json) -> Json:
     """`document`, with bulky fields cut down only as far as needed. Each cut is listed under `abridged`."""
     copy: Json = json.loads(json.dumps(document))
     champion, stages = copy.get("champion") or {}, copy.get("stages", {}).values()
-    contest = champion, champion.get("challenger"), champion.get("defender")
+    contest = champion, *map(champion.get, ("challenger", "defender", "stored"))
     trials = [copy, copy.get("best"), *contest, *(stage["best"] for stage in stages)]
     for allowance in (10_000, 5000, 2500, 1000, 200):
         for name in _IN_ORDER_OF_SACRIFICE:

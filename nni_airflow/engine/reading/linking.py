@@ -53,7 +53,7 @@ class Linker:
 
     def value(self, reference: Reference, trial: Trial) -> Any:
         match reference:
-            case ("stages", name, *rest) if "ancestors" in trial.variant:  # those of a champion from another run
+            case ("stages", name, *rest) if name in trial.variant.get("ancestors", ()):  # a champion's, from its run
                 found = self._dig(trial.variant["ancestors"][name], tuple(rest), name, f"the champion's {name}")
                 return self._locate_input(found) if rest == ["output"] else found
             case ("stages", name, "output"):
@@ -113,7 +113,7 @@ class Linker:
                     yield Parcel(
                         f"the resource {link[1]}", Folder(original.parent), original.name, path, is_resource=True
                     )
-            elif "ancestors" in trial.variant:
+            elif link[1] in trial.variant.get("ancestors", ()):
                 if link[2] == "output":
                     yield self._of_champion(link[1], trial.variant["ancestors"][link[1]]["output"])
             elif link[2] == "output":

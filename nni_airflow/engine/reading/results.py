@@ -1,19 +1,15 @@
-"""Trials and summaries as users get them: strict JSON, with the keys that the docs promise."""
+"""Trials as users get them: strict JSON, with the keys that the docs promise."""
 
-import typing
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from nni_airflow.engine.reading.linking import Linker
-from nni_airflow.engine.reading.ranking import winners
 from nni_airflow.engine.reading.scoring import as_metrics, curve
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.records import RunStatus, TrialState
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import StageState, State
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.spec.pipeline import Stage
 
 
 def shown_state(trial: Trial, state: State) -> TrialState:
@@ -63,30 +59,3 @@ def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         return
     for key, child in value.items():
         yield from _columns(name if key == "_name" and "." in name else f"{name}.{key}", child)
-
-
-def summarize(state: State, run: Run) -> Json:
-    stages = {name: _summarize_stage(stage, state, run) for name, stage in run.pipeline.items()}
-    last = stages[run.last.name]
-    return {
-        "status": state.status,
-        "reason": state.reason,
-        "best": last["best"],
-        "trials": {name: sum(stage["trials"][name] for stage in stages.values()) for name in last["trials"]},
-        "stages": {name: {key: stage[key] for key in ("best", "trials", "status")} for name, stage in stages.items()},
-        "pareto": last["pareto"] if len(run.last.sweep.objective) > 1 else None,
-        "champion": state.decision,
-        "run": run.address,
-    }
-
-
-def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
-    progress = state.stages[stage.name]
-    found = Counter(shown_state(trial, state) for trial in progress.trials)
-    front = [describe_trial(t, state, run, with_intermediates=False) for t in winners(progress.trials, stage.sweep)]
-    return {
-        "best": front[0] if front else None,
-        "trials": {name: found[name] for name in typing.get_args(TrialState)},
-        "status": stage_status(progress, state),
-        "pareto": front,
-    }

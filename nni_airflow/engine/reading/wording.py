@@ -1,45 +1,10 @@
-"""Trials and summaries in words, for logs, the terminal and the grid."""
+"""Trials in words, for logs, the terminal and the grid."""
 
 from typing import Any
 
-from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.spec.references import as_text
 from nni_airflow.spec.sweep import STAGE
-
-
-def summary_lines(summary: Json) -> list[str]:
-    lines = [f"Trials: {_counts(summary)}."]
-    for name, stage in summary["stages"].items() if len(summary["stages"]) > 1 else ():
-        best = f" Its best: trial {stage['best']['number']}, with {stage['best']['value']:.6g}" if stage["best"] else ""
-        lines.append(f"  {name} {in_words(stage['status'])}. Trials: {_counts(stage)}.{best}")
-    if best := summary["best"]:
-        lines += [
-            f"Best: trial {best['number']}, with {best['value']:.6g}",
-            f"Its parameters: {format_parameters(best['parameters'], width=2000)}",
-            f"Its output: {best['output']}",
-        ]
-    if front := summary.get("pareto"):
-        lines.append(f"Pareto front: trials {', '.join(str(trial['number']) for trial in front)}")
-    return lines + (_champion_lines(summary["champion"]) if summary["champion"] else [])
-
-
-def _counts(summary: Json) -> str:
-    return ", ".join(f"{count} {in_words(state)}" for state, count in summary["trials"].items() if count) or "none"
-
-
-def _champion_lines(champion: Json) -> list[str]:
-    outcome = "promoted" if champion["promoted"] else "unchanged" if champion["promotion"] else "none"
-    lines = [f"Champion: {outcome}. {champion['reason']}"]
-    for contender in filter(None, [*champion["candidates"], champion["defender"]]):
-        name = "The standing champion" if contender["trial"] is None else f"Trial {contender['trial']}"
-        score = "failed" if contender["mean"] is None else f"{contender['mean']:.6g} ± {contender['spread'] or 0:.2g}"
-        lines.append(f"  {name}: {score} ({format_parameters(contender['parameters'])})")
-    if champion["output"]:
-        lines.append(
-            f"Its output, from repeat {champion['repeat']} of the run {champion['runId']}: {champion['output']}"
-        )
-    return lines
 
 
 def mention(stage: str, number: int) -> str:

@@ -1,21 +1,20 @@
-"""What a sweep keeps from run to run: its owner, each run's best trials, and the line of champions.
+"""What a sweep keeps from run to run: its owner, each run's best trials, and the champion's registry.
 
 A run writes only files that are named after it, or that it creates if absent. So runs may overlap.
 """
 
-import json
 import logging
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from nni_airflow.engine.stored.format import FORMAT, Json
-from nni_airflow.engine.stored.migrations import Kind, migrated
+from nni_airflow.engine.stored.migrations import Kind
+from nni_airflow.engine.stored.numbered import DamagedError, NumberedDocuments, read_document
 from nni_airflow.engine.stored.owners import Owner, Ownership
 from nni_airflow.runner.codec import to_line
+from nni_airflow.transport.copying import copy_if_absent
 from nni_airflow.transport.storage import Storage, open_storage
 
 log = logging.getLogger(__name__)
@@ -30,19 +29,48 @@ RUNS_SHOWN = 400
 class History:
     storage: Storage
 
-    def owner_records(self) -> int:
-        return self._last_number("owners")
+    @property
+    def owners(self) -> NumberedDocuments:
+        return NumberedDocuments(self.storage, "owners", "owner")
+
+    @property
+    def champions(self) -> NumberedDocuments:
+        """The entries of `engine/champion/registry.py`."""
+        return NumberedDocuments(self.storage, "champions", "champion")
+
+    @property
+    def exclusions(self) -> NumberedDocuments:
+        return NumberedDocuments(self.storage, "exclusions", "exclusion")
 
     def ownership(self) -> Ownership | None:
-        for name in reversed(self.storage.names("owners")):
-            if record := self._read(f"owners/{name}", "owner"):
-                former = [Owner(**owner) for owner in record["former"]]
-                return Ownership(Owner(**record["owner"]), former, record["foreign"])
+        for _, record in self.latest_first(self.owners):
+            former = [Owner(**owner) for owner in record["former"]]
+            return Ownership(Owner(**record["owner"]), former, record["foreign"])
         return None
 
     def record_owner(self, number: int, ownership: Ownership) -> bool:
         """False if another process has taken that number."""
-        return self._create(f"owners/{number:06}.json", {**asdict(ownership), "at": time.time()})
+        return self.owners.create(number, {**asdict(ownership), "at": time.time()})
+
+    def set_excluded(self, run_id: str, is_excluded: bool, by: str) -> None:
+        """Leaves a run out of later warm starts, or lets it in again."""
+        record = {"runId": run_id, "isExcluded": is_excluded, "by": by, "at": time.time()}
+        while not self.exclusions.create(self.exclusions.last_number() + 1, record):
+            pass
+
+    def excluded_runs(self) -> dict[str, Json]:
+        """By run id, the record of who has excluded it, and when."""
+        latest = {record["runId"]: record for _, record in reversed(list(self.latest_first(self.exclusions)))}
+        return {run_id: record for run_id, record in latest.items() if record["isExcluded"]}
+
+    def latest_first(self, documents: NumberedDocuments) -> Iterator[tuple[int, Json]]:
+        """With their numbers, and without those that are damaged."""
+        for number in range(documents.last_number(), 0, -1):
+            if document := self._read(documents.path(number), documents.kind):
+                yield number, document
+
+    def entry_of(self, folder: str, date: float) -> Json | None:
+        return self._read(f"runs/{_sortable(date)}-{folder}.json", "history entry")
 
     def add_run(self, folder: str, entry: Json) -> None:
         """Replaces what an earlier end of the same run has left."""
@@ -78,10 +106,10 @@ class History:
     def keep_snapshot(self, source: Storage, archive: str, date: float) -> None:
         """Keeps one copy for all the pruned runs that had it, under the path that it had in their folders."""
         self.storage.write(f"code-dates/{_sortable(date)}-{archive.removeprefix('code/')}", b"")
-        _copy_if_absent(source, self.storage, archive)
+        copy_if_absent(source, self.storage, archive)
 
     def restore_snapshot(self, target: Storage, archive: str) -> None:
-        _copy_if_absent(self.storage, target, archive)
+        copy_if_absent(self.storage, target, archive)
 
     def drop_old_snapshots(self) -> None:
         """Those of which no run is among the latest that the History tab shows."""
@@ -93,50 +121,16 @@ class History:
         for mark in (mark for mark in marks if mark < oldest):
             self.storage.remove(f"code-dates/{mark}")
 
-    def champions(self) -> Iterator[Json]:
-        """The standing one first."""
-        foreign = ownership.foreign if (ownership := self.ownership()) else []
-        return (champion for champion in self.all_champions() if champion["promotion"] not in foreign)
-
-    def all_champions(self) -> Iterator[Json]:
-        for name in reversed(self.storage.names("champions")):
-            if champion := self._read(f"champions/{name}", "champion"):
-                yield champion
-
-    def promotions(self) -> int:
-        return self._last_number("champions")
-
-    def crown(self, champion: Json) -> bool:
-        """False if another run has taken its `promotion` number."""
-        return self._create(f"champions/{champion['promotion']:06}.json", champion)
-
-    def remove_files(self, contest: str) -> None:
-        """Those of its winner, and of that one's ancestors."""
-        for folder in ("outputs", "ancestors"):
-            self.storage.remove(f"{folder}/{contest}")
-
-    def _last_number(self, folder: str) -> int:
-        return max((int(name[:6]) for name in self.storage.names(folder) if name[:6].isdigit()), default=0)
-
-    def _create(self, path: str, document: Json) -> bool:
-        try:
-            self.storage.create(path, to_line({"format": FORMAT, **document}))
-        except FileExistsError:
-            return False
-        return True
-
     def _replace(self, subject: str, folder: str, kept: str | None) -> None:
         for name in self.storage.names(folder):
             if name.partition("-")[2] == subject and name != kept:
                 self.storage.remove(f"{folder}/{name}")
 
     def _read(self, path: str, kind: Kind) -> Json | None:
-        if (data := self.storage.read(path)) is None:
-            return None
         try:
-            return migrated(json.loads(data), kind, lambda: self.storage.address(path))
-        except (ValueError, KeyError, TypeError) as error:
-            log.warning("%s is damaged (%s), and is passed over.", self.storage.address(path), error)
+            return read_document(self.storage, path, kind)
+        except DamagedError as error:
+            log.warning("%s, and is passed over.", error)
             return None
 
 
@@ -144,16 +138,5 @@ def _sortable(moment: float) -> str:
     return datetime.fromtimestamp(min(moment, 2.5e11), UTC).strftime("%Y%m%dT%H%M%S.%f")
 
 
-def _copy_if_absent(source: Storage, target: Storage, path: str) -> None:
-    if target.read(path, limit=1) is None and source.read(path, limit=1) is not None:
-        with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
-            source.download(path, Path(scratch, "file"))
-            target.upload(path, Path(scratch, "file"))
-
-
 def history_in(experiment_address: str) -> History:
     return History(open_storage(f"{experiment_address}/{HISTORY}"))
-
-
-def history_beside(run_address: str) -> History:
-    return history_in(run_address.rpartition("/")[0])

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from nni_airflow.engine.stored.format import FORMAT, Json
 from nni_airflow.errors import SweepError
 
-Kind = Literal["plan", "baseline", "batch", "history entry", "champion", "owner", "request"]
+Kind = Literal["plan", "baseline", "batch", "history entry", "champion", "owner", "exclusion", "request"]
 
 
 def migrated(document: Json, kind: Kind, address: Callable[[], str]) -> Json:
@@ -102,10 +102,33 @@ def _batch_1(batch: Json) -> None:
     for record in batch["records"]:
         if record["type"] == "Amended" and record["key"] == "search_space":
             record["was"], record["value"] = _space_1(record["was"]), _space_1(record["value"])
+        elif record["type"] == "Decided":
+            _decision_1(record["champion"])
+        elif record["type"] == "Offered" and record["stage"] == "champion":
+            for variant in record["variants"]:
+                variant["entry"] = variant.pop("promotions")
+                del variant["standing"]
+
+
+def _decision_1(decision: Json) -> None:
+    change = "promoted" if decision["promoted"] else "kept"
+    decision |= {"change": change, "version": decision["promotion"], "stored": None}
+
+
+def _champion_1(champion: Json) -> None:
+    """Each promotion becomes a version, and an entry of the registry. Only its run's history entry has its metric."""
+    old = {key: champion.pop(key) for key in list(champion) if key != "format"}
+    number, score = old["promotion"], {"value": old["value"], "spread": old["spread"]}
+    same = ("promotion", "runId", "dagId", "date", "parameters", "heritage", "ancestors", "repeat", "seed")
+    version = {"number": number, "change": "promoted", "folder": old["contest"], "score": score}
+    champion["version"] = version | {key: old[key] for key in same}
+    champion |= {"action": "promoted", "score": score, "versions": number, "promotions": number}
 
 
 def _history_entry_1(entry: Json) -> None:
     """Its trials were in the order of their scores alone, also where Hyperband or BOHB gave them unequal budgets."""
+    if entry["champion"]:
+        _decision_1(entry["champion"])
     for stage in entry["stages"].values():
         trials = stage["trials"]
         budgets = [
@@ -116,5 +139,5 @@ def _history_entry_1(entry: Json) -> None:
 
 
 _FROM_VERSION: dict[int, dict[Kind, Callable[[Json], None]]] = {
-    1: {"plan": _plan_1, "batch": _batch_1, "history entry": _history_entry_1},
+    1: {"plan": _plan_1, "batch": _batch_1, "history entry": _history_entry_1, "champion": _champion_1},
 }

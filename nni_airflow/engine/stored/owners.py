@@ -69,7 +69,7 @@ class Ownership:
     former: list[Owner] = field(default_factory=list)
     """Those that it has taken the history over from, with their runs."""
     foreign: list[int] = field(default_factory=list)
-    """The promotions that other sweeps made into it, before an owner was recorded."""
+    """The entries that other sweeps made in the champion's registry, before an owner was recorded."""
 
     def covers(self, maker: Owner) -> bool:
         return any(map(maker.is_now, [self.owner, *self.former]))

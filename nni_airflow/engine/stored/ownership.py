@@ -65,9 +65,10 @@ def _makers_in(experiment: str) -> Iterator[Owner]:
 
 
 def _promoters(experiment: str) -> Iterator[tuple[int, Owner]]:
-    for champion in history_in(experiment).all_champions():
-        if maker := _maker_in(experiment, folder_name(champion["runId"]), champion):
-            yield champion["promotion"], maker
+    history = history_in(experiment)
+    for number, entry in history.latest_first(history.champions):
+        if maker := _maker_in(experiment, folder_name(entry["version"]["runId"]), entry["version"]):
+            yield number, maker
 
 
 def _maker_in(experiment: str, folder: str, record: Json) -> Owner | None:

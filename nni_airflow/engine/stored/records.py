@@ -67,6 +67,8 @@ class EnvironmentOpened(EnvironmentRecord):
     service: str
     by_dispatcher: bool
     at: float
+    snapshot: dict[str, Any] | None = None
+    """The code that it runs, which the plan no longer names once the run has been resumed with other code."""
 
 
 @dataclass
@@ -156,7 +158,7 @@ class StageRestarted(StageRecord):
 
 @dataclass
 class Decided:
-    """The summary's `champion`."""
+    """How its contest has ended."""
 
     champion: dict[str, Any]
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from nni_airflow.engine.stored.addresses import folder_name
+from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.history import READERS, History, history_in
 from nni_airflow.engine.stored.ledger import Ledger
 from nni_airflow.engine.stored.owners import Owner
@@ -125,6 +126,15 @@ class Run:
         if not trial.attempt or self.is_pruned:
             return False
         return self.is_in_place(trial.attempt.service) or bool(trial.collected and trial.collected.with_output)
+
+    def may_enter_a_champion(self, trial: Trial) -> bool:
+        """Whether its output may become part of a version: as a repeat of the contest, or as an ancestor of one."""
+        return CHAMPION in self.stages and trial.stage != self.last.name
+
+    def snapshot_on(self, service: str) -> Json:
+        """The code that a new environment of that service gets."""
+        code = self.services[service].assignment.code
+        return {"archive": code.archive, "commit": code.commit, "hasUncommittedChanges": code.has_uncommitted_changes}
 
     def code_version(self, stage: str) -> str:
         return self.plan.stages[self.last.name if stage == CHAMPION else stage]

@@ -14,6 +14,7 @@ class Environment:
     service: str
     by_dispatcher: bool
     opened_at: float
+    snapshot: dict[str, Any] | None = None
     ready_at: float | None = None
     cards: list[dict[str, Any]] = field(default_factory=list)
     offset: int = 0
@@ -143,7 +144,8 @@ class State:
     def _apply_to_environment(self, record: r.EnvironmentRecord) -> None:
         match record:
             case r.EnvironmentOpened():
-                self.environments[record.environment] = Environment(record.service, record.by_dispatcher, record.at)
+                opened = Environment(record.service, record.by_dispatcher, record.at, record.snapshot)
+                self.environments[record.environment] = opened
             case r.EnvironmentReady():
                 self.environments[record.environment].ready_at = record.at
             case r.CardsSeen():

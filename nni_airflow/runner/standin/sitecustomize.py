@@ -25,3 +25,5 @@ if __name__ == "sitecustomize":
     if "NNI_AIRFLOW_LINKS" in os.environ and hasattr(sys, "addaudithook"):
         sys.addaudithook(__import__("_nni_linked_files").guard)
     _run_the_hidden_sitecustomize()
+    if "NNI_AIRFLOW_SOFTWARE" in os.environ:
+        __import__("_nni_software").write_down()

@@ -30,14 +30,17 @@ function overTime(title, hint, runs, read, { type = "line", format = show, more 
   return chart.element;
 }
 
-function describeCharts(runs, champions) {
+const section = (title, headings, rows) =>
+  h("section", { class: "card stack", "aria-label": title }, h("h2", {}, title), h("div", { class: "scroll" }, table(headings, rows.toReversed())));
+
+function describeCharts({ runs, versions }) {
+  // Scores of an earlier objective have no place on today's axis.
+  const isComparable = ({ metric, mode }) => metric === runs.at(-1).metric && mode === runs.at(-1).mode;
+  const models = versions.filter((version) => isComparable(version) && version.value !== null && !version.restoredFrom);
   const scored = runs.filter((run) => run.best).map((run) => ({ ...run, flat: flatten(run.best.parameters) }));
-  const promotions = () => champions.length === 0 ? [] : [{
-    name: "champion", type: "line", step: "end", symbol: "diamond", symbolSize: 13, color: colour("best"),
-    data: [
-      ...champions.map(({ date, value, promotion }) => ({ value: [date * 1000, value], note: `Promotion ${promotion}: a mean of ${show(value)}` })),
-      { value: [runs.at(-1).date * 1000, champions.at(-1).value], symbol: "none" },
-    ],
+  const champions = () => models.length === 0 ? [] : [{
+    name: "champion", type: "scatter", symbol: "diamond", symbolSize: 13, color: colour("best"),
+    data: models.map(({ date, value, version }) => ({ value: [date * 1000, value], note: `Version ${version}: a mean of ${show(value)}` })),
   }];
   const names = [...new Set(scored.toReversed().flatMap((run) => [...run.flat.keys()]))].slice(0, 12);
   const direction = `${runs.at(-1).mode === "maximize" ? "Higher" : "Lower"} is better.`;
@@ -45,7 +48,7 @@ function describeCharts(runs, champions) {
   return [
     h(
       "div", { class: "charts" },
-      overTime("Best score", direction, scored, (run) => run.best.value, { more: promotions }),
+      overTime("Best score", direction, scored.filter(isComparable), (run) => run.best.value, { more: champions }),
       overTime("Cost", "The time of all of a run's trials together.", costed, (run) => run.trialSeconds, { type: "bar", format: duration }),
     ),
     names.length > 0 && h("h2", {}, "How the best parameters drift"),
@@ -53,29 +56,27 @@ function describeCharts(runs, champions) {
   ];
 }
 
-function describeHistory({ runs, champions }, chooser) {
-  const [latest, champion] = [runs.at(-1), champions.at(-1)];
+function describeHistory({ runs, champion }, chooser, panel) {
+  const latest = runs.at(-1);
   const cost = runs.reduce((sum, run) => sum + (run.trialSeconds ?? 0), 0);
   const seconds = (value) => (value === null ? "" : duration(value));
-  const decision = ({ decision }) => h("td", { title: decision?.reason }, decision && (decision.promoted ? "promoted" : "not promoted"));
+  const decision = ({ decision }) => h("td", { title: decision?.reason }, decision?.version && `version ${decision.version}, ${decision.change}`);
   const runRow = (run) => [
     when(run.date), runLink(run), badge(run.status), show(run.best?.value), h("td", { class: "text" }, run.best && summarize(run.best.parameters)),
-    run.trials, seconds(run.trialSeconds), seconds(run.seconds), ...(champion ? [decision(run)] : []),
+    run.trials, seconds(run.trialSeconds), seconds(run.seconds), ...(champion ? [decision(run)] : []), panel.warmStartCell(run),
   ];
-  const championRow = ({ promotion, date, runId, value, spread, parameters, output }) =>
-    [promotion, when(date), runId, `${show(value)} ± ${show(spread)}`, h("td", { class: "text" }, summarize(parameters)), h("td", { title: output }, output)];
-  const section = (title, headings, rows) =>
-    h("section", { class: "card stack", "aria-label": title }, h("h2", {}, title), h("div", { class: "scroll" }, table(headings, rows.toReversed())));
   return [
     h("div", { class: "row" }, chooser),
     h(
       "div", { class: "tiles" },
-      champion && tile("Champion", `${show(champion.value)} ± ${show(champion.spread)}`, h("small", {}, `Since ${when(champion.date)}: ${summarize(champion.parameters)}`)),
+      panel.tile(),
       tile("Best of the latest run", show(latest.best?.value) || "–", h("small", {}, latest.best ? summarize(latest.best.parameters) : "It gave no score.")),
       tile("Runs", String(runs.length), h("small", {}, `${count(runs.reduce((sum, run) => sum + run.trials, 0), "trial")}, taking ${duration(cost)}`)),
     ),
-    section("Runs", ["date", "run", "state", "best score", "its parameters", "trials", "trial time", "took", ...(champion ? ["contest"] : [])], runs.map(runRow)),
-    champion && section("Promotions", ["", "date", "run", "mean of its repeats", "parameters", "output"], champions.map(championRow)),
+    section("Runs", ["date", "run", "state", "best score", "its parameters", "trials", "trial time", "took", ...(champion ? ["champion"] : []), "warm start"], runs.map(runRow)),
+    panel.versions(),
+    panel.actions(),
+    panel.dialog.element,
   ];
 }
 
@@ -86,8 +87,9 @@ async function showHistory(chosen) {
   const history = sweep && (await ask("history", { sweep }));
   const chooser = sweepChooser(sweeps, sweep, showHistory);
   if (!history?.runs.length) return redraw(main, chooser, nothing(h("strong", {}, "No sweep of this DAG has ended yet. "), "Each run's best score, parameters and cost will appear here."));
-  const [choice, tiles, ...tables] = describeHistory(history, chooser);
-  main.replaceChildren(...[choice, tiles, ...describeCharts(history.runs, history.champions), ...tables].filter(Boolean));
+  const panel = new ChampionPanel(sweep, history, () => showHistory(sweep));
+  const [choice, tiles, ...tables] = describeHistory(history, chooser, panel);
+  main.replaceChildren(...[choice, tiles, ...describeCharts(history), ...tables].filter(Boolean));
 }
 
 showHistory().catch((error) => redraw(document.querySelector("main"), notice("FAILED", error.message)));

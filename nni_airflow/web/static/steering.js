@@ -4,7 +4,8 @@
 class Steering {
   constructor(page) {
     this.page = page;
-    this.element = h("dialog", { class: "narrow" });
+    this.dialog = new FormDialog();
+    this.element = this.dialog.element;
   }
 
   stopTrial({ stage, number }) {
@@ -56,24 +57,6 @@ class Steering {
   }
 
   ask(title, effect, fields, request) {
-    const problem = h("div", { role: "alert" });
-    const confirm = h("button", { class: "primary" }, title);
-    const onsubmit = async (event) => {
-      event.preventDefault();
-      confirm.disabled = true;
-      try {
-        await this.page.source.steer(request());
-        this.element.close();
-        await this.page.refresh();
-      } catch (error) {
-        redraw(problem, notice("FAILED", error.message));
-        confirm.disabled = false;
-      }
-    };
-    const labelled = fields.map(([name, input]) => h("label", {}, name, input));
-    const choices = h("div", { class: "row" }, button("Cancel", () => this.element.close(), { class: "push" }), confirm);
-    this.element.replaceChildren(h("form", { class: "stack", onsubmit }, h("h1", {}, title), h("p", {}, effect), labelled, problem, choices));
-    this.element.ariaLabel = title;
-    this.element.showModal();
+    this.dialog.ask(title, effect, fields, () => this.page.source.steer(request()), () => this.page.refresh());
   }
 }

@@ -181,14 +181,17 @@ class SweepPage {
     return tile(`Best ${this.stage.scoreName(0)}`, best.values.map(show).join(", "), about);
   }
 
-  describeContest({ promoted, reason, candidates, defender }) {
+  describeContest({ change, reason, candidates, defender, stored }) {
     const last = this.stages.get("champion").parents[0];
-    const row = ({ trial, mean, spread, parameters }) => [
-      trial === null ? "Standing champion" : this.trialLink(last, trial), mean === null ? "failed" : `${show(mean)} ± ${show(spread ?? 0)}`, summarize(parameters),
-    ];
-    const contenders = [...candidates, defender].filter(Boolean);
+    const row = ([name, { mean, spread, parameters }]) => [name, mean === null ? "failed" : `${show(mean)} ± ${show(spread ?? 0)}`, summarize(parameters)];
+    const contenders = [
+      ...candidates.map((candidate) => [this.trialLink(last, candidate.trial), candidate]),
+      ["Standing champion", exact(defender) !== exact(stored) && defender],
+      ["Standing champion, on its stored outputs", stored],
+    ].filter(([, contender]) => contender);
+    const outcome = { promoted: "A new champion. ", refreshed: "The champion was refreshed. ", kept: "The champion stays. " }[change];
     return [
-      h("h2", {}, promoted ? "A new champion. " : "The champion stays. ", h("small", {}, reason)),
+      h("h2", {}, outcome, h("small", {}, reason)),
       contenders.length > 0 && h("div", { class: "scroll" }, table(["contender", "mean of its repeats", "parameters"], contenders.map(row))),
     ];
   }

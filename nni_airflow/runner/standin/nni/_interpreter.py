@@ -22,6 +22,8 @@ from ._script import Script
 from ._system import adopt_orphans, flush, fork_hazard, has_children
 from ._watching import RecordedOutput, variables_read
 
+_software = __import__("_nni_software")
+
 
 class Interpreter:
     def __init__(self, words: list[str]) -> None:
@@ -131,6 +133,7 @@ class Interpreter:
         script = self._script
         sys.argv = [script.name, *request["arguments"]]
         trial._begin()
+        _software.write_down()
         reseed()
         set_random_states(self._seeded)
         self._preamble.replay()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
-from nni_airflow.engine.stages.contest import ContestLane
+from nni_airflow.engine.champion.lane import ContestLane
 from nni_airflow.engine.stages.lanes import Lane
 from nni_airflow.engine.stages.policy import Verdict
 from nni_airflow.engine.stored import records as r

@@ -1,0 +1,102 @@
+"""Who runs in a contest. Each repeat of each contender is one variant of the stage `champion`.
+
+A variant has its `seed`, its `parameters`, and the number of the registry's `entry` that the contest began from.
+Its `contender` is a trial's number, or None for the champion. It builds on this run's `upstream` trials, and on the
+champion's stored `ancestors` if it has that key.
+"""
+
+from nni_airflow.engine.champion.entries import FARTHEST_AHEAD, Entry, Version
+from nni_airflow.engine.champion.parameters import carried_over
+from nni_airflow.engine.champion.pipelines import model_stages, reads_files_of
+from nni_airflow.engine.champion.wording import format_date
+from nni_airflow.engine.reading.ranking import finalists, ranked
+from nni_airflow.engine.stored.amending import amended_stage
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.records import Variant
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import State
+from nni_airflow.engine.stored.trial import Lineage, Trial
+from nni_airflow.search.base import random_for
+from nni_airflow.spec.pipeline import CHAMPION
+from nni_airflow.spec.space import identity
+
+DEFENDER, STORED = "defender", "stored"
+
+
+def contender_of(variant: Variant) -> int | str:
+    """A challenger's trial number, DEFENDER, or STORED for the champion's settings on its stored upstream outputs."""
+    if variant["contender"] is not None:
+        return int(variant["contender"])
+    return STORED if "ancestors" in variant else DEFENDER
+
+
+def contest_id(run: Run, state: State) -> str:
+    """It changes whenever a repeat is run again, since the decision may then be another."""
+    progress = state.stages[CHAMPION]
+    return f"{run.plan.experiment_id}-{progress.generation}-{sum(trial.attempts for trial in progress.trials)}"
+
+
+def why_no_contest(run: Run, latest: Entry) -> str | None:
+    if not run.owns_history:
+        return "This run only reads the history."
+    if run.plan.date > run.plan.created + FARTHEST_AHEAD:
+        return f"This run's date, {format_date(run.plan.date)}, lies in the future, so it holds no contest."
+    if latest.contested and latest.contested > run.plan.date:
+        return f"A later date, {format_date(latest.contested)}, has held its contest."
+    return None
+
+
+def line_up(run: Run, state: State, latest: Entry) -> list[Variant]:
+    settings, trials = run.sweep.champion, finalists(state.stages[run.last.name].trials, run.last.sweep)
+    if not trials:
+        return []
+    champion = latest.titleholder
+    defenders = _defenders(run, state, champion, trials) if champion else []
+    seen = {identity(defenders[0]["parameters"]) + identity(champion.heritage)} if champion else set()
+    challengers: list[Variant] = []
+    for trial in trials:
+        traits = identity(trial.parameters) + identity(trial.heritage)
+        if traits not in seen and len(challengers) < settings.candidates:
+            seen.add(traits)
+            challengers.append({"contender": trial.number, "parameters": trial.parameters, "upstream": trial.lineage})
+    first = random_for(run.plan.seed, "repeats").randrange(2**31 // settings.repeats) * settings.repeats
+    seeds = range(first, first + settings.repeats)
+    return [one | {"seed": seed, "entry": latest.number} for seed in seeds for one in (*challengers, *defenders)]
+
+
+def _defenders(run: Run, state: State, champion: Version, trials: list[Trial]) -> list[Variant]:
+    """The stages before the last are not rerun. It gets this run's trials with its ancestors' settings, and its own."""
+    sweep = amended_stage(run.last, state).sweep
+    parameters = carried_over(champion.parameters, sweep, [trial.parameters for trial in trials])
+    defender, best = {"contender": None, "parameters": parameters}, trials[0].lineage
+    retrained, stages = _with_same_settings(run, state, champion.heritage), model_stages(run)
+    has_stored = stages and champion.ancestors.keys() >= set(stages)  # not if the pipeline has gained a stage
+    if not has_stored or (retrained is not None and not reads_files_of(run, champion, stages)):
+        return [defender | {"upstream": best if retrained is None else retrained}]
+    stored = {
+        "upstream": {name: number for name, number in (retrained or best).items() if name not in stages},
+        "ancestors": {name: _without_record(champion.ancestors[name]) for name in stages},
+    }
+    return [defender | {"upstream": retrained}] * (retrained is not None) + [defender | stored]
+
+
+def _with_same_settings(run: Run, state: State, heritage: Json) -> Lineage | None:
+    """This run's trials that have those parameters and fit together, whether or not `reduce` has passed them on."""
+
+    def fits(trial: Trial) -> bool:
+        wanted = {name: heritage.get(name, {}) for name in (trial.stage, *trial.upstream)}
+        is_alike = identity(trial.heritage | {trial.stage: trial.parameters}) == identity(wanted)
+        return trial.has_survived and is_alike and all(lineage.get(s, n) == n for s, n in trial.lineage.items())
+
+    lineage: Lineage = {}
+    for name, stage in reversed(run.pipeline.items()):
+        if name in run.last.ancestors and name not in lineage:
+            trials = state.stages[name].trials
+            if not (found := next(filter(fits, [*ranked(trials, stage.sweep), *trials]), None)):
+                return None
+            lineage |= found.lineage | {name: found.number}
+    return {name: lineage[name] for name in run.pipeline if name in lineage}
+
+
+def _without_record(ancestor: Json) -> Json:
+    return {key: value for key, value in ancestor.items() if key != "record"}

@@ -1,0 +1,93 @@
+"""The champion as users get it: in a run's summary, from `load_champion`, and in an Asset event."""
+
+from datetime import UTC, datetime
+
+from nni_airflow.engine.champion.entries import Entry, Score, Version
+from nni_airflow.engine.champion.publishing import NO_CONTEST
+from nni_airflow.engine.champion.registry import Registry
+from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.errors import InputError
+
+_OF_A_VERSION = (
+    *("version", "promotion", "restoredFrom", "date", "runId", "parameters", "heritage"),
+    *("metric", "mode", "value", "spread", "output", "upstream", "repeat", "seed", "record"),
+)
+
+
+def after_run(run: Run, decision: Json) -> Json:
+    """The summary's `champion`: this run's contest, and the version that stands now, whichever run made it."""
+    registry = Registry(run.history)
+    latest, contest = registry.latest(), _contest(decision)
+    version = latest.version
+    is_own = version and (version.number, version.run_id) == (decision["version"], run.plan.run_id)
+    if decision["change"] != "kept" and not is_own:
+        fate = f"version {version.number} stands now" if version else "the history no longer has it"
+        reason = f"This run made version {decision['version']}, but {fate}."
+        contest |= {"change": "kept", "promoted": False, "reason": reason}
+    return contest | (_model(registry, latest, version, latest.score) if version else dict.fromkeys(_OF_A_VERSION))
+
+
+def describe_version(registry: Registry, number: int | None = None) -> Json:
+    """With the contest that made it. The standing one has its latest score, and a numbered one its first."""
+    latest = registry.latest(despite_damage=number is not None)
+    version = find_version(registry, latest, number)
+    contest = _contest(version.contest) | {"change": version.change, "promoted": version.change == "promoted"}
+    return contest | _model(registry, latest, version, latest.score if number is None else version.score)
+
+
+def find_version(registry: Registry, latest: Entry, number: int | None = None) -> Version:
+    """Without `number`, the standing one. Raises InputError."""
+    where = registry.storage.address().rpartition("/")[0]
+    if not latest.version:
+        raise InputError(
+            f"{where} has no champion. Check the experiment's name and the root, or run it with `champion: true`."
+        )
+    if not (version := latest.version if number is None else registry.version(number)):
+        raise InputError(
+            f"{where} has no version {number}. The latest is {latest.version.number}; see `nni-airflow history`."
+        )
+    return version
+
+
+def event_extra(registry: Registry, described: Json) -> Json:
+    """What the Asset's event says of a version."""
+    return {key: described[key] for key in ("change", "promoted", *_OF_A_VERSION) if key != "record"} | {
+        "run": address_of(registry.storage.address().rpartition("/")[0], described["runId"])
+    }
+
+
+def in_iso(moment: float | None) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
+
+
+def _contest(decision: Json) -> Json:
+    return {key: decision.get(key, default) for key, default in NO_CONTEST.items()}
+
+
+def _model(registry: Registry, latest: Entry, version: Version, score: Score) -> Json:
+    storage = registry.storage
+
+    def address(folder: str) -> str | None:
+        return storage.address(folder) if version.number > latest.pruned and storage.entries(folder) else None
+
+    def located(record: Json | None) -> Json | None:
+        return record and record | {"code": storage.address(record["code"])}
+
+    record = located(version.record)
+    return {
+        "version": version.number,
+        "promotion": version.promotion,
+        "restoredFrom": version.restored_from,
+        "date": in_iso(version.date),
+        "runId": version.run_id,
+        "parameters": version.parameters,
+        "heritage": version.heritage,
+        **score.model_dump(include={"metric", "mode", "value", "spread"}),
+        "output": address(version.output),
+        "upstream": {name: address(ancestor["output"]) for name, ancestor in version.ancestors.items()},
+        "repeat": version.repeat,
+        "seed": version.seed,
+        "record": record and record | {"upstream": {n: located(a.get("record")) for n, a in version.ancestors.items()}},
+    }

@@ -1,0 +1,97 @@
+"""A contest's finished repeats, as the contenders that `decision` judges."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from nni_airflow.engine.champion import files
+from nni_airflow.engine.champion.contenders import DEFENDER, STORED, contender_of
+from nni_airflow.engine.champion.decision import Contender, Contest, Decision, Model
+from nni_airflow.engine.champion.entries import Entry, Version
+from nni_airflow.engine.champion.pipelines import model_stages, only_evaluates
+from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import State
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.spec.pipeline import CHAMPION
+from nni_airflow.spec.space import identity
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Repeats(Contender):
+    trials: list[Trial]
+    best: Trial | None
+    """The best of those whose files are here. Its model is the one that would be published."""
+
+    def describe(self) -> Json:
+        return {
+            "trial": self.trials[0].variant["contender"],
+            "parameters": self.trials[0].parameters,
+            "mean": self.mean,
+            "spread": self.spread,
+            "values": list(self.scores.values()),
+        }
+
+
+class Outcome:
+    def __init__(self, run: Run, state: State, champion: Version | None) -> None:
+        self._run, self._champion = run, champion
+        groups: dict[int | str, list[Trial]] = defaultdict(list)
+        for trial in state.stages[CHAMPION].trials:
+            groups[contender_of(trial.variant)].append(trial)
+        stored_stages = groups[STORED][0].variant["ancestors"] if STORED in groups else {}
+        self._only_evaluates = bool(champion and only_evaluates(run, champion, stored_stages))
+        contenders = {key: self._repeats(key, trials) for key, trials in groups.items()}
+        self._defender, self._stored = contenders.pop(DEFENDER, None), contenders.pop(STORED, None)
+        self._challengers = list(contenders.values())
+
+    def contest(self, latest: Entry) -> Contest:
+        objective, settings = self._run.last.sweep.objective[0], self._run.sweep.champion
+        defender, stored = self._defender, self._stored
+        if not self._only_evaluates:  # then it has trained on the stored outputs too, which is the second choice
+            defender, stored = defender if defender and (defender.finished or not stored) else stored, None
+        recorded = latest.score.for_objective(objective).value
+        rules = recorded, settings.refresh, latest.pin is not None
+        return Contest(objective.mode, settings.confidence, self._challengers, defender, stored, *rules)
+
+    def describe(self, contest: Contest, decision: Decision) -> Json:
+        challenger, defender = contest.challenger, self._defender or self._stored
+        return {
+            "change": decision.change,
+            "promoted": decision.change == "promoted",
+            "reason": decision.reason,
+            "pValue": decision.p_value,
+            "challenger": challenger.describe() if isinstance(challenger, Repeats) else None,
+            "defender": defender and defender.describe(),
+            "stored": self._stored and self._stored.describe(),
+            "candidates": [one.describe() for one in self._challengers],
+        }
+
+    def _repeats(self, key: int | str, trials: list[Trial]) -> Repeats:
+        scores = {trial.variant["seed"]: trial.value if trial.has_survived else None for trial in trials}
+        best = next(filter(self._has_all_files, ranked(trials, self._run.last.sweep)), None)
+        model: Model = "new" if best else "missing"
+        if best and self._champion and key in (DEFENDER, STORED):
+            model = self._beside_champion(best, self._champion)
+        return Repeats(scores, model, trials=trials, best=best)
+
+    def _has_all_files(self, repeat: Trial) -> bool:
+        needed = (t for t in repeat.upstream.values() if t.has_written or self._run.stages[t.stage].passes_output)
+        return all(map(self._run.holds_output_of, (repeat, *needed)))
+
+    def _beside_champion(self, repeat: Trial, champion: Version) -> Model:
+        ours, history = self._run.storage, self._run.history.storage
+        # A report of an evaluation is no part of the model.
+        pairs = [] if self._only_evaluates else [(repeat.output_folder, champion.output)]
+        for name in model_stages(self._run):
+            if name in repeat.upstream and self._run.holds_output_of(repeat.upstream[name]):
+                stored = f"ancestors/{champion.folder}/{name}/output"
+                pairs.append((repeat.upstream[name].output_folder, stored))
+        had_files = any(files.listing(history, stored) for _, stored in pairs)
+        if had_files and not any(files.listing(ours, origin) for origin, _ in pairs):
+            return "missing"
+        is_same = identity(repeat.parameters) == identity(champion.parameters) and all(
+            identity(parameters) == identity(champion.heritage.get(name, {}))
+            for name, parameters in repeat.heritage.items()
+        )
+        return "same" if is_same and all(files.is_stored(ours, o, history, s) for o, s in pairs) else "new"

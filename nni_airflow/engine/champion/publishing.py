@@ -1,0 +1,115 @@
+"""Has a run's contest decided, and stores the outcome: the winner's files first, and then the registry's entry."""
+
+from nni_airflow.engine.champion import files
+from nni_airflow.engine.champion.contenders import contest_id, why_no_contest
+from nni_airflow.engine.champion.decision import Decision, decide
+from nni_airflow.engine.champion.entries import Entry, Score, Version
+from nni_airflow.engine.champion.outcomes import Outcome, Repeats
+from nni_airflow.engine.champion.provenance import keep_record
+from nni_airflow.engine.champion.registry import Registry
+from nni_airflow.engine.reading.results import describe_trial
+from nni_airflow.engine.stored.format import Json
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import State
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.errors import SweepError
+from nni_airflow.spec.pipeline import CHAMPION
+
+NO_CONTEST: Json = {
+    "change": "kept",
+    "promoted": False,
+    "reason": None,
+    "pValue": None,
+    "challenger": None,
+    "defender": None,
+    "stored": None,
+    "candidates": [],
+}
+
+
+class OvertakenError(SweepError):
+    """The champion has changed since this run's contest began."""
+
+
+def publish(run: Run, state: State) -> Json:
+    """Returns the decision, for the journal. Doing it again after a crash makes no second version."""
+    registry, variants, own = Registry(run.history), state.stages[CHAMPION].variants, contest_id(run, state)
+    start = registry.latest(until=variants[0]["entry"] if variants else None, despite_damage=True)
+    while True:
+        latest = registry.latest()
+        if done := next((entry for entry in registry.entries(start.number) if entry.contest_id == own), None):
+            return done.decision or {}
+        registry.remove_files(own)  # of an earlier try, which another entry has come before
+        if (obstacle := why_no_contest(run, latest)) or not variants:
+            reason = obstacle or "No trial could contend."
+            return NO_CONTEST | {"reason": reason} | _standing(latest)
+        if latest.titleholder != start.titleholder:
+            raise OvertakenError
+        entry = _next_entry(run, state, registry, latest)
+        if not entry.version or registry.append(entry):
+            return entry.decision or {}
+
+
+def _next_entry(run: Run, state: State, registry: Registry, latest: Entry) -> Entry:
+    outcome, objective = Outcome(run, state, latest.titleholder), run.last.sweep.objective[0]
+    contest = outcome.contest(latest)
+    decision = decide(contest)
+    report, winner = outcome.describe(contest, decision), decision.winner
+    entry = latest.followed_by(decision.change, contest_id=contest_id(run, state), contested=run.plan.date)
+    entry = entry.but(score=latest.score.for_objective(objective))
+    if isinstance(winner, Repeats) and winner.best:
+        metrics = describe_trial(winner.best, state, run, with_intermediates=False)["metrics"]
+        unit = objective.model_dump(include={"metric", "mode", "pattern"})
+        entry = entry.but(score=Score(**unit, value=winner.mean, spread=winner.spread, metrics=metrics))
+        if decision.change != "kept":
+            version = _store_version(run, state, winner.best, entry, decision, report)
+            entry = entry.but(
+                version=version,
+                versions=version.number,
+                promotions=max(entry.promotions, version.promotion),
+                pruned=registry.pruned_by_next_version(latest, run.sweep.keep_runs),
+                is_retired=False,
+            )
+    if entry.version and entry.version.record is None:  # format 1 made no folder for a champion without files
+        files.ensure_folder(registry.storage, entry.version.output)
+    return entry.but(decision=report | _standing(entry))
+
+
+def _store_version(run: Run, state: State, repeat: Trial, entry: Entry, decision: Decision, report: Json) -> Version:
+    """`entry` is the new one, which still has the version before."""
+    folder, history, before = contest_id(run, state), run.history.storage, entry.version
+    files.store(run.storage, repeat.output_folder, history, f"outputs/{folder}")
+    ancestors, heritage = {}, {}
+    for name in (name for name in run.pipeline if name in run.last.ancestors):
+        output = f"ancestors/{folder}/{name}/output"
+        if trial := repeat.upstream.get(name):
+            if run.holds_output_of(trial):
+                files.store(run.storage, trial.output_folder, history, output)
+            described = describe_trial(trial, state, run, with_intermediates=False)
+            facts = {"output": output, "hasWritten": trial.has_written, "record": keep_record(run, state, trial)}
+            ancestors[name], heritage[name] = described | facts, trial.parameters
+        elif before:
+            files.store(history, before.ancestors[name]["output"], history, output)
+            ancestors[name], heritage[name] = before.ancestors[name] | {"output": output}, before.heritage[name]
+    is_promoted = decision.change == "promoted" or not before
+    return Version(
+        number=entry.versions + 1,
+        change="promoted" if is_promoted else "refreshed",
+        promotion=before.promotion if before and not is_promoted else entry.promotions + 1,
+        folder=folder,
+        run_id=run.plan.run_id,
+        dag_id=run.dag_run[0],
+        date=run.plan.date,
+        parameters=repeat.parameters,
+        heritage=heritage,
+        ancestors=ancestors,
+        repeat=repeat.number,
+        seed=repeat.variant["seed"],
+        score=entry.score,
+        contest=report,
+        record=keep_record(run, state, repeat),
+    )
+
+
+def _standing(entry: Entry) -> Json:
+    return {"version": entry.version and entry.version.number, "value": entry.score.value}

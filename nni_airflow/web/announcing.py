@@ -1,0 +1,34 @@
+"""Emits the Asset event of a version that the History tab has restored, without waiting for a run."""
+
+from urllib.parse import unquote
+
+from airflow.assets.manager import asset_manager
+from airflow.models.asset import AssetActive, AssetModel
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from nni_airflow.engine.champion.announcing import due_event, note_announced
+from nni_airflow.engine.champion.registry import Registry
+from nni_airflow.engine.stored.plan import Plan
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.spec.loading import asset_of
+from nni_airflow.transport.storage import open_storage
+
+_ANNOUNCER = "the History tab"
+
+
+def announce(latest_run: str) -> None:
+    """If that run is deleted, or Airflow does not know the Asset because no DAG waits for it, the next run emits it."""
+    if not (plan := Plan.read(storage := open_storage(latest_run))):
+        return
+    run = Run(storage, plan)
+    name = asset_of(run.sweep, run.sweep.experiment_name or unquote(run.experiment.rpartition("/")[2]))
+    registry = Registry(run.history)
+    if not (event := due_event(registry, _ANNOUNCER)):
+        return
+    with create_session() as session:
+        query = select(AssetModel).join(AssetActive, AssetModel.active).where(AssetModel.name == name)
+        asset = session.scalar(query.limit(1))
+        is_emitted = asset and asset_manager.register_asset_change(asset=asset, extra=event, session=session)
+    if is_emitted:
+        note_announced(registry, event, _ANNOUNCER)

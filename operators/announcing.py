@@ -1,0 +1,30 @@
+"""Tells Airflow of the champion's new versions, as events of its Asset."""
+
+from typing import TYPE_CHECKING
+
+from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
+
+from nni_airflow.spec.loading import asset_of
+
+if TYPE_CHECKING:
+    from nni_airflow.engine.stored.run import Run
+
+
+def outlets_for(asset: str | None) -> list[AssetAlias]:
+    """An Asset among the outlets would get an event from every run. Through an alias, only a new version makes one."""
+    return [AssetAlias(f"{asset} promotions")] if asset else []
+
+
+def announce(operator: BaseOperator, context: Context, run: "Run", asset: str, *, only_a_restore: bool = False) -> None:
+    from nni_airflow.engine.champion.announcing import due_event, note_announced
+    from nni_airflow.engine.champion.registry import Registry
+
+    registry, announcer = Registry(run.history), f"{operator.task_id} {run.plan.run_id}"
+    event = due_event(registry, announcer, own_run_id=run.plan.run_id) if run.owns_history else None
+    if event and (event["change"] == "restored" or not only_a_restore):
+        # Where the default name was taken, only plan has found out which name the sweep has.
+        name = run.sweep.experiment_name
+        asset = (name and asset_of(run.sweep, name)) or asset
+        context["outlet_events"][operator.outlets[0]].add(Asset(asset), extra=event)
+        note_announced(registry, event, announcer)
+        operator.log.info("Version %d of the champion is announced on the Asset %s.", event["version"], asset)

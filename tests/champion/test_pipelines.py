@@ -1,0 +1,90 @@
+"""The champion of a pipeline, whose model may be the output of an earlier stage."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.hosts import machine, remote
+from tests.sweeps.test_pipelines import link, pipeline, stage
+
+pytestmark = pytest.mark.slow
+
+# A model scores best on the day that it was trained for, and the lower its X the better.
+SCRIPT = """
+    from pathlib import Path
+    name, output = os.environ["NNI_STAGE"], Path(os.environ["NNI_OUTPUT_DIR"])
+    day = int(Path(parameters["prepare"], "data").read_text() if "prepare" in parameters else os.environ["DAY"])
+    if name == "prepare":
+        (output / "data").write_text(os.environ["DAY"])
+        score = 0
+    elif "X" in parameters:
+        model = {"x": parameters["X"] + int(os.environ["NOISE"]), "day": day}
+        (output / "model.json").write_text(json.dumps(model))
+        score = 100 - (parameters["X"] if "PREFER" not in os.environ else -parameters["X"]) - day
+    else:
+        model = json.loads(Path(parameters["train"], "model.json").read_text())
+        score = 100 - model["x"] - 10 * (day - model["day"])
+        (output / os.environ.get("SAVES", "report.json")).write_text(json.dumps({"score": score, "day": day}))
+    nni.report_final_result(score)
+"""
+EVALUATING = {"train": stage(X=[1, 2], reduce=1), "evaluate": stage("train")}
+
+
+def night(project, stages, day, noise=0, env=None, champion=None, **keys):
+    env = {"DAY": str(day), "NOISE": str(noise), **(env or {})}
+    pipeline(project, stages, SCRIPT, env=env, champion={"repeats": 2, "candidates": 1, **(champion or {})}, **keys)
+    return project.run(run_id=str(day))["champion"]
+
+
+def facts(champion):
+    folder = champion["upstream"].get("train", champion["output"])
+    return champion["version"], champion["change"], champion["value"], Path(folder, "model.json").read_text()
+
+
+def test_the_stored_model_is_scored_on_todays_data_and_stays_unless_it_is_beaten(project):
+    assert facts(night(project, EVALUATING, 1)) == (1, "promoted", 99, '{"x": 1, "day": 1}')
+    bad_data = night(project, EVALUATING, 2, noise=50)
+    assert facts(bad_data) == (1, "kept", 89, '{"x": 1, "day": 1}')
+    drifted = night(project, EVALUATING, 5)
+    assert facts(drifted) == (2, "refreshed", 99, '{"x": 1, "day": 5}')
+    assert (drifted["stored"]["mean"], drifted["record"]["upstream"]["train"]["runId"]) == (59, "5")
+
+
+def test_a_stage_that_prepares_the_data_is_todays_also_for_the_stored_model(project):
+    stages = {"prepare": stage(), "train": stage("prepare", X=[1]), "evaluate": stage("prepare", "train")}
+    night(project, stages, 1)
+    assert facts(night(project, stages, 3, noise=50)) == (1, "kept", 79, '{"x": 1, "day": 1}')
+
+
+def test_a_last_stage_that_trains_is_refreshed_although_old_data_scores_higher(project):
+    stages = {"prepare": stage(), "train": stage("prepare", X=[1])}
+    night(project, stages, 1)
+    second = night(project, stages, 9)
+    assert (facts(second), second["stored"]["mean"]) == ((2, "refreshed", 90, '{"x": 1, "day": 9}'), 98)
+
+
+@pytest.mark.parametrize(("saves", "named"), [("exported.onnx", None), ("report.json", ["train", "evaluate"])])
+def test_a_last_stage_that_saves_a_model_or_is_named_as_making_one_is_refreshed(project, saves, named):
+    for day, noise in ((1, 0), (2, 50)):
+        champion = night(project, EVALUATING, day, noise, {"SAVES": saves}, {"modelStages": named})
+    assert facts(champion) == (2, "refreshed", 49, '{"x": 51, "day": 2}')
+
+
+def test_model_stages_must_exist(project):
+    pipeline(project, EVALUATING, champion={"modelStages": ["trian"]})
+    assert "champion.modelStages: there is no stage 'trian'. Did you mean" in project.refusal(command="validate")
+
+
+@pytest.mark.parametrize("platform", ["local", "remote"])
+def test_its_settings_defend_with_tonights_model_although_reduce_has_dropped_that(project, host, platform):
+    service = remote(machine(host, "box", project.variables)) if platform == "remote" else {"platform": "local"}
+    night(project, EVALUATING, 1, trainingService=service)
+    second = night(project, EVALUATING, 4, env={"PREFER": "2"}, trainingService=service)
+    assert (facts(second), second["challenger"]["mean"]) == ((2, "refreshed", 99, '{"x": 1, "day": 4}'), 98)
+    assert second["record"]["python"] == second["record"]["upstream"]["train"]["python"] is not None
+
+
+def test_a_pipeline_that_has_gained_a_stage_still_defends_its_champion(project):
+    night(project, {"train": stage(X=[1])}, 1)
+    second = night(project, {"prepare": stage(), "train": stage(X=[5], inputs={"a": link("prepare.number")})}, 2)
+    assert (facts(second), second["heritage"]) == ((2, "refreshed", 97, '{"x": 1, "day": 2}'), {"prepare": {}})
