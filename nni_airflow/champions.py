@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from nni_airflow.errors import InputError, brief
+from nni_airflow.errors import InputError, SweepError, brief
 
 
 def load_champion(
@@ -28,4 +28,11 @@ def load_champion(
         from nni_airflow.settings import default_root
 
         root = default_root()
-    return describe_version(Registry(history_in(address_of(absolute_address(str(root)), name))), version)
+    history = history_in(address_of(absolute_address(str(root)), name))
+    champion = describe_version(Registry(history), version)
+    if version is None and champion["record"] and not champion["output"]:
+        raise SweepError(
+            f"The files of version {champion['version']} are missing from {history.storage.address('outputs')}. "
+            "Put them back, or restore another version: nni-airflow champion FILE --restore N."
+        )
+    return champion

@@ -52,10 +52,10 @@ class PlanOperator(BaseOperator):
             bundle = getattr(context["ti"], "bundle_instance", None)
             occasion = Occasion(*dates, is_scheduled=self.is_scheduled, bundle_version=bundle and bundle.version)
             run = plan_run(file, root, run_id, occasion)
+            self.log.info("This run's results are in %s", run.address)
+            context["ti"].xcom_push(RUN_KEY, run.address)
             if self.file.asset:  # a rollback must not wait for this run to end, or depend on its success
                 announce(self, context, run, self.file.asset, only_a_restore=True)
-        self.log.info("This run's results are in %s", run.address)
-        context["ti"].xcom_push(RUN_KEY, run.address)
         return list(run.services)
 
     def _load(self, context: Context) -> SweepFile:

@@ -33,8 +33,8 @@ def execute(options: argparse.Namespace) -> int:
     with stdout_to_stderr():
         registry = Registry(find_history(options, to_write=bool(hold) or options.restore is not None))
         if options.restore is not None:
-            actions.restore(registry, options.restore, user())
-        if hold:
+            actions.restore(registry, options.restore, user(), and_pin=options.pin)
+        if hold and not (options.pin and options.restore is not None):
             hold(registry, user())
         champion = describe_version(registry, options.version)
     if options.json:

@@ -52,8 +52,10 @@ def _run_row(run: Json) -> list[str]:
     ]
 
 
-def _version_row(version: Json, champion: Json) -> list[str]:
-    standing = "the champion" + ", pinned" * bool(champion["pin"]) + ", retired" * champion["isRetired"]
+def _version_row(version: Json, champion: Json | None) -> list[str]:
+    remark = "" if version["output"] else "files removed"
+    if champion and version["version"] == champion["version"]:
+        remark = "the champion" + ", pinned" * bool(champion["pin"]) + ", retired" * champion["isRetired"]
     return [
         str(version["version"]),
         version["change"] + f" from {version['restoredFrom']}" * bool(version["restoredFrom"]),
@@ -62,7 +64,7 @@ def _version_row(version: Json, champion: Json) -> list[str]:
         version["metric"] or "",
         format_score(version["value"], version["spread"]),
         format_parameters(version["parameters"]),
-        standing if version["version"] == champion["version"] else "" if version["output"] else "files removed",
+        remark,
     ]
 
 

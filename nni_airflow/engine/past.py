@@ -1,12 +1,14 @@
 """A sweep's past runs, its champion's versions, and what users have done to them, for `history` and the History tab."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from nni_airflow.engine.champion.entries import Entry, Version
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.history import RUNS_SHOWN, History
+from nni_airflow.engine.stored.numbered import DamagedError
 from nni_airflow.errors import InputError, suggest
 
 
@@ -14,16 +16,23 @@ def describe_past(history: History, runs: Iterable[Json]) -> Json:
     """`runs` are history entries, the latest first. Each list of the result has the latest last."""
     registry, excluded = Registry(history), history.excluded_runs()
     entries = list(itertools.islice(registry.entries(), RUNS_SHOWN))
-    latest = registry.latest(despite_damage=True)
+    latest, is_known = registry.latest(despite_damage=True), False
+    with suppress(DamagedError):
+        is_known = bool(registry.latest().version)
     versions = {version.number: version for version in (entry.version for entry in entries) if version}
-    actions = [_describe_action(entry) for entry in entries if entry.by]
+    actions = [action for entry in reversed(entries) for action in _actions_in(entry)]
     for _, record in history.latest_first(history.exclusions):
         action = "excluded" if record["isExcluded"] else "included"
         actions.append({"action": action, "runId": record["runId"], "by": record["by"], "at": record["at"]})
+    # A run that is resumed may hold no contest, which does not undo the version that it has made.
+    made = {version.run_id: version for _, version in sorted(versions.items()) if version.change != "restored"}
     return {
-        "runs": [_describe_run(run, run["runId"] in excluded) for run in itertools.islice(runs, RUNS_SHOWN)][::-1],
+        "runs": [
+            _describe_run(run, made.get(run["runId"]), run["runId"] in excluded)
+            for run in itertools.islice(runs, RUNS_SHOWN)
+        ][::-1],
         "versions": [_describe_version(registry, versions[number], latest) for number in sorted(versions)],
-        "champion": latest.version and _describe_champion(registry, latest.version, latest),
+        "champion": _describe_champion(registry, latest.version, latest) if latest.version and is_known else None,
         "actions": sorted(actions, key=lambda action: action["at"]),
     }
 
@@ -35,9 +44,11 @@ def set_excluded(history: History, run_id: str, is_excluded: bool, by: str) -> N
     history.set_excluded(run_id, is_excluded, by)
 
 
-def _describe_run(entry: Json, is_excluded: bool) -> Json:
+def _describe_run(entry: Json, made: Version | None, is_excluded: bool) -> Json:
     *_, last = entry["stages"].values()
     best, decision = next(iter(last["trials"]), None), entry["champion"]
+    if made:
+        decision = {"change": made.change, "version": made.number, "reason": made.contest.get("reason")}
     return {key: entry.get(key) for key in ("runId", "dagRunId", "date", "status", "seconds", "trialSeconds")} | {
         "trials": sum(stage["count"] for stage in entry["stages"].values()),
         "metric": last["metric"],
@@ -50,7 +61,7 @@ def _describe_run(entry: Json, is_excluded: bool) -> Json:
 
 def _describe_version(registry: Registry, version: Version, latest: Entry) -> Json:
     # Only format 1 removed files without saying so. Looking for those of every version would be slow.
-    has_files = version.number > latest.pruned if version.record else registry.has_files(version, latest)
+    has_files = latest.keeps_files_of(version) if version.record else registry.has_files(version, latest)
     return {
         "version": version.number,
         **version.model_dump(include={"change", "restored_from", "date", "run_id", "dag_id"}),
@@ -65,10 +76,12 @@ def _describe_champion(registry: Registry, version: Version, latest: Entry) -> J
     return _describe_version(registry, version, latest) | score | latest.model_dump(include={"pin", "is_retired"})
 
 
-def _describe_action(entry: Entry) -> Json:
-    assert entry.version
-    number = entry.version.restored_from if entry.action == "restored" else entry.version.number
-    return {"action": entry.action, "version": number, "by": entry.by, "at": entry.at}
+def _actions_in(entry: Entry) -> Iterator[Json]:
+    if entry.by and (version := entry.version):
+        number = version.restored_from if entry.action == "restored" else version.number
+        yield {"action": entry.action, "version": number, "by": entry.by, "at": entry.at}
+        if entry.action == "restored" and entry.pin and entry.pin.at == entry.restored_at:
+            yield {"action": "pinned", "version": version.number, "by": entry.by, "at": entry.at}
 
 
 def _all_parameters(parameters: Json, heritage: Json) -> Json:

@@ -108,7 +108,7 @@ def read_sweep(file: str | os.PathLike[str], problems: list[str] | None = None) 
     """Checks only its form. That is enough to find its runs and their secrets, even if it would be refused today."""
     path = Path(os.path.abspath(os.path.expanduser(file)))
     if path.suffix == ".py":
-        raise InputError(f"{path}: is Python, not a sweep file. For a run of @task.sweep, name the run's folder.")
+        raise InputError(f"{path}: is Python, not a sweep file. For @task.sweep, name its folder under the root.")
     reading = Reading(path.parent)
     document = read_sweep_document(path, reading.notes, [] if problems is None else problems)
     reading.is_legacy = legacy.is_legacy(document)

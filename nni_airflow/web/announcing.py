@@ -3,7 +3,7 @@
 from urllib.parse import unquote
 
 from airflow.assets.manager import asset_manager
-from airflow.models.asset import AssetActive, AssetModel
+from airflow.models.asset import AssetModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
@@ -18,7 +18,7 @@ _ANNOUNCER = "the History tab"
 
 
 def announce(latest_run: str) -> None:
-    """If that run is deleted, or Airflow does not know the Asset because no DAG waits for it, the next run emits it."""
+    """If that run is deleted, or Airflow does not know the Asset yet, the next run emits the event."""
     if not (plan := Plan.read(storage := open_storage(latest_run))):
         return
     run = Run(storage, plan)
@@ -27,7 +27,7 @@ def announce(latest_run: str) -> None:
     if not (event := due_event(registry, _ANNOUNCER)):
         return
     with create_session() as session:
-        query = select(AssetModel).join(AssetActive, AssetModel.active).where(AssetModel.name == name)
+        query = select(AssetModel).where(AssetModel.name == name).order_by(AssetModel.active.has().desc())
         asset = session.scalar(query.limit(1))
         is_emitted = asset and asset_manager.register_asset_change(asset=asset, extra=event, session=session)
     if is_emitted:

@@ -197,7 +197,7 @@ def test_a_champion_without_files_has_a_folder_and_keeps_its_version(project):
 @pytest.mark.slow
 def test_a_script_that_stops_saving_does_not_take_the_model_away(project):
     night(project, "first")
-    second = night(project, "second", script="nni.report_final_result(parameters['x'])")
+    second = night(project, "second", options=[2, 9], script="nni.report_final_result(parameters['x'])")
     assert (facts(second), model(second)) == ((1, "kept", 0.92), "2 on mended")
 
 
@@ -280,17 +280,26 @@ def test_an_old_run_that_is_resumed_says_which_version_stands_and_makes_none(pro
     assert (facts(again), again["promoted"], model(again)) == ((2, "kept", 0.92), False, "2 on mended")
     assert again["reason"] == "This run made version 1, but version 2 stands now."
     assert facts(night(project, "old", "--resume", data="broken", options=[50])) == (2, "kept", 0.92)
+    runs = project.cli("--json", command="history", run_id=None).json()["runs"]
+    assert [(run["decision"]["version"], run["decision"]["change"]) for run in runs] == [
+        (1, "promoted"),
+        (2, "refreshed"),
+    ]
 
 
 @pytest.mark.slow
-def test_a_repeat_that_is_mended_reopens_the_contest(project):
+@pytest.mark.parametrize("is_rolled_back", [False, True])
+def test_a_repeat_that_is_mended_reopens_the_contest_unless_that_would_undo_a_rollback(project, is_rolled_back):
     night(project, "first", options=[1])
     script = f"""
     is_mended = os.path.exists(os.environ["NOTES"] + "/go")
     assert "NNI_TRIAL_SEED" not in os.environ or parameters["x"] == 1 or is_mended{SAVING}"""
     assert facts(night(project, "second", script=script, data="broken")) == (2, "refreshed", 0.51)
     project.signal("go")
-    assert facts(project.run("--rerun-failed", run_id="second")["champion"]) == (3, "promoted", 0.52)
+    if is_rolled_back:
+        project.cli("--restore", "1", command="champion", run_id=None)
+    champion = project.run("--rerun-failed", run_id="second")["champion"]
+    assert facts(champion) == ((3, "kept", 0.91) if is_rolled_back else (3, "promoted", 0.52))
 
 
 @pytest.mark.parametrize("step", ["before the entry", "after the entry"])

@@ -31,11 +31,15 @@ def test_a_serving_job_gets_the_summarys_champion_also_after_the_root_has_moved(
     summary = night(project, "first")
     assert load_champion("test", project.root) == command(project, "champion") == summary
     moved = shutil.move(project.root, tmp_path / "moved")
-    assert model(champion := load_champion("test", str(moved))) == "2 on mended"
+    champion = load_champion("test", str(moved))
+    assert model(champion) == "2 on mended"
     assert zipfile.is_zipfile(champion["record"]["code"])
     for version in (0, -1, 2, "1", True):
         with pytest.raises(InputError, match="version"):
             load_champion("test", moved, version=version)
+    shutil.rmtree(champion["output"])
+    with pytest.raises(SweepError, match="The files of version 1 are missing"):
+        load_champion("test", moved)
 
 
 @pytest.mark.slow
@@ -47,6 +51,7 @@ def test_a_restored_and_pinned_version_holds_until_it_is_unpinned(project):
     assert (restored["parameters"], restored["runId"], restored["promotion"]) == ({"x": 2}, "good", 1)
     assert model(load_champion("test", project.root, version=2)) == "3 on broken"
 
+    assert "unpin it first" in project.refusal("--retire", command="champion", run_id=None)
     held = night(project, "held", options=[9])
     assert (facts(held), "pinned" in held["reason"]) == ((3, "kept", 0.92), True)
     command(project, "champion", "--unpin")
@@ -78,11 +83,13 @@ def test_three_versions_keep_their_files_and_every_record_outlasts_force_resume_
     assert command(project, "champion", "--restore", "1")["version"] == 4
     for x in (5, 6):
         night(project, f"run {x}", options=[x], keepRuns=1)
-    assert first() == before | {"output": None}
+    assert first() == before  # version 4 shares its files
     assert "edited" not in zipfile.ZipFile(before["record"]["code"]).read("trial.py").decode()
     assert [model(load_champion("test", project.root, version=n))[0] for n in (4, 5, 6)] == ["1", "5", "6"]
     assert len(project.open("run 6").history.storage.names("outputs")) == 3
     assert "its files were removed" in project.refusal("--restore", "3", command="champion", run_id=None)
+    night(project, "run 7", options=[7], keepRuns=1)
+    assert (first(), Path(before["output"]).exists()) == (before | {"output": None}, False)
 
 
 @pytest.mark.parametrize("reuse", ["environment", "imports", "process"])
@@ -136,6 +143,7 @@ def test_a_damaged_entry_is_not_taken_for_an_older_champion_and_a_restore_mends_
     with pytest.raises(SweepError, match=r"000002\.json is damaged.*--restore N"):
         load_champion("test", project.root)
     assert "is damaged" in project.cli(code=1, run_id="second").errors()
+    assert command(project, "history")["champion"] is None
     assert command(project, "champion", "--restore", "1")["version"] == 3
 
 

@@ -50,9 +50,10 @@ def test_the_stored_model_is_scored_on_todays_data_and_stays_unless_it_is_beaten
     assert (drifted["stored"]["mean"], drifted["record"]["upstream"]["train"]["runId"]) == (59, "5")
 
 
-def test_a_stage_that_prepares_the_data_is_todays_also_for_the_stored_model(project):
-    stages = {"prepare": stage(), "train": stage("prepare", X=[1]), "evaluate": stage("prepare", "train")}
-    night(project, stages, 1)
+@pytest.mark.parametrize("training", [{"X": [1]}, {"inputs": {"X": 1}}], ids=["tuned", "untuned"])
+def test_a_stage_that_prepares_the_data_is_todays_also_for_the_stored_model(project, training):
+    stages = {"prepare": stage(), "train": stage("prepare", **training), "evaluate": stage("prepare", "train")}
+    night(project, stages, 1, env={"SAVES": "predictions.npy"})
     assert facts(night(project, stages, 3, noise=50)) == (1, "kept", 79, '{"x": 1, "day": 1}')
 
 
@@ -63,11 +64,14 @@ def test_a_last_stage_that_trains_is_refreshed_although_old_data_scores_higher(p
     assert (facts(second), second["stored"]["mean"]) == ((2, "refreshed", 90, '{"x": 1, "day": 9}'), 98)
 
 
-@pytest.mark.parametrize(("saves", "named"), [("exported.onnx", None), ("report.json", ["train", "evaluate"])])
+@pytest.mark.parametrize(
+    ("saves", "named"), [("exported.onnx", None), ("booster.txt", None), ("report.json", ["train", "evaluate"])]
+)
 def test_a_last_stage_that_saves_a_model_or_is_named_as_making_one_is_refreshed(project, saves, named):
     for day, noise in ((1, 0), (2, 50)):
         champion = night(project, EVALUATING, day, noise, {"SAVES": saves}, {"modelStages": named})
     assert facts(champion) == (2, "refreshed", 49, '{"x": 51, "day": 2}')
+    assert (f"counts as training, because it saves {saves}" in champion["reason"]) == (not named)
 
 
 def test_model_stages_must_exist(project):
@@ -88,3 +92,39 @@ def test_a_pipeline_that_has_gained_a_stage_still_defends_its_champion(project):
     night(project, {"train": stage(X=[1])}, 1)
     second = night(project, {"prepare": stage(), "train": stage(X=[5], inputs={"a": link("prepare.number")})}, 2)
     assert (facts(second), second["heritage"]) == ((2, "refreshed", 97, '{"x": 1, "day": 2}'), {"prepare": {}})
+
+
+def test_a_renamed_stage_keeps_its_stored_model(project):
+    night(project, EVALUATING, 1)
+    stages = {"fit": stage(X=[1, 2], reduce=1), "evaluate": stage(inputs={"train": link("fit.output")})}
+    assert facts(night(project, stages, 2, noise=50)) == (1, "kept", 89, '{"x": 1, "day": 1}')
+    third = night(project, stages, 5)
+    assert (third["change"], third["heritage"]) == ("refreshed", {"fit": {"X": 1}})
+
+
+def test_an_earlier_stage_runs_the_champions_settings_if_its_search_has_not(project):
+    night(project, {"train": stage(X=[1], OLD=[0], reduce=1), "evaluate": stage("train")}, 1)
+    stages = {"train": stage(X=[3, 4], NEW=[7], reduce=1), "evaluate": stage("train")}
+    second = night(project, stages, 5)
+    assert (facts(second), second["heritage"]) == (
+        (2, "refreshed", 99, '{"x": 1, "day": 5}'),
+        {"train": {"X": 1, "NEW": 7}},
+    )
+    assert "Its parameters have changed" in second["reason"]
+    assert "The champion loses its parameter train.OLD" in project._started[-1].errors()
+    assert project.run("--resume", run_id="5")["stages"]["train"]["trials"]["SUCCEEDED"] == 3
+
+
+def test_old_data_does_not_defend_a_tuned_last_stage_that_saves_nothing(project):
+    script = """
+        if os.environ["NNI_STAGE"] == "prepare":
+            open(os.environ["NNI_OUTPUT_DIR"] + "/data", "w").write(os.environ["EASE"])
+        else:
+            nni.report_final_result(parameters["X"] + int(open(parameters["prepare"] + "/data").read()))
+    """
+    for ease, options in (("90", [1]), ("40", [5])):
+        stages = {"prepare": stage(), "train": stage("prepare", X=options)}
+        champion = pipeline(project, stages, script, env={"EASE": ease}, champion={"repeats": 2}).run(run_id=ease)[
+            "champion"
+        ]
+    assert (champion["change"], champion["value"]) == ("promoted", 45)

@@ -83,7 +83,8 @@ def test_a_champion_of_format_1_with_a_mistyped_year_blocks_no_night(project):
     (path,) = project.root.glob("recurring/_history/champions/*")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"date": 7e9}))
     project.name = "recurring"
-    champion = project.write(searchSpace={"x": [2]}, champion={"repeats": 2}).run()["champion"]
+    script = "open(os.environ['NNI_OUTPUT_DIR'] + '/model', 'w'); nni.report_final_result(parameters['x'])"
+    champion = project.write(script, searchSpace={"x": [2]}, champion={"repeats": 2}).run()["champion"]
     assert (champion["version"], champion["change"]) == (2, "promoted")
 
 

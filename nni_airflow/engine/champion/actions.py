@@ -10,11 +10,12 @@ from nni_airflow.engine.champion.registry import FEWEST_KEPT, Registry
 from nni_airflow.errors import InputError
 
 
-def restore(registry: Registry, number: int, by: str) -> None:
+def restore(registry: Registry, number: int, by: str, *, and_pin: bool = False) -> None:
     """Makes that version's model and settings the next version. A pin passes on to it."""
 
     def restoring(latest: Entry) -> Entry:
         old, standing = find_version(registry, latest, number), find_version(registry, latest)
+        # Format 1 left no trace of an empty output. If the champion has no files either, none have been lost.
         has_never_had_files = old.record is None and not _has_a_model_file(registry, standing)
         if not registry.has_files(old, latest) and not has_never_had_files:
             raise InputError(
@@ -28,7 +29,10 @@ def restore(registry: Registry, number: int, by: str) -> None:
         )
         score = old.score.for_objective(latest.score) if latest.score.metric else old.score
         changes = {"version": version, "versions": version.number, "score": score, "is_retired": False}
-        return latest.followed_by("restored", by=by, **changes)
+        now = time.time()
+        pin = Signature(by=by, at=now) if and_pin else latest.pin
+        folders = latest.kept_folders and [*latest.kept_folders, old.folder]
+        return latest.followed_by("restored", by=by, pin=pin, restored_at=now, kept_folders=folders, **changes)
 
     _append(registry, restoring, despite_damage=True)
 
@@ -40,12 +44,19 @@ def pin(registry: Registry, by: str) -> None:
 
 
 def unpin(registry: Registry, by: str) -> None:
-    _append(registry, lambda latest: latest.followed_by("unpinned", by=by, pin=None))
+    if registry.latest().pin:
+        _append(registry, lambda latest: latest.followed_by("unpinned", by=by, pin=None))
 
 
 def retire(registry: Registry, by: str) -> None:
     """The champion is served until the next contest, whose best challenger replaces it without having to beat it."""
-    _append(registry, lambda latest: latest.followed_by("retired", by=by, pin=None, is_retired=True))
+
+    def retiring(latest: Entry) -> Entry:
+        if latest.pin:
+            raise InputError(f"{latest.pin.by} has pinned the champion. To retire it, unpin it first.")
+        return latest.followed_by("retired", by=by, is_retired=True)
+
+    _append(registry, retiring)
 
 
 def _has_a_model_file(registry: Registry, version: Version) -> bool:

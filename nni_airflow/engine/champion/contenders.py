@@ -7,7 +7,7 @@ champion's stored `ancestors` if it has that key.
 
 from nni_airflow.engine.champion.entries import FARTHEST_AHEAD, Entry, Version
 from nni_airflow.engine.champion.parameters import carried_over
-from nni_airflow.engine.champion.pipelines import model_stages, reads_files_of
+from nni_airflow.engine.champion.pipelines import earlier_stages, model_stages, reads_files_of, with_todays_stage_names
 from nni_airflow.engine.champion.wording import format_date
 from nni_airflow.engine.reading.ranking import finalists, ranked
 from nni_airflow.engine.stored.amending import amended_stage
@@ -43,19 +43,43 @@ def why_no_contest(run: Run, latest: Entry) -> str | None:
         return f"This run's date, {format_date(run.plan.date)}, lies in the future, so it holds no contest."
     if latest.contested and latest.contested > run.plan.date:
         return f"A later date, {format_date(latest.contested)}, has held its contest."
+    if latest.restored_at and latest.restored_at > run.plan.created:
+        return "A version was restored after this run began, and only a later run may replace that."
     return None
+
+
+def defending_version(run: Run, latest: Entry) -> Version | None:
+    return latest.titleholder and with_todays_stage_names(run, latest.titleholder)
+
+
+def defending_settings(run: Run, state: State, champion: Version) -> Json:
+    """By stage, the last included, the champion's parameters in today's search space."""
+    settings = {}
+    for name, old in (champion.heritage | {run.last.name: champion.parameters}).items():
+        if name in run.pipeline:
+            sweep, trials = amended_stage(run.pipeline[name], state).sweep, state.stages[name].trials
+            settings[name] = carried_over(old, sweep, [trial.parameters for trial in ranked(trials, sweep) or trials])
+    return settings
+
+
+def has_settings(lineage: dict[str, Trial], settings: Json) -> bool:
+    """`lineage` has a trial for each of some stages. One that the champion did not have may have any parameters."""
+    return all(
+        identity(trial.parameters) == identity(settings[name]) for name, trial in lineage.items() if name in settings
+    )
 
 
 def line_up(run: Run, state: State, latest: Entry) -> list[Variant]:
     settings, trials = run.sweep.champion, finalists(state.stages[run.last.name].trials, run.last.sweep)
     if not trials:
         return []
-    champion = latest.titleholder
-    defenders = _defenders(run, state, champion, trials) if champion else []
-    seen = {identity(defenders[0]["parameters"]) + identity(champion.heritage)} if champion else set()
+    champion = defending_version(run, latest)
+    own = defending_settings(run, state, champion) if champion else {}
+    defenders = _defenders(run, state, champion, own, trials[0].lineage) if champion else []
+    seen = {identity(own)}
     challengers: list[Variant] = []
     for trial in trials:
-        traits = identity(trial.parameters) + identity(trial.heritage)
+        traits = identity(trial.heritage | {trial.stage: trial.parameters})
         if traits not in seen and len(challengers) < settings.candidates:
             seen.add(traits)
             challengers.append({"contender": trial.number, "parameters": trial.parameters, "upstream": trial.lineage})
@@ -64,12 +88,10 @@ def line_up(run: Run, state: State, latest: Entry) -> list[Variant]:
     return [one | {"seed": seed, "entry": latest.number} for seed in seeds for one in (*challengers, *defenders)]
 
 
-def _defenders(run: Run, state: State, champion: Version, trials: list[Trial]) -> list[Variant]:
-    """The stages before the last are not rerun. It gets this run's trials with its ancestors' settings, and its own."""
-    sweep = amended_stage(run.last, state).sweep
-    parameters = carried_over(champion.parameters, sweep, [trial.parameters for trial in trials])
-    defender, best = {"contender": None, "parameters": parameters}, trials[0].lineage
-    retrained, stages = _with_same_settings(run, state, champion.heritage), model_stages(run)
+def _defenders(run: Run, state: State, champion: Version, settings: Json, best: Lineage) -> list[Variant]:
+    """The champion builds on this run's trials that have its ancestors' settings, and on its stored outputs."""
+    defender = {"contender": None, "parameters": settings[run.last.name]}
+    retrained, stages = _with_same_settings(run, state, settings), model_stages(run)
     has_stored = stages and champion.ancestors.keys() >= set(stages)  # not if the pipeline has gained a stage
     if not has_stored or (retrained is not None and not reads_files_of(run, champion, stages)):
         return [defender | {"upstream": best if retrained is None else retrained}]
@@ -80,19 +102,18 @@ def _defenders(run: Run, state: State, champion: Version, trials: list[Trial]) -
     return [defender | {"upstream": retrained}] * (retrained is not None) + [defender | stored]
 
 
-def _with_same_settings(run: Run, state: State, heritage: Json) -> Lineage | None:
+def _with_same_settings(run: Run, state: State, settings: Json) -> Lineage | None:
     """This run's trials that have those parameters and fit together, whether or not `reduce` has passed them on."""
 
     def fits(trial: Trial) -> bool:
-        wanted = {name: heritage.get(name, {}) for name in (trial.stage, *trial.upstream)}
-        is_alike = identity(trial.heritage | {trial.stage: trial.parameters}) == identity(wanted)
+        is_alike = has_settings(trial.upstream | {trial.stage: trial}, settings)
         return trial.has_survived and is_alike and all(lineage.get(s, n) == n for s, n in trial.lineage.items())
 
     lineage: Lineage = {}
-    for name, stage in reversed(run.pipeline.items()):
-        if name in run.last.ancestors and name not in lineage:
+    for name in reversed(earlier_stages(run)):
+        if name not in lineage:
             trials = state.stages[name].trials
-            if not (found := next(filter(fits, [*ranked(trials, stage.sweep), *trials]), None)):
+            if not (found := next(filter(fits, [*ranked(trials, run.pipeline[name].sweep), *trials]), None)):
                 return None
             lineage |= found.lineage | {name: found.number}
     return {name: lineage[name] for name in run.pipeline if name in lineage}

@@ -15,6 +15,7 @@ IGNORES_SEED = (
     "Each contender got one score in all its repeats, so the script does not use the seed in NNI_TRIAL_SEED, "
     "and no confidence is claimed."
 )
+_RETIRING = "To replace the champion all the same, retire it: nni-airflow champion FILE --retire."
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,7 @@ class Contest:
     """The champion's latest score, if that was for this objective."""
     refresh: bool = True
     is_pinned: bool = False
+    is_retired: bool = False
 
     @property
     def challenger(self) -> Contender | None:
@@ -90,7 +92,9 @@ def _challenge(contest: Contest) -> _Comparison:
     if not (challenger := contest.challenger):
         return _Comparison(False, None, "Every candidate failed in some repeat.")
     if challenger.model == "missing":
-        return _Comparison(False, None, "The output of the challenger's repeats was lost.")
+        return _Comparison(
+            False, None, f"The challenger has left no model to take the place of the champion's. {_RETIRING}"
+        )
     # A stored model that has run speaks for its settings too, if those could not be trained again.
     is_represented = contest.stored and contest.stored.finished and contest.defender and not contest.defender.finished
     opponents = {"the champion": None if is_represented else contest.defender, "the stored model": contest.stored}
@@ -100,7 +104,9 @@ def _challenge(contest: Contest) -> _Comparison:
         if opponent
     ]
     if not comparisons:
-        return _Comparison(True, None, "There was no champion to beat.")
+        return _Comparison(
+            True, None, "The champion was retired." if contest.is_retired else "There was no champion yet."
+        )
     return max(comparisons, key=lambda comparison: (not comparison.is_won, comparison.p_value or 0))
 
 
@@ -111,7 +117,7 @@ def _defend(contest: Contest) -> tuple[Change, Contender | None, str]:
     if contest.is_pinned:
         return "kept", measured, "The champion is pinned."
     if not contest.refresh:
-        return "kept", measured, "The model stays, since refresh is false." * bool(defender and not measured)
+        return "kept", measured, "The model stays, since refresh is false." if defender and not measured else ""
     if defender and defender.model == "new":
         if not contest.stored:
             return "refreshed", defender, "The champion's settings were trained again, and that model is published."
@@ -119,10 +125,11 @@ def _defend(contest: Contest) -> tuple[Change, Contender | None, str]:
         if comparison.is_won:
             return "refreshed", defender, comparison.reason
         reason = comparison.reason
-    elif contest.defender and not defender and not stored:
-        reason = "" if contest.challenger else "The champion failed in every repeat."
+    elif defender and defender.model == "missing":
+        reason = "The champion's settings left no model this time."
     else:
-        reason = "The champion's settings left no model this time." * bool(defender and defender.model == "missing")
+        has_failed = contest.defender and not (defender or stored)
+        reason = "The champion failed in every repeat." if has_failed and not contest.challenger else ""
     if stored and stored.model == "new":
         return "refreshed", stored, f"{reason} The stored model is published with its changed parameters.".strip()
     return "kept", measured, reason
@@ -148,14 +155,13 @@ def _compare(contest: Contest, ours: tuple[str, Contender], theirs: tuple[str, C
 def _compare_with_record(contest: Contest, subject: str, contender: Contender, name: str) -> _Comparison:
     """One that cannot run tonight is not thereby beaten."""
     failure = f"{name.capitalize()} failed in every repeat"
-    way_out = "If it will never run again, retire it: nni-airflow champion FILE --retire."
     if contest.recorded is None:
-        return _Comparison(False, None, f"{failure}, and has no recorded value for this objective. {way_out}")
+        return _Comparison(False, None, f"{failure}, and has no recorded value for this objective. {_RETIRING}")
     if as_loss(contender.mean or 0, contest.mode) <= as_loss(contest.recorded, contest.mode):
         verdict = f"{subject} is no worse than its recorded value, {contest.recorded:.6g}."
         return _Comparison(True, None, f"{failure}. {verdict}")
     verdict = f"{subject} is worse than its recorded value, {contest.recorded:.6g}."
-    return _Comparison(False, None, f"{failure}. {verdict} {way_out}")
+    return _Comparison(False, None, f"{failure}. {verdict} {_RETIRING}")
 
 
 def p_value(challenger: Sequence[float], champion: Sequence[float], challengers: int) -> float:

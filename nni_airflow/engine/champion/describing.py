@@ -70,7 +70,7 @@ def _model(registry: Registry, latest: Entry, version: Version, score: Score) ->
     storage = registry.storage
 
     def address(folder: str) -> str | None:
-        return storage.address(folder) if version.number > latest.pruned and storage.entries(folder) else None
+        return storage.address(folder) if latest.keeps_files_of(version) and storage.entries(folder) else None
 
     def located(record: Json | None) -> Json | None:
         return record and record | {"code": storage.address(record["code"])}

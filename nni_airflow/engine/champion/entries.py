@@ -63,7 +63,7 @@ class Version(_Stored):
     run_id: str
     dag_id: str | None
     date: float
-    """That of the run which trained it."""
+    """That of the run which trained it, or which made the stored outputs that it builds on."""
     parameters: Any
     heritage: Json
     ancestors: Json
@@ -103,14 +103,19 @@ class Entry(_Stored):
     """The latest for that version's files."""
     contested: float | None = None
     """The latest date that has held a contest."""
+    restored_at: float | None = None
     pin: Signature | None = None
     is_retired: bool = False
     """Whether the next contest goes without a defender."""
     versions: int = 0
     promotions: int = 0
     """How many numbers of each kind are used."""
-    pruned: int = 0
-    """The versions up to this one have lost their files."""
+    oldest_kept: int = 0
+    """Earlier versions have lost their files, unless a restored version shares them."""
+    kept_folders: list[str] = []
+    """Those of the versions from that one on. It is empty until the first version is pruned."""
+    pruned_folders: list[str] = []
+    """Those that are to be removed, and may still be there."""
 
     @property
     def makes_a_version(self) -> bool:
@@ -120,6 +125,9 @@ class Entry(_Stored):
     def titleholder(self) -> Version | None:
         """The version that a challenger must beat."""
         return None if self.is_retired else self.version
+
+    def keeps_files_of(self, version: Version) -> bool:
+        return version.number >= self.oldest_kept or version.folder in self.kept_folders
 
     def followed_by(self, action: Action, **changes: Any) -> "Entry":
         event = {"action": action, "at": time.time(), "by": None, "contest_id": None, "decision": None}

@@ -1,13 +1,14 @@
 """A contest's finished repeats, as the contenders that `decision` judges."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nni_airflow.engine.champion import files
 from nni_airflow.engine.champion.contenders import DEFENDER, STORED, contender_of
 from nni_airflow.engine.champion.decision import Contender, Contest, Decision, Model
 from nni_airflow.engine.champion.entries import Entry, Version
-from nni_airflow.engine.champion.pipelines import model_stages, only_evaluates
+from nni_airflow.engine.champion.pipelines import model_stages, reads_files_of, why_it_trains
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
@@ -40,8 +41,10 @@ class Outcome:
         for trial in state.stages[CHAMPION].trials:
             groups[contender_of(trial.variant)].append(trial)
         stored_stages = groups[STORED][0].variant["ancestors"] if STORED in groups else {}
-        self._only_evaluates = bool(champion and only_evaluates(run, champion, stored_stages))
-        contenders = {key: self._repeats(key, trials) for key, trials in groups.items()}
+        reads_the_model = champion and reads_files_of(run, champion, stored_stages)
+        self._why_it_trains = why_it_trains(run, champion) if champion and reads_the_model else None
+        self._only_evaluates = bool(reads_the_model and not self._why_it_trains)
+        contenders = {key: self._repeats(trials) for key, trials in groups.items()}
         self._defender, self._stored = contenders.pop(DEFENDER, None), contenders.pop(STORED, None)
         self._challengers = list(contenders.values())
 
@@ -51,7 +54,7 @@ class Outcome:
         if not self._only_evaluates:  # then it has trained on the stored outputs too, which is the second choice
             defender, stored = defender if defender and (defender.finished or not stored) else stored, None
         recorded = latest.score.for_objective(objective).value
-        rules = recorded, settings.refresh, latest.pin is not None
+        rules = recorded, settings.refresh, latest.pin is not None, latest.is_retired
         return Contest(objective.mode, settings.confidence, self._challengers, defender, stored, *rules)
 
     def describe(self, contest: Contest, decision: Decision) -> Json:
@@ -59,7 +62,7 @@ class Outcome:
         return {
             "change": decision.change,
             "promoted": decision.change == "promoted",
-            "reason": decision.reason,
+            "reason": " ".join([decision.reason, *self._remarks(decision)]),
             "pValue": decision.p_value,
             "challenger": challenger.describe() if isinstance(challenger, Repeats) else None,
             "defender": defender and defender.describe(),
@@ -67,11 +70,34 @@ class Outcome:
             "candidates": [one.describe() for one in self._challengers],
         }
 
-    def _repeats(self, key: int | str, trials: list[Trial]) -> Repeats:
+    def _remarks(self, decision: Decision) -> Iterator[str]:
+        """What the scores alone do not tell."""
+        winner, last = decision.winner, self._run.last
+        if (
+            decision.change == "refreshed"
+            and isinstance(winner, Repeats)
+            and not self._has_same_settings(winner.trials[0])
+        ):
+            yield "Its parameters have changed, because the sweep file has."
+        if decision.change == "refreshed" and winner is self._stored and not self._only_evaluates:
+            yield "It builds on the stored outputs of the earlier stages, since those gave none with its settings."
+        if self._why_it_trains and not (last.sweep.search_space or self._run.sweep.champion.model_stages):
+            yield (
+                f"The stage {last.name} counts as training, because {self._why_it_trains}, so the stored model "
+                "does not defend. If it only evaluates, name the stages that train in champion.modelStages."
+            )
+
+    def _has_same_settings(self, repeat: Trial) -> bool:
+        assert self._champion
+        settings = self._champion.heritage | {CHAMPION: self._champion.parameters}
+        ours = repeat.heritage | {CHAMPION: repeat.parameters}
+        return all(identity(parameters) == identity(settings.get(name, {})) for name, parameters in ours.items())
+
+    def _repeats(self, trials: list[Trial]) -> Repeats:
         scores = {trial.variant["seed"]: trial.value if trial.has_survived else None for trial in trials}
         best = next(filter(self._has_all_files, ranked(trials, self._run.last.sweep)), None)
         model: Model = "new" if best else "missing"
-        if best and self._champion and key in (DEFENDER, STORED):
+        if best and self._champion:
             model = self._beside_champion(best, self._champion)
         return Repeats(scores, model, trials=trials, best=best)
 
@@ -85,13 +111,10 @@ class Outcome:
         pairs = [] if self._only_evaluates else [(repeat.output_folder, champion.output)]
         for name in model_stages(self._run):
             if name in repeat.upstream and self._run.holds_output_of(repeat.upstream[name]):
-                stored = f"ancestors/{champion.folder}/{name}/output"
+                stored = champion.ancestors.get(name, {}).get("output", f"ancestors/{champion.folder}/{name}")
                 pairs.append((repeat.upstream[name].output_folder, stored))
         had_files = any(files.listing(history, stored) for _, stored in pairs)
         if had_files and not any(files.listing(ours, origin) for origin, _ in pairs):
             return "missing"
-        is_same = identity(repeat.parameters) == identity(champion.parameters) and all(
-            identity(parameters) == identity(champion.heritage.get(name, {}))
-            for name, parameters in repeat.heritage.items()
-        )
-        return "same" if is_same and all(files.is_stored(ours, o, history, s) for o, s in pairs) else "new"
+        is_same = self._has_same_settings(repeat) and all(files.is_stored(ours, o, history, s) for o, s in pairs)
+        return "same" if is_same else "new"

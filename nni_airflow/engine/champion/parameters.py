@@ -18,7 +18,7 @@ def carried_over(old: Any, sweep: Sweep, todays: Sequence[Any]) -> Any:
     What the branch has gained comes from the best of `todays` parameter sets that has it, or else is the first
     option or the middle of the range.
     """
-    if not isinstance(old, dict) or not all(isinstance(parameters, dict) for parameters in todays):
+    if not todays or not isinstance(old, dict) or not all(isinstance(parameters, dict) for parameters in todays):
         return old
     if not sweep.search_space:
         return {}

@@ -1,10 +1,11 @@
 """Has a run's contest decided, and stores the outcome: the winner's files first, and then the registry's entry."""
 
 from nni_airflow.engine.champion import files
-from nni_airflow.engine.champion.contenders import contest_id, why_no_contest
+from nni_airflow.engine.champion.contenders import contest_id, defending_version, why_no_contest
 from nni_airflow.engine.champion.decision import Decision, decide
 from nni_airflow.engine.champion.entries import Entry, Score, Version
 from nni_airflow.engine.champion.outcomes import Outcome, Repeats
+from nni_airflow.engine.champion.pipelines import earlier_stages
 from nni_airflow.engine.champion.provenance import keep_record
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.reading.results import describe_trial
@@ -51,7 +52,7 @@ def publish(run: Run, state: State) -> Json:
 
 
 def _next_entry(run: Run, state: State, registry: Registry, latest: Entry) -> Entry:
-    outcome, objective = Outcome(run, state, latest.titleholder), run.last.sweep.objective[0]
+    outcome, objective = Outcome(run, state, defending_version(run, latest)), run.last.sweep.objective[0]
     contest = outcome.contest(latest)
     decision = decide(contest)
     report, winner = outcome.describe(contest, decision), decision.winner
@@ -67,9 +68,9 @@ def _next_entry(run: Run, state: State, registry: Registry, latest: Entry) -> En
                 version=version,
                 versions=version.number,
                 promotions=max(entry.promotions, version.promotion),
-                pruned=registry.pruned_by_next_version(latest, run.sweep.keep_runs),
                 is_retired=False,
             )
+            entry = registry.with_pruning(entry, run.sweep.keep_runs)
     if entry.version and entry.version.record is None:  # format 1 made no folder for a champion without files
         files.ensure_folder(registry.storage, entry.version.output)
     return entry.but(decision=report | _standing(entry))
@@ -77,10 +78,10 @@ def _next_entry(run: Run, state: State, registry: Registry, latest: Entry) -> En
 
 def _store_version(run: Run, state: State, repeat: Trial, entry: Entry, decision: Decision, report: Json) -> Version:
     """`entry` is the new one, which still has the version before."""
-    folder, history, before = contest_id(run, state), run.history.storage, entry.version
+    folder, history, before = contest_id(run, state), run.history.storage, defending_version(run, entry)
     files.store(run.storage, repeat.output_folder, history, f"outputs/{folder}")
     ancestors, heritage = {}, {}
-    for name in (name for name in run.pipeline if name in run.last.ancestors):
+    for name in earlier_stages(run):
         output = f"ancestors/{folder}/{name}/output"
         if trial := repeat.upstream.get(name):
             if run.holds_output_of(trial):
@@ -99,7 +100,7 @@ def _store_version(run: Run, state: State, repeat: Trial, entry: Entry, decision
         folder=folder,
         run_id=run.plan.run_id,
         dag_id=run.dag_run[0],
-        date=run.plan.date,
+        date=before.date if before and "ancestors" in repeat.variant else run.plan.date,
         parameters=repeat.parameters,
         heritage=heritage,
         ancestors=ancestors,

@@ -68,19 +68,25 @@ class Registry:
     def has_files(self, version: Version, latest: Entry) -> bool:
         """Whether it can still be used. Format 1 removed files without saying so, and made no folder for none."""
         folders = (f"{kind}/{version.folder}" for kind in _KINDS)
-        return version.number > latest.pruned and any(map(self.storage.entries, folders))
+        return latest.keeps_files_of(version) and any(map(self.storage.entries, folders))
 
-    def pruned_by_next_version(self, latest: Entry, keep: int | None) -> int:
-        """The entry states this before any file goes, so that no version is restored while it is being removed."""
-        surplus = next(itertools.islice(self.versions(), max(keep, FEWEST_KEPT) - 1, None), None) if keep else None
-        return max(latest.pruned, surplus.number if surplus else 0)
+    def with_pruning(self, entry: Entry, keep: int | None) -> Entry:
+        """`entry` makes a version. It states which files go before any does, so that none is restored meanwhile."""
+        if not keep or not entry.version:
+            return entry
+        earlier = itertools.takewhile(lambda version: version.number >= entry.oldest_kept, self.versions())
+        versions, count = [entry.version, *earlier], max(keep, FEWEST_KEPT)
+        if not versions[count:]:
+            return entry
+        kept = [version.folder for version in versions[:count]]
+        surplus = {*entry.pruned_folders, *(version.folder for version in versions[count:])} - set(kept)
+        present = {name for kind in _KINDS for name in self.storage.names(kind)}
+        oldest = versions[count - 1].number
+        return entry.but(oldest_kept=oldest, kept_folders=kept, pruned_folders=sorted(surplus & present))
 
     def prune(self) -> None:
-        pruned, present = self.latest().pruned, set(self.storage.names("outputs"))
-        for version in itertools.takewhile(lambda _: present, self.versions()) if pruned else ():
-            if version.number <= pruned and version.folder in present:
-                self.remove_files(version.folder)
-            present.discard(version.folder)
+        for folder in self.latest().pruned_folders:
+            self.remove_files(folder)
 
     def remove_files(self, folder: str) -> None:
         for kind in _KINDS:

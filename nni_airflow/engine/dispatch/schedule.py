@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
-from nni_airflow.engine.champion.lane import ContestLane
+from nni_airflow.engine.champion.lane import ContestLane, UpstreamLane
 from nni_airflow.engine.stages.lanes import Lane
 from nni_airflow.engine.stages.policy import Verdict
 from nni_airflow.engine.stored import records as r
@@ -19,7 +19,8 @@ class Schedule:
         self.concurrency = run.sweep.trial_concurrency
         self.lanes: dict[str, Lane] = {}
         for name, stage in run.stages.items():
-            kind, parents = (ContestLane, [run.last.name]) if name == CHAMPION else (Lane, stage.parents)
+            kind: type[Lane] = UpstreamLane if CHAMPION in run.stages and name in run.last.ancestors else Lane
+            kind, parents = (ContestLane, [run.last.name]) if name == CHAMPION else (kind, stage.parents)
             self.lanes[name] = kind(run, stage, state, [self.lanes[parent] for parent in parents], record, cleanup)
             for ancestor in stage.ancestors:
                 self.lanes[ancestor].descendants.append(self.lanes[name])
