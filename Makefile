@@ -16,7 +16,7 @@ check: lint
 	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal -m "not slow" \
 		--ignore tests/stores --ignore tests/clusters --ignore tests/remote $(ARGS)
 
-# ARGS goes to pytest: make test ARGS="tests/spec -x"
+# ARGS goes to pytest: make test ARGS="tests/config -x"
 test: .venv/.dev .peers/nni/.installed test-programs
 	$(BIN)/python -m compileall -q nni_airflow operators sensors tools
 ifdef ARGS

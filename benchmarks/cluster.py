@@ -21,7 +21,7 @@ def main() -> bool:
         cluster.node.start_delay = 4
         os.environ["AIRFLOW_HOME"], os.environ["AIRFLOW_CONN_CLUSTER"] = name, tenant.connection
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
-        import nni_airflow.environments.kubernetes.api  # noqa: F401  (so that no variant pays for importing Airflow)
+        import nni_airflow.platforms.kubernetes.api  # noqa: F401  (so that no variant pays for importing Airflow)
 
         mounted = {"storage": {"storageType": "pvc", "claimName": "share", "localMountPoint": str(share)}}
         variants: dict[str, dict[str, Any]] = {

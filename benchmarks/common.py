@@ -6,9 +6,9 @@ from typing import Any
 import yaml
 
 from benchmarks.workloads import EMPTY
+from nni_airflow.config.loading import load_sweep
 from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.spec.loading import load_sweep
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 NNI_PYTHON = REPOSITORY / ".peers" / "nni" / "bin" / "python"

@@ -9,8 +9,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks.common import report
-from nni_airflow.search.catalogue import make_assessor
-from nni_airflow.spec.algorithms import AssessorBlock
+from nni_airflow.algorithms.catalogue import make_assessor
+from nni_airflow.config.algorithms import AssessorBlock
 
 EPOCHS, CONFIGURATIONS, TRIALS, SEEDS = 27, 200, 60, 20
 ASSESSORS: dict[str, dict[str, Any]] = {

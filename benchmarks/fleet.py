@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.common import plan, report, write_sweep
 from benchmarks.throughput import spans_of
-from nni_airflow.environments.base import Assignment, EnvironmentService, Variables
+from nni_airflow.platforms.base import EnvironmentService, ServiceContext, Variables
 from nni_airflow.runner.messages import Command, Ended, Event, Metrics, Settings, Start, Started, Status
 from nni_airflow.transport.channel import Channel
 
@@ -24,11 +24,11 @@ class Fleet(EnvironmentService):
 
     is_elastic = True
 
-    def __init__(self, assignment: Assignment, seconds: float) -> None:
+    def __init__(self, assignment: ServiceContext, seconds: float) -> None:
         super().__init__(assignment)
         self.site, self._seconds = assignment.results, seconds
         self._states: dict[str, str] = {}
-        self._ends: list[tuple[float, str, Line]] = []
+        self._ends: list[tuple[float, str, JobQueue]] = []
         self._beats = itertools.count(1)
         self._mutex, self.is_over = threading.Lock(), threading.Event()
         threading.Thread(target=self._end_trials, daemon=True).start()
@@ -47,9 +47,9 @@ class Fleet(EnvironmentService):
         self._states[environment] = "stopped"
 
     def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
-        return Line(self, wake)
+        return JobQueue(self, wake)
 
-    def begin(self, job: str, line: "Line") -> None:
+    def begin(self, job: str, line: "JobQueue") -> None:
         line.events.append(Started(job, time.time()))
         with self._mutex:
             heapq.heappush(self._ends, (time.time() + self._seconds * random.uniform(0.5, 1.5), job, line))
@@ -63,7 +63,7 @@ class Fleet(EnvironmentService):
                     line.wake()
 
 
-class Line(Channel):
+class JobQueue(Channel):
     def __init__(self, fleet: Fleet, wake: Callable[[], None]) -> None:
         self._fleet, self.wake, self.offset = fleet, wake, 0
         self.events: deque[Event] = deque()

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import REPOSITORY, no_secrets, plan, report, write_sweep
-from nni_airflow.engine.dispatch.custody import release
-from nni_airflow.engine.fleet.provisioning import provision
-from nni_airflow.runner.system import owned_by
+from nni_airflow.engine.dispatch.closing import release
+from nni_airflow.engine.environments.provisioning import provision
+from nni_airflow.runner.system.current import owned_by
 
 _IDLE_SECONDS = 20
 _PARSE = """
@@ -39,7 +39,7 @@ def idle_runner(folder: Path) -> bool:
         before = sum(sum(process.cpu_times()[:2]) for process in processes)
         time.sleep(_IDLE_SECONDS)
         share = (sum(sum(process.cpu_times()[:2]) for process in processes) - before) / _IDLE_SECONDS
-        # The guardian and the runner are one fork apart, so what they share is counted once.
+        # The supervisor and the runner are one fork apart, so what they share is counted once.
         smaller, larger = sorted((process.memory_full_info() for process in processes), key=lambda info: info.rss)
         megabytes = (larger.rss + smaller.uss) / 2**20
         ratio = megabytes / (bare.memory_info().rss / 2**20)

@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 from benchmarks.common import report
 from benchmarks.problems import PROBLEMS
 from benchmarks.quality import best_loss
-from nni_airflow.search.studies import HistoryTuner
+from nni_airflow.algorithms.studies import HistoryTuner
 
 SEEDS, TRIALS = 10, 1000
 _TITLES = ("Rosenbrock, 4-d", "Rastrigin, 4-d", "Ackley, 8-d", "Nested choice")

@@ -7,9 +7,9 @@ from scipy.stats import mannwhitneyu
 
 from benchmarks.common import report, run_with_peer
 from benchmarks.problems import PROBLEMS, Problem
-from nni_airflow.search.base import Outcome
-from nni_airflow.search.catalogue import make_tuner
-from nni_airflow.spec.sweep import Sweep
+from nni_airflow.algorithms.base import Outcome
+from nni_airflow.algorithms.catalogue import make_tuner
+from nni_airflow.config.sweep import Sweep
 
 SEEDS, TRIALS = 20, 100
 

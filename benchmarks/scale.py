@@ -12,12 +12,12 @@ from typing import Any
 from benchmarks.common import no_secrets, plan, report, write_sweep
 from benchmarks.throughput import rate, spans_of
 from benchmarks.workloads import EMPTY
+from nni_airflow.algorithms.base import Outcome
+from nni_airflow.algorithms.catalogue import make_tuner
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.reading.results import describe_trials
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.search.base import Outcome
-from nni_airflow.search.catalogue import make_tuner
-from nni_airflow.spec.sweep import Sweep
 
 TRIALS = 10_000
 _SPACE = {name: {"_type": "uniform", "_value": [0, 1]} for name in "abcx"}

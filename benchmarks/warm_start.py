@@ -17,10 +17,10 @@ from sklearn.neural_network import MLPClassifier
 
 from benchmarks.common import report
 from benchmarks.problems import Parameters, ackley, mixed, rosenbrock
-from nni_airflow.search.base import Outcome
-from nni_airflow.search.catalogue import make_tuner
-from nni_airflow.search.warm import PastRun, warmed
-from nni_airflow.spec.sweep import Sweep
+from nni_airflow.algorithms.base import Outcome
+from nni_airflow.algorithms.catalogue import make_tuner
+from nni_airflow.algorithms.warm import PastRun, warmed
+from nni_airflow.config.sweep import Sweep
 
 SEEDS, TRIALS, DRIFT = range(20), 50, 0.05
 

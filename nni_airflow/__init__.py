@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 from nni_airflow.errors import InputError, SweepError
 
 if TYPE_CHECKING:
-    from nni_airflow.champions import load_champion
     from nni_airflow.dag import build_dag, build_dags, sweep
-    from nni_airflow.trials import load_trials
+    from nni_airflow.results import load_champion, load_trials
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "SweepError", "build_dag", "build_dags", "load_champion", "load_trials", "sweep"]

@@ -7,10 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Asset, TaskGroup, TriggerRule, XComArg
+from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup, TriggerRule, XComArg
 from airflow.sdk.definitions._internal.contextmanager import DagContext
+from airflow.sdk.definitions.xcom_arg import PlainXComArg
 from airflow.sdk.exceptions import AirflowTimetableInvalid
 
+from nni_airflow.config.discovery import find_sweep_files, guess_dag_id
+from nni_airflow.config.distributions import in_nni_format
+from nni_airflow.config.loading import SweepFile, as_dag_id, load_sweep
+from nni_airflow.config.pipeline import last_of
+from nni_airflow.config.safety import exposed_inputs
 from nni_airflow.errors import InputError, brief
 from nni_airflow.form import form_fields
 from nni_airflow.operators.dispatch import DispatchOperator
@@ -19,16 +25,25 @@ from nni_airflow.operators.plan import BrokenFileOperator, PlanOperator
 from nni_airflow.operators.result import ResultOperator
 from nni_airflow.sensors.ready import ReadySensor
 from nni_airflow.sensors.trials import BeginSensor, TrialSensor
-from nni_airflow.spec.discovery import find_sweep_files, guess_dag_id
-from nni_airflow.spec.distributions import in_nni_format
-from nni_airflow.spec.exposure import exposed_inputs
-from nni_airflow.spec.loading import SweepFile, as_dag_id, load_sweep
-from nni_airflow.spec.pipeline import last_of
-from nni_airflow.summary import Summary
 
 # With few worker slots, dozens of trial sensors must not come before the tasks that they wait for.
 _URGENT: dict[str, Any] = {"priority_weight": 100, "weight_rule": "absolute"}
 _PER_SERVICE = {**_URGENT, "map_index_template": "{{ task.service }}"}
+
+
+class Summary(PlainXComArg):
+    """A sweep's result. In `before >> summary >> after` it stands for the whole sweep."""
+
+    def __init__(self, first: BaseOperator, last: BaseOperator) -> None:
+        super().__init__(last)
+        self._first = first
+
+    @property
+    def roots(self) -> list[Any]:
+        return [self._first]
+
+    def set_upstream(self, task_or_task_list: Any, edge_modifier: Any = None) -> None:
+        self._first.set_upstream(task_or_task_list, edge_modifier)
 
 
 def sweep(

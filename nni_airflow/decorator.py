@@ -9,15 +9,15 @@ from typing import Any
 
 from airflow.sdk import XComArg
 
+from nni_airflow.config.distributions import in_nni_format
+from nni_airflow.config.extraction import ship
+from nni_airflow.config.fields import MASK, fold
+from nni_airflow.config.loading import SweepFile, sweep_from
+from nni_airflow.config.masking import masked
+from nni_airflow.config.safety import exposed_inputs
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.dag import add_sweep, current_dag, new_group
 from nni_airflow.errors import InputError, suggest
-from nni_airflow.spec.distributions import in_nni_format
-from nni_airflow.spec.exposure import exposed_inputs
-from nni_airflow.spec.fields import MASK, fold
-from nni_airflow.spec.loading import SweepFile, sweep_from
-from nni_airflow.spec.masking import masked
-from nni_airflow.spec.shipping import ship
-from nni_airflow.spec.sweep import Sweep
 
 _SHORT_KEYS = {"space": "search_space", "trials": "max_trial_number"}
 _BLOCKS = {"mode": "objective", "metric": "objective", "pool": "airflow", "queue": "airflow"}
@@ -35,19 +35,19 @@ def sweep_task(function: Any = None, /, **keys: Any) -> Callable[..., Any]:
 
 class SweepTask:
     def __init__(self, function: Callable[..., Any], keys: dict[str, Any]) -> None:
-        self.function, self._keys, self._shipment = function, keys, ship(function)
+        self.function, self._keys, self._extracted = function, keys, ship(function)
 
     def override(self, **keys: Any) -> "SweepTask":
         return SweepTask(self.function, self._keys | keys)
 
     def __call__(self, *arguments: Any, **inputs: Any) -> XComArg:
-        keys, shipment = dict(self._keys), self._shipment
+        keys, extracted = dict(self._keys), self._extracted
         dag, group = current_dag("@task.sweep"), new_group(keys.pop("task_id", self.function.__name__))
         with self._naming_the_file():
             document = {"experimentname": f"{dag.dag_id}.{group.group_id}", **_document(keys)}
         late_space = document.pop("searchspace") if isinstance(document.get("searchspace"), XComArg) else None
-        document["trialfunction"] = shipment.target
-        file = sweep_from(document, shipment.origin, shipment.files, ships_folder="trialcodedirectory" in document)
+        document["trialfunction"] = extracted.target
+        file = sweep_from(document, extracted.origin, extracted.files, ships_folder="trialcodedirectory" in document)
         with self._naming_the_file():
             inputs = self._by_name(arguments, inputs, file)
             _check(file, inputs)
@@ -68,7 +68,7 @@ class SweepTask:
         try:
             yield
         except InputError as error:
-            raise InputError(f"{self._shipment.origin}: {self.function.__name__}: {error}") from None
+            raise InputError(f"{self._extracted.origin}: {self.function.__name__}: {error}") from None
 
 
 def _document(keys: dict[str, Any]) -> dict[str, Any]:

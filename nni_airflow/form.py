@@ -5,12 +5,12 @@ from typing import Any
 
 from airflow.sdk import Param
 
+from nni_airflow.config.fields import format_duration
+from nni_airflow.config.pipeline import pipeline_of
+from nni_airflow.config.safety import refuse_code
+from nni_airflow.config.space import as_before, is_same
+from nni_airflow.config.sweep import MAX_CONCURRENCY, Sweep
 from nni_airflow.errors import InputError
-from nni_airflow.spec.fields import format_duration
-from nni_airflow.spec.injection import refuse_code
-from nni_airflow.spec.pipeline import pipeline_of
-from nni_airflow.spec.space import as_before, is_same
-from nni_airflow.spec.sweep import MAX_CONCURRENCY, Sweep
 
 _FIELDS: dict[str, dict[str, Any]] = {
     "maxTrialNumber": {

@@ -3,10 +3,10 @@
 from airflow.sdk import Connection, Variable, conf
 from airflow.sdk.exceptions import AirflowNotFoundException
 
+from nni_airflow.config.fields import absolute_address
+from nni_airflow.config.references import Reference, as_text
 from nni_airflow.errors import InputError, suggest
 from nni_airflow.provider import DEFAULTS
-from nni_airflow.spec.fields import absolute_address
-from nni_airflow.spec.references import Reference, as_text
 
 _CONNECTION_FIELDS = ("host", "port", "login", "password", "schema", "conn_type", "extra")
 

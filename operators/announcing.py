@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
 
-from nni_airflow.spec.loading import asset_of
+from nni_airflow.config.loading import asset_of
 
 if TYPE_CHECKING:
     from nni_airflow.engine.stored.run import Run
@@ -16,7 +16,7 @@ def outlets_for(asset: str | None) -> list[AssetAlias]:
 
 
 def announce(operator: BaseOperator, context: Context, run: "Run", asset: str, *, only_a_restore: bool = False) -> None:
-    from nni_airflow.engine.champion.announcing import due_event, note_announced
+    from nni_airflow.engine.champion.describing import due_event, note_announced
     from nni_airflow.engine.champion.registry import Registry
 
     registry, announcer = Registry(run.history), f"{operator.task_id} {run.plan.run_id}"

@@ -25,7 +25,7 @@ class DispatchOperator(RunOperator):
         self._was_killed = False
 
     def execute(self, context: Context, event: dict[str, Any] | None = None) -> None:
-        from nni_airflow.engine.dispatch.custody import describe_crash
+        from nni_airflow.engine.dispatch.closing import describe_crash
 
         ti = context["ti"]
         if not event:

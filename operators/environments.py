@@ -21,7 +21,7 @@ class ProvisionOperator(RunOperator):
         self.service = service
 
     def execute(self, context: Context) -> str:
-        from nni_airflow.engine.fleet.provisioning import provision
+        from nni_airflow.engine.environments.provisioning import provision
 
         with failing_for_good(self):
             run = self.open_run(context)
@@ -42,7 +42,7 @@ class ReleaseOperator(RunOperator):
         self.ready_task_id = ready_task_id
 
     def execute(self, context: Context) -> None:
-        from nni_airflow.engine.dispatch.custody import release
+        from nni_airflow.engine.dispatch.closing import release
 
         with failing_for_good(self):
             run = self.open_run(context)

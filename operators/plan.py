@@ -3,12 +3,12 @@ from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 
+from nni_airflow.config.loading import SweepFile
 from nni_airflow.errors import InputError, brief
 from nni_airflow.form import form_changes
 from nni_airflow.operators.announcing import announce, outlets_for
 from nni_airflow.operators.base import RUN_KEY, failing_for_good
 from nni_airflow.settings import default_root
-from nni_airflow.spec.loading import SweepFile
 
 
 class PlanOperator(BaseOperator):
@@ -35,7 +35,7 @@ class PlanOperator(BaseOperator):
 
     def execute(self, context: Context) -> list[str]:
         from nni_airflow.engine.planning.claiming import claim_history, claimant_of
-        from nni_airflow.engine.planning.planner import Occasion, plan_run
+        from nni_airflow.engine.planning.planner import RunContext, plan_run
         from nni_airflow.engine.stored.catalogue import claim_run_id
         from nni_airflow.engine.stored.owners import group_of
 
@@ -50,7 +50,7 @@ class PlanOperator(BaseOperator):
             dates = dag_run.logical_date, dag_run.data_interval_start, dag_run.data_interval_end
             run_id = claim_run_id(root, file.name, context["run_id"], owner)
             bundle = getattr(context["ti"], "bundle_instance", None)
-            occasion = Occasion(*dates, is_scheduled=self.is_scheduled, bundle_version=bundle and bundle.version)
+            occasion = RunContext(*dates, is_scheduled=self.is_scheduled, bundle_version=bundle and bundle.version)
             run = plan_run(file, root, run_id, occasion)
             self.log.info("This run's results are in %s", run.address)
             context["ti"].xcom_push(RUN_KEY, run.address)

@@ -1,11 +1,11 @@
 from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import quote, urlencode
 
-from airflow.sdk import Context
+from airflow.sdk import BaseOperatorLink, Context, conf
 from airflow.sdk.exceptions import AirflowSkipException
 
 from nni_airflow.errors import SweepError
 from nni_airflow.sensors.base import RunSensor
-from nni_airflow.sensors.links import TrialLink
 
 if TYPE_CHECKING:
     from nni_airflow.engine.dispatch.watches import Outcome, TrialWatch
@@ -14,6 +14,17 @@ if TYPE_CHECKING:
 
 _LOG_BYTES = 256 * 2**10
 _LABEL_AFTER = 30.0  # a label costs a turn on a worker, so a shorter trial gets it when it ends
+
+
+class TrialLink(BaseOperatorLink):
+    """From a trial's task to that trial in the Sweep tab."""
+
+    name = "Open in the Sweep tab"
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        base = str(conf.get("api", "base_url", fallback="") or "").rstrip("/")
+        place = urlencode({"sweep": operator.plan_task_id, "stage": operator.stage, "trial": operator.number})
+        return f"{base}/dags/{quote(ti_key.dag_id)}/runs/{quote(ti_key.run_id, safe='')}/plugin/sweep#{place}"
 
 
 class BeginSensor(RunSensor):
@@ -105,7 +116,7 @@ class TrialSensor(RunSensor):
         from nni_airflow.engine.dispatch.watches import TrialWatch
 
         watch = TrialWatch(run, self.stage, self.number)
-        watch.ledger.refresh()
+        watch.journal.refresh()
         return watch
 
     def _show_log(self, run: "Run", trial: "Trial") -> None:

@@ -10,15 +10,15 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.config import openpai_job, references
+from nni_airflow.config.loading import load_sweep
+from nni_airflow.config.masking import masked
+from nni_airflow.config.pipeline import pipeline_of
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, SweepError
-from nni_airflow.runner.reports import MetricsFile, ReportError
-from nni_airflow.spec import protocol, references
-from nni_airflow.spec.loading import load_sweep
-from nni_airflow.spec.masking import masked
-from nni_airflow.spec.pipeline import pipeline_of
-from nni_airflow.spec.sweep import Sweep
+from nni_airflow.runner.metrics.reports import MetricsFile, ReportError
 from nni_airflow.transport.storage import Folder
 from tests.support.needs import REPOSITORY
 
@@ -87,7 +87,7 @@ def test_a_sweep_file(tmp_path, original, data):
 @given(st.data())
 def test_a_protocol_job(data):
     with capped_memory(), suppress(InputError):
-        job = protocol.parse_job(damaged(data, yaml.safe_load(JOB.read_text())))
+        job = openpai_job.parse_job(damaged(data, yaml.safe_load(JOB.read_text())))
         assert all(isinstance(job.entrypoint(role), str) for role in job.task_roles)
 
 
@@ -127,6 +127,6 @@ def test_a_journal(tmp_path, data):
         Folder(tmp_path).write(f"journal/{number:09}.json", json.dumps(batch).encode())
     with capped_memory():
         try:
-            assert Ledger(Folder(tmp_path)).refresh().stages
+            assert Journal(Folder(tmp_path)).refresh().stages
         except SweepError as error:
             assert str(tmp_path / "journal") in str(error)  # noqa: PT017

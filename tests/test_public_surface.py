@@ -15,13 +15,13 @@ import yaml
 
 import nni_airflow
 from nni_airflow.cli.main import main
+from nni_airflow.config.algorithms import AssessorBlock, TunerBlock
+from nni_airflow.config.requests import Request
+from nni_airflow.config.schema import sweep_schema
+from nni_airflow.config.space import TYPES
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.summary import summarize
 from nni_airflow.provider import DEFAULTS
-from nni_airflow.spec.algorithms import AssessorBlock, TunerBlock
-from nni_airflow.spec.requests import Request
-from nni_airflow.spec.schema import sweep_schema
-from nni_airflow.spec.space import TYPES
 
 HERE = Path(__file__).parent
 

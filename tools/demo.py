@@ -6,13 +6,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.config.sweep import STAGE
+from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.reading.wording import headline
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.plan import PLAN
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.summary import summary_lines
-from nni_airflow.spec.sweep import STAGE
 from nni_airflow.transport.storage import Folder
 from tools.local_airflow import LocalAirflow, free_port
 
@@ -60,7 +60,7 @@ def _run_quickstart(airflow: LocalAirflow) -> bool:
 def _show_progress(airflow: LocalAirflow, run: str) -> None:
     folder, shown = airflow.root / "quickstart" / run.rpartition("/")[2], set()
     while airflow.api("GET", run)["state"] not in ("success", "failed"):
-        for trial in Ledger(Folder(folder)).refresh().stages[STAGE].trials:
+        for trial in Journal(Folder(folder)).refresh().stages[STAGE].trials:
             if trial.result and trial.number not in shown:
                 shown.add(trial.number)
                 print(headline(trial), flush=True)

@@ -11,6 +11,9 @@ import yaml
 from rich.console import Console
 from rich.table import Table
 
+from nni_airflow.config.fields import absolute_address
+from nni_airflow.config.loading import SweepFile, read_sweep
+from nni_airflow.config.references import Reference
 from nni_airflow.engine.planning.claiming import experiments_of, is_run_of
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.catalogue import latest_run_in
@@ -18,9 +21,6 @@ from nni_airflow.engine.stored.history import HISTORY, READERS, History, history
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, suggest
-from nni_airflow.spec.fields import absolute_address
-from nni_airflow.spec.loading import SweepFile, read_sweep
-from nni_airflow.spec.references import Reference
 from nni_airflow.transport.storage import open_storage
 
 

@@ -5,11 +5,11 @@ import logging
 from collections.abc import Iterator
 
 from nni_airflow.cli.common import add_file_arguments, lookup, root_of, stdout_to_stderr
-from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.config.loading import load_sweep
+from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.planning.checkup import Finding, check_root, check_services, find_leftovers
 from nni_airflow.engine.planning.claiming import experiments_of
 from nni_airflow.errors import InputError
-from nni_airflow.spec.loading import load_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,11 +4,11 @@ import argparse
 import re
 
 from nni_airflow.cli.common import stdout_to_stderr
+from nni_airflow.config.fields import absolute_address
+from nni_airflow.config.loading import read_sweep
 from nni_airflow.engine.planning.claiming import claimant_of, hand_over
 from nni_airflow.engine.stored.owners import Owner
 from nni_airflow.errors import InputError
-from nni_airflow.spec.fields import absolute_address
-from nni_airflow.spec.loading import read_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from nni_airflow.algorithms.points import part_of_point
 from nni_airflow.cli.common import (
     add_run_arguments,
     find_run,
@@ -18,17 +19,15 @@ from nni_airflow.cli.common import (
     stdout_to_stderr,
 )
 from nni_airflow.cli.steering import add_steering_arguments, steer
+from nni_airflow.config.documents import read_document
+from nni_airflow.config.loading import SweepFile, load_sweep
+from nni_airflow.config.pipeline import Stage, last_of
 from nni_airflow.engine.dispatch.archiving import describe_results
 from nni_airflow.engine.planning.claiming import histories_to_import_into
-from nni_airflow.engine.reading.ranking import rank_of_result
-from nni_airflow.engine.reading.scoring import UnscorableError, score
-from nni_airflow.engine.steering.vetting import Trials, check_importable, in_search_space
+from nni_airflow.engine.reading.ranking import UnscorableError, rank_of_result, score
+from nni_airflow.engine.steering.validation import Trials, check_importable, in_search_space
 from nni_airflow.engine.stored.addresses import folder_name
 from nni_airflow.errors import InputError, brief, suggest
-from nni_airflow.search.locating import part_of_point
-from nni_airflow.spec.documents import read_document
-from nni_airflow.spec.loading import SweepFile, load_sweep
-from nni_airflow.spec.pipeline import Stage, last_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import time
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.engine.reading.wording import headline
 from nni_airflow.engine.stored import records as r
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, suggest
@@ -36,11 +36,11 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _print_events(run: Run, follow: bool) -> None:
-    ledger = Ledger(run.storage)
+    journal = Journal(run.storage)
 
     def show(record: r.Record) -> None:
         if isinstance(record, r.Finished):
-            print(headline(ledger.state.stages[record.stage].trials[record.number]), flush=True)
+            print(headline(journal.state.stages[record.stage].trials[record.number]), flush=True)
         elif isinstance(record, r.Steered):
             refusal = f" That was refused: {record.refusal}" if record.refusal else ""
             print(f"{record.by} asked to {record.words}.{refusal}", flush=True)
@@ -49,15 +49,15 @@ def _print_events(run: Run, follow: bool) -> None:
         elif isinstance(record, r.Concluded):
             print(f"The run has ended as {record.status}. {record.reason or ''}".rstrip(), flush=True)
 
-    while not run.is_over(ledger.refresh(show)) and follow:
+    while not run.is_over(journal.refresh(show)) and follow:
         time.sleep(_POLL_SECONDS)
 
 
 def _print_log(run: Run, stage: str, number: int, follow: bool) -> None:
-    ledger, offset, source = Ledger(run.storage), 0, None
+    journal, offset, source = Journal(run.storage), 0, None
     while True:
-        trials = ledger.refresh().stages[stage].trials
-        trial, is_over = trials[number] if 0 <= number < len(trials) else None, run.is_over(ledger.state)
+        trials = journal.refresh().stages[stage].trials
+        trial, is_over = trials[number] if 0 <= number < len(trials) else None, run.is_over(journal.state)
         if not trial and (is_over or not follow):
             raise InputError(f"--trial: there is no trial {number} in {stage}, which has {len(trials)}.")
         if trial and trial.attempt:

@@ -18,7 +18,7 @@ from rich.text import Text
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import in_words
-from nni_airflow.engine.stages.lanes import Lane
+from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.stored.trial import Trial
 
 
@@ -87,7 +87,7 @@ class Progress:
 class _Row:
     """One stage's progress. It looks only at trials that are new to it, so that it stays cheap in a long sweep."""
 
-    def __init__(self, lane: Lane) -> None:
+    def __init__(self, lane: Search) -> None:
         self.lane = lane
         self._generation = self._shown = 0
         self._best: list[Trial] = []

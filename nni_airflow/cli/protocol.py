@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from nni_airflow.cli.common import print_json, print_yaml
-from nni_airflow.environments.kubernetes.pai_variables import DEFAULT_USER
-from nni_airflow.environments.kubernetes.standalone import Conversion
+from nni_airflow.config.openpai_job import parse_job, read_job_document
 from nni_airflow.errors import InputError
-from nni_airflow.spec.protocol import parse_job, read_job_document
+from nni_airflow.platforms.kubernetes.pai_variables import DEFAULT_USER
+from nni_airflow.platforms.kubernetes.standalone import Conversion
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

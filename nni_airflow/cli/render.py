@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 from nni_airflow.cli.common import print_notes, print_yaml
+from nni_airflow.config.loading import load_sweep
+from nni_airflow.config.masking import masked
+from nni_airflow.config.pipeline import pipeline_of
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.planning.support import check_supported
-from nni_airflow.environments.base import Assignment, Code
-from nni_airflow.environments.catalogue import make_services
-from nni_airflow.spec.loading import load_sweep
-from nni_airflow.spec.masking import masked
-from nni_airflow.spec.pipeline import pipeline_of
-from nni_airflow.spec.sweep import Sweep
+from nni_airflow.platforms.base import Code, ServiceContext
+from nni_airflow.platforms.catalogue import make_services
 from nni_airflow.transport.storage import Folder
 
 _EXAMPLE_ID = "00000000"
@@ -27,7 +27,9 @@ def execute(options: argparse.Namespace) -> int:
     check_supported(file)
     sweep, code = Sweep.model_validate(masked(file.sweep)), Code("code/HASH.zip", [])
     stages = list(pipeline_of(sweep).values())
-    assignments = (Assignment(sweep, block, _EXAMPLE_ID, code, Folder(Path()), "", stages) for block in sweep.services)
+    assignments = (
+        ServiceContext(sweep, block, _EXAMPLE_ID, code, Folder(Path()), "", stages) for block in sweep.services
+    )
     for name, service in make_services(assignments).items():
         print(f"One environment on {name}:", file=sys.stderr)
         for manifest in service.manifests(f"example-{_EXAMPLE_ID}"):

@@ -12,22 +12,22 @@ from datetime import UTC, datetime
 
 from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of, stdout_to_stderr
 from nni_airflow.cli.progress import Progress, logging_to_stderr
-from nni_airflow.engine.dispatch.custody import describe_crash, release
+from nni_airflow.config.loading import SweepFile, load_sweep
+from nni_airflow.engine.dispatch.closing import describe_crash, release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
-from nni_airflow.engine.fleet.variables import resolve_variables
+from nni_airflow.engine.environments.provisioning import resolve_variables
 from nni_airflow.engine.planning.claiming import Claim, ClaimLostError, choose_history, claimant_of
 from nni_airflow.engine.planning.debugging import DebuggedRun
-from nni_airflow.engine.planning.planner import Occasion, Resumption, plan_run
+from nni_airflow.engine.planning.planner import Resumption, RunContext, plan_run
 from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.catalogue import latest_run_in
-from nni_airflow.engine.stored.journal import FencedError
 from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.records import RunStatus
 from nni_airflow.engine.stored.run import PAST, Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.summary import summarize, summary_lines
 from nni_airflow.errors import InputError, SweepError
-from nni_airflow.spec.loading import SweepFile, load_sweep
 from nni_airflow.transport.storage import open_storage
 
 _WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
@@ -82,7 +82,7 @@ def _date(text: str) -> datetime:
 def _plan(file: SweepFile, options: argparse.Namespace) -> Run:
     root = root_of(options, file)
     resolve_variables(file.sweep, str(file.path), lookup)  # a missing secret is known before anything is touched
-    occasion = Occasion(options.logical_date, is_debug=options.debug)
+    occasion = RunContext(options.logical_date, is_debug=options.debug)
     resumption = Resumption(options.force, options.resume or (), options.rerun_failed)
     try:
         while True:

@@ -3,7 +3,7 @@
 import argparse
 
 from nni_airflow.cli.common import print_json
-from nni_airflow.spec.schema import sweep_schema
+from nni_airflow.config.schema import sweep_schema
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

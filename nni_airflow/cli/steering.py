@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from nni_airflow.engine.steering.inbox import INBOX, submit
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, SweepError
 
@@ -28,11 +28,11 @@ def user() -> str:
 
 def steer(run: Run, options: argparse.Namespace, **request: Any) -> bool:
     """Returns whether the run has taken the request in. If not, it will when a dispatcher next looks."""
-    ledger = Ledger(run.storage)
-    id = submit(run, ledger.refresh(), {"stage": options.stage, **request}, user())
+    journal = Journal(run.storage)
+    id = submit(run, journal.refresh(), {"stage": options.stage, **request}, user())
     deadline = time.monotonic() + options.wait
-    while not (answer := ledger.refresh().requests.get(id)):
-        if run.is_over(ledger.state):
+    while not (answer := journal.refresh().requests.get(id)):
+        if run.is_over(journal.state):
             run.storage.remove(f"{INBOX}/{id}")
             raise TooLateError(f"The run {run.plan.run_id} has ended before it could take the request in.")
         if time.monotonic() >= deadline:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.cli.progress import logging_to_stderr
 from nni_airflow.cli.steering import TooLateError, add_steering_arguments, steer, user
-from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.reading.wording import in_words
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 
 
@@ -39,8 +39,8 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _cancel(run: Run, options: argparse.Namespace) -> None:
-    ledger = Ledger(run.storage)
-    if not run.is_over(ledger.refresh()) and steer(run, options, action="cancel"):
+    journal = Journal(run.storage)
+    if not run.is_over(journal.refresh()) and steer(run, options, action="cancel"):
         deadline = time.monotonic() + run.sweep.stop_grace_period + options.wait
-        while ledger.refresh().status == "RUNNING" and time.monotonic() < deadline:
+        while journal.refresh().status == "RUNNING" and time.monotonic() < deadline:
             time.sleep(0.1)

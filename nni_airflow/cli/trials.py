@@ -10,12 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from nni_airflow.cli.common import add_run_arguments, find_run, print_json, print_table, stdout_to_stderr
+from nni_airflow.config.references import as_text
 from nni_airflow.engine.reading.results import as_columns, describe_trials
 from nni_airflow.engine.reading.wording import format_parameters, in_one_line
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.summary import summarize
-from nni_airflow.spec.references import as_text
 
 _CSV_COLUMNS = (
     "stage",

@@ -8,9 +8,9 @@ import yaml
 
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.cli.steering import add_steering_arguments, steer
+from nni_airflow.config.documents import parse_document
+from nni_airflow.config.spelling import checked_values, read_values
 from nni_airflow.errors import InputError, brief
-from nni_airflow.spec.documents import parse_document
-from nni_airflow.spec.spelling import checked_values, read_values
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,10 +8,10 @@ import yaml
 from croniter import croniter
 
 from nni_airflow.cli.common import print_json, print_notes
+from nni_airflow.config.loading import SweepFile, load_sweep
+from nni_airflow.config.masking import masked
 from nni_airflow.engine.planning.support import unsupported
 from nni_airflow.errors import InputError
-from nni_airflow.spec.loading import SweepFile, load_sweep
-from nni_airflow.spec.masking import masked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import typing
 from collections import Counter
 
+from nni_airflow.config.pipeline import Stage
 from nni_airflow.engine.champion.describing import after_run
 from nni_airflow.engine.champion.wording import contest_lines
 from nni_airflow.engine.reading.ranking import winners
@@ -12,7 +13,6 @@ from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.records import TrialState
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
-from nni_airflow.spec.pipeline import Stage
 
 
 def summarize(state: State, run: Run) -> Json:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
 from .messages import Card, Settings
-from .system import LOCK_FOLDER, owned_by, try_lock, unlock
+from .system.current import LOCK_FOLDER, owned_by, try_lock, unlock
 
 LOCK_FOLDER_VARIABLE = "NNI_AIRFLOW_GPU_LOCKS"
 _MEGABYTE = 2**20

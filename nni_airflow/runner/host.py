@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable, Mapping
 
+from .folders.workspace import Workspace
+from .jobs.log import Masker
+from .jobs.reuse import Interpreters
 from .messages import Advice, Event, Settings
-from .output import Masker
-from .reuse import Interpreters
-from .workspace import Workspace
 
 _MOST_ADVICE = 5
 

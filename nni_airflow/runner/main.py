@@ -7,22 +7,128 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
+import signal
 import sys
+import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, NoReturn
 
-from .lifetime import Lifetime, read_settings
-from .messages import CLAIM, RUNNER_LOG, STATUS, STOP, Status
-from .runner import write_status
-from .system import guard, hand_off, try_lock
+from .files import read_if_present
+from .folders.workspace import Workspace
+from .messages import (
+    ADDRESS_VARIABLE,
+    CLAIM,
+    ENCODED_VARIABLES,
+    INDEX_VARIABLE,
+    ROLE_VARIABLE,
+    RUNNER_LOG,
+    SETTINGS,
+    STATUS,
+    STOP,
+    ProtocolError,
+    Settings,
+    Status,
+    check_protocol,
+)
+from .nodes import node_folder, read_status
+from .runner import Runner, write_status
+from .system.current import guard, hand_off, try_lock
+from .system.posix import supervise
+
+_TERMINATION_LOG = "/dev/termination-log"  # Kubernetes shows the first 4 KB of it in the Pod's status
+
+
+def main(folder: Path, identifier: str) -> NoReturn:
+    os.umask(0)  # Airflow reads and removes these files, and is seldom the same user
+    status = _serve(folder, identifier)
+    _leave(status, exit_code=int(status.state != "stopped"))
+
+
+def _leave(status: Status, exit_code: int) -> NoReturn:
+    last_words = f"{status.state}: {status.reason}"
+    print(last_words, file=sys.stderr)
+    with suppress(OSError), open(_TERMINATION_LOG, "r+b") as log:
+        log.write(last_words.encode()[:4000])
+    sys.exit(exit_code)
+
+
+def _serve(folder: Path, identifier: str) -> Status:
+    settings = read_settings(folder)
+    if isinstance(settings, Status):
+        write_status(folder, settings)
+        return settings
+    if settings.environment != identifier:
+        return Status("failed", f"{folder} belongs to the environment {settings.environment}, not to {identifier}")
+    place = os.environ[ROLE_VARIABLE], int(os.environ[INDEX_VARIABLE])
+    rank = [(node["role"], node["index"]) for node in settings.nodes].index(place)
+    own = node_folder(folder, rank)
+    own.mkdir(parents=True, exist_ok=True)
+    try:
+        (own / CLAIM).touch(exist_ok=False)
+    except FileExistsError:
+        _leave(_refuse_second_life(own), exit_code=0)  # any other would bring on a third
+    given = json.loads(bytes.fromhex(os.environ.pop(ENCODED_VARIABLES, "")) or '{"env": {}, "secrets": []}')
+    life = Lifetime(folder, settings, given, rank, os.environ.pop(ADDRESS_VARIABLE, ""))
+    return life.conclude(supervise(life.serve))
+
+
+def _refuse_second_life(own: Path) -> Status:
+    """A platform's own retry would report a trial's steps again. The dispatcher reruns it as a new attempt."""
+    status = read_status(own)
+    if not status or not status.has_ended:
+        status = Status("lost", "the platform restarted its container")
+        write_status(own, status)
+    return status
+
+
+def read_settings(folder: Path) -> Settings | Status:
+    """The settings, or else the end that they amount to."""
+    document = json.loads((folder / SETTINGS).read_bytes())
+    try:
+        check_protocol(document.get("protocol"))
+    except ProtocolError as error:
+        return Status("failed", str(error))
+    return Settings(**document)
+
+
+class Lifetime:
+    def __init__(self, folder: Path, settings: Settings, given: Any, rank: int = 0, address: str = "") -> None:
+        self._folder, self._settings, self._given, self._rank, self._address = folder, settings, given, rank, address
+        self._own = node_folder(folder, rank)
+        self._scratch = Path(tempfile.mkdtemp(prefix="nni-airflow-"))
+        self._verdict = self._scratch / "verdict.json"
+        # A share is slow, is common to all nodes, and may have neither links nor modes.
+        parent = self._scratch if settings.nodes else folder
+        self._workspace = Workspace(parent, folder.parent.parent / settings.code, settings, self._scratch)
+        write_status(self._own, Status("starting", "starting its runner"))
+
+    def serve(self) -> None:
+        runner = Runner(self._folder, self._settings, self._scratch, self._workspace, self._given, self._rank)
+        signal.signal(signal.SIGTERM, lambda *_: runner.end("lost", "its runner was sent SIGTERM"))
+        self._verdict.write_text(json.dumps(vars(runner.serve(self._address))))
+
+    def conclude(self, exit_code: int) -> Status:
+        # The end is published last, so that whoever reads it knows that nothing is left.
+        verdict = read_if_present(self._verdict)
+        status = Status(**json.loads(verdict)) if verdict else self._death(exit_code)
+        self._workspace.remove()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        write_status(self._own, status)
+        return status
+
+    def _death(self, exit_code: int) -> Status:
+        how = f"was killed by signal {-exit_code}" if exit_code < 0 else f"exited with code {exit_code}"
+        last_words = read_if_present(self._own / RUNNER_LOG)[-1000:].decode(errors="replace")
+        return Status("lost", f"its runner {how}\n{last_words}".strip())
 
 
 def main() -> None:
     folder = Path(sys.argv[0]).resolve().parent
     if sys.argv[1:2] == ["--container"]:
-        from . import container
-
-        container.main(folder, sys.argv[2])
+        main(folder, sys.argv[2])
     os.umask(os.umask(0o077) | 0o007)  # other users get no access to what we or the trials write
     piped = sys.stdin.buffer.read()
     if hand_off(piped, folder) or not _claim(folder):

@@ -52,7 +52,7 @@ LINKS_VARIABLE = "NNI_AIRFLOW_LINKS"
 ROLE_VARIABLE = "NNI_NODE_ROLE"
 INDEX_VARIABLE = "NNI_NODE_INDEX"
 ADDRESS_VARIABLE = "NNI_AIRFLOW_ADDRESS"
-SEALED_VARIABLE = "NNI_AIRFLOW_VARIABLES"  # the sweep's `env`, as JSON in hex, which no platform tries to expand
+ENCODED_VARIABLES = "NNI_AIRFLOW_VARIABLES"  # the sweep's `env`, as JSON in hex, which no platform tries to expand
 
 
 class ProtocolError(ValueError):

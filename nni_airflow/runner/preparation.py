@@ -10,13 +10,13 @@ import threading
 from pathlib import Path
 from typing import Mapping
 
+from .folders.layout import describe_alteration
 from .host import Host
-from .layout import describe_alteration
+from .jobs.log import Log
+from .jobs.process import Process
 from .messages import LINKS_VARIABLE, SETUP_LOG
-from .output import Log
-from .process import Process
-from .shell import CommandError
-from .system import ProcessTree, Script, check, compose, describe_exit
+from .system.current import ProcessTree, Script, check, compose, describe_exit
+from .system.shell import CommandError
 
 _AT_PYTHONS_START = ("sitecustomize", "_nni_linked_files", "_nni_rank_output", "_nni_software")
 

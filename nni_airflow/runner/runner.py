@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import socket
 import sys
@@ -13,15 +14,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
+from .channel.file_channel import ChannelFiles, Lease
+from .channel.wakeup import WakeupSocket
+from .channel.websocket import WebSocketServer
 from .codec import to_line
-from .crew import join_crew, node_folder
-from .doorbell import Doorbell
 from .files import replace_file
+from .folders.workspace import Workspace
 from .gpus import GpuError, Gpus, essence
 from .host import Host
-from .job import Job
-from .line import Line
-from .mailbox import Lease, Mailbox
+from .jobs.job import Job
+from .jobs.log import Masker
+from .jobs.reuse import Interpreters
 from .messages import (
     STATUS,
     STOP,
@@ -37,7 +40,7 @@ from .messages import (
     Started,
     Status,
 )
-from .output import Masker
+from .nodes import join_node_group, node_folder
 from .preparation import (
     PreparationError,
     check_command,
@@ -48,14 +51,45 @@ from .preparation import (
     standin_package,
     trial_variables,
 )
-from .reuse import Interpreters
 from .secrecy import secrets_of_trials
-from .websocket import WebSocketServer
-from .workspace import Workspace
 
 _TICK_SECONDS = 0.1
 _SHARE_TICK_SECONDS = 0.5  # a cloud's file share counts each operation
 _BEAT_SECONDS = 2.0
+
+
+class JobQueue:
+    """First come, first served. The latest order says how many may run at once."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, Start] = {}
+        self._heard: set[str] = set()
+        self._running, self._slots = 0, math.inf
+
+    @property
+    def is_long(self) -> bool:
+        """Whether every slot has its next trial, with one to spare."""
+        return len(self._waiting) > self._slots
+
+    def hear(self, start: Start) -> None:
+        """An order that is repeated joins no second time, but may bring another limit."""
+        self._slots = start.slots or math.inf
+        if start.job not in self._heard:
+            self._heard.add(start.job)
+            self._waiting[start.job] = start
+
+    def leave(self, job: str) -> bool:
+        """Whether it was waiting."""
+        return self._waiting.pop(job, None) is not None
+
+    def take_next(self) -> Start | None:
+        if not self._waiting or self._running >= self._slots:
+            return None
+        self._running += 1
+        return self._waiting.pop(next(iter(self._waiting)))
+
+    def free_a_slot(self) -> None:
+        self._running -= 1
 
 
 def write_status(folder: Path, status: Status) -> None:
@@ -77,21 +111,21 @@ class Runner:
         places = folder.parent.parent, workspace, scratch
         interpreters = Interpreters(settings.environment, lambda text: self._emit(Advice(text)))
         self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"), interpreters)
-        self._crew = join_crew(folder, self._host)
-        self._mailbox = Mailbox(folder, self._own)
-        self._doorbell = Doorbell(scratch)
+        self._nodes_group = join_node_group(folder, self._host)
+        self._channel = ChannelFiles(folder, self._own)
+        self._wakeup = WakeupSocket(scratch)
         self._lease = Lease(folder, settings.orphan_timeout)
-        self._status = Status("starting", "running setupCommand", doorbell=self._doorbell.address)
+        self._status = Status("starting", "running setupCommand", doorbell=self._wakeup.address)
         self._socket: WebSocketServer | None = None
         if settings.websocket and not rank:  # a container's loopback is its own, and its user is not Airflow's
-            self._socket = WebSocketServer(folder, self._doorbell.interrupt, 0o644 if settings.nodes else 0o600)
+            self._socket = WebSocketServer(folder, self._wakeup.interrupt, 0o644 if settings.nodes else 0o600)
         self._status.port = self._socket.port if self._socket else None
         self._last_event = time.monotonic()
         self._gpus: Gpus | None = None
         self._reported_cards: list[Any] | None = None
-        self._survey_mutex = threading.Lock()
+        self._gpu_mutex = threading.Lock()
         self._jobs: dict[str, Job] = {}
-        self._line, self._line_mutex = Line(), threading.Lock()
+        self._line, self._queue_mutex = JobQueue(), threading.Lock()
         self._threads: list[threading.Thread] = []
         self._next_beat = 0.0
         self._ending = threading.Event()
@@ -107,10 +141,10 @@ class Runner:
                 self._look_for_orders()
             except OSError as error:  # a share fails now and then, and the lease limits for how long it may
                 print(error, file=sys.stderr)
-            if self._lease.has_run_out():
+            if self._lease.has_expired():
                 self.end("stopped", f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
-            self._doorbell.wait(self._pause())
-        with self._line_mutex:
+            self._wakeup.wait(self._pause())
+        with self._queue_mutex:
             for job in list(self._jobs.values()):
                 job.stop("shutdown")
         for thread in self._threads:
@@ -124,20 +158,20 @@ class Runner:
         if not self._ending.is_set():
             self._end = Status(state, self._host.masker.mask_text(reason))
             self._ending.set()
-            self._doorbell.interrupt()
+            self._wakeup.interrupt()
 
     def _look_for_orders(self) -> None:
         if (self._folder / STOP).exists():
             self.end("stopped", "it was released")
-        elif end := self._crew.watch(self._jobs):
+        elif end := self._nodes_group.watch(self._jobs):
             self.end(end.state, end.reason)
         elif self._status.state == "ready":
-            for command in self._mailbox.receive():
+            for command in self._channel.receive():
                 self._obey(command)
 
     def _pause(self) -> float:
         """Where no one can ring, look often just after an event, since that is when a command is likely."""
-        if self._doorbell.has_visitors or (self._socket and self._socket.is_connected):
+        if self._wakeup.has_clients or (self._socket and self._socket.is_connected):
             return _TICK_SECONDS
         longest = _SHARE_TICK_SECONDS if self._settings.nodes else _TICK_SECONDS
         return min(0.002 + (time.monotonic() - self._last_event) / 10, longest)
@@ -157,14 +191,14 @@ class Runner:
         except (GpuError, PreparationError, OSError) as error:
             self.end("failed", f"on {socket.gethostname()}, {error}")
             return
-        self._crew.assemble(self._status, self._ending)
+        self._nodes_group.assemble(self._status, self._ending)
         if self._ending.is_set():
             return
-        self._survey_gpus()
+        self._report_gpus()
         self._status.ready_since = time.time()
         self._status.state, self._status.reason, self._next_beat = "ready", "", 0
         self._last_event = time.monotonic()
-        self._doorbell.interrupt()
+        self._wakeup.interrupt()
 
     def _beat(self) -> None:
         if time.monotonic() < self._next_beat:
@@ -173,13 +207,13 @@ class Runner:
         self._status.beat += 1
         if self._gpus:
             self._host.interpreters.release_cards()
-        self._survey_gpus()
+        self._report_gpus()
         with suppress(OSError):  # a full disk costs a beat, and so does a reader on Windows
             write_status(self._own, self._status)
 
     def _obey(self, command: Command) -> None:
         if isinstance(command, Start):
-            with self._line_mutex:
+            with self._queue_mutex:
                 self._line.hear(command)
             while first := self._next_job():
                 self._spawn(functools.partial(self._work, first))
@@ -190,7 +224,7 @@ class Runner:
                 job.give(command)
 
     def _kill(self, name: str) -> None:
-        with self._line_mutex:
+        with self._queue_mutex:
             job, was_in_line = self._jobs.get(name), self._line.leave(name)
         if job:
             job.stop("killed")
@@ -198,12 +232,12 @@ class Runner:
             self._emit(Ended(name, time.time(), "killed"))
 
     def _next_job(self, *, after_another: bool = False) -> Job | None:
-        with self._line_mutex:
+        with self._queue_mutex:
             if after_another:
                 self._line.free_a_slot()
             if self._ending.is_set() or not (start := self._line.take_next()):
                 return None
-            job = self._jobs[start.job] = self._crew.make_job(start)
+            job = self._jobs[start.job] = self._nodes_group.make_job(start)
             return job
 
     def _work(self, job: Job | None) -> None:
@@ -222,15 +256,15 @@ class Runner:
                 ended.cause = "shutdown"  # a machine that shuts down signals all its processes at once
             if self._gpus:
                 self._gpus.release(cards)
-        self._survey_gpus()  # first, so that the next trial is placed by what is true now
+        self._report_gpus()  # first, so that the next trial is placed by what is true now
         self._emit(ended)
         del self._jobs[job.start.job]
         job.clean_up()
 
-    def _survey_gpus(self) -> None:
+    def _report_gpus(self) -> None:
         if not self._gpus:
             return
-        with self._survey_mutex:
+        with self._gpu_mutex:
             cards = self._gpus.survey()
             self._status.cards = [vars(card) for card in cards]
             if essence(cards) != self._reported_cards:
@@ -238,12 +272,12 @@ class Runner:
                 self._emit(GpuReport(self._status.cards))
 
     def _emit(self, event: Event) -> None:
-        self._mailbox.send(event)
+        self._channel.send(event)
         if isinstance(event, Started):  # nothing waits for it, so it rides with the next
             return
         self._last_event = time.monotonic()
         if not (self._line.is_long and isinstance(event, (Metrics, Ended))):  # so that several share a commit
-            self._doorbell.ring()
+            self._wakeup.ring()
         if self._socket:
             self._socket.announce_events()
 

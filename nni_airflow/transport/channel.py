@@ -1,4 +1,4 @@
-"""The dispatcher's side of the conversation with one runner."""
+"""The dispatcher's side of the session with one runner."""
 
 import socket
 import threading
@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from nni_airflow.runner import doorbell
+from nni_airflow.runner.channel import wakeup
 from nni_airflow.runner.messages import (
     COMMANDS,
     EVENTS,
@@ -75,7 +75,7 @@ class FileChannel(Channel):
 
     def send(self, commands: Sequence[Command]) -> None:
         self._write(encode(commands))
-        doorbell.ring(self._bell)
+        wakeup.ring(self._bell)
 
     def receive(self) -> list[Event]:
         before = self.offset

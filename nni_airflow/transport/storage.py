@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nni_airflow.runner.files import write_at
-from nni_airflow.runner.porter import entries_under
+from nni_airflow.runner.scripts.file_server import entries_under
 
 _FILE_MODE, _FOLDER_MODE = 0o660, 0o770  # the umask then decides what the group keeps
 

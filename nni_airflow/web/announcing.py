@@ -7,11 +7,11 @@ from airflow.models.asset import AssetModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
-from nni_airflow.engine.champion.announcing import due_event, note_announced
+from nni_airflow.config.loading import asset_of
+from nni_airflow.engine.champion.describing import due_event, note_announced
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.spec.loading import asset_of
 from nni_airflow.transport.storage import open_storage
 
 _ANNOUNCER = "the History tab"

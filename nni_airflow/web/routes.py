@@ -9,9 +9,9 @@ from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_da
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
+from nni_airflow.config.documents import MAX_BYTES
 from nni_airflow.engine.stored.history import history_in
 from nni_airflow.errors import InputError, SweepError
-from nni_airflow.spec.documents import MAX_BYTES
 from nni_airflow.web import finding, pages
 from nni_airflow.web.announcing import announce
 from nni_airflow.web.history_view import change_history, describe_history, is_owner

@@ -10,25 +10,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from nni_airflow.algorithms.curves import step_of
+from nni_airflow.config import requests
+from nni_airflow.config.consistency import parameter_names
+from nni_airflow.config.pipeline import CHAMPION, Stage
+from nni_airflow.config.space import as_before
 from nni_airflow.engine.reading.logs import TAIL_BYTES, read_tail
-from nni_airflow.engine.reading.ranking import rank_of, ranked, winners
+from nni_airflow.engine.reading.ranking import bearing_on, curve, has_steps, rank_of, ranked, winners
 from nni_airflow.engine.reading.results import describe_trial, shown_state, stage_status
-from nni_airflow.engine.reading.scoring import bearing_on, curve, has_steps
 from nni_airflow.engine.reading.wording import in_one_line, without_tail
 from nni_airflow.engine.steering.inbox import submit, unanswered
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import amended_stage, budget_of, concurrency_of
 from nni_airflow.engine.stored.format import Json
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.state import Environment
+from nni_airflow.engine.stored.state import RecordedEnvironment
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, brief
-from nni_airflow.search.curves import step_of
-from nni_airflow.spec import requests
-from nni_airflow.spec.consistency import parameter_names
-from nni_airflow.spec.pipeline import CHAMPION, Stage
-from nni_airflow.spec.space import as_before
 
 _CURVE_POINTS = 300
 _IN_FULL_OFFLINE = 100
@@ -40,8 +39,8 @@ class RunView:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._ledger = Ledger(run.storage)
-        self._state = self._ledger.state
+        self._journal = Journal(run.storage)
+        self._state = self._journal.state
         self._records = self._last_restart = 0
         self._changes: dict[tuple[str, Any], int] = {}
         """For each trial and environment, the count of records at its last change, in that order."""
@@ -52,7 +51,7 @@ class RunView:
     def news(self, cursor: str = "", *, with_logs: bool = True, is_abandoned: bool = False) -> Json:
         """It `is_abandoned` if its DAG run has ended. Reasons quote logs only `with_logs`."""
         with self._mutex, _without_collecting_garbage():
-            self._ledger.refresh(self._notice)
+            self._journal.refresh(self._notice)
             identity, _, count = cursor.partition("-")
             since = int(count[:18]) if count.isdecimal() and identity == self._identity else -1
             is_whole = not self._last_restart <= since <= self._records
@@ -71,29 +70,29 @@ class RunView:
 
     def details(self, stage: str, numbers: list[int]) -> list[Json]:
         with self._mutex:
-            self._ledger.refresh(self._notice)
+            self._journal.refresh(self._notice)
             return [self._detail(trial) for number in numbers for trial in self._find(stage, number)]
 
     def log(self, stage: str, number: int, size: int = TAIL_BYTES) -> str:
         with self._mutex:
-            self._ledger.refresh(self._notice)
+            self._journal.refresh(self._notice)
             trials = self._find(stage, number)
         return "".join(read_tail(self.run, trial, size) for trial in trials)
 
     def importance(self, name: str) -> dict[str, float]:
-        from nni_airflow.search.importance import importance
+        from nni_airflow.algorithms.importance import importance
 
         with self._mutex:
             if name not in self.run.pipeline:
                 raise InputError(f"There is no stage {brief(name)}.")
-            stage = amended_stage(self.run.stages[name], self._ledger.refresh(self._notice))
+            stage = amended_stage(self.run.stages[name], self._journal.refresh(self._notice))
             best_first = [trial.parameters for trial in ranked(self._state.stages[name].trials, stage.sweep)]
         return importance(stage.sweep.search_space, best_first)
 
     def steer(self, document: Any, by: str) -> str:
         request = requests.parse_request(document)
         with self._mutex:
-            self._ledger.refresh(self._notice)
+            self._journal.refresh(self._notice)
             stage = self.run.stages.get(request.stage or self.run.last.name)
             if stage and isinstance(request, requests.Update):
                 space = amended_stage(stage, self._state).sweep.search_space
@@ -157,7 +156,7 @@ class RunView:
 
     def _waiting(self, is_abandoned: bool) -> str | None:
         state = self._state
-        if self._ledger.is_torn:
+        if self._journal.is_torn:
             return "the journal's last batch was cut short, as by a power cut. Clear the task dispatch to go on"
         if is_abandoned and (state.is_paused or not state.epoch):
             return "its DAG run has ended without it. Clear the task dispatch to go on, or use `nni-airflow stop`"
@@ -228,7 +227,7 @@ class RunView:
         points = list(zip(steps, curve(reported, objective), strict=False))
         return detail | {"steps": len(points), "curve": points[:: -(len(points) // _CURVE_POINTS + 1)][::-1]}
 
-    def _environment(self, id: str, environment: Environment) -> Json:
+    def _environment(self, id: str, environment: RecordedEnvironment) -> Json:
         is_closed = id in self._state.closed_environments
         going = "stopping" if environment.retired_because else "ready" if environment.ready_at else "starting"
         return {

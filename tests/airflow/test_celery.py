@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from nni_airflow.engine.fleet.provisioning import provision
+from nni_airflow.engine.environments.provisioning import provision
 from tests.support import needs
 from tests.support.project import Project, eventually
 from tools.celery_airflow import CeleryAirflow

@@ -7,9 +7,9 @@ import zipfile
 
 import pytest
 
+from nni_airflow.config.distributions import in_nni_format
+from nni_airflow.config.space import parse_space
 from nni_airflow.errors import InputError
-from nni_airflow.spec.distributions import in_nni_format
-from nni_airflow.spec.space import parse_space
 
 HEAD = """\
 import functools, math

@@ -16,13 +16,13 @@ import yaml
 from nni_airflow import load_champion
 from nni_airflow.cli.common import find_run
 from nni_airflow.cli.main import main
+from nni_airflow.config.loading import load_sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.planning.claiming import ClaimLostError, choose_history, claim_history, claimant_of
 from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.stored.history import history_in
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError
-from nni_airflow.spec.loading import load_sweep
 from nni_airflow.web.history_view import describe_history
 from tests.support.operators import plan, result, tasks
 from tests.support.project import eventually

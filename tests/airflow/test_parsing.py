@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from nni_airflow.config.loading import load_sweep
 from nni_airflow.errors import InputError
-from nni_airflow.spec.loading import load_sweep
 from tests.support import needs
 from tests.support.needs import REPOSITORY
 from tests.support.project import choice

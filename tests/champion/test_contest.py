@@ -8,7 +8,7 @@ import pytest
 
 from nni_airflow import load_champion
 from nni_airflow.engine.champion.registry import Registry
-from nni_airflow.engine.dispatch import custody
+from nni_airflow.engine.dispatch import closing
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.summary import summarize
 from tests.support.hosts import machine, remote
@@ -79,7 +79,7 @@ def test_a_run_overtaken_as_it_ends_contests_again(project, host, monkeypatch, p
         assert contest(project, theirs).run("--logical-date", "2001-01-01", run_id="quick")["champion"]["promoted"]
         return decide(run, state)
 
-    decide = custody.publish
+    decide = closing.publish
     monkeypatch.setattr(custody, "publish", decide_too_late)
     services = {"local": {"platform": "local"}, "remote": remote(machine(host, "box", variables := {}))}
     monkeypatch.setenv(*variables.popitem())

@@ -15,8 +15,8 @@ from nni_airflow import InputError, SweepError, load_champion
 from nni_airflow.cli.main import main
 from nni_airflow.engine.champion import actions
 from nni_airflow.engine.champion.registry import Registry
-from nni_airflow.engine.planning.git import with_commit
-from nni_airflow.environments.base import Code
+from nni_airflow.engine.planning.snapshot import with_commit
+from nni_airflow.platforms.base import Code
 from tests.champion.test_contest import SAVING, facts, model, night
 from tests.support import needs
 

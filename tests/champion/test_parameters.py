@@ -2,8 +2,8 @@
 
 import pytest
 
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.champion.parameters import carried_over, lost
-from nni_airflow.spec.sweep import Sweep
 from tests.support.project import choice, uniform
 
 SVM = {"_name": "svm", "c": uniform()}

@@ -1,6 +1,6 @@
-from nni_airflow.engine.fleet.health import Health
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.engine.environments.health import Health
 from nni_airflow.runner.messages import Status
-from nni_airflow.spec.sweep import Sweep
 
 
 def health():

@@ -3,9 +3,9 @@ import zipfile
 
 import pytest
 
+from nni_airflow.config.loading import load_sweep
 from nni_airflow.engine.planning import snapshot
 from nni_airflow.errors import InputError
-from nni_airflow.spec.loading import load_sweep
 
 
 def take(project, **keys):

@@ -7,11 +7,11 @@ import time
 
 import pytest
 
+from nni_airflow.config.loading import load_sweep, sweep_from
 from nni_airflow.engine.planning import baseline
 from nni_airflow.engine.planning.planner import Resumption, plan_run
 from nni_airflow.engine.stored import records as r
-from nni_airflow.engine.stored.ledger import Ledger
-from nni_airflow.spec.loading import load_sweep, sweep_from
+from nni_airflow.engine.stored.journal import Journal
 
 GLOB = "import glob\nrows = [open(path).read() for path in glob.glob('data/*.csv')]"
 COMMON = {"../common/scoring.py": "BONUS = 1", "../common/unused.py": "", "../common/README.md": ""}
@@ -29,18 +29,18 @@ def change(project, files):
 
 def begin(run):
     """Gives each stage a trial that has begun."""
-    ledger = Ledger(run.storage)
-    ledger.take_over(time.time())
-    ledger.record(r.EnvironmentOpened("box-0", "box", True, time.time()))
+    journal = Journal(run.storage)
+    journal.take_over(time.time())
+    journal.record(r.EnvironmentOpened("box-0", "box", True, time.time()))
     for name in run.pipeline:
-        ledger.record(r.Offered(name, [{"upstream": {}}], True))
-        ledger.record(r.Suggested(name, 0, {"x": 1}, None, 0, 0))
-        ledger.record(r.Assigned(name, 0, "box-0", name, None, "folder", 0, ""))
-        ledger.record(r.Began(name, 0, time.time()))
-        ledger.record(r.Finished(name, 0, "SUCCEEDED", [1], 1, None, time.time()))
-    ledger.record(r.EnvironmentClosed("box-0"))
-    ledger.record(r.Concluded("SUCCEEDED", None))
-    ledger.commit()
+        journal.record(r.Offered(name, [{"upstream": {}}], True))
+        journal.record(r.Suggested(name, 0, {"x": 1}, None, 0, 0))
+        journal.record(r.Assigned(name, 0, "box-0", name, None, "folder", 0, ""))
+        journal.record(r.Began(name, 0, time.time()))
+        journal.record(r.Finished(name, 0, "SUCCEEDED", [1], 1, None, time.time()))
+    journal.record(r.EnvironmentClosed("box-0"))
+    journal.record(r.Concluded("SUCCEEDED", None))
+    journal.commit()
     return run
 
 

@@ -9,17 +9,17 @@ import pytest
 import yaml
 
 from nni_airflow import load_champion, load_trials
+from nni_airflow.config.masking import masked
+from nni_airflow.config.pipeline import pipeline_of
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.planning.versions import config_version
 from nni_airflow.engine.reading.results import describe_trials
 from nni_airflow.engine.stored import records as r
-from nni_airflow.engine.stored.journal import Journal
-from nni_airflow.engine.stored.migrations import migrated
+from nni_airflow.engine.stored.batches import Batches
+from nni_airflow.engine.stored.format import migrated
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.summary import summarize
-from nni_airflow.spec.masking import masked
-from nni_airflow.spec.pipeline import pipeline_of
-from nni_airflow.spec.sweep import Sweep
 from nni_airflow.transport.storage import Folder
 from nni_airflow.web.run_view import RunView
 from tests.support.project import eventually, uniform
@@ -103,7 +103,7 @@ def test_a_steered_pipeline_of_format_1_resumes_and_keeps_every_trial(project):
 
 def test_every_kind_of_record_has_a_stored_sample_that_reads():
     records = [
-        *(record for plan in FORMAT_1.glob("*/*/plan.json") for record in Journal(Folder(plan.parent)).read()),
+        *(record for plan in FORMAT_1.glob("*/*/plan.json") for record in Batches(Folder(plan.parent)).read()),
         *(r.CODEC.unpack(json.loads(line)) for line in (FORMAT_1 / "other-records.jsonl").read_text().splitlines()),
     ]
     assert set(map(type, records)) == {leaf for kind in r.Record.__args__ for leaf in kind.__subclasses__() or [kind]}

@@ -13,11 +13,11 @@ import pytest
 import yaml
 
 from nni_airflow.runner.host import Host
-from nni_airflow.runner.job import Job
+from nni_airflow.runner.jobs.job import Job
+from nni_airflow.runner.jobs.log import Masker
+from nni_airflow.runner.jobs.reuse import Interpreters
 from nni_airflow.runner.messages import TRIAL_LOG, TRIAL_OUTPUT, Metrics, Settings, Start
-from nni_airflow.runner.output import Masker
 from nni_airflow.runner.preparation import install_standin
-from nni_airflow.runner.reuse import Interpreters
 from tests.support.workspaces import workspace_of
 
 CASES = yaml.safe_load(Path(__file__).with_name("scripts.yml").read_text())

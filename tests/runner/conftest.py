@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from nni_airflow.runner import posix
 from nni_airflow.runner.host import Host
-from nni_airflow.runner.job import Job
+from nni_airflow.runner.jobs.job import Job
+from nni_airflow.runner.jobs.log import Masker
+from nni_airflow.runner.jobs.reuse import Interpreters
 from nni_airflow.runner.messages import Metrics, Settings, Start
-from nni_airflow.runner.output import Masker
 from nni_airflow.runner.preparation import install_standin
-from nni_airflow.runner.reuse import Interpreters
+from nni_airflow.runner.system import posix
 from tests.support.workspaces import OneFolder
 
 
@@ -63,8 +63,8 @@ def trial_variables(tmp_path_factory):
 
 
 @pytest.fixture
-def guardian(monkeypatch):
-    """Reaps orphans, as a runner's guardian does. A job waits for that, and the system's init may take seconds."""
+def supervisor(monkeypatch):
+    """Reaps orphans, as a runner's supervisor does. A job waits for that, and the system's init may take seconds."""
     send = posix.ProcessTree._signal
 
     def reap_and_send(tree, group, *rest):
@@ -80,7 +80,7 @@ def guardian(monkeypatch):
 
 
 @pytest.fixture
-def bench(tmp_path, trial_variables, guardian):
+def bench(tmp_path, trial_variables, supervisor):
     bench = Bench(tmp_path, trial_variables)
     yield bench
     for job in bench.jobs:

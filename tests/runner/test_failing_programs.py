@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from nni_airflow.environments.kubernetes import pai_variables
-from nni_airflow.runner import posix, shell
+from nni_airflow.platforms.kubernetes import pai_variables
+from nni_airflow.runner.system import posix, shell
 
 FILES = {
     "fail": 'echo "last words" >&2; exit "${1:-3}"',

@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nni_airflow.runner import output
-from nni_airflow.runner.interpreter import Sieve
-from nni_airflow.runner.output import Log, Masker
-from nni_airflow.runner.process import Process
-from nni_airflow.runner.reports import MetricsFile
-from nni_airflow.runner.system import ProcessTree
+from nni_airflow.runner.jobs.interpreter import AnswerParser
+from nni_airflow.runner.jobs.log import Log, Masker
+from nni_airflow.runner.jobs.process import Process
+from nni_airflow.runner.metrics.reports import MetricsFile
+from nni_airflow.runner.system.current import ProcessTree
 
 
 def logged(folder, data, size, secrets=()):
@@ -83,10 +82,10 @@ def test_a_flood_keeps_its_start_and_its_end(tmp_path, monkeypatch):
 @given(logs=st.lists(st.sampled_from([b"", b"\0", b"a\0\0b\n", b"x" * 40]), max_size=6), size=st.integers(1, 50))
 def test_an_interpreters_answers_part_its_trials_logs_wherever_the_reads_fall(logs, size):
     heard = [bytearray()]
-    sieve = Sieve(lambda output: heard[-1].extend(output), lambda answer: heard.extend([answer, bytearray()]))
-    data = b"".join(b"%b%b%d\0" % (log, sieve.mark.encode(), number) for number, log in enumerate(logs))
+    parser = AnswerParser(lambda output: heard[-1].extend(output), lambda answer: heard.extend([answer, bytearray()]))
+    data = b"".join(b"%b%b%d\0" % (log, parser.mark.encode(), number) for number, log in enumerate(logs))
     for start in range(0, len(data), size):
-        sieve.feed(data[start : start + size])
+        parser.feed(data[start : start + size])
     assert heard == [*(part for number, log in enumerate(logs) for part in (log, number)), b""]
 
 

@@ -4,9 +4,9 @@ import math
 import pytest
 from tqdm import tqdm
 
-from nni_airflow.runner.output import Masker
-from nni_airflow.runner.printed import LONGEST_LINE, PrintedMetrics
-from nni_airflow.runner.reports import ReportError
+from nni_airflow.runner.jobs.log import Masker
+from nni_airflow.runner.metrics.printed import LONGEST_LINE, PrintedMetrics
+from nni_airflow.runner.metrics.reports import ReportError
 
 ANY, DIGITS = r"loss=(\S+)", r"loss=([\d.]+)"
 

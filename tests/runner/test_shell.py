@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from nni_airflow.runner import shell
+from nni_airflow.runner.system import shell
 
 HOSTILE = st.text(alphabet="a '\"`$\\(){}*;&|<>#!~\né%-", max_size=12).map(lambda text: f"{text}.")
 

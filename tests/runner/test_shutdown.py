@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from nni_airflow.runner import job
+from nni_airflow.runner.jobs import job
 from tests.support.project import eventually
 
 SCRIPT = """

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nni_airflow.runner.shell import CommandError
-from nni_airflow.runner.windows_shell import compose
+from nni_airflow.runner.system.shell import CommandError
+from nni_airflow.runner.system.windows_shell import compose
 
 
 @given(st.text(alphabet='a "\\%!&', max_size=8).map(lambda text: f"a {text}"))

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from nni_airflow.runner.layout import LINK_MARK, MOST_COPIED_BYTES, Credentials, Layout
-from nni_airflow.runner.working_folder import NOTE_SUFFIX, WorkingFolder, rescue
-from nni_airflow.runner.written_files import WrittenFiles
+from nni_airflow.runner.folders.layout import LINK_MARK, MOST_COPIED_BYTES, Credentials, Layout
+from nni_airflow.runner.folders.working_folder import NOTE_SUFFIX, WorkingFolder, recover_files
+from nni_airflow.runner.folders.written_files import WrittenFiles
 
 NAMES = [f"{number}.py" for number in range(20)]
 
@@ -96,7 +96,7 @@ def test_files_that_have_been_moved_outlast_a_runner_that_dies_just_then(tmp_pat
     with pytest.raises(ZeroDivisionError):
         trial(folder_of(code), tmp_path / "a", "echo 1 > model")
     monkeypatch.undo()
-    rescue(code.parent.glob(f"*{NOTE_SUFFIX}"), ())
+    recover_files(code.parent.glob(f"*{NOTE_SUFFIX}"), ())
     assert (tmp_path / "a/model").read_text() == "1\n"
 
 
@@ -105,6 +105,6 @@ def test_an_edited_credential_is_neither_kept_nor_rescued(tmp_path, code):
     trial(folder := folder_of(code, [".env"]), tmp_path / "a", "echo LR=1 >> .env; touch model")
     folder.begin(tmp_path / "b", 0, (), is_rerun=False)
     subprocess.check_call("! grep LR .env && sed -i s/1/2/ .env && touch model", shell=True, cwd=folder.path)
-    rescue(code.parent.glob(f"*{NOTE_SUFFIX}"), [".env"])
+    recover_files(code.parent.glob(f"*{NOTE_SUFFIX}"), [".env"])
     assert [{"model", ".env"} & {*os.listdir(tmp_path / name)} for name in "ab"] == [{"model"}] * 2
     assert (code / ".env").read_text() == "KEY=1\n"

@@ -2,7 +2,7 @@
 
 from greenlet import getcurrent
 
-from nni_airflow.environments.base import EnvironmentService, folder_of
+from nni_airflow.platforms.base import EnvironmentService, folder_of
 from nni_airflow.runner import files, messages
 from nni_airflow.runner.messages import Ended, Metrics, Started, Status
 from nni_airflow.runner.runner import Runner, write_status
@@ -144,9 +144,9 @@ class Machine(Process):
 
 class SimulatedRunner(Runner):
     def _prepare(self):
-        self._crew.make_job = lambda start: Trial(start, self._emit)
+        self._nodes_group.make_job = lambda start: Trial(start, self._emit)
         self._status.state, self._next_beat = "ready", 0
-        self._doorbell.interrupt()
+        self._wakeup.interrupt()
 
     def _pause(self):
         return TICK

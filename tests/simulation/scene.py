@@ -15,13 +15,13 @@ from multiprocessing import Pool
 from pathlib import Path
 from unittest.mock import patch
 
+from nni_airflow.algorithms.catalogue import make_tuner
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
-from nni_airflow.engine.stored.journal import FencedError
+from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.environments.base import Assignment, Code
-from nni_airflow.search.catalogue import make_tuner
-from nni_airflow.spec.sweep import Sweep
+from nni_airflow.platforms.base import Code, ServiceContext
 from nni_airflow.transport.storage import Folder
 from tests.simulation import actors
 from tests.simulation.world import CurrentProcess, Process, World
@@ -97,7 +97,7 @@ class Scene:
         run = Run(
             storage, Plan("run", "id", 0, "", 0, config, {".": code}, {}, {"search": ""}, {}, 0, {}, False, False)
         )
-        assignment = Assignment(run.sweep, run.sweep.services[0], "id", code, storage, "", [run.last])
+        assignment = ServiceContext(run.sweep, run.sweep.services[0], "id", code, storage, "", [run.last])
         run.services = {"local": actors.Service(assignment, self)}
         return run
 
@@ -122,11 +122,11 @@ class Scene:
 @contextmanager
 def _simulating(scene):
     replacements = {f"nni_airflow.{module}.time": CurrentProcess() for module in _KEEPS_TIME} | {
-        "nni_airflow.runner.runner.Doorbell": actors.Bell,
+        "nni_airflow.runner.runner.WakeupSocket": actors.Bell,
         "nni_airflow.runner.runner.install_standin": lambda variables, folder: variables,
-        "nni_airflow.runner.mailbox.read_if_present": actors.read_late,
-        "nni_airflow.engine.dispatch.lining_up._BRIEF_SECONDS": 2,
-        "nni_airflow.engine.dispatch.lining_up._TRIALS_TO_JUDGE_BY": 1,
+        "nni_airflow.runner.channel.file_channel.read_if_present": actors.read_late,
+        "nni_airflow.engine.dispatch.placement._BRIEF_SECONDS": 2,
+        "nni_airflow.engine.dispatch.placement._TRIALS_TO_JUDGE_BY": 1,
         "secrets.token_hex": lambda size: scene.world.luck.randbytes(size).hex(),
         "os.fsync": lambda descriptor: None,
     }

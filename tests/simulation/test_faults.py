@@ -1,14 +1,13 @@
 import pytest
 
-from nni_airflow.engine.dispatch.custody import Custodian
-from nni_airflow.engine.fleet.pool import Pool
-from nni_airflow.runner.line import Line
-from nni_airflow.runner.mailbox import Lease
-from nni_airflow.runner.runner import Runner
+from nni_airflow.engine.dispatch.closing import Custodian
+from nni_airflow.engine.environments.pool import Pool
+from nni_airflow.runner.channel.file_channel import Lease
+from nni_airflow.runner.runner import JobQueue, Runner
 from nni_airflow.transport.storage import Folder
 from tests.simulation.scene import play
 
-obey, commit_and_wait, take_next = Runner._obey, Custodian._commit_and_wait, Line.take_next
+obey, commit_and_wait, take_next = Runner._obey, Custodian._commit_and_wait, JobQueue.take_next
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
@@ -44,8 +43,8 @@ def send_before_committing(custodian):
         (Custodian, "_commit_and_wait", send_before_committing, "never committed"),
         (Pool, "note_offsets", lambda pool: None, "counts twice"),
         (Folder, "create", Folder.write, "[12][:,] "),
-        (Lease, "has_run_out", lambda lease: False, "outlives its lease"),
-        (Line, "take_next", take_at_once, "runs two trials"),
+        (Lease, "has_expired", lambda lease: False, "outlives its lease"),
+        (JobQueue, "take_next", take_at_once, "runs two trials"),
     ],
     ids=["repeats obeyed", "sent before committed", "offsets forgotten", "no fence", "no lease", "no line"],
 )

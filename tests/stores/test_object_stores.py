@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nni_airflow import load_champion
-from nni_airflow.engine.stored.journal import Journal
+from nni_airflow.engine.stored.batches import Batches
 from nni_airflow.engine.stored.records import Finished
 from nni_airflow.errors import InputError
 from nni_airflow.transport.storage import open_storage
@@ -53,7 +53,7 @@ def test_a_history_in_a_store_has_one_owner_and_is_pruned(project, store):
 
 def assert_whole(project, summary, count):
     run = project.open()
-    assert [r.number for r in Journal(run.storage).read() if isinstance(r, Finished)] == list(range(count))
+    assert [r.number for r in Batches(run.storage).read() if isinstance(r, Finished)] == list(range(count))
     assert sorted(map(int, project.notes("began"))) == list(range(count))
     assert float(open_storage(summary["best"]["output"]).read("model")) == summary["best"]["value"]
     assert [project.log(number) for number in range(count)] == [f"the log of {n}\n" for n in range(count)]

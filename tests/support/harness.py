@@ -2,8 +2,8 @@
 
 import threading
 
-from nni_airflow.engine.fleet.provisioning import new_environment_id
-from nni_airflow.environments.base import Variables
+from nni_airflow.engine.environments.provisioning import new_environment_id
+from nni_airflow.platforms.base import Variables
 from nni_airflow.runner.messages import Ended, Start
 from tests.support.project import eventually
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 import psutil
 import yaml
 
+from nni_airflow.config.loading import load_sweep
 from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.reading.results import describe_trials
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.spec.loading import load_sweep
 from nni_airflow.transport.storage import open_storage
 from tests.support.launching import launch
 
@@ -146,7 +146,7 @@ class Project:
         """All that belongs to this project's environments: runners, guardians, trials and their children."""
         environments, runs = set(self.environments), open_storage(f"{self.root}/{self.name}")
         for storage in (open_storage(runs.address(name)) for name in runs.names("")):
-            state = Ledger(storage).refresh()
+            state = Journal(storage).refresh()
             environments |= {*state.environments, *state.closed_environments}
         found = []
         for process in psutil.process_iter():
@@ -156,7 +156,7 @@ class Project:
         return found
 
     def runner(self):
-        """The one live runner, which is the child of its guardian."""
+        """The one live runner, which is the child of its supervisor."""
         pair = [process for process in self.processes() if process.cmdline()[-1].endswith("runner.zip")]
         (runner,) = [process for process in pair if process.parent() in pair]
         return runner

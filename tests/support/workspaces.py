@@ -2,7 +2,7 @@
 
 import shutil
 
-from nni_airflow.runner.workspace import Workspace
+from nni_airflow.runner.folders.workspace import Workspace
 
 
 def workspace_of(code, environment, settings):

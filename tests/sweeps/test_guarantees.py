@@ -12,8 +12,8 @@ from collections import Counter
 import pytest
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.stored.batches import Batches
 from nni_airflow.engine.stored.format import FORMAT
-from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.records import Finished
 from nni_airflow.runner.messages import PROTOCOL
 from tests.support.project import choice, eventually, is_alive, uniform
@@ -27,7 +27,7 @@ HOLD_FROM = """
 
 
 def results_in_journal(project):
-    return [record for record in Journal(project.open().storage).read() if isinstance(record, Finished)]
+    return [record for record in Batches(project.open().storage).read() if isinstance(record, Finished)]
 
 
 def pids(project):

@@ -8,12 +8,12 @@ import pytest
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.dispatch.watches import ReadyWatch
-from nni_airflow.engine.fleet.provisioning import provision
+from nni_airflow.engine.environments.provisioning import provision
 from tests.support.project import eventually
 
 PROVISION_ELSEWHERE = """
 import socket, sys
-from nni_airflow.engine.fleet.provisioning import provision
+from nni_airflow.engine.environments.provisioning import provision
 from nni_airflow.engine.stored.run import Run
 socket.sethostname("another-worker")
 provision(Run.open(sys.argv[1]), "local", lookup=None)

@@ -7,10 +7,10 @@ import time
 import pytest
 
 from nni_airflow.cli import run as run_command
-from nni_airflow.engine.dispatch.custody import Custodian, release
+from nni_airflow.engine.dispatch.closing import Custodian, release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.planning import checkup
-from nni_airflow.engine.stored.journal import FencedError
+from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.summary import summarize
 from tests.support.project import eventually
 from tests.sweeps.test_runner_starts import on_host  # noqa: F401
@@ -31,7 +31,7 @@ def crash_at_the_end(run):
     dispatcher = Dispatcher(run, lookup=None)
 
     def close(*_):
-        dispatcher.ledger.commit()
+        dispatcher.journal.commit()
         raise CrashError
 
     dispatcher.close = close

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.config.loading import load_sweep
+from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.dispatch.watches import ReadyWatch
-from nni_airflow.engine.fleet.provisioning import provision
+from nni_airflow.engine.environments.provisioning import provision
 from nni_airflow.engine.planning.planner import Resumption, plan_run
-from nni_airflow.engine.stored.journal import FencedError
-from nni_airflow.environments import base
-from nni_airflow.spec.loading import load_sweep
+from nni_airflow.engine.stored.batches import FencedError
+from nni_airflow.platforms import base
 from tests.support.hosts import remote
 from tests.support.project import eventually
 
@@ -32,10 +32,10 @@ ITSELF, GUARDIAN, BOTH = "[os.getpid()]", "[os.getppid()]", "[os.getppid(), os.g
 MOMENTS = {
     "before its claim": ("main", ITSELF),
     "before its first status": ("read_settings", ITSELF),
-    "before it has a guardian": ("guard", ITSELF),
-    "the guardian before the runner exists": ("supervise", ITSELF),
+    "before it has a supervisor": ("guard", ITSELF),
+    "the supervisor before the runner exists": ("supervise", ITSELF),
     "the runner before its first beat": ("serve", ITSELF),
-    "the guardian before the first beat": ("serve", GUARDIAN),
+    "the supervisor before the first beat": ("serve", GUARDIAN),
     "both before the first beat": ("serve", BOTH),
     "both when it is ready": ("receive", BOTH),
 }
@@ -81,7 +81,7 @@ def test_a_first_runner_that_is_killed_as_it_starts_is_replaced(project, spoil, 
     assert not project.processes()
 
 
-@pytest.mark.parametrize("moment", ["before its claim", "before it has a guardian", "both before the first beat"])
+@pytest.mark.parametrize("moment", ["before its claim", "before it has a supervisor", "both before the first beat"])
 def test_a_first_runner_that_is_killed_on_an_ssh_host_is_replaced(project, spoil, on_host, moment):
     spoil(kill_at(moment))
     run = project.write(maxTrialNumber=1, trainingService=on_host, orphanTimeout=3, startTimeout=60).plan()

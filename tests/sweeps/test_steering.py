@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from nni_airflow.engine.dispatch.custody import release
-from nni_airflow.engine.stages.verdicts import judge
+from nni_airflow.engine.dispatch.closing import release
+from nni_airflow.engine.searches.attempts import judge
 from nni_airflow.engine.steering.inbox import INBOX, submit
 from nni_airflow.engine.stored.trial import Attempt, Trial
 from nni_airflow.errors import InputError
@@ -352,8 +352,8 @@ def test_doctor_finds_and_removes_what_a_dead_run_left_and_spares_a_live_one(pro
 
 
 def test_doctor_tells_of_a_clock_that_is_off(project, monkeypatch):
+    from nni_airflow.config.loading import load_sweep
     from nni_airflow.engine.planning import checkup
-    from nni_airflow.spec.loading import load_sweep
 
     monkeypatch.setattr(checkup, "time", type("Late", (), {"time": lambda: time.time() - 3600, "sleep": time.sleep}))
     (finding,) = checkup.check_services(load_sweep(project.write().file), None, 60)

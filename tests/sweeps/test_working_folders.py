@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nni_airflow.runner.layout import MOST_COPIED_BYTES, Layout
+from nni_airflow.runner.folders.layout import MOST_COPIED_BYTES, Layout
 from tests.support.hosts import machine, remote
 from tests.support.project import choice
 from tests.sweeps.test_pipelines import link

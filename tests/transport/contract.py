@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nni_airflow.engine.stored.journal import FencedError, Journal
+from nni_airflow.engine.stored.batches import Batches, FencedError
 from nni_airflow.engine.stored.records import Elapsed
 from nni_airflow.transport.copying import copy_files
 from nni_airflow.transport.storage import Folder
@@ -118,7 +118,7 @@ class StorageContract:
 
     def test_racing_journals_neither_lose_nor_double_a_batch(self, storage, open_again):
         def contend(first):
-            journal, due = Journal(open_again()), list(range(first, first + 15))
+            journal, due = Batches(open_again()), list(range(first, first + 15))
             while due:
                 list(journal.read())
                 try:
@@ -129,4 +129,4 @@ class StorageContract:
 
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(contend, (0, 15)))
-        assert sorted(record.seconds for record in Journal(storage).read()) == list(range(30))
+        assert sorted(record.seconds for record in Batches(storage).read()) == list(range(30))

@@ -4,8 +4,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from nni_airflow.transport.porter import BOOTSTRAP, ContainerFolder
-from nni_airflow.transport.sftp import SftpFolder
+from nni_airflow.platforms.kubernetes.container_folder import BOOTSTRAP, ContainerFolder
+from nni_airflow.platforms.remote.sftp import SftpFolder
 from nni_airflow.transport.storage import Folder
 from tests.support import needs
 from tests.transport.contract import StorageContract
@@ -44,7 +44,7 @@ class TestSftp(StorageContract):
     def open_again(self, host, monkeypatch):
         from airflow.providers.ssh.hooks.ssh import SSHHook
 
-        from nni_airflow.transport.ssh import SshLink
+        from nni_airflow.platforms.remote.ssh import SshLink
 
         monkeypatch.setenv("AIRFLOW_CONN_BOX", json.dumps(host.connection()))
         link = SshLink(lambda: SSHHook("box", conn_retry_attempts=1))

@@ -1,4 +1,4 @@
-"""What the WebSocket adds to the contract that both channels keep (tests/environments/test_contract.py)."""
+"""What the WebSocket adds to the contract that both channels keep (tests/platforms/test_contract.py)."""
 
 import socket
 import stat

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from nni_airflow.engine.steering.inbox import read_letters
+from nni_airflow.engine.steering.inbox import read_submissions
 from nni_airflow.web.run_view import RunView
 from tests.support.browser import browsing
 from tests.support.project import choice, eventually, uniform
@@ -164,8 +164,8 @@ def test_a_viewer_who_may_read_no_logs_gets_none_in_a_reason(project):
 def test_a_form_leaves_the_types_of_untouched_entries_alone(project):
     run = project.write(searchSpace={"x": choice(0.5, 1.0), "y": choice(1)}).plan()
     RunView(run).steer({"action": "update", "searchSpace": {"x": choice(0.5, 1), "y": choice(2)}}, "me")
-    (letter,) = read_letters(run, run.read_state())
-    assert repr(letter.request.search_space) == repr({"x": choice(0.5, 1.0), "y": choice(2)})
+    (submission,) = read_submissions(run, run.read_state())
+    assert repr(submission.request.search_space) == repr({"x": choice(0.5, 1.0), "y": choice(2)})
 
 
 def test_a_run_whose_dag_run_has_ended_without_it_says_so(project):

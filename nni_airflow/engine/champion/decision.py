@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from nni_airflow.engine.reading.scoring import as_loss
+from nni_airflow.engine.reading.ranking import as_loss
 
 Change = Literal["promoted", "refreshed", "kept"]
 Model = Literal["new", "same", "missing"]

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
+from nni_airflow.config.objective import Objective
 from nni_airflow.engine.stored.format import Json
-from nni_airflow.spec.objective import Objective
 
 Action = Literal["promoted", "refreshed", "restored", "kept", "pinned", "unpinned", "retired"]
 
@@ -122,7 +122,7 @@ class Entry(_Stored):
         return self.action in ("promoted", "refreshed", "restored")
 
     @property
-    def titleholder(self) -> Version | None:
+    def version_to_beat(self) -> Version | None:
         """The version that a challenger must beat."""
         return None if self.is_retired else self.version
 

@@ -4,18 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nni_airflow.config.pipeline import CHAMPION
+from nni_airflow.config.space import identity
 from nni_airflow.engine.champion import files
-from nni_airflow.engine.champion.contenders import DEFENDER, STORED, contender_of
+from nni_airflow.engine.champion.contenders import (
+    DEFENDER,
+    STORED,
+    contender_of,
+    model_stages,
+    reads_files_of,
+    why_it_trains,
+)
 from nni_airflow.engine.champion.decision import Contender, Contest, Decision, Model
 from nni_airflow.engine.champion.entries import Entry, Version
-from nni_airflow.engine.champion.pipelines import model_stages, reads_files_of, why_it_trains
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.spec.pipeline import CHAMPION
-from nni_airflow.spec.space import identity
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from nni_airflow.algorithms.points import completed
+from nni_airflow.config.space import Choice, Constant, Entry, Space, is_same, parse_space
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError
-from nni_airflow.search.locating import completed
-from nni_airflow.spec.space import Choice, Constant, Entry, Space, is_same, parse_space
-from nni_airflow.spec.sweep import Sweep
 
 _ABSENT: Any = object()
 

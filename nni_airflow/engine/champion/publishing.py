@@ -1,12 +1,11 @@
 """Has a run's contest decided, and stores the outcome: the winner's files first, and then the registry's entry."""
 
+from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.champion import files
-from nni_airflow.engine.champion.contenders import contest_id, defending_version, why_no_contest
+from nni_airflow.engine.champion.contenders import contest_id, defending_version, earlier_stages, why_no_contest
 from nni_airflow.engine.champion.decision import Decision, decide
 from nni_airflow.engine.champion.entries import Entry, Score, Version
 from nni_airflow.engine.champion.outcomes import Outcome, Repeats
-from nni_airflow.engine.champion.pipelines import earlier_stages
-from nni_airflow.engine.champion.provenance import keep_record
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.reading.results import describe_trial
 from nni_airflow.engine.stored.format import Json
@@ -14,7 +13,8 @@ from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
-from nni_airflow.spec.pipeline import CHAMPION
+from nni_airflow.runner.messages import TRIAL_SOFTWARE
+from nni_airflow.transport.copying import copy_file
 
 NO_CONTEST: Json = {
     "change": "kept",
@@ -25,6 +25,11 @@ NO_CONTEST: Json = {
     "defender": None,
     "stored": None,
     "candidates": [],
+}
+_DATES = {
+    "logicalDate": "NNI_LOGICAL_DATE",
+    "dataIntervalStart": "NNI_DATA_INTERVAL_START",
+    "dataIntervalEnd": "NNI_DATA_INTERVAL_END",
 }
 
 
@@ -44,7 +49,7 @@ def publish(run: Run, state: State) -> Json:
         if (obstacle := why_no_contest(run, latest)) or not variants:
             reason = obstacle or "No trial could contend."
             return NO_CONTEST | {"reason": reason} | _standing(latest)
-        if latest.titleholder != start.titleholder:
+        if latest.version_to_beat != start.version_to_beat:
             raise OvertakenError
         entry = _next_entry(run, state, registry, latest)
         if not entry.version or registry.append(entry):
@@ -114,3 +119,33 @@ def _store_version(run: Run, state: State, repeat: Trial, entry: Entry, decision
 
 def _standing(entry: Entry) -> Json:
     return {"version": entry.version and entry.version.number, "value": entry.score.value}
+
+
+def keep_record(run: Run, state: State, trial: Trial) -> Json:
+    """Also copies the snapshot of its code into the history. Versions that have the same code share one copy."""
+    attempt, described = trial.current, describe_trial(trial, state, run, with_intermediates=False)
+    environment = (state.closed_environments | state.environments)[attempt.environment]
+    snapshot = dict(environment.snapshot or _only_snapshot(run))
+    archive = snapshot.pop("archive")
+    kept = f"snapshots/{archive.removeprefix('code/')}"
+    if run.history.storage.read(kept, limit=1) is None:
+        copy_file(run.storage, archive, run.history.storage, kept)
+    software = (run.storage.read(f"{attempt.folder}/{TRIAL_SOFTWARE}") or b"").decode(errors="replace")
+    packages = dict(line.partition("==")[::2] for line in software.splitlines())
+    inputs = run.stages[trial.stage].sweep.inputs if isinstance(described["parameters"], dict) else {}
+    return {
+        "runId": run.plan.run_id,
+        "code": kept,
+        **snapshot,
+        "python": packages.pop("python", None),
+        "packages": packages,
+        "inputs": {name: described["parameters"][name] for name in inputs},
+        **{key: run.plan.dates.get(variable) for key, variable in _DATES.items()},
+        "seed": trial.variant.get("seed"),
+        "metrics": described["metrics"],
+    }
+
+
+def _only_snapshot(run: Run) -> Json:
+    """A journal of format 1 does not say which code an environment had."""
+    return run.snapshot_on(next(iter(run.services)))

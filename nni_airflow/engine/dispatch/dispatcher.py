@@ -6,32 +6,31 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 
-from nni_airflow.engine.champion.lane import OVERTAKEN
+from nni_airflow.config.fields import format_duration
+from nni_airflow.config.pipeline import CHAMPION
+from nni_airflow.engine.champion.contest import OVERTAKEN
 from nni_airflow.engine.champion.publishing import OvertakenError
-from nni_airflow.engine.dispatch.custody import Custodian
-from nni_airflow.engine.dispatch.lining_up import room_in_line
-from nni_airflow.engine.dispatch.placement import Placement, Room
-from nni_airflow.engine.dispatch.schedule import Schedule
-from nni_airflow.engine.fleet.clock import Clock
-from nni_airflow.engine.fleet.courier import Courier, DeliveryError
-from nni_airflow.engine.fleet.member import Member
-from nni_airflow.engine.fleet.orders import orders_for
-from nni_airflow.engine.fleet.variables import Lookup, resolve_variables
+from nni_airflow.engine.dispatch.closing import Custodian
+from nni_airflow.engine.dispatch.placement import Placement, Slot, room_in_line
+from nni_airflow.engine.dispatch.searches import Searches
+from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.environments.commands import commands_for_trial
+from nni_airflow.engine.environments.environment import Member
+from nni_airflow.engine.environments.provisioning import Lookup, resolve_variables
+from nni_airflow.engine.environments.uploading import Uploader, UploadError
 from nni_airflow.engine.reading.linking import UnknownReferenceError
 from nni_airflow.engine.reading.logs import TailMirror
-from nni_airflow.engine.reading.scoring import latest_step
-from nni_airflow.engine.stages.lanes import Lane
-from nni_airflow.engine.stages.policy import Verdict
-from nni_airflow.engine.stages.verdicts import judge
+from nni_airflow.engine.reading.ranking import latest_step
+from nni_airflow.engine.searches.attempts import judge
+from nni_airflow.engine.searches.rules import Verdict
+from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.steering.answers import answer
-from nni_airflow.engine.steering.inbox import INBOX, read_letters
+from nni_airflow.engine.steering.inbox import INBOX, read_submissions
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import Ended, Event, Metrics, ParameterRequest
-from nni_airflow.spec.fields import format_duration
-from nni_airflow.spec.pipeline import CHAMPION
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +47,9 @@ class Dispatcher(Custodian):
         self._sweep = run.sweep
         self._variables = functools.partial(resolve_variables, run.sweep, run.plan.source, lookup)
         self._cleanup = ExitStack()
-        self.schedule = Schedule(run, self.state, self._record, self._cleanup)
+        self.schedule = Searches(run, self.state, self._record, self._cleanup)
         self._placement = Placement(run, self.state)
-        self._courier: Courier
+        self._courier: Uploader
         self._unsent: dict[str, Trial] = {}
         """By job, those that wait for their files."""
         self._mirror = TailMirror(run)
@@ -99,7 +98,7 @@ class Dispatcher(Custodian):
 
     def _adopt(self) -> None:
         self.schedule.catch_up()
-        self._courier = Courier(self.run, self._collector, self._clock)
+        self._courier = Uploader(self.run, self._collector, self._clock)
         self._last_decision = self._last_busy = self._clock.monotonic()
         self._zero = self._last_busy - self.state.elapsed
         self._repeat_orders()
@@ -148,12 +147,12 @@ class Dispatcher(Custodian):
         return None
 
     def _commit(self) -> None:
-        if self.ledger.is_dirty or self._clock.time() - self.state.heard_at > _NOTE_TIME_EVERY:
+        if self.journal.is_dirty or self._clock.time() - self.state.heard_at > _NOTE_TIME_EVERY:
             self._note_time()
         super()._commit()
 
     def _note_time(self) -> None:
-        self.ledger.record(r.Elapsed(round(self.elapsed, 3), round(self._clock.time(), 3)))
+        self.journal.record(r.Elapsed(round(self.elapsed, 3), round(self._clock.time(), 3)))
 
     def _record(self, record: r.Record) -> None:
         if isinstance(record, r.StageEnded):  # its own time stops at the latest that the journal knows
@@ -175,14 +174,14 @@ class Dispatcher(Custodian):
         ):
             self._assess(lane, trial)
 
-    def _assess(self, lane: Lane, trial: Trial) -> None:
+    def _assess(self, lane: Search, trial: Trial) -> None:
         if (assessor := lane.stage.sweep.assessor) and lane.search.should_stop(trial):
             step = latest_step(trial.current.intermediates, lane.stage.sweep.objective[0])
             reason = f"{assessor.label} stopped it at step {step:.15g}"
             self._record(r.StopRequested(trial.stage, trial.number, reason))
             self._send_orders(trial)
 
-    def _answer(self, lane: Lane, member: Member, trial: Trial, request: ParameterRequest) -> None:
+    def _answer(self, lane: Search, member: Member, trial: Trial, request: ParameterRequest) -> None:
         """A process that has reported its result and asks again gets the next trial, unless it builds on others."""
         attempt = trial.current
         if request.phase <= max(attempt.phase, attempt.refused_phase):
@@ -220,13 +219,13 @@ class Dispatcher(Custodian):
             room = (trial.upstream and self._placement.find_room(takers, lane)) or room  # near its files, if it can be
             self._assign(lane, trial, room)
 
-    def _room_in_line(self) -> tuple[Lane, Room | None]:
+    def _room_in_line(self) -> tuple[Search, Slot | None]:
         lane = self.schedule.lanes[self.run.last.name]
         if lane.progress.waiting or not lane.trials_to_come(self.elapsed):
             return lane, None
         return lane, room_in_line(self._pool.members.values(), lane, self.schedule.concurrency)
 
-    def _assign(self, lane: Lane, trial: Trial, room: Room) -> None:
+    def _assign(self, lane: Search, trial: Trial, room: Slot) -> None:
         job = f"{lane.progress.folder(lane.name)}-{trial.name}-{trial.attempts}"
         folder = f"trials/{lane.progress.folder(lane.name)}/{trial.name}"
         code = self.run.code_version(lane.name)
@@ -236,12 +235,12 @@ class Dispatcher(Custodian):
     def _send_orders(self, trial: Trial) -> None:
         attempt = trial.current
         try:
-            if not attempt.started and not self._courier.has_delivered(trial):
+            if not attempt.started and not self._courier.has_uploaded(trial):
                 self._unsent[attempt.job] = trial
                 return
             member = self._pool.members[attempt.environment]
-            member.outbox += orders_for(self.run, trial, member.service)
-        except (DeliveryError, UnknownReferenceError) as error:
+            member.outbox += commands_for_trial(self.run, trial, member.service)
+        except (UploadError, UnknownReferenceError) as error:
             end = Ended(attempt.job, self._clock.time(), "broken", problem=str(error))
             self._record(judge(trial, end, self.run.stages[trial.stage]))
 
@@ -256,8 +255,8 @@ class Dispatcher(Custodian):
         if self._clock.monotonic() < self._next_look_in_inbox:
             return
         self._next_look_in_inbox = self._clock.monotonic() + _INBOX_SECONDS
-        for letter in read_letters(self.run, self.state):
-            for record in answer(self.run, self.state, self.schedule.lanes, letter, self._clock.time()):
+        for submission in read_submissions(self.run, self.state):
+            for record in answer(self.run, self.state, self.schedule.lanes, submission, self._clock.time()):
                 self._record(record)
                 if isinstance(record, r.StopRequested):
                     self._send_orders(self.state.stages[record.stage].trials[record.number])
@@ -265,7 +264,7 @@ class Dispatcher(Custodian):
                     self._pool.allow(self.schedule.concurrency)
                     self._repeat_orders()  # which tells those that wait at a runner
             self._commit()
-            self.run.storage.remove(f"{INBOX}/{letter.id}")
+            self.run.storage.remove(f"{INBOX}/{submission.id}")
 
     def _mirror_logs(self) -> None:
         if (not self._mirroring or self._mirroring.done()) and (trials := self._mirror.due(self.state)):
@@ -274,7 +273,7 @@ class Dispatcher(Custodian):
     def _hopelessness(self) -> Verdict | None:
         if self.schedule.running or not self._pool.is_hopeless:
             return None
-        return Verdict("FAILED", "\n".join(str(supplier.problem) for supplier in self._pool.suppliers.values()))
+        return Verdict("FAILED", "\n".join(str(monitor.problem) for monitor in self._pool.monitors.values()))
 
     def _watch_waiting(self) -> Verdict | None:
         """Says why trials wait, and ends a wait in which nothing runs at all."""
@@ -288,7 +287,7 @@ class Dispatcher(Custodian):
         if is_hopeless or now - self._last_decision > _EXPLAIN_WAIT_AFTER:
             reason = "; ".join(self._reasons_to_wait()).rstrip(".") or None
         if reason != self.state.waiting_for:
-            self.ledger.record(r.Waiting(reason))
+            self.journal.record(r.Waiting(reason))
             if reason:
                 log.info("Trials are waiting: %s.", reason)
         if not is_hopeless:
@@ -300,7 +299,7 @@ class Dispatcher(Custodian):
         reasons = [f"files are being copied to {trial.current.service}" for trial in self._unsent.values()]
         for lane in self.schedule.hungry(self.elapsed):
             reasons += self._placement.why_no_room(self._pool.members.values(), lane)
-            reasons += (supplier.problem for supplier in self._pool.suppliers.values() if supplier.problem)
+            reasons += (monitor.problem for monitor in self._pool.monitors.values() if monitor.problem)
         return list(dict.fromkeys(reasons))
 
     def _can_pause(self, after: float) -> bool:

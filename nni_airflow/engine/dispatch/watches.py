@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from nni_airflow.engine.fleet.health import Health, lease_interval
+from nni_airflow.engine.environments.health import Health, lease_interval
 from nni_airflow.engine.reading.logs import TailMirror
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.steering.inbox import unanswered
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.environments.base import EnvironmentService, folder_of
 from nni_airflow.errors import SweepError
+from nni_airflow.platforms.base import EnvironmentService, folder_of
 from nni_airflow.runner.messages import Event, GpuReport, Metrics, ProtocolError, Started, Status
 from nni_airflow.transport.channel import read_events
 
@@ -29,8 +29,8 @@ Outcome = dict[str, Any]
 class Watch(ABC):
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.ledger = Ledger(run.storage)
-        self.state = self.ledger.state
+        self.journal = Journal(run.storage)
+        self.state = self.journal.state
 
     @abstractmethod
     def poll(self) -> Outcome | None:
@@ -81,7 +81,7 @@ class NumbersWatch(Watch):
         stage, limit = self._stage, self.run.sweep.airflow.trial_tasks
         if not stage.parents and stage.budget() <= limit:
             return {"numbers": list(range(int(stage.budget())))}
-        progress = self.ledger.refresh().stages[stage.name]
+        progress = self.journal.refresh().stages[stage.name]
         if progress.has_all_variants and (budget := stage.budget(len(progress.variants))) <= limit:
             return {"numbers": list(range(int(budget)))}
         if not self._has_ended(stage.name):
@@ -105,7 +105,7 @@ class TrialWatch(Watch):
         return trials[self._number] if self._number < len(trials) else None
 
     def poll(self) -> Outcome | None:
-        self.ledger.refresh()
+        self.journal.refresh()
         trial = self.trial
         if (self.run.has_log_of(trial) if trial else self._has_ended(self._stage)) or self.run.is_over(self.state):
             return {"ended": True}
@@ -120,7 +120,7 @@ class DecisionWatch(Watch):
 
     def __init__(self, run: Run, epoch: int, short_of_room: bool, awaited: Sequence[str] = ()) -> None:
         super().__init__(run)
-        self.ledger.refresh()
+        self.journal.refresh()
         self._epoch = epoch
         self._short_of_room = short_of_room
         self._awaited = awaited
@@ -133,7 +133,7 @@ class DecisionWatch(Watch):
         return {} if self._is_needed() else None
 
     def _is_needed(self) -> bool:
-        if self.ledger.refresh().epoch != self._epoch or unanswered(self.run, self.state):
+        if self.journal.refresh().epoch != self._epoch or unanswered(self.run, self.state):
             return True
         self._mirror.copy(self._mirror.due(self.state))
         now = time.monotonic()

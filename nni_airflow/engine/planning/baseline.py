@@ -10,16 +10,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from nni_airflow.config.loading import SweepFile
 from nni_airflow.engine.planning.incidental import SAMPLE_BYTES, public_part
 from nni_airflow.engine.planning.mentions import Mentions
-from nni_airflow.engine.planning.outside import Surroundings
+from nni_airflow.engine.planning.outside import OutsideFiles
 from nni_airflow.engine.planning.versions import Sources
-from nni_airflow.engine.stored.format import FORMAT
-from nni_airflow.engine.stored.migrations import migrated
+from nni_airflow.engine.stored.format import FORMAT, migrated
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.codec import to_line
-from nni_airflow.spec.loading import SweepFile
 
 MOST_LISTED = 20_000
 
@@ -55,7 +54,7 @@ def _path(run: Run, stage: str) -> str:
     return f"code/{stage}-{run.plan.revisions.get(stage, 0)}.json"
 
 
-class Survey:
+class DraftInputs:
     """What the stages of a draft would be given now."""
 
     def __init__(self, file: SweepFile, draft: Run, sources: Sources, results: Collection[Path]) -> None:
@@ -63,11 +62,11 @@ class Survey:
         self.archives = sorted({code.archive for code in draft.plan.code.values()})
         self.mentions: dict[str, Mentions] = {}
         self.modules: dict[str, dict[str, str]] = {}
-        self._places: dict[str, dict[str, Surroundings]] = {}
+        self._places: dict[str, dict[str, OutsideFiles]] = {}
         for name, stage in file.pipeline.items():
             resources = (file.sweep.resources[link[1]] for link in stage.links if link[0] == "resources")
             known = [*results, *sources.config_files, *(Path(path) for path in resources if isinstance(path, str))]
-            self._places[name] = {f: Surroundings(Path(f), sources.checksums, known) for f in sorted(draft.plan.code)}
+            self._places[name] = {f: OutsideFiles(Path(f), sources.checksums, known) for f in sorted(draft.plan.code)}
             texts = Mentions(stage, sources.texts_of(stage)).texts
             modules = {
                 path: text for place in self._places[name].values() for path, text in place.modules(texts).items()

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from nni_airflow.engine.planning import incidental
-from nni_airflow.engine.planning.baseline import Baseline, Survey
+from nni_airflow.engine.planning.baseline import Baseline, DraftInputs
 from nni_airflow.engine.planning.mentions import Mentions
 from nni_airflow.engine.planning.versions import describe_change, differences, is_source, listing_path
 from nni_airflow.engine.stored.run import Run
@@ -22,7 +22,7 @@ from nni_airflow.errors import SweepError
 class Changes:
     """What differs between an existing run and a survey. Each is in words, such as `data/a.csv is edited`."""
 
-    def __init__(self, old: Run, state: State, survey: Survey, staging: Path) -> None:
+    def __init__(self, old: Run, state: State, survey: DraftInputs, staging: Path) -> None:
         self._old, self._state, self._survey, self._staging = old, state, survey, staging
         self._folders = [Path(folder) for folder in sorted(survey.draft.plan.code)]
         self._opened: dict[str, zipfile.ZipFile | None] = {}

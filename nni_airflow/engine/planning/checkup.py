@@ -9,19 +9,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from nni_airflow.engine.dispatch.custody import release
+from nni_airflow.config.fields import format_duration
+from nni_airflow.config.loading import SweepFile
+from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.dispatch.watches import ReadyWatch
-from nni_airflow.engine.fleet.provisioning import provision, service_of
-from nni_airflow.engine.fleet.variables import Lookup
+from nni_airflow.engine.environments.provisioning import Lookup, provision, service_of
 from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.catalogue import all_runs
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.environments.base import folder_of
 from nni_airflow.errors import SweepError
+from nni_airflow.platforms.base import folder_of
 from nni_airflow.runner.messages import LEASE, Status
-from nni_airflow.spec.fields import format_duration
-from nni_airflow.spec.loading import SweepFile
 from nni_airflow.transport.storage import open_storage
 
 _TOLERATED_SKEW = 15.0  # a status is a few seconds old

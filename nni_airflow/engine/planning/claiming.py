@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
+from nni_airflow.config.loading import SweepFile
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.history import History, history_in
 from nni_airflow.engine.stored.owners import Owner, Ownership
 from nni_airflow.engine.stored.ownership import ownership_in, pass_on
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, SweepError
-from nni_airflow.spec.loading import SweepFile
 from nni_airflow.transport.storage import open_storage
 
 log = logging.getLogger(__name__)

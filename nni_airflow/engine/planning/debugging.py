@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import cached_property
 
-from nni_airflow.engine.fleet.provisioning import DEBUGGING
+from nni_airflow.config.pipeline import last_of, pipeline_of
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.engine.environments.provisioning import DEBUGGING
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.environments.base import Assignment, EnvironmentService
-from nni_airflow.environments.local import LocalService
-from nni_airflow.spec.pipeline import last_of, pipeline_of
-from nni_airflow.spec.platforms.machines import LocalBlock
-from nni_airflow.spec.sweep import Sweep
+from nni_airflow.platforms.base import EnvironmentService, ServiceContext
+from nni_airflow.platforms.local.service import LocalService
+from nni_airflow.platforms.remote.config import LocalBlock
 
 
 def for_debugging(sweep: Sweep, *, is_new: bool) -> Sweep:
@@ -43,7 +43,7 @@ class DebuggedRun(Run):
         sweep, plan, (block,) = self.sweep, self.plan, self.sweep.services
         code, stages = plan.code[sweep.code_on(block)], list(self.pipeline.values())
         service = LocalService(
-            Assignment(sweep, block, plan.experiment_id, code, self.storage, plan.source, stages, True)
+            ServiceContext(sweep, block, plan.experiment_id, code, self.storage, plan.source, stages, True)
         )
         service.name = DEBUGGING
         return {DEBUGGING: service}

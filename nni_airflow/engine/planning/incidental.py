@@ -12,7 +12,7 @@ from pathlib import Path
 from nni_airflow.engine.planning.mentions import Mentions
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
-from nni_airflow.environments.base import folder_of
+from nni_airflow.platforms.base import folder_of
 from nni_airflow.runner.messages import STATUS
 from nni_airflow.runner.secrecy import is_secret_variable
 

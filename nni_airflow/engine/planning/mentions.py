@@ -5,7 +5,7 @@ import json
 import re
 from functools import cached_property
 
-from nni_airflow.spec.pipeline import Stage
+from nni_airflow.config.pipeline import Stage
 
 CONFIG = ""
 """The name of the text that holds a stage's commands and values."""

@@ -19,7 +19,7 @@ _CHANGES_THE_PATH = re.compile(r"sys\.path|import path|addsitedir|PYTHONPATH|pip
 _GOES_UP = re.compile(r"""["']\.\.["']|\.parent\.parent|\.parents\[|dirname\(.*dirname|pardir""")
 
 
-class Surroundings:
+class OutsideFiles:
     """Those of one code folder. Files are named by their path from it."""
 
     def __init__(self, folder: Path, shipped: Collection[str], passed_over: Collection[Path]) -> None:

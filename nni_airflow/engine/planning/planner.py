@@ -10,16 +10,18 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+from nni_airflow.algorithms.catalogue import check_custom_algorithms
+from nni_airflow.config.algorithms import Algorithm
+from nni_airflow.config.loading import SweepFile
+from nni_airflow.config.masking import masked
 from nni_airflow.engine.champion.registry import Registry
-from nni_airflow.engine.dispatch.custody import Custodian, halt
-from nni_airflow.engine.fleet.clock import Clock
-from nni_airflow.engine.planning.baseline import Baseline, Survey
+from nni_airflow.engine.dispatch.closing import Custodian, halt
+from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.planning.baseline import Baseline, DraftInputs
 from nni_airflow.engine.planning.changes import Changes
 from nni_airflow.engine.planning.debugging import DebuggedRun, for_debugging
-from nni_airflow.engine.planning.deleting import delete_run
-from nni_airflow.engine.planning.git import with_commit
-from nni_airflow.engine.planning.resuming import check_stage_names, needs_new_environments, revise
-from nni_airflow.engine.planning.snapshot import take_snapshot
+from nni_airflow.engine.planning.resuming import check_stage_names, delete_run, needs_new_environments, revise
+from nni_airflow.engine.planning.snapshot import take_snapshot, with_commit
 from nni_airflow.engine.planning.support import check_supported
 from nni_airflow.engine.planning.versions import Sources, listing_path, resource_path
 from nni_airflow.engine.steering.inbox import INBOX
@@ -29,17 +31,13 @@ from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import PAST, PRUNED, Run
 from nni_airflow.errors import InputError
 from nni_airflow.runner.codec import to_line
-from nni_airflow.search.catalogue import check_custom_algorithms
-from nni_airflow.spec.algorithms import Algorithm
-from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.masking import masked
 from nni_airflow.transport.storage import Folder, Storage, open_storage
 
 _RUNS_REMEMBERED = 5
 
 
 @dataclass(frozen=True)
-class Occasion:
+class RunContext:
     """When a run is for, and how it came about."""
 
     logical_date: datetime | None = None
@@ -76,14 +74,14 @@ def plan_run(
     file: SweepFile,
     root: str,
     run_id: str,
-    occasion: Occasion | None = None,
+    occasion: RunContext | None = None,
     resumption: Resumption | None = None,
     before_storing: Callable[[], None] = lambda: None,
 ) -> Run:
     """Makes the run, or brings an existing one up to date so that it can go on."""
     storage, resumption = open_storage(address_of(root, file.name, run_id)), resumption or Resumption()
     check_stage_names(resumption.only, file.pipeline)
-    occasion, stored = occasion or Occasion(), Plan.read(storage)
+    occasion, stored = occasion or RunContext(), Plan.read(storage)
     debugs_a_real_run = bool(occasion.is_debug and stored and not stored.is_debug and not resumption.start_over)
     is_debug = occasion.is_debug and not debugs_a_real_run
     planned = replace(file, sweep=for_debugging(file.sweep, is_new=True)) if is_debug else file
@@ -117,7 +115,9 @@ def plan_run(
     return DebuggedRun(run) if debugs_a_real_run else run
 
 
-def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage: Storage, staging: Path) -> Survey:
+def _draft(
+    file: SweepFile, root: str, run_id: str, occasion: RunContext, storage: Storage, staging: Path
+) -> DraftInputs:
     sweep = file.sweep
     file.check_complete()
     check_supported(file)
@@ -154,7 +154,7 @@ def _draft(file: SweepFile, root: str, run_id: str, occasion: Occasion, storage:
         _check(draft := Run(storage, plan))
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
-    return Survey(file, draft, sources, results)
+    return DraftInputs(file, draft, sources, results)
 
 
 def _check(run: Run) -> None:
@@ -175,7 +175,7 @@ def _algorithms(file: SweepFile) -> list[Algorithm]:
 
 
 def _reconcile(
-    existing: Run, survey: Survey, resumption: Resumption, staging: Path
+    existing: Run, survey: DraftInputs, resumption: Resumption, staging: Path
 ) -> tuple[Plan, dict[str, Baseline]]:
     state = existing.read_state()
     if existing.is_over(state):
@@ -213,6 +213,6 @@ def _reopen(run: Run, *, with_failed_trials: bool) -> None:
     for name in run.stages if with_failed_trials else ():
         for trial in custodian.state.stages[name].trials:
             if trial.state == "FAILED":
-                custodian.ledger.record(r.Reopened(name, trial.number))
-    custodian.ledger.commit()
+                custodian.journal.record(r.Reopened(name, trial.number))
+    custodian.journal.commit()
     run.storage.remove(PRUNED)

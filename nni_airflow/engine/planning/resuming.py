@@ -2,20 +2,25 @@
 
 import logging
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
+from nni_airflow.config.fields import MASK
+from nni_airflow.config.masking import masked_env
+from nni_airflow.config.pipeline import CHAMPION
+from nni_airflow.engine.dispatch.closing import halt
+from nni_airflow.engine.environments.provisioning import environment_prefix
 from nni_airflow.engine.planning.changes import Changes
 from nni_airflow.engine.planning.versions import config_version, describe_change
 from nni_airflow.engine.reading.wording import first_few
-from nni_airflow.engine.stored.plan import Plan
+from nni_airflow.engine.stored.batches import FencedError
+from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
-from nni_airflow.errors import InputError, suggest
+from nni_airflow.errors import InputError, SweepError, suggest
+from nni_airflow.platforms.base import EnvironmentService
 from nni_airflow.runner.secrecy import is_secret_variable
-from nni_airflow.spec.fields import MASK
-from nni_airflow.spec.masking import masked_env
-from nni_airflow.spec.pipeline import CHAMPION
 
 log = logging.getLogger(__name__)
 
@@ -114,3 +119,30 @@ def _changed_variables(old: Run, new: Run) -> list[str]:
         if before.get(name) != after.get(name)
         and not any(env[name] == MASK or is_secret_variable(name, env[name]) for env in (before, after) if name in env)
     ]
+
+
+def delete_run(run: Run) -> None:
+    try:
+        halt(run, "It was started over.")
+    except FencedError:
+        raise
+    except SweepError as error:
+        log.warning("The run is deleted although it cannot be read: %s", str(error).partition(". Restore")[0])
+        run.storage.remove("journal")  # first, since that fences off a dispatcher
+        for service in run.services.values():
+            _stop_all(run, service)
+        run.disconnect()
+    # The plan goes last: until then, a crash leaves something that is still known to be a run.
+    for name in sorted(run.storage.names(""), key=lambda name: (name == PLAN, name != "journal")):
+        run.storage.remove(name)
+
+
+def _stop_all(run: Run, service: EnvironmentService) -> None:
+    """Without a journal, its environments are known only by their folders."""
+    try:
+        found = {name for place in filter(None, (run.storage, service.site)) for name in place.names("environments")}
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(service.stop, (id for id in found if id.startswith(environment_prefix(service.name)))))
+        service.clear()
+    except (OSError, SweepError) as error:
+        log.warning("What runs on %s cannot be stopped, and will end with its lease: %s", service.name, error)

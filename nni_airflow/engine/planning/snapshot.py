@@ -4,22 +4,24 @@ import hashlib
 import logging
 import os
 import re
+import subprocess
 import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from nni_airflow.config.loading import SweepFile
+from nni_airflow.config.masking import files_with_secrets, holds_a_secret, original_name
 from nni_airflow.engine.planning.versions import is_source
 from nni_airflow.engine.reading.wording import first_few
-from nni_airflow.environments.base import Code
 from nni_airflow.errors import InputError
-from nni_airflow.runner.layout import MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_FILES
-from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.masking import files_with_secrets, holds_a_secret, original_name
+from nni_airflow.platforms.base import Code
+from nni_airflow.runner.folders.layout import MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_FILES
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ _KEY_IN_JSON = re.compile(rb'"private_key"\s*:\s*"-----BEGIN|"(client_secret|ref
 _LARGEST_KEY = 2**16
 
 _Rules = list[tuple[str, GitIgnoreSpec]]
+_SECONDS = 20
 
 
 class _Entry(NamedTuple):
@@ -235,3 +238,21 @@ def _is_no_code(entry: os.DirEntry[str], name: str) -> bool:
     is_virtualenv = entry.is_dir() and os.path.exists(os.path.join(entry, "pyvenv.cfg"))
     is_special = not entry.is_dir() and not entry.is_file()
     return entry.name == ".git" or is_virtualenv or is_special or not name.isprintable()
+
+
+def with_commit(code: Code, folder: Path, bundle_version: str | None) -> Code:
+    """Airflow may remove `.git` from a DAG bundle's folder, but the version of a git bundle is its commit."""
+    if commit := _git(folder, "rev-parse", "HEAD"):
+        changes = _git(folder, "status", "--porcelain", "--", ".")
+        return replace(code, commit=commit, has_uncommitted_changes=None if changes is None else bool(changes))
+    return replace(code, commit=bundle_version) if re.fullmatch(r"[0-9a-f]{40,64}", bundle_version or "") else code
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    """None where there is no repository, or no git."""
+    command = ["git", "--no-optional-locks", *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=_SECONDS)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.decode(errors="replace").strip()

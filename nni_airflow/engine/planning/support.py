@@ -3,11 +3,11 @@
 import importlib.util
 from collections.abc import Iterator
 
-from nni_airflow.environments.catalogue import available_platforms
+from nni_airflow.config.loading import SweepFile
+from nni_airflow.config.space import is_architecture_search
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError
-from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.space import is_architecture_search
-from nni_airflow.spec.sweep import Sweep
+from nni_airflow.platforms.catalogue import available_platforms
 
 _NESTED_CHOICES = "Describe the architecture's options as a search space of nested choices, and use TPE."
 _ARCHITECTURE_TUNERS = ("PPO", "RegularizedEvolutionTuner", "NetworkMorphism")

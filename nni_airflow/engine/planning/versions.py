@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from nni_airflow.config.loading import SweepFile
+from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.safety import command_without_secrets, inputs_without_secrets
 from nni_airflow.errors import InputError
-from nni_airflow.spec.exposure import command_without_secrets, inputs_without_secrets
-from nni_airflow.spec.loading import SweepFile
-from nni_airflow.spec.pipeline import Stage
 from nni_airflow.transport.storage import Storage
 
 MAX_RESOURCE_FILES = 1_000_000

@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nni_airflow.engine.reading.scoring import as_metrics
+from nni_airflow.config import references
+from nni_airflow.config.consistency import parameter_names
+from nni_airflow.config.references import Reference
+from nni_airflow.engine.reading.ranking import as_metrics
 from nni_airflow.engine.reading.wording import mention
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.messages import as_input
-from nni_airflow.spec import references
-from nni_airflow.spec.consistency import parameter_names
-from nni_airflow.spec.references import Reference
 from nni_airflow.transport.storage import Folder, Storage
 
 
@@ -21,7 +21,7 @@ class UnknownReferenceError(SweepError):
     """The message follows "it"."""
 
 
-class Parcel(NamedTuple):
+class Upload(NamedTuple):
     """Files under `origin` in `source`, which belong at `path` on a site."""
 
     name: str
@@ -86,12 +86,12 @@ class Linker:
             {"parameters": self.parameters(trial)}, reference, trial.stage, mention(trial.stage, trial.number)
         )
 
-    def needs(self, trial: Trial) -> Iterator[Trial | Parcel]:
+    def needs(self, trial: Trial) -> Iterator[Trial | Upload]:
         """The ancestors whose outputs it reads, and the other files that must be brought for it."""
         yield from self.writers(trial)
         yield from self._referred_to(trial)
 
-    def writers(self, trial: Trial) -> Iterator[Trial | Parcel]:
+    def writers(self, trial: Trial) -> Iterator[Trial | Upload]:
         """The ancestors that left files in their working folders, which it must find in its own. In order."""
         for name in self._run.pipeline:
             if (kept := trial.variant.get("ancestors", {}).get(name, {})).get("hasWritten"):
@@ -99,18 +99,18 @@ class Linker:
             elif name in trial.upstream and trial.upstream[name].has_written:
                 yield trial.upstream[name]
 
-    def _of_champion(self, stage: str, path: str) -> Parcel:
-        return Parcel(f"the champion's output of {stage}", self._run.history.storage, path, path)
+    def _of_champion(self, stage: str, path: str) -> Upload:
+        return Upload(f"the champion's output of {stage}", self._run.history.storage, path, path)
 
     def _locate_input(self, path: str) -> str:
         return as_input(path) if self._is_for_runner else self._locate(path)
 
-    def _referred_to(self, trial: Trial) -> Iterator[Trial | Parcel]:
+    def _referred_to(self, trial: Trial) -> Iterator[Trial | Upload]:
         for link in self._run.stages[trial.stage].links:
             if link[0] == "resources":
                 if (path := self._run.plan.resources.get(link[1])) and not self._is_local:
                     original = Path(self._run.sweep.resources[link[1]])
-                    yield Parcel(
+                    yield Upload(
                         f"the resource {link[1]}", Folder(original.parent), original.name, path, is_resource=True
                     )
             elif link[1] in trial.variant.get("ancestors", ()):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nni_airflow.engine.reading.linking import Linker
-from nni_airflow.engine.reading.scoring import as_metrics, curve
+from nni_airflow.engine.reading.ranking import as_metrics, curve
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.records import RunStatus, TrialState
 from nni_airflow.engine.stored.run import Run

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from nni_airflow.config.references import as_text
+from nni_airflow.config.sweep import STAGE
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.spec.references import as_text
-from nni_airflow.spec.sweep import STAGE
 
 
 def mention(stage: str, number: int) -> str:

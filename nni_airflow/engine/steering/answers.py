@@ -4,30 +4,30 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from nni_airflow.algorithms.points import point_of
+from nni_airflow.config import requests
+from nni_airflow.config.conversion import converted
+from nni_airflow.config.fields import format_duration
+from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.sweep import STAGE
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import format_parameters, mention
-from nni_airflow.engine.stages.lanes import Lane
-from nni_airflow.engine.steering.inbox import Letter
-from nni_airflow.engine.steering.vetting import check, in_search_space
+from nni_airflow.engine.searches.search import Search
+from nni_airflow.engine.steering.inbox import Submission
+from nni_airflow.engine.steering.validation import check, in_search_space
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import limits_of
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError
-from nni_airflow.search.locating import point_of
-from nni_airflow.spec import requests
-from nni_airflow.spec.conversion import converted
-from nni_airflow.spec.fields import format_duration
-from nni_airflow.spec.pipeline import Stage
-from nni_airflow.spec.sweep import STAGE
 
 log = logging.getLogger(__name__)
 
 
-def answer(run: Run, state: State, lanes: dict[str, Lane], letter: Letter, now: float) -> Iterator[r.Record]:
+def answer(run: Run, state: State, lanes: dict[str, Search], submission: Submission, now: float) -> Iterator[r.Record]:
     """Each record must have been applied before the next is asked for."""
-    request, refusal = letter.request, None
+    request, refusal = submission.request, None
     try:
         stages = check(run, state, request)
         space = request.search_space if isinstance(request, requests.Update) else None
@@ -36,28 +36,28 @@ def answer(run: Run, state: State, lanes: dict[str, Lane], letter: Letter, now: 
     except InputError as error:  # things have moved on since it was made
         stages, refusal = [], str(error)
     words = _in_words(request, stages)
-    log.info("%s asked to %s.%s", letter.by, words, f" That is refused: {refusal}" if refusal else "")
-    yield r.Steered(letter.id, letter.by, now, request.action, words, refusal)
+    log.info("%s asked to %s.%s", submission.by, words, f" That is refused: {refusal}" if refusal else "")
+    yield r.Steered(submission.id, submission.by, now, request.action, words, refusal)
     if isinstance(request, requests.Update) and request.trial_concurrency and not refusal:
         yield r.Amended(None, "trial_concurrency", run.sweep.trial_concurrency, request.trial_concurrency)
     for stage in stages:
-        yield from _in_stage(run, state, stage, letter, now)
+        yield from _in_stage(run, state, stage, submission, now)
 
 
-def _in_stage(run: Run, state: State, stage: Stage, letter: Letter, now: float) -> Iterator[r.Record]:
-    request, progress = letter.request, state.stages[stage.name]
+def _in_stage(run: Run, state: State, stage: Stage, submission: Submission, now: float) -> Iterator[r.Record]:
+    request, progress = submission.request, state.stages[stage.name]
     match request:
         case requests.StopTrial():
-            yield from _cancel(progress.trials[request.number], f"{letter.by} stopped it", now)
+            yield from _cancel(progress.trials[request.number], f"{submission.by} stopped it", now)
         case requests.Finish():
             yield r.Finishing(stage.name, limits_of(run.stages[stage.name]))
             for trial in [*progress.running.values(), *progress.waiting.values()]:
-                yield from _cancel(trial, f"{letter.by} finished the sweep early", now)
+                yield from _cancel(trial, f"{submission.by} finished the sweep early", now)
         case requests.AddTrial():
             models = ranked(progress.trials, stage.sweep) if request.like is None else progress.trials[request.like :]
             variant = progress.variants.index(models[0].variant) if models else 0
             number, parameters = len(progress.trials), converted(request.parameters, stage.sweep)
-            yield r.Suggested(stage.name, number, parameters, None, variant, state.elapsed, letter.by)
+            yield r.Suggested(stage.name, number, parameters, None, variant, state.elapsed, submission.by)
         case requests.Import():
             yield r.Imported(stage.name, [list(trial) for trial in request.trials])
         case requests.Update():

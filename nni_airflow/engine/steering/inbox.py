@@ -8,14 +8,13 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from nni_airflow.engine.steering.vetting import check
-from nni_airflow.engine.stored.format import FORMAT
-from nni_airflow.engine.stored.migrations import migrated
+from nni_airflow.config.requests import Request, parse_request
+from nni_airflow.engine.steering.validation import check
+from nni_airflow.engine.stored.format import FORMAT, migrated
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.codec import to_line
-from nni_airflow.spec.requests import Request, parse_request
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ INBOX = "inbox"
 MAX_PENDING = 100
 
 
-class Letter(NamedTuple):
+class Submission(NamedTuple):
     id: str
     by: str
     request: Request
@@ -50,12 +49,12 @@ def unanswered(run: Run, state: State) -> list[str]:
     return [id for id in run.storage.names(INBOX) if id not in state.requests]
 
 
-def read_letters(run: Run, state: State) -> Iterator[Letter]:
+def read_submissions(run: Run, state: State) -> Iterator[Submission]:
     for id in unanswered(run, state):
         try:
             stored = json.loads(run.storage.read(f"{INBOX}/{id}") or "{}")
             document = migrated(stored, "request", functools.partial(run.storage.address, f"{INBOX}/{id}"))
-            yield Letter(id, str(document["by"]), parse_request(document["request"]))
+            yield Submission(id, str(document["by"]), parse_request(document["request"]))
         except (ValueError, KeyError, TypeError, SweepError) as error:
             log.warning("The request %s cannot be read, and is dropped: %s", id, error)
             run.storage.remove(f"{INBOX}/{id}")

@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import StageState, State
-from nni_airflow.spec.pipeline import Stage
-from nni_airflow.spec.sweep import Sweep
 
 
 def amended_stage(stage: Stage, state: State) -> Stage:

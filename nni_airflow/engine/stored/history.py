@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
-from nni_airflow.engine.stored.format import FORMAT, Json
-from nni_airflow.engine.stored.migrations import Kind
+from nni_airflow.engine.stored.format import FORMAT, Json, Kind
 from nni_airflow.engine.stored.numbered import DamagedError, NumberedDocuments, read_document
 from nni_airflow.engine.stored.owners import Owner, Ownership
 from nni_airflow.runner.codec import to_line

@@ -3,8 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from nni_airflow.engine.stored.format import FORMAT, Json
-from nni_airflow.engine.stored.migrations import Kind, migrated
+from nni_airflow.engine.stored.format import FORMAT, Json, Kind, migrated
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.transport.storage import Storage

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from nni_airflow.spec.masking import public_checksum
+from nni_airflow.config.masking import public_checksum
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from nni_airflow.engine.stored.format import FORMAT
-from nni_airflow.engine.stored.migrations import migrated
-from nni_airflow.environments.base import Code
+from nni_airflow.engine.stored.format import FORMAT, migrated
 from nni_airflow.errors import SweepError
+from nni_airflow.platforms.base import Code
 from nni_airflow.runner.codec import to_line
 from nni_airflow.transport.storage import Storage
 

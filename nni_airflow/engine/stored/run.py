@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+from nni_airflow.config.pipeline import CHAMPION, contest_stage, last_of, pipeline_of
+from nni_airflow.config.sweep import STAGE, Sweep
 from nni_airflow.engine.stored.addresses import folder_name
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.history import READERS, History, history_in
-from nni_airflow.engine.stored.ledger import Ledger
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.owners import Owner
 from nni_airflow.engine.stored.ownership import OWNER, maker_of, ownership_in
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.environments.base import Assignment, EnvironmentService
-from nni_airflow.environments.catalogue import make_services
 from nni_airflow.errors import SweepError
+from nni_airflow.platforms.base import EnvironmentService, ServiceContext
+from nni_airflow.platforms.catalogue import make_services
 from nni_airflow.runner.codec import to_line
-from nni_airflow.spec.pipeline import CHAMPION, contest_stage, last_of, pipeline_of
-from nni_airflow.spec.sweep import STAGE, Sweep
 from nni_airflow.transport.storage import Folder, Storage, open_storage
 
 PAST = "past.json"
@@ -28,7 +28,7 @@ PRUNED = "pruned"
 
 
 @dataclass(frozen=True)
-class Ticket:
+class Provisioned:
     """Provision's note of an environment that it starts, for the dispatcher to adopt."""
 
     environment: str
@@ -101,7 +101,7 @@ class Run:
         sweep, plan = self.sweep, self.plan
         rest = self.storage, plan.source, list(self.pipeline.values()), plan.is_debug
         return make_services(
-            Assignment(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], *rest)
+            ServiceContext(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], *rest)
             for block in sweep.services
         )
 
@@ -162,16 +162,16 @@ class Run:
             service.disconnect()
 
     def read_state(self) -> State:
-        return Ledger(self.storage).refresh()
+        return Journal(self.storage).refresh()
 
-    def ticket(self, service: str) -> Ticket | None:
+    def ticket(self, service: str) -> Provisioned | None:
         data = self.storage.read(f"provisioned/{folder_name(service)}.json")
-        return Ticket(**json.loads(data)) if data else None
+        return Provisioned(**json.loads(data)) if data else None
 
-    def write_ticket(self, service: str, ticket: Ticket) -> None:
+    def write_ticket(self, service: str, ticket: Provisioned) -> None:
         self.storage.write(f"provisioned/{folder_name(service)}.json", to_line(vars(ticket)))
 
-    def unadopted(self, state: State) -> dict[str, Ticket]:
+    def unadopted(self, state: State) -> dict[str, Provisioned]:
         """By service, what provision has started and the journal has not heard of."""
         tickets = {service: self.ticket(service) for service in self.services}
         return {name: ticket for name, ticket in tickets.items() if ticket and not state.knows(ticket.environment)}

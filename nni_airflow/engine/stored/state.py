@@ -10,7 +10,7 @@ from nni_airflow.engine.stored.trial import Attempt, Trial
 
 
 @dataclass
-class Environment:
+class RecordedEnvironment:
     service: str
     by_dispatcher: bool
     opened_at: float
@@ -67,9 +67,9 @@ class State:
         self.set_aside: list[Trial] = []
         """The trials of stages that have started over."""
         self.decision: dict[str, Any] | None = None
-        self.environments: dict[str, Environment] = {}
+        self.environments: dict[str, RecordedEnvironment] = {}
         """Those that may still be alive."""
-        self.closed_environments: dict[str, Environment] = {}
+        self.closed_environments: dict[str, RecordedEnvironment] = {}
         self.requests: dict[str, r.Steered] = {}
         self.canceled_by: str | None = None
         """Until the run has ended."""
@@ -90,7 +90,7 @@ class State:
     def knows(self, environment: str) -> bool:
         return environment in self.environments or environment in self.closed_environments
 
-    def tenants(self, service: str, gpu: int) -> list[Trial]:
+    def trials_on_gpu(self, service: str, gpu: int) -> list[Trial]:
         """The trials on one card of a machine."""
         environments = (environment for environment in self.environments.values() if environment.service == service)
         return [trial for e in environments for trial in e.jobs.values() if gpu in (trial.current.gpus or ())]
@@ -144,7 +144,7 @@ class State:
     def _apply_to_environment(self, record: r.EnvironmentRecord) -> None:
         match record:
             case r.EnvironmentOpened():
-                opened = Environment(record.service, record.by_dispatcher, record.at, record.snapshot)
+                opened = RecordedEnvironment(record.service, record.by_dispatcher, record.at, record.snapshot)
                 self.environments[record.environment] = opened
             case r.EnvironmentReady():
                 self.environments[record.environment].ready_at = record.at
@@ -257,7 +257,7 @@ class State:
         trial.state, trial.reason = "RUNNING", None
         stage.running[trial.number] = stage.waiting.pop(trial.number)
         for gpu in record.gpus or ():
-            for neighbour in self.tenants(environment.service, gpu):
+            for neighbour in self.trials_on_gpu(environment.service, gpu):
                 neighbour.current.shared_a_gpu = trial.attempt.shared_a_gpu = True
         environment.jobs[record.job] = trial
         environment.was_used = True

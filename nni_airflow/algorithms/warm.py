@@ -1,0 +1,131 @@
+"""A warm start: the last winner is measured again, and earlier runs' scores guide the next trials."""
+
+import logging
+import math
+from collections import Counter
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nni_airflow.algorithms.base import Outcome, Suggestion, Tuner, random_for
+from nni_airflow.algorithms.points import OutsideError, completed, exactly, locate
+from nni_airflow.config.space import Point, Space, identity, parse_space
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.errors import InputError
+
+if TYPE_CHECKING:
+    from nni_airflow.algorithms.guide import Guide
+
+log = logging.getLogger(__name__)
+
+Observation = tuple[Point, float]
+
+_GUIDED_TUNERS = ("TPE", "GP", "Anneal", "Evolution", "CMA-ES", "NSGA-II")
+_GUIDED_AT_FIRST, _GUIDED_AT_MOST = 20, 60
+
+
+class PastRun(NamedTuple):
+    name: str
+    trials: list[tuple[Any, float]]
+    """Parameters, with their loss, best first."""
+
+
+def warmed(tuner: Tuner, search_space: Any, sweep: Sweep, past: list[PastRun], seed: int) -> Tuner:
+    """`past` has the latest run first."""
+    space = None
+    with suppress(InputError):  # a custom tuner may have a space of its own kind
+        space = parse_space(search_space)
+    if not space or sweep.algorithm.name == "Batch" or not any(run.trials for run in past):
+        log.info("Warm start: %s.", "there is no earlier run to learn from" if not past else "nothing applies")
+        return WarmTuner(tuner)
+    runs, winner = [], None
+    dropped: Counter[str] = Counter()
+    for run in past:
+        kept: list[Observation] = []
+        for parameters, loss in run.trials:
+            try:
+                kept.append((locate(space, parameters), loss))
+                winner = winner or (kept[0][0], parameters)
+            except OutsideError as error:
+                dropped[str(error)] += 1
+        runs += [kept] if kept else []
+    why = f", which the search space no longer allows for {', '.join(dropped)}" if dropped else ""
+    counts = sum(map(len, runs)), dropped.total()
+    log.info("Warm start from %s: kept %d trials, and dropped %d%s.", ", ".join(run.name for run in past), *counts, why)
+    if not winner:
+        return WarmTuner(tuner)
+    if sweep.algorithm.name not in _GUIDED_TUNERS or len(sweep.objective) > 1:
+        return WarmTuner(tuner, _Lead(space, seed, winner, None))
+    from nni_airflow.algorithms.guide import Guide
+
+    return WarmTuner(tuner, _Lead(space, seed, winner, Guide(space, runs)))
+
+
+class WarmTuner(Tuner):
+    """The tuner is never told an old score. It is offered points, and learns what they score today.
+
+    Without a `lead` it offers none, but can still resume a run in which some were.
+    """
+
+    def __init__(self, tuner: Tuner, lead: "_Lead | None" = None) -> None:
+        self._tuner, self._lead = tuner, lead
+
+    def ask(self, number: int) -> Suggestion | None:
+        suggestion: Suggestion | None
+        if offer := self._lead and self._lead.offer(number):
+            suggestion = Suggestion(self._tuner.accept(number, *offer), {"offered": offer[0]})
+        else:
+            suggestion = self._tuner.ask(number)
+        if suggestion and self._lead:
+            self._lead.note(number, suggestion.parameters)
+        return suggestion
+
+    def recall(self, number: int, suggestion: Suggestion) -> None:
+        if isinstance(suggestion.memo, dict) and "offered" in suggestion.memo:
+            self._tuner.accept(number, suggestion.memo["offered"], suggestion.parameters)
+        else:
+            self._tuner.recall(number, suggestion)
+        if self._lead:
+            self._lead.note(number, suggestion.parameters)
+
+    def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
+        self._tuner.absorb(point, parameters, outcome)
+        if self._lead:
+            self._lead.mend(point, outcome.loss)
+
+    def tell(self, number: int, outcome: Outcome) -> None:
+        self._tuner.tell(number, outcome)
+        if self._lead:
+            self._lead.tell(number, outcome.loss)
+
+
+class _Lead:
+    """First the last winner, then the guide's points. Later on the tuner has every other turn, and then all."""
+
+    def __init__(self, space: Space, seed: int, winner: tuple[Point, Any], guide: "Guide | None") -> None:
+        self._space, self._seed, self._winner, self._guide = space, seed, winner, guide
+        self._running: dict[int, Point] = {}
+        self._finished: list[Observation] = []
+        self._seen: set[str] = set()
+
+    def offer(self, number: int) -> tuple[Point, Any] | None:
+        if number == 0:
+            point = completed(self._space, self._winner[0])
+            return point, exactly(self._space.parameters(point), self._winner[1])
+        if not self._guide or number >= _GUIDED_AT_MOST or (number >= _GUIDED_AT_FIRST and number % 2):
+            return None
+        generator = random_for(self._seed, "warm", number)
+        points = self._guide.promising_points(self._finished, list(self._running.values()), generator)
+        offers = ((point, self._space.parameters(point)) for point in points)
+        return next((offer for offer in offers if identity(offer[1]) not in self._seen), None)
+
+    def note(self, number: int, parameters: Any) -> None:
+        if self._guide and number < _GUIDED_AT_MOST:
+            self._running[number] = locate(self._space, parameters)
+            self._seen.add(identity(parameters))
+
+    def tell(self, number: int, loss: float) -> None:
+        if (point := self._running.pop(number, None)) is not None:
+            self._finished.append((point, loss))
+
+    def mend(self, point: Point | None, loss: float) -> None:
+        self._finished = [(seen, loss if seen == point and math.isinf(old) else old) for seen, old in self._finished]

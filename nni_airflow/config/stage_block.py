@@ -1,0 +1,45 @@
+"""What a stage may say for itself. It is defined apart, so that a sweep without stages does not pay for it."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, create_model
+
+from nni_airflow.config.fields import Block, fold
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.errors import InputError, brief
+
+MAX_STAGES = 50
+_OWN_KEYS = """
+    search_space_file search_space inputs tuner assessor objective reduce warm_start
+    trial_command trial_function trial_reuse keep_outputs trial_gpu_number trial_gpu_memory trial_concurrency
+    max_trial_number max_experiment_duration max_trial_duration max_trial_log_size
+    max_trial_retries max_trial_losses max_failed_trials
+""".split()  # noqa: SIM905
+_TAKEN = ("champion", "plan", "provision", "ready", "dispatch", "release", "result", "started")
+
+_fields: dict[str, Any] = {name: (Sweep.model_fields[name].annotation, Sweep.model_fields[name]) for name in _OWN_KEYS}
+StageBlock = create_model("StageBlock", __base__=Block, **_fields)
+StageBlock.meant_by = Sweep.meant_by | {"advisor": "tuner", "command": "trialCommand"}
+StageBlock.advice = dict.fromkeys(
+    ("dependson", "needs", "after", "requires"),
+    "References make the dependencies: put <% $stages.NAME.output %> in inputs.",
+)
+
+
+def _is_free(name: str) -> str:
+    if name in _TAKEN:
+        raise InputError(f"{name!r} is the name of one of a sweep's own parts. Rename the stage.")
+    return name
+
+
+def _has_only_its_own_keys(block: Any) -> Any:
+    common = {fold(name) for name in Sweep.model_fields if name not in (*_OWN_KEYS, "advisor")}
+    for key in block if isinstance(block, dict) else ():
+        if fold(key) in common:
+            raise InputError(f"{brief(key)} holds for all stages. Move it to the top level.")
+    return {} if block is None else block
+
+
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=60), AfterValidator(_is_free)]
+_Block = Annotated[StageBlock, BeforeValidator(_has_only_its_own_keys)]  # type: ignore[valid-type]
+STAGES: TypeAdapter[dict[str, Any]] = TypeAdapter(Annotated[dict[_Name, _Block], Field(max_length=MAX_STAGES)])

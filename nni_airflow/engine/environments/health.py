@@ -1,0 +1,51 @@
+"""Decides from a series of polls whether an environment is lost. Only the poller's own clock is used."""
+
+from nni_airflow.config.fields import format_duration
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.runner.messages import Status
+
+_LONGEST_SILENCE = 120.0
+
+
+def poll_interval(sweep: Sweep) -> float:
+    return min(sweep.orphan_timeout / 5, 1.0)
+
+
+def lease_interval(sweep: Sweep) -> float:
+    return min(sweep.orphan_timeout / 5, 30.0)
+
+
+class Health:
+    def __init__(self, sweep: Sweep, now: float) -> None:
+        self._sweep = sweep
+        self.watched_since = self._answered = self._heard = now
+        self._last_beat = 0, False
+        self._latest = Status("starting", "starting")
+        self.is_cut_off = False
+
+    def after_poll(self, status: Status, now: float) -> Status:
+        """`status`, or else the end that its silence or its slowness amounts to."""
+        if status.state == "out of reach":
+            return self.after_failed_poll(OSError(status.reason), now) or self._latest
+        self._latest = status
+        has_runner = bool(status.beat or status.time)  # it writes its first status before its first beat
+        if (status.beat, has_runner) != self._last_beat or self.is_cut_off:
+            self._last_beat, self._heard = (status.beat, has_runner), now
+        self._answered, self.is_cut_off = now, False
+        silence = min(self._sweep.orphan_timeout, _LONGEST_SILENCE)
+        if status.has_ended:
+            return status
+        if has_runner and now - self._heard > silence:
+            return Status("lost", f"its runner has been silent for {format_duration(silence)}")
+        if status.state == "starting" and now - self.watched_since > self._sweep.start_timeout:
+            limit = format_duration(self._sweep.start_timeout)
+            state = "failed" if status.beat else "unreachable"  # without a runner yet, it may only lack a node
+            return Status(state, f"it was still {status.reason} after startTimeout, {limit}")
+        return status
+
+    def after_failed_poll(self, error: Exception, now: float) -> Status | None:
+        """A failed poll is no loss, until the runner must have ended itself for want of a lease."""
+        self.is_cut_off = True
+        if now - self._answered > self._sweep.orphan_timeout + self._sweep.stop_grace_period:
+            return Status("lost", f"it has been out of reach for longer than orphanTimeout: {error}")
+        return None

@@ -1,0 +1,84 @@
+"""Starts environments ahead of the dispatcher, which then adopts them."""
+
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+
+from nni_airflow.config import references
+from nni_airflow.config.fields import MASK
+from nni_airflow.config.loading import read_sweep
+from nni_airflow.config.references import Reference
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.engine.stored.run import Provisioned, Run
+from nni_airflow.errors import InputError
+from nni_airflow.platforms.base import EnvironmentService, StartError, Variables
+from nni_airflow.platforms.local.service import LocalService
+from nni_airflow.platforms.remote.config import LocalBlock
+
+Lookup = Callable[[Reference], str]
+"""Gives the value of `$connections.ID.FIELD` or `$variables.KEY`, or raises InputError."""
+
+_PUBLIC_FIELDS = ("host", "port", "schema", "conn_type")
+DEBUGGING = "local_debug"
+"""The service that `--debug` uses in a run that exists. No stored plan has it."""
+
+
+def resolve_variables(sweep: Sweep, source: str, lookup: Lookup) -> Variables:
+    """`source` is the sweep file, which has what was masked in the stored `sweep`."""
+    variables = Variables()
+    for name, text in sweep.env.items():
+        if MASK in text:  # the runner knows such a secret as we did, by its name or its form
+            text = read_sweep(source).sweep.env.get(name, "")
+        pieces, found = references.split(text)
+        value = pieces[0]
+        for reference, piece in zip(found, pieces[1:], strict=True):
+            try:
+                resolved = lookup(reference)
+            except InputError as error:
+                raise InputError(f"{source}: env.{name}: {references.show(reference)}: {error}") from None
+            if reference[0] == "variables" or reference[-1] not in _PUBLIC_FIELDS:
+                variables.secrets.append(resolved)
+            value += resolved + piece
+        variables.env[name] = value
+    return variables
+
+
+def environment_prefix(service: str) -> str:
+    return f"{re.sub(r'[^a-z0-9]+', '-', service.lower())[:40]}-"
+
+
+def new_environment_id(service: str) -> str:
+    return environment_prefix(service) + secrets.token_hex(4)
+
+
+def service_of(run: Run, name: str) -> EnvironmentService:
+    """Also `DEBUGGING`, which is good only for stopping what a killed `--debug` has left."""
+    if name in run.services or name != DEBUGGING:
+        return run.services[name]
+    block = LocalBlock.model_validate({"platform": "local"})
+    service = LocalService(replace(next(iter(run.services.values())).assignment, block=block))
+    service.name = name
+    return service
+
+
+def provision(run: Run, name: str, lookup: Lookup) -> Provisioned:
+    """Sees to it that the service `name` has an environment. Doing it twice starts one."""
+    service = run.services[name]
+    variables = resolve_variables(run.sweep, run.plan.source, lookup)
+    state = run.read_state()
+    candidates = [id for id, known in state.environments.items() if known.service == name and not known.retired_because]
+    if earlier := run.unadopted(state).get(name):
+        candidates.insert(0, earlier.environment)
+    environment = candidates[0] if candidates else new_environment_id(name)
+    try:
+        status = service.status([environment]).get(environment)
+        if status and status.has_ended:
+            environment = new_environment_id(name)
+        run.write_ticket(name, Provisioned(environment))  # first, so that a crash leaves nothing unaccounted for
+        service.start(environment, variables)
+        ticket = Provisioned(environment)
+    except (StartError, OSError) as error:
+        ticket = Provisioned(environment, str(error))
+    run.write_ticket(name, ticket)
+    return ticket

@@ -1,0 +1,111 @@
+"""Brings to a trial's site what it needs before it can start: its ancestors' outputs, and resources."""
+
+import functools
+import posixpath
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.environments.collecting import Collector
+from nni_airflow.engine.environments.commands import linker_for
+from nni_airflow.engine.reading.linking import Upload
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.errors import SweepError
+from nni_airflow.runner.messages import TRIAL_LOG
+from nni_airflow.transport.copying import copy_files
+from nni_airflow.transport.storage import Storage
+
+_RETRY_SECONDS = 2.0
+_TRIES = 3  # for a file that cannot be copied. A machine that is out of reach is tried until it counts as lost
+
+
+class UploadError(SweepError):
+    """The message follows "it"."""
+
+
+@dataclass
+class _Transfer:
+    copying: Future[bool] | None = None
+    is_absent: bool = False
+    """Whether the site is known not to have it."""
+    is_done: bool = False
+    failures: int = 0
+    retry_at: float = 0.0
+
+
+class Uploader:
+    """Each thing goes once to each site, however many trials need it there."""
+
+    def __init__(self, run: Run, collector: Collector, clock: Clock) -> None:
+        self._run, self._collector, self._clock = run, collector, clock
+        self._transfers: dict[tuple[str, str], _Transfer] = {}
+
+    def has_uploaded(self, trial: Trial) -> bool:
+        """Never blocks: it starts what is missing. Raises UploadError."""
+        needs = linker_for(self._run, self._run.services[trial.current.service]).needs(trial)
+        return all([self._advance(need, trial) for need in needs])  # noqa: C419  (all of them are to be started)
+
+    def _advance(self, need: Trial | Upload, trial: Trial) -> bool:
+        service = self._run.services[trial.current.service]
+        site, site_name = service.site_of(trial.current.environment), self._site_name(trial)
+        upload = need if isinstance(need, Upload) else self._as_upload(need)
+        what, path = upload.name, upload.path
+        transfer = self._transfers.setdefault((site_name, path), _Transfer())
+        if transfer.copying and transfer.copying.done():
+            self._take(transfer, what)
+        if transfer.is_done or transfer.copying or self._clock.monotonic() < transfer.retry_at:
+            return transfer.is_done
+        if isinstance(need, Upload):
+            work = functools.partial(_upload, upload, site)
+        elif self._site_name(need) == site_name and not transfer.is_absent and site is not self._run.storage:
+            work = functools.partial(_has, site, f"{need.current.folder}/{TRIAL_LOG}")  # unless it has been cleared
+        elif not self._run.holds_output_of(need):
+            if not self._collector.is_fetching(need):
+                raise UploadError(
+                    f"needs {what}, which could not be fetched from {need.current.service}. If that is gone for "
+                    f"good, have {need.stage} run again: --force, or --resume with only the stages before it"
+                )
+            return False
+        elif site is self._run.storage:
+            return True
+        else:
+            work = functools.partial(_upload, upload, site)
+        transfer.copying = self._clock.in_background(work)
+        return False
+
+    def _as_upload(self, trial: Trial) -> Upload:
+        path = trial.output_folder
+        return Upload(f"the output of {trial.stage} {trial.number}", self._run.storage, path, path)
+
+    def _take(self, transfer: _Transfer, what: str) -> None:
+        copied, transfer.copying = transfer.copying, None
+        assert copied
+        try:
+            transfer.is_done = copied.result()
+            transfer.is_absent = not transfer.is_done
+        except OSError as error:
+            transfer.failures += not isinstance(error, ConnectionError)
+            transfer.retry_at = self._clock.monotonic() + _RETRY_SECONDS
+            if transfer.failures >= _TRIES:
+                raise UploadError(f"needs {what}, which could not be copied to its machine: {error}") from None
+
+    def _site_name(self, trial: Trial) -> str:
+        """The same for two trials if they see the same files."""
+        service = self._run.services.get(trial.current.service)
+        if service and service.site:
+            return service.site.address()
+        return f"{service.name} {service.checkpoints}" if service and service.checkpoints else trial.current.environment
+
+
+def _has(site: Storage, path: str) -> bool:
+    return site.read(path, limit=1) is not None
+
+
+def _upload(upload: Upload, site: Storage) -> bool:
+    mark = f"{posixpath.dirname(upload.path)}/.delivered"
+    if not _has(site, mark):
+        site.remove(upload.path)  # what an earlier attempt left, on a machine where it did not finish
+        copy_files(upload.source, upload.origin, site, upload.path, follow_links=upload.is_resource)
+        site.write(mark, b"")
+    return True

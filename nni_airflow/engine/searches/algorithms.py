@@ -1,0 +1,271 @@
+"""Keeps a stage's tuner and assessor in step with the journal."""
+
+import queue
+import tempfile
+import threading
+import traceback
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nni_airflow.algorithms.base import Assessor, Outcome, Suggestion, Tuner
+from nni_airflow.algorithms.catalogue import make_assessor, make_tuner
+from nni_airflow.algorithms.points import point_of
+from nni_airflow.algorithms.variants import VARIANT_KEY, EachVariant, VariantChoice
+from nni_airflow.algorithms.warm import PastRun, WarmTuner, warmed
+from nni_airflow.config.algorithms import Algorithm
+from nni_airflow.config.fields import format_duration
+from nni_airflow.config.pipeline import CHAMPION, Stage
+from nni_airflow.config.space import Space, identity, parse_space
+from nni_airflow.engine.reading.ranking import as_loss, as_losses, bearing_on, curve, score
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.amending import amended_stage
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import StageState, State
+from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.errors import InputError
+from nni_airflow.runner.folders.workspace import unpack
+
+T = TypeVar("T")
+
+
+class NoAnswerError(Exception):
+    pass
+
+
+class TimedCalls:
+    """All calls run on one other thread, since an algorithm may keep things that belong to a thread."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._calls: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def call(self, work: Callable[[], T]) -> T:
+        self._calls.put(work)
+        try:
+            answer, error = self._answers.get(timeout=self._seconds)
+        except queue.Empty:
+            raise NoAnswerError from None
+        if error:
+            raise error
+        result: T = answer
+        return result
+
+    def cancel(self) -> None:
+        """Ends the call in progress, or else the next. Safe in a signal handler."""
+        self._answers.put((None, NoAnswerError()))
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while work := self._calls.get():
+            try:
+                self._answers.put((work(), None))
+            except BaseException as error:
+                self._answers.put((None, error))
+
+
+class Algorithms:
+    """An algorithm's exception does not escape. It becomes `failure`, so that results still get recorded."""
+
+    def __init__(self, run: Run, stage: Stage, state: State, cleanup: ExitStack) -> None:
+        self.failure: str | None = None
+        self._run, self._stage, self._state, self._cleanup = run, stage, state, cleanup
+        self._sweep = stage.sweep
+        self._objectives = stage.sweep.objective
+        self._space: Space | None = None
+        self._tuner: Tuner | None = None
+        self._assessor: Assessor | None = None
+        self._told: set[int] = set()
+        self._asked = 0
+        self._imported: list[list[Any]] = []
+        is_foreign = any(block and not block.is_built_in for block in (stage.sweep.tuner, stage.sweep.assessor))
+        # Waiting longer is pointless: meanwhile no lease is renewed, so the runners would be gone.
+        self._timed_calls = TimedCalls(run.sweep.orphan_timeout) if is_foreign else None
+        cleanup.callback(self.give_up)
+
+    def give_up(self) -> None:
+        """Stops waiting for a custom algorithm. Safe in a signal handler."""
+        if self._timed_calls:
+            self._timed_calls.cancel()
+
+    def ask(self) -> Suggestion | None:
+        suggestion = self._guarded(lambda: self._tuner.ask(len(self._progress.trials)) if self._tuner else None)
+        if suggestion and "parameters" in (variant := self._progress.variants[suggestion.variant]):
+            return replace(suggestion, parameters=variant["parameters"])
+        return suggestion
+
+    def should_stop(self, trial: Trial) -> bool:
+        return bool(self._guarded(lambda: self._assessor and self._assessor.should_stop(trial.number)))
+
+    def objection_to(self, search_space: Any) -> str | None:
+        """Only a custom tuner itself can tell whether a space suits it."""
+        if self._sweep.algorithm.is_built_in or not self._timed_calls:
+            return None
+        sweep = self._sweep.model_copy(update={"search_space": search_space})
+        try:
+            self._timed_calls.call(lambda: make_tuner(sweep, 0, self._unpack_code(sweep.algorithm), ""))
+        except (Exception, SystemExit) as error:
+            return f"searchSpace: {sweep.algorithm.label} does not take it, and raised {error!r}."
+        return None
+
+    def recall(self, record: r.Record) -> None:
+        """Takes in a record of an earlier dispatcher, which includes what that one asked."""
+        if isinstance(record, r.Suggested) and not self._is_own(record.number):
+            self._asked = record.number + 1
+            self.notice(record)
+        elif isinstance(record, r.Suggested):
+            suggestion = Suggestion(record.parameters, record.memo, record.variant)
+            self._guarded(lambda: self._tuner.recall(record.number, suggestion) if self._tuner else None)
+            self._asked = record.number + 1
+        elif isinstance(record, r.TunerStalled) and self._asked > self._progress.space_since:
+            self._guarded(lambda: self._tuner and self._tuner.ask(self._asked))
+        elif not isinstance(record, r.Amended):  # the tuner was built with the latest space
+            self.notice(record)
+
+    def notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Offered) and record.variants:
+            self._guarded(lambda: self._add_variants(len(record.variants)))
+        elif isinstance(record, r.Finished | r.Measured | r.Requeued):
+            self._guarded(lambda: self._notice(record))
+        elif isinstance(record, r.Suggested) and self._stage.is_exhaustive and not self._is_own(record.number):
+            self._guarded(lambda: self._absorb_trial(self._progress.trials[record.number]))
+        elif isinstance(record, r.Imported):
+            self._imported += record.trials
+            self._guarded(lambda: self._import(record.trials))
+        elif isinstance(record, r.Amended) and record.key == "search_space" and self._tuner:
+            self._guarded(self._change_space)
+
+    @property
+    def _progress(self) -> StageState:
+        return self._state.stages[self._stage.name]
+
+    def _notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Finished) and self._tuner:
+            is_mended = record.number in self._told  # the tuner has heard that it failed
+            self._told.add(record.number)
+            if self._is_own(record.number) and not is_mended:
+                self._tuner.tell(record.number, self._outcome(record))
+            elif not self._stage.is_exhaustive and (record.values or not is_mended):
+                self._absorb_trial(self._progress.trials[record.number], record)
+        if not self._assessor or not (block := self._sweep.assessor):
+            return
+        if isinstance(record, r.Measured):
+            objective = self._objectives[0]
+            # A custom assessor may judge by any of a report's keys.
+            reports = bearing_on(objective, record.values) if block.is_built_in else record.values
+            mode = block.mode or objective.mode
+            losses = [None if value is None else as_loss(value, mode) for value in curve(reports, objective)]
+            self._assessor.observe(record.number, losses, reports)
+        elif isinstance(record, r.Finished) or (isinstance(record, r.Requeued) and not record.keeps_curve):
+            self._assessor.close(record.number, isinstance(record, r.Finished) and record.state == "SUCCEEDED")
+
+    def _is_own(self, number: int) -> bool:
+        """Whether today's tuner suggested that trial."""
+        return number >= self._progress.space_since and not self._progress.trials[number].added_by
+
+    def _change_space(self) -> None:
+        self._tuner = self._build_tuner(len(self._progress.variants))
+        self._import(self._imported)
+        # A grid must not repeat a trial that is still running, and needs no result to know that.
+        for trial in self._progress.trials if self._stage.is_exhaustive else self._progress.finished:
+            self._absorb_trial(trial, trial.result)
+
+    def _import(self, trials: list[list[Any]]) -> None:
+        for parameters, metric in trials:
+            self._absorb(parameters, Outcome(as_losses(score(metric, self._objectives), self._objectives), metric))
+
+    def _absorb_trial(self, trial: Trial, result: r.Finished | None = None) -> None:
+        outcome = self._outcome(result) if result else Outcome(None)
+        self._absorb(trial.parameters, outcome, self._progress.variants.index(trial.variant))
+
+    def _absorb(self, parameters: Any, outcome: Outcome, variant: int = 0) -> None:
+        point = point_of(self._space, parameters) if self._space else None
+        if isinstance(self._tuner, VariantChoice):
+            self._tuner.absorb(point, parameters, outcome, variant)
+        elif self._tuner:
+            self._tuner.absorb(point, parameters, outcome)
+
+    def _outcome(self, record: r.Finished) -> Outcome:
+        if record.values:
+            return Outcome(as_losses(record.values, self._objectives), record.reported, None, record.was_killed)
+        attempt = self._progress.trials[record.number].attempt
+        steps = curve(
+            bearing_on(self._objectives[0], attempt.intermediates)[-1:] if attempt else [], self._objectives[0]
+        )
+        latest = next((as_loss(value, self._objectives[0].mode) for value in steps if value is not None), None)
+        return Outcome(None, latest_loss=latest, stopped_early=record.state == "EARLY_STOPPED")
+
+    def _add_variants(self, count: int) -> None:
+        if not self._tuner:
+            self._tuner = self._build_tuner(count)
+            self._import(self._imported)
+            if block := self._sweep.assessor:
+                self._assessor = make_assessor(block, self._unpack_code(block), self._objectives[0].mode)
+        if isinstance(self._tuner, EachVariant):
+            self._tuner.add_variants(count)
+
+    def _build_tuner(self, variants: int) -> Tuner:
+        self._sweep = amended_stage(self._stage, self._state).sweep
+        with suppress(InputError):  # a custom tuner may have a space of its own kind
+            self._space = parse_space(self._sweep.search_space)
+        run, stage, code = self._run, self._stage, self._unpack_code(self._sweep.algorithm)
+        seed = run.plan.seed ^ zlib.crc32(stage.name.encode())
+        if self._sweep.algorithm.is_built_in and self._sweep.algorithm.arguments.seed is not None:
+            seed = self._sweep.algorithm.arguments.seed  # for the warm start too
+        checkpoints = f"{run.checkpoints}/{self._progress.folder(stage.name)}"
+
+        def make(space: Any = self._sweep.search_space) -> Tuner:
+            return make_tuner(self._sweep.model_copy(update={"search_space": space}), seed, code, checkpoints)
+
+        def make_warm(space: Any = self._sweep.search_space) -> Tuner:
+            tuner, is_warm = make(space), stage.starts_warm(run.plan.is_scheduled)
+            return warmed(tuner, space, self._sweep, self._past(), seed) if is_warm else WarmTuner(tuner)
+
+        if stage.is_exhaustive and (stage.parents or stage.name == CHAMPION):
+            return EachVariant(make)
+        return VariantChoice(make_warm, self._sweep.search_space, variants) if variants > 1 else make_warm()
+
+    def _past(self) -> list[PastRun]:
+        objective, runs, stages = self._objectives[0], [], self._state.stages
+        upstreams = (variant["upstream"] for variant in self._progress.variants)
+        heritages = ({name: stages[name].trials[number].parameters for name, number in u.items()} for u in upstreams)
+        todays = {identity(heritage): index for index, heritage in enumerate(heritages)}
+
+        def as_choices(trial: dict[str, Any]) -> Any:
+            """With the variant that is today's like of its ancestors, if there is one."""
+            variant = todays.get(identity(trial["heritage"])) if len(todays) > 1 else None
+            return trial["parameters"] if variant is None else {VARIANT_KEY: variant, **trial["parameters"]}
+
+        for entry in self._run.read_past():
+            stage = entry["stages"].get(self._stage.name)
+            if stage and stage["metric"] == objective.metric:
+                trials = [(as_choices(trial), as_loss(trial["value"], objective.mode)) for trial in stage["trials"]]
+                if stage["mode"] != objective.mode:  # it was ranked the other way round
+                    trials.sort(key=lambda trial: trial[1])
+                runs.append(PastRun(entry["runId"], trials))
+        return runs
+
+    def _unpack_code(self, block: Algorithm) -> Path | None:
+        if not block.code_directory:
+            return None
+        folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="nni-airflow-")))
+        self._run.storage.download(self._run.plan.algorithm_code[block.code_directory], folder / "code.zip")
+        unpack(folder / "code.zip", folder / "code")
+        return folder / "code"
+
+    def _guarded(self, call: Callable[[], T]) -> T | None:
+        if self.failure:
+            return None
+        try:
+            return self._timed_calls.call(call) if self._timed_calls else call()
+        except NoAnswerError:
+            limit = format_duration(self._run.sweep.orphan_timeout)
+            self.failure = f"The tuner or the assessor gave no answer within orphanTimeout, {limit}."
+        except (Exception, SystemExit):
+            self.failure = f"The tuner or the assessor raised an exception.\n{traceback.format_exc(-8)}".strip()
+        return None

@@ -1,0 +1,42 @@
+"""When a stage has failed, and when it has succeeded."""
+
+from typing import NamedTuple
+
+from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.engine.stored.records import RunStatus
+from nni_airflow.engine.stored.state import StageState
+from nni_airflow.engine.stored.trial import Trial
+
+_FIRST_FAILURES = 5
+
+
+class Verdict(NamedTuple):
+    status: RunStatus
+    reason: str | None
+
+
+def failure_limit_verdict(progress: StageState, sweep: Sweep) -> Verdict | None:
+    failures = progress.recent_failures
+    if sweep.max_failed_trials:
+        if len(failures) >= sweep.max_failed_trials:
+            return _failed(f"maxFailedTrials is {sweep.max_failed_trials}, and it was reached.", failures[-1])
+    elif failures and sweep.stop_on_failure:
+        return _failed("A trial failed, and stopOnFailure is set.", failures[-1])
+    elif len(failures) >= _FIRST_FAILURES and progress.ended["FAILED"] == progress.ended.total():
+        return _failed(f"The first {_FIRST_FAILURES} trials all failed; maxFailedTrials allows more.", failures[-1])
+    return None
+
+
+def final_verdict(progress: StageState, stage: Stage) -> Verdict:
+    if unfair := next((trial for trial in progress.finished if trial.result and trial.result.is_unfair), None):
+        return _failed("No trial can be called the best, since not all had a fair run.", unfair)
+    if any(trial.has_survived for trial in progress.trials):
+        return Verdict("SUCCEEDED", None)
+    if not progress.trials:
+        return Verdict("FAILED", f"The tuner {stage.sweep.algorithm.label} suggested no trial.")
+    return _failed("No trial gave a result.", progress.trials[-1])
+
+
+def _failed(summary: str, example: Trial) -> Verdict:
+    return Verdict("FAILED", f"{summary} Trial {example.number}: {example.reason}")

@@ -1,0 +1,215 @@
+"""One stage as a dispatcher drives it: what it may start, and when it is over."""
+
+import itertools
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+
+from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.sweep import MAX_CONCURRENCY
+from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.wording import first_few
+from nni_airflow.engine.searches.algorithms import Algorithms
+from nni_airflow.engine.searches.rules import Verdict, failure_limit_verdict, final_verdict
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.amending import amended_stage, budget_of, limits_of
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import StageState, State
+from nni_airflow.engine.stored.trial import Lineage, Trial
+
+log = logging.getLogger(__name__)
+
+MAX_VARIANTS = 100_000
+
+
+class Join:
+    """Parents' trials multiply, but only where they agree on common ancestors. It takes them one by one."""
+
+    def __init__(self, parents: Mapping[str, Stage]) -> None:
+        stages = {name: stage.ancestors | {name} for name, stage in parents.items()}
+        # For a trial of each parent: the other parents in turn, each with the stages on which it must agree by then.
+        self._routes: dict[str, list[tuple[str, tuple[str, ...]]]] = {name: [] for name in parents}
+        for name, route in self._routes.items():
+            known, others = set(stages[name]), [other for other in parents if other != name]
+            while others:
+                others.remove(other := max(others, key=lambda other: len(known & stages[other])))
+                route.append((other, tuple(sorted(known & stages[other]))))
+                known |= stages[other]
+        steps = {step for route in self._routes.values() for step in route}
+        self._indexes: dict[tuple[str, tuple[str, ...]], dict[tuple[int, ...], list[Lineage]]] = {
+            step: defaultdict(list) for step in steps
+        }
+
+    def add(self, trial: Trial) -> Iterator[Lineage]:
+        """The variants that `trial` completes."""
+        own = trial.lineage | {trial.stage: trial.number}
+        for (parent, common), index in self._indexes.items():
+            if parent == trial.stage:
+                index[tuple(own[name] for name in common)].append(own)
+        return self._extend(own, self._routes[trial.stage])
+
+    def _extend(self, partial: Lineage, route: list[tuple[str, tuple[str, ...]]]) -> Iterator[Lineage]:
+        if not route:
+            yield dict(sorted(partial.items()))
+            return
+        for other in self._indexes[route[0]].get(tuple(partial[name] for name in route[0][1]), ()):
+            yield from self._extend(partial | other, route[1:])
+
+
+class Search:
+    """It is *open* once this dispatcher has seen that the journal's variants are the right ones."""
+
+    def __init__(
+        self,
+        run: Run,
+        stage: Stage,
+        state: State,
+        parents: list["Search"],
+        record: Callable[[r.Record], None],
+        cleanup: ExitStack,
+    ) -> None:
+        self.run, self.stage, self.name, self.parents = run, stage, stage.name, parents
+        self._planned = stage
+        self.descendants: list[Search] = []
+        self._state, self._record, self._cleanup = state, record, cleanup
+        self.forget()
+
+    def forget(self) -> None:
+        """Drops all that it holds beside the journal."""
+        self.take_amendments()
+        self.search = Algorithms(self.run, self._planned, self._state, self._cleanup)
+        self.verdict: Verdict | None = None
+        self.is_open = False
+        self._has_all_variants = False
+        self._join = Join({parent.name: parent.stage for parent in self.parents})
+        self._taken = dict.fromkeys(self.parents, 0)
+
+    def take_amendments(self) -> None:
+        self.stage = amended_stage(self._planned, self._state)
+
+    @property
+    def progress(self) -> StageState:
+        return self._state.stages[self.name]
+
+    @property
+    def budget(self) -> float:
+        return budget_of(self.stage, self.progress, len(self.progress.variants))
+
+    def trials_to_come(self, elapsed: float) -> float:
+        """How many more the tuner may be asked for, as things stand."""
+        progress, time_limit = self.progress, self.stage.sweep.max_experiment_duration
+        is_out_of_time = time_limit and progress.trials and elapsed - progress.began >= time_limit
+        is_finishing = progress.finished_under == limits_of(self._planned)
+        is_done_asking = progress.is_stalled or is_finishing or self.search.failure or is_out_of_time
+        if not self.is_open or self.verdict or is_done_asking:
+            return 0
+        return max(self.budget - len(progress.trials), 0)
+
+    def demand(self, elapsed: float) -> int:
+        """How many of its trials should be running now."""
+        waiting = 0 if self.verdict else len(self.progress.waiting)
+        unfinished = len(self.progress.running) + waiting + self.trials_to_come(elapsed)
+        cap = self.stage.sweep.trial_concurrency if "trial_concurrency" in self.stage.own_keys else MAX_CONCURRENCY
+        return int(min(cap, unfinished))
+
+    def suggest(self, elapsed: float) -> bool:
+        if not self.trials_to_come(elapsed):
+            return False
+        if suggestion := self.search.ask():
+            found = suggestion.parameters, suggestion.memo, suggestion.variant
+            self._record(r.Suggested(self.name, len(self.progress.trials), *found, round(elapsed, 3)))
+        elif not self.search.failure:
+            self._record(r.TunerStalled(self.name))
+        return suggestion is not None
+
+    def advance(self, elapsed: float) -> None:
+        """Takes in what its parents have come to, and ends it if it is over."""
+        if self.verdict:
+            return
+        self.verdict = self._failure() or self._take_variants()
+        if not self.verdict and self._has_all_variants and not self.demand(elapsed):
+            self.verdict = self._conclusion()
+        if self.verdict and self.verdict != (self.progress.status, self.progress.reason):
+            self._record(r.StageEnded(self.name, *self.verdict))
+
+    def survivors(self, start: int = 0) -> list[Trial]:
+        """The trials that later stages may build on, from the `start`th to finish."""
+        if count := self.stage.sweep.reduce:
+            return ranked(self.progress.trials, self.stage.sweep)[:count] if not start else []
+        return [trial for trial in self.progress.finished[start:] if trial.has_survived]
+
+    def start_over(self, reason: str) -> bool:
+        """With all that follows it. False for as long as any of those has trials running."""
+        lanes = [self, *self.descendants]
+        if any(lane.progress.running for lane in lanes):
+            return False
+        log.warning("The stage %s starts over, because %s.", self.name, reason)
+        for lane in lanes:
+            self._record(r.StageRestarted(lane.name, lane.progress.revision, reason))
+            lane.forget()
+        return True
+
+    def _failure(self) -> Verdict | None:
+        for parent in self.parents:
+            if parent.verdict and parent.verdict.status != "SUCCEEDED":
+                return Verdict("CANCELED", f"It needs the stage {parent.name}, which did not succeed.")
+        if self.search.failure:
+            return Verdict("FAILED", self.search.failure)
+        return failure_limit_verdict(self.progress, self.stage.sweep)
+
+    def _conclusion(self) -> Verdict | None:
+        if self.progress.variants:
+            return final_verdict(self.progress, self.stage)
+        passed = (f"{p.name} passed on {_list(p.survivors())}" for p in self.parents)
+        return Verdict(
+            "FAILED",
+            f"It has nothing to run on: {'; '.join(passed)}. No combination of these has the same ancestors. "
+            "Raise reduce, or reduce only one branch.",
+        )
+
+    def _take_variants(self) -> Verdict | None:
+        if self._has_all_variants or not all(map(self._can_use, self.parents)):
+            return None
+        is_final = all(parent.verdict for parent in self.parents)
+        new = list(itertools.islice(self._new_variants(), MAX_VARIANTS + 1))
+        if len(new) + len(self.progress.variants) * self.is_open > MAX_VARIANTS:
+            return Verdict("FAILED", f"It has more than {MAX_VARIANTS:,} upstream variants. Use reduce before it.")
+        if not self.is_open:
+            known, wanted = set(map(_identity, self.progress.variants)), set(map(_identity, new))
+            if known - wanted or (known and wanted - known and not self.stage.is_exhaustive):
+                has_restarted = self.start_over("what it builds on has changed")
+                self._join, self._taken = Join({p.name: p.stage for p in self.parents}), dict.fromkeys(self.parents, 0)
+                return self._take_variants() if has_restarted else None
+            new = [variant for variant in new if _identity(variant) not in known]
+        if new or is_final != self.progress.has_all_variants:
+            self._record(r.Offered(self.name, new, is_final))
+        self.is_open, self._has_all_variants = True, is_final
+        return None
+
+    def _can_use(self, parent: "Search") -> bool:
+        """A stage that will run every variant anyway need not wait for its parent's slowest trial."""
+        sweep = self.stage.sweep
+        can_stream = self.stage.is_exhaustive and not (sweep.max_trial_number or sweep.stop_on_failure)
+        return bool(parent.verdict or (can_stream and parent.is_open and not parent.stage.sweep.reduce))
+
+    def _new_variants(self) -> Iterator[r.Variant]:
+        if not self.parents:
+            yield {"upstream": {}}
+        for parent in self.parents:
+            survivors, self._taken[parent] = parent.survivors(self._taken[parent]), len(parent.progress.finished)
+            for trial in survivors:
+                yield from ({"upstream": lineage} for lineage in self._join.add(trial))
+
+
+def _identity(variant: r.Variant) -> str:
+    return json.dumps(variant, sort_keys=True)
+
+
+def _list(trials: list[Trial]) -> str:
+    def describe(trial: Trial) -> str:
+        origins = ", ".join(f"{name} {ancestor.number}" for name, ancestor in trial.upstream.items())
+        return f"trial {trial.number}" + (f" (from {origins})" if origins else "")
+
+    return first_few([describe(trial) for trial in trials])

@@ -1,0 +1,306 @@
+"""The contract of an environment service. `tests/platforms/test_contract.py` holds every service to it."""
+
+import functools
+import hashlib
+import importlib.util
+import io
+import json
+import socket
+import tempfile
+import threading
+import time
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import nni_airflow.runner
+from nni_airflow.config import references
+from nni_airflow.config.functions import command_for
+from nni_airflow.config.masking import metric_names
+from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.references import Reference
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.config.training_service import MachineSettings, ServiceBlock
+from nni_airflow.errors import SweepError
+from nni_airflow.runner.codec import to_line
+from nni_airflow.runner.messages import (
+    LEASE,
+    PROTOCOL,
+    RUNNER,
+    SETTINGS,
+    STATUS,
+    STOP,
+    TRIAL_LOG,
+    Node,
+    ProtocolError,
+    Settings,
+    Status,
+    check_protocol,
+)
+from nni_airflow.transport.channel import Channel
+from nni_airflow.transport.storage import Storage
+
+_PACKAGE = "nni_runner"
+Command = tuple[list[str], list[Reference]]
+"""A trial command's literal pieces, and the references between them."""
+
+
+@functools.cache
+def runner_zip() -> bytes:
+    source = Path(nni_airflow.runner.__file__).parent
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", f"from {_PACKAGE}.main import main\n\nmain()\n")
+        for path in sorted(source.rglob("*.py")):
+            archive.writestr(f"{_PACKAGE}/{path.relative_to(source).as_posix()}", path.read_bytes())
+        pynvml = importlib.util.find_spec("pynvml")
+        assert pynvml
+        assert pynvml.origin
+        archive.writestr("pynvml.py", Path(pynvml.origin).read_bytes())
+    return buffer.getvalue()
+
+
+class StartError(SweepError):
+    """The platform could not start an environment. The message gives the platform's own reason."""
+
+
+@dataclass(frozen=True)
+class Code:
+    """A snapshot of a folder."""
+
+    archive: str
+    """Its path in the run's storage."""
+    left_out: list[str]
+    withheld: list[str] = field(default_factory=list)
+    """Those of them that hold secrets."""
+    commit: str | None = None
+    """The git commit that the folder was at. It is looked up only for a sweep with a champion."""
+    has_uncommitted_changes: bool | None = None
+
+
+@dataclass(frozen=True)
+class Variables:
+    """The sweep's `env`, resolved. It goes to a runner, and nowhere else."""
+
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    secrets: list[str] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True)
+class ServiceContext:
+    """What a service is to provide environments for."""
+
+    sweep: Sweep
+    block: ServiceBlock
+    experiment_id: str
+    code: Code
+    results: Storage
+    source: str
+    """The sweep file, for secrets that are masked in `sweep`."""
+    stages: list[Stage]
+    is_debug: bool = False
+
+
+def folder_of(environment: str) -> str:
+    return f"environments/{environment}"
+
+
+def secret_variable(reference: Reference) -> str:
+    """The variable that carries one of an OpenPAI job's secrets to its runner."""
+    return f"NNI_SECRET_{hashlib.sha256(repr(reference).encode()).hexdigest()[:12].upper()}"
+
+
+class EnvironmentService(ABC):
+    """One machine or one cluster. Retries, reuse and bookkeeping are not its business.
+
+    Making one contacts nothing. The four verbs may block, and are called from several threads.
+    """
+
+    site: Storage | None
+    """The files that all its runners see. None if each has its own, which end with it."""
+    checkpoints: str | None = None
+    """A folder that all its trials see under this name, and that outlives them."""
+    is_elastic = False
+    """Whether each environment is extra capacity, and costs its owner something while it lasts."""
+    shortest_poll = 0.01
+    is_tied_to_starter = False
+    """Whether a runner may die with the Airflow task that started it."""
+
+    def __init__(self, assignment: ServiceContext, machine: MachineSettings | None = None) -> None:
+        self.assignment = assignment
+        self.machine = machine
+        self._installing = threading.Lock()
+        self.name = assignment.block.platform
+        self.reuses = assignment.block.reuse_mode
+        self.most_gpus = max(stage.gpus_on(assignment.block) or 0 for stage in assignment.stages)
+        self._commands: dict[str, dict[str, Command]] = {}
+        self.logs = [TRIAL_LOG]
+        """The names of each trial's logs."""
+        self.nodes: list[Node] = []
+        """Of one environment, where a platform has such."""
+        self.concurrency = assignment.sweep.trial_concurrency
+
+    @property
+    def capacity(self) -> int:
+        """How many trials all its environments together run at once."""
+        return getattr(self.machine or self.assignment.block, "trial_concurrency", None) or self.concurrency
+
+    @property
+    def slots(self) -> int:
+        """How many trials one environment runs at once."""
+        return min(self.capacity, self.concurrency) if self.reuses and not self.is_elastic else 1
+
+    @classmethod
+    def for_block(cls, assignment: ServiceContext) -> list[Self]:
+        """One service for each machine or cluster in the block."""
+        return [cls(assignment)]
+
+    @abstractmethod
+    def render(self, environment: str) -> Settings:
+        """What `start` would give the runner. Pure."""
+
+    @abstractmethod
+    def start(self, environment: str, variables: Variables) -> None:
+        """Returns once `status` knows the environment, or raises StartError.
+
+        An id has one runner, ever: starting it again, even after its end, does nothing.
+        """
+
+    @abstractmethod
+    def status(self, environments: Sequence[str]) -> dict[str, Status]:
+        """Leaves out those that were never started. Raises OSError when it cannot tell."""
+
+    @abstractmethod
+    def stop(self, environment: str) -> None:
+        """Returns once nothing of it runs. Harmless for one that has ended or never began."""
+
+    def manifests(self, environment: str) -> list[dict[str, Any]]:
+        """What `start` would give the platform, with secrets masked. Pure."""
+        return [vars(self.render(environment))]
+
+    def preamble(self) -> str:
+        """Shell lines that go before each trial's command."""
+        return ""
+
+    def commands_for(self, stage: Stage) -> dict[str, Command]:
+        """By role."""
+        if stage.name not in self._commands:
+            texts = stage.commands_on(self.assignment.block).items()
+            self._commands[stage.name] = {
+                role: references.split(self.preamble() + (text or "")) for role, text in texts
+            }
+        return self._commands[stage.name]
+
+    def cards_for(self, stage: Stage) -> int | None:
+        """How many GPUs the dispatcher allots a trial. None where it leaves that to the platform, or the trial."""
+        return stage.gpus_on(self.assignment.block) if self.machine else None
+
+    def site_of(self, environment: str) -> Storage:
+        assert self.site
+        return self.site
+
+    def check(self) -> None:  # noqa: B027
+        """Raises InputError for what is known, without contacting anything, to be impossible."""
+
+    def clear(self) -> None:  # noqa: B027
+        """Removes the site, unless it is the run's own folder. All environments are stopped by now."""
+
+    def disconnect(self) -> None:  # noqa: B027
+        """Closes connections. Using the service again reopens them."""
+
+    def accepts_trials(self, status: Status) -> bool:
+        """False for a ready environment that should only finish what it has."""
+        return True
+
+    def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
+        """A channel to a ready runner, which calls `wake` when there may be events."""
+        from nni_airflow.transport.relay import RelayChannel
+
+        dial = functools.partial(self._dial, environment, status.port) if status.port else None
+        return RelayChannel(self.site_of(environment), folder_of(environment), epoch, offset, wake, dial)
+
+    def renew_lease(self, environment: str) -> None:
+        self.site_of(environment).write(f"{folder_of(environment)}/{LEASE}", str(time.time_ns()).encode())
+
+    def _dial(self, environment: str, port: int) -> socket.socket:
+        """A connection to a port on the runners' loopback."""
+        connection = socket.create_connection(("127.0.0.1", port))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def _install(self, environment: str) -> None:
+        """Puts on the site what a runner needs. The code goes once, however many environments use it."""
+        archive = self.assignment.code.archive
+        with self._installing if self.site else nullcontext():
+            if self.site_of(environment).read(archive, limit=1) is None:
+                with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
+                    self.assignment.results.download(archive, Path(scratch, "code.zip"))
+                    self.site_of(environment).upload(archive, Path(scratch, "code.zip"))
+        self.site_of(environment).write(f"{folder_of(environment)}/{RUNNER}", runner_zip())
+        self.site_of(environment).write(f"{folder_of(environment)}/{SETTINGS}", to_line(vars(self.render(environment))))
+
+    def _settings(self, environment: str) -> Settings:
+        sweep, stages = self.assignment.sweep, self.assignment.stages
+        commands = [self.commands_for(stage) for stage in stages]
+        return Settings(
+            environment=environment,
+            experiment=self.assignment.experiment_id,
+            code=self.assignment.code.archive,
+            commands={role: [command[role][0] for command in commands] for role in commands[0]},
+            functions=[
+                [command_for(target), sorted(stage.tuned) if stage.sweep.algorithm.is_built_in else None]
+                for stage in stages
+                if (target := stage.function_on(self.assignment.block))
+            ],
+            metrics=sorted({name for stage in stages for name in metric_names(stage)}),
+            setup_command=sweep.setup_command,
+            shared_paths=sweep.shared_paths,
+            orphan_timeout=sweep.orphan_timeout,
+            grace_period=sweep.stop_grace_period,
+            gpus_per_trial=self.most_gpus if self.machine else 0,
+            gpu_holder=f"{self.assignment.experiment_id} {self.name}",
+            gpu_memory=max((s.sweep.trial_gpu_memory or 0 for s in stages if self.cards_for(s)), default=0) or None,
+            gpu_indices=self.machine.gpu_indices if self.machine else None,
+            websocket=self.assignment.block.channel == "websocket",
+        )
+
+    def _read_status(self, environment: str) -> Status | None:
+        data = self.site_of(environment).read(f"{folder_of(environment)}/{STATUS}")
+        if data is None:
+            return None
+        try:
+            fields = json.loads(data)
+            if fields["protocol"] < PROTOCOL:
+                return Status("outdated", "an earlier release started it")
+            check_protocol(fields["protocol"])
+            return Status(**fields)
+        except ProtocolError as error:
+            return Status("failed", f"its runner is refused: {error}")
+        except (ValueError, KeyError, TypeError):  # a machine that lost power can leave an empty file
+            return Status("lost", "its status file is damaged")
+
+    def _note_killed(self, environment: str, reason: str) -> None:
+        """A runner that is killed as it starts is lost like any other, and says nothing of the next one's chances."""
+        if not self._read_status(environment):
+            self.site_of(environment).write(f"{folder_of(environment)}/{STATUS}", to_line(vars(Status("lost", reason))))
+
+    def _forbid_start(self, environment: str) -> None:
+        """Someone else may be about to start it. A runner that finds this file ends before it does anything."""
+        self.site_of(environment).write(f"{folder_of(environment)}/{STOP}", b"")
+
+    def _ask_to_stop(self, environment: str) -> bool:
+        """Gives the runner time for its trials' grace period. False if it has not ended by then."""
+        if self.site_of(environment).read(f"{folder_of(environment)}/{SETTINGS}", limit=1) is None:
+            return True
+        self.site_of(environment).write(f"{folder_of(environment)}/{STOP}", b"")
+        deadline = time.monotonic() + self.assignment.sweep.stop_grace_period + 3
+        pause = 0.01
+        while (status := self.status([environment]).get(environment)) and not status.has_ended:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(pause := min(pause * 1.3, 0.25))
+        return True

@@ -1,0 +1,263 @@
+"""Environments that are Pods, whoever creates those."""
+
+import functools
+import hashlib
+import socket
+import threading
+import time
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from nni_airflow.config.fields import MASK
+from nni_airflow.config.training_service import Role
+from nni_airflow.platforms.base import ServiceContext, folder_of
+from nni_airflow.platforms.cluster import ClusterService, python_command
+from nni_airflow.platforms.kubernetes import manifests
+from nni_airflow.platforms.kubernetes.config import PodsBlock
+from nni_airflow.platforms.kubernetes.container_folder import BOOTSTRAP, ContainerFolder, Pipe
+from nni_airflow.platforms.kubernetes.diagnosis import diagnose, is_running, latest_event
+from nni_airflow.platforms.kubernetes.manifests import (
+    EVENT,
+    POD,
+    SECRET,
+    Kind,
+    Manifest,
+    PodPlan,
+    build_pod,
+    build_secret,
+    claims_of,
+    from_field,
+    from_secret,
+    registry_logins,
+)
+from nni_airflow.runner.messages import (
+    ADDRESS_VARIABLE,
+    ENCODED_VARIABLES,
+    ENTRY,
+    INDEX_VARIABLE,
+    ROLE_VARIABLE,
+    Status,
+)
+from nni_airflow.transport.storage import Storage
+
+if TYPE_CHECKING:
+    from nni_airflow.platforms.kubernetes.api import Namespace
+
+RUN_LABEL, ENVIRONMENT_LABEL = "nni-airflow/run", "nni-airflow/environment"
+_INSTALLED = "installed"
+_TORCH_PORT = "23456"  # Kubeflow's
+_EXPLANATION_LIFETIME = 3.0
+_SLACK = 10  # beyond the trials' grace period, for the runner's own end
+
+Pods = dict[str, list[Manifest]]
+
+
+class PodsService(ClusterService[Pods]):
+    """Without a share that Airflow has mounted, each environment's site is in its first Pod."""
+
+    kind: Kind
+    container: str
+
+    def __init__(self, assignment: ServiceContext) -> None:
+        assert isinstance(assignment.block, PodsBlock)
+        self.block, storage = assignment.block, assignment.block.storage
+        mount_point = storage.container_mount_point if storage else manifests.PRIVATE_MOUNT_POINT
+        super().__init__(assignment, mount_point, storage.local_mount_point if storage else None)
+        self.checkpoints = f"{self.root_in_container}-checkpoints" if storage else None
+        self._api: Namespace | None = None
+        self._sites: dict[str, ContainerFolder] = {}
+        self._explanations: dict[str, tuple[float, Status]] = {}
+        self._mutex = threading.Lock()
+
+    @abstractmethod
+    def workloads(self, environment: str) -> list[Manifest]:
+        """The objects of `kind` that bring the environment's Pods about."""
+
+    @abstractmethod
+    def first_pod(self, environment: str) -> str:
+        """The name of rank 0's Pod."""
+
+    @abstractmethod
+    def explain_missing(self, environment: str, pods: list[Manifest]) -> Status:
+        """Why it has fewer Pods than nodes."""
+
+    @property
+    def api(self) -> "Namespace":
+        from nni_airflow.platforms.kubernetes.api import Namespace  # it imports Airflow, which takes seconds
+
+        with self._mutex:
+            self._api = self._api or Namespace(self.block.conn_id, self.block.namespace)
+        return self._api
+
+    def name_of(self, environment: str) -> str:
+        return f"nni-{self.assignment.experiment_id}-{hashlib.sha256(environment.encode()).hexdigest()[:8]}"
+
+    def metadata(self, environment: str) -> Manifest:
+        namespace = {"namespace": self.block.namespace} if self.block.namespace else {}
+        return {"name": self.name_of(environment), **namespace, "labels": self._labels(environment)}
+
+    def pod(self, environment: str, role: Role, index: str | Manifest, **variables: str | Manifest) -> Manifest:
+        secret = self.name_of(environment)
+        env = {**variables, ROLE_VARIABLE: role.name, INDEX_VARIABLE: index}
+        env[ADDRESS_VARIABLE] = from_field("status.podIP")
+        if ENCODED_VARIABLES in self._secret_keys:
+            env[ENCODED_VARIABLES] = from_secret(secret, ENCODED_VARIABLES)
+        plan = PodPlan(
+            role,
+            self.container,
+            ["sh", "-c", self.boot(environment)],
+            env,
+            mounts=claims_of(self.job) | {self._container_mount: manifests.volume(self.block.storage, secret)},
+            labels=self._labels(environment),
+            pull_secret=secret if ".dockerconfigjson" in self._secret_keys else None,
+            grace_period=self.assignment.sweep.stop_grace_period + _SLACK,
+        )
+        template = self.block.pod_template
+        if account := self.block.service_account_name:
+            template = template | {"spec": template.get("spec", {}) | {"serviceAccountName": account}}
+        return build_pod(plan, template)
+
+    def node_variables(self) -> dict[str, str]:
+        """Also what PyTorch and torchrun read, where there are several nodes."""
+        count = str(len(self.nodes))
+        torch = {"MASTER_ADDR": "@0@", "MASTER_PORT": _TORCH_PORT}
+        torch |= {f"PET_{name}": value for name, value in (torch | {"NNODES": count, "NODE_RANK": "@rank@"}).items()}
+        torch |= {"RANK": "@rank@", "WORLD_SIZE": count}
+        return super().node_variables() | (torch if len(self.nodes) > 1 else {})
+
+    def manifests(self, environment: str) -> list[Manifest]:
+        secret = build_secret(self.metadata(environment), dict.fromkeys(self._secret_keys, MASK))
+        return [*self.workloads(environment), *([secret] if self._secret_keys else [])]
+
+    def submit(self, environment: str, encoded_variables: str) -> None:
+        content = {ENCODED_VARIABLES: encoded_variables} | manifests.credentials(self.block.storage)
+        if ".dockerconfigjson" in self._secret_keys:
+            content |= registry_logins(self.unmasked().job)
+        for workload in self.workloads(environment):
+            self.api.create(self.kind, workload)
+        if self._secret_keys:
+            # It comes last so that it has owners from the start. The cluster removes it with them, whatever we do.
+            owners = [
+                {"apiVersion": self.kind.api_version, "kind": self.kind.name}
+                | {key: owner["metadata"][key] for key in ("name", "uid")}
+                for owner in self.find(self.kind, environment)
+            ]
+            if owners:
+                self.api.create(SECRET, build_secret(self.metadata(environment) | {"ownerReferences": owners}, content))
+
+    def survey(self) -> Pods:
+        pods = defaultdict(list)
+        for pod in self.api.find(POD, labelSelector=f"{RUN_LABEL}={self.assignment.experiment_id}"):
+            pods[pod["metadata"]["labels"].get(ENVIRONMENT_LABEL)].append(pod)
+        return dict(pods)
+
+    def workload_status(self, environment: str, survey: Pods) -> Status:
+        pods = survey.get(environment, [])
+        status = diagnose(pods, self.container)
+        if status.reason or (status.state == "ready" and len(pods) >= len(self.nodes)):
+            return status
+        asked, explanation = self._explanations.get(environment, (None, status))
+        if asked is None or time.monotonic() - asked > _EXPLANATION_LIFETIME or environment in self._has_run:
+            if len(pods) < len(self.nodes):
+                explanation = self.explain_missing(environment, pods)
+            else:
+                late = next(pod for pod in pods if not is_running(pod, self.container))
+                explanation = Status(
+                    "starting", f"waiting for its Pod to start{self.trouble(late['metadata']['name'])}"
+                )
+            self._explanations[environment] = time.monotonic(), explanation
+        return explanation
+
+    def cancel(self, environment: str) -> None:
+        for workload in self.workloads(environment):
+            self.api.delete(self.kind, workload["metadata"]["name"])
+        # On a node that has died, a Pod stays until the cluster gives the node up.
+        deadline, pause = time.monotonic() + self.assignment.sweep.stop_grace_period + 2 * _SLACK, 0.05
+        with suppress(PermissionError):
+            while self._survey()[1].get(environment) and time.monotonic() < deadline:
+                time.sleep(pause := min(pause * 1.5, 1))
+        if site := self._sites.pop(environment, None):
+            site.close()
+
+    def find(self, kind: Kind, environment: str) -> list[Manifest]:
+        labels = ",".join(f"{name}={value}" for name, value in self._labels(environment).items())
+        return self.api.find(kind, labelSelector=labels)
+
+    def trouble(self, name: str) -> str:
+        """What the cluster's events say against an object, in brackets."""
+        try:
+            return latest_event(self.api.find(EVENT, fieldSelector=f"involvedObject.name={name}"))
+        except OSError as error:
+            return f" (its events cannot be read: {error})"
+
+    def site_of(self, environment: str) -> Storage:
+        return self.site or self._pod_folder(environment)
+
+    def disconnect(self) -> None:
+        for site in list(self._sites.values()):
+            site.close()
+        if self._api:
+            self._api.close()
+
+    def _dial(self, environment: str, port: int) -> socket.socket:
+        return self._pod_folder(environment).dial(port)
+
+    def _hear(self, environment: str, seen: Status) -> Status | None:
+        if self.site:
+            return super()._hear(environment, seen)
+        if seen.state != "ready":
+            return None
+        try:
+            return super()._hear(environment, seen) or self._install_if_new(environment)
+        except PermissionError as error:
+            if error.errno:  # it is about a file, and not the cluster's own refusal
+                raise
+            return Status("failed", str(error))
+        except FileNotFoundError:  # it has just ended, and the next survey will say how
+            return None
+
+    def _install_if_new(self, environment: str) -> Status | None:
+        """Whoever first sees the Pod running gives it its files."""
+        was_installed = self.noted(environment, _INSTALLED) is not None
+        if self.site_of(environment).read(f"{folder_of(environment)}/{ENTRY}") is None:
+            if was_installed:
+                return Status("lost", "its Pod was replaced") if self._is_reachable(environment) else None
+            self._install(environment)
+            self.note(environment, _INSTALLED)
+        return None
+
+    def _pod_folder(self, environment: str) -> ContainerFolder:
+        with self._mutex:
+            connect = functools.partial(self._reach, environment)
+            return self._sites.setdefault(environment, ContainerFolder(connect, self.root_in_container))
+
+    def _reach(self, environment: str) -> Pipe:
+        if not self._is_reachable(environment):
+            raise FileNotFoundError(f"the Pod {self.first_pod(environment)} is not running")
+        return self.api.execute(self.first_pod(environment), self.container, python_command(BOOTSTRAP))
+
+    def _is_reachable(self, environment: str) -> bool:
+        pods: Sequence[Manifest] = self._survey()[1].get(environment, ())
+        first = self.first_pod(environment)
+        return any(pod["metadata"]["name"] == first and is_running(pod, self.container) for pod in pods)
+
+    def _check_access(self) -> None:
+        """Nor anything that could not be removed."""
+        super()._check_access()
+        self.api.delete(self.kind, f"nni{self.assignment.experiment_id}", dryRun="All")
+
+    def _labels(self, environment: str) -> dict[str, str]:
+        own = {RUN_LABEL: self.assignment.experiment_id, ENVIRONMENT_LABEL: environment}
+        return {"app.kubernetes.io/managed-by": "nni-airflow", **own}
+
+    @functools.cached_property
+    def _secret_keys(self) -> list[str]:
+        has_variables = self.assignment.sweep.env or (self.job and self.job.secrets)
+        return [
+            *([ENCODED_VARIABLES] if has_variables else []),
+            *manifests.credential_keys(self.block.storage),
+            *(registry_logins(self.job) if self.job else ()),
+        ]

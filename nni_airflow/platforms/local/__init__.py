@@ -1,0 +1,1 @@
+"""The platform `local`: the machine where dispatch runs."""

@@ -1,0 +1,126 @@
+"""Environments on the machine where dispatch runs."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nni_airflow.errors import InputError
+from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables, folder_of
+from nni_airflow.platforms.remote.config import LocalBlock
+from nni_airflow.runner.messages import CLAIM, OWNER_VARIABLE, RUNNER, Settings, Status
+from nni_airflow.runner.preparation import trial_variables
+from nni_airflow.runner.system import posix, shell
+from nni_airflow.transport.channel import Channel, FileChannel
+from nni_airflow.transport.storage import Folder, Storage
+
+_NOT_INHERITED = ("AIRFLOW", "_AIRFLOW", "__AIRFLOW")
+
+
+class LocalService(EnvironmentService):
+    site: Storage
+    is_tied_to_starter = True
+
+    def __init__(self, assignment: ServiceContext) -> None:
+        assert isinstance(assignment.block, LocalBlock)
+        super().__init__(assignment, assignment.block)
+        self._block = assignment.block
+        # A runner needs real files, which an object store cannot give it.
+        self._scratch = Path(tempfile.gettempdir(), f"nni-airflow-{assignment.experiment_id}")
+        self.site = assignment.results if isinstance(assignment.results, Folder) else Folder(self._scratch)
+        self.checkpoints = self.site.address("checkpoints") if self.site is assignment.results else None
+
+    def render(self, environment: str) -> Settings:
+        return replace(
+            self._settings(environment),
+            path_prefix=self._path_prefix(),
+            origin=self.assignment.sweep.code_on(self._block),
+            left_out=self.assignment.code.left_out,
+            withheld=self.assignment.code.withheld,
+        )
+
+    def start(self, environment: str, variables: Variables) -> None:
+        if self._read_status(environment):
+            return
+        self._make_site()
+        self._install(environment)
+        terminal = [os.dup(0), os.dup(2)] if self.assignment.is_debug else []
+        launch = subprocess.run(
+            [sys.executable, "-I", "-S", self.site.address(f"{folder_of(environment)}/{RUNNER}")],
+            input=json.dumps(vars(variables) | {"terminal": terminal}).encode(),
+            pass_fds=terminal,
+            env=_inherited_variables() | {OWNER_VARIABLE: environment},
+            cwd="/",
+            capture_output=True,
+            start_new_session=True,  # Airflow signals a task's whole process group
+        )
+        for descriptor in terminal:
+            os.close(descriptor)
+        if launch.returncode < 0:
+            self._note_killed(environment, f"its runner was killed by signal {-launch.returncode} as it started")
+        elif launch.returncode:
+            raise StartError(f"its runner did not start: {launch.stderr.decode(errors='replace')[-1000:]}")
+
+    def status(self, environments: Sequence[str]) -> dict[str, Status]:
+        statuses = {}
+        for environment in environments:
+            status = self._read_status(environment)
+            if status and not status.has_ended and self.accepts_trials(status) and not self._lives(environment):
+                status = self._read_status(environment)  # it may have ended in order just now
+                status = status if status and status.has_ended else Status("lost", "its runner is gone")
+            if status:
+                statuses[environment] = status
+        return statuses
+
+    def stop(self, environment: str) -> None:
+        self._make_site()
+        self._forbid_start(environment)
+        self._ask_to_stop(environment)
+        posix.kill_owned(environment)
+
+    def clear(self) -> None:
+        Folder(self._scratch).remove("")
+
+    def check(self) -> None:
+        sweep = self.assignment.sweep
+        # What set-up installs, or a secret PATH holds, cannot be known yet. The runner checks again.
+        is_knowable = not sweep.setup_command and "PATH" not in sweep.env
+        folder = Path(sweep.code_on(self._block)) if is_knowable else None
+        variables = trial_variables(_inherited_variables(), {}, self._path_prefix())
+        for stage in self.assignment.stages:
+            try:
+                shell.check(self.commands_for(stage)[""][0], folder, variables)
+            except shell.CommandError as error:
+                raise InputError(f"{f'stages.{stage.name}: ' * bool(sweep.stages)}trialCommand: {error}") from None
+
+    def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
+        if status.port:
+            return super().connect(environment, status, epoch, offset, wake)
+        return FileChannel(self.site, folder_of(environment), status, epoch, offset, wake)
+
+    def accepts_trials(self, status: Status) -> bool:
+        """Under Celery or the Kubernetes executor, provision may have run on another machine."""
+        return status.host == socket.gethostname()
+
+    def _make_site(self) -> None:
+        if self.site is not self.assignment.results:
+            self._scratch.mkdir(mode=0o700, exist_ok=True)
+
+    def _path_prefix(self) -> str | None:
+        """`python` is Airflow's own even when its virtual environment was never activated."""
+        ours = os.path.dirname(sys.executable)
+        is_settled = ours in os.get_exec_path() or "PATH" in self.assignment.sweep.env
+        return self._block.python_path or (None if is_settled else ours)
+
+    def _lives(self, environment: str) -> bool:
+        with open(self.site.address(f"{folder_of(environment)}/{CLAIM}"), "rb") as claim:
+            return not posix.try_lock(claim.fileno(), shared=True)
+
+
+def _inherited_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}

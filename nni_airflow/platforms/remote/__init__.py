@@ -1,0 +1,1 @@
+"""The platform `remote`: machines that are reached over SSH."""

@@ -1,0 +1,182 @@
+"""Environments on machines reached over SSH, Linux or Windows. A machine needs only sshd and Python."""
+
+import os
+import re
+import shlex
+import socket
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from nni_airflow.config.loading import read_sweep
+from nni_airflow.errors import InputError
+from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables, folder_of
+from nni_airflow.platforms.remote.config import Machine, RemoteBlock, SharedStorage
+from nni_airflow.platforms.remote.host_python import HostPython
+from nni_airflow.platforms.remote.sftp import SftpFolder
+from nni_airflow.runner.messages import OWNER_VARIABLE, RUNNER, Settings, Status
+from nni_airflow.transport.storage import Folder, Storage
+
+if TYPE_CHECKING:
+    from airflow.providers.ssh.hooks.ssh import SSHHook
+
+    from nni_airflow.platforms.remote.ssh import SshLink
+
+_CONNECT_SECONDS = 10
+_SILENT_ENDS = ("it gave no reason", "")  # as the errand `launch` reports them, on Linux and on Windows
+
+
+class RemoteService(EnvironmentService):
+    site: Storage
+
+    def __init__(self, assignment: ServiceContext, machine: Machine, position: int) -> None:
+        super().__init__(assignment, machine)
+        self.name = str(machine.conn_id or machine.host)
+        self._machine = machine
+        self._python = HostPython(self._connection, machine.python_path)
+        self._link: SshLink | None = None
+        self._mutex = threading.Lock()
+        if shared := assignment.sweep.shared_storage:
+            self._path_on_host = f"{shared.remote_mount_point}/nni/{assignment.experiment_id}"
+            self.site = Folder(Path(shared.local_mount_point, "nni", assignment.experiment_id))
+        else:
+            # Machines may have one home folder between them, so each has its own site there.
+            block = assignment.sweep.services.index(assignment.block)
+            parent = re.sub(r"^~(?=/|$)", ".", (machine.work_directory or ".nni-airflow").replace("\\", "/")).rstrip(
+                "/"
+            )
+            self._path_on_host = f"{parent}/{assignment.experiment_id}-{block}-{position}"
+            self.site = SftpFolder(self._connection, re.sub(r"^(?=[A-Za-z]:/)", "/", self._path_on_host))
+
+    @classmethod
+    def for_block(cls, assignment: ServiceContext) -> list[Self]:
+        assert isinstance(assignment.block, RemoteBlock)
+        return [cls(assignment, machine, position) for position, machine in enumerate(assignment.block.machine_list)]
+
+    def render(self, environment: str) -> Settings:
+        return replace(self._settings(environment), path_prefix=self._machine.python_path)
+
+    def start(self, environment: str, variables: Variables) -> None:
+        if self._read_status(environment):
+            return
+        self._make_site()
+        self._install(environment)
+        problem = self._python.call("launch", self._runner(environment), {OWNER_VARIABLE: environment}, vars(variables))
+        if problem == "missing" and (shared := self.assignment.sweep.shared_storage):
+            raise StartError(
+                f"it does not see {self._path_on_host}. If that is mounted, give the SSH user Airflow's uid. "
+                f"If not: {advice(shared, shared.remote_mount_point)}"
+            )
+        if problem == "missing":
+            raise StartError(f"its shell does not see {self._path_on_host}. Give workDirectory as a full path.")
+        if problem and problem.strip() in _SILENT_ENDS:
+            self._note_killed(environment, "its runner ended without a word as it started, as a killed one does")
+        elif problem:
+            raise StartError(f"its runner did not start: {problem}")
+
+    def status(self, environments: Sequence[str]) -> dict[str, Status]:
+        return {environment: status for environment in environments if (status := self._read_status(environment))}
+
+    def stop(self, environment: str) -> None:
+        self._make_site()
+        self._forbid_start(environment)
+        if not self._ask_to_stop(environment):
+            self._python.call("kill", self._runner(environment), environment)
+
+    def clear(self) -> None:
+        if isinstance(self.site, Folder):
+            self.site.remove("")
+        elif self.site.names(""):
+            try:
+                self._python.call("remove", self._path_on_host)
+            except StartError:  # it has no Python, and so little to remove
+                self.site.remove("")
+
+    def disconnect(self) -> None:
+        if self._link:
+            self._link.close()
+
+    def check(self) -> None:
+        if (key := self._machine.ssh_key_file) and not self._machine.password and not Path(key).is_file():
+            raise InputError(f"machineList: sshKeyFile {key} of {self.name} does not exist. Check the path.")
+        if shared := self.assignment.sweep.shared_storage:
+            check_mounted(shared)
+
+    def _make_site(self) -> None:
+        if isinstance(self.site, Folder):
+            self.site.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _dial(self, environment: str, port: int) -> socket.socket:
+        return cast(socket.socket, self._connection().dial(port))
+
+    def _runner(self, environment: str) -> str:
+        return f"{self._path_on_host}/{folder_of(environment)}/{RUNNER}"
+
+    def _connection(self) -> "SshLink":
+        from nni_airflow.platforms.remote.ssh import SshLink  # it imports Airflow, which merely listing trials need not
+
+        with self._mutex:
+            self._link = self._link or SshLink(self._make_hook)
+        return self._link
+
+    def _make_hook(self) -> "SSHHook":
+        import paramiko
+        from airflow.providers.ssh.hooks.ssh import SSHHook
+
+        machine = self._with_secrets()
+        password = machine.password and machine.password.get_secret_value()
+        hook = SSHHook(
+            ssh_conn_id=machine.conn_id,
+            remote_host=machine.host or "",
+            username=machine.user,
+            password=password or None,
+            key_file=None if password or machine.ssh_passphrase else machine.ssh_key_file,
+            port=machine.port,
+            conn_retry_attempts=1,
+        )
+        hook.conn_timeout = hook.conn_timeout or _CONNECT_SECONDS
+        hook.compress = False  # it costs more time than it saves on messages this small
+        if password:
+            hook.look_for_keys = False
+        elif machine.ssh_passphrase:
+            key_file = Path(machine.ssh_key_file or "~/.ssh/id_rsa").expanduser()
+            passphrase: Any = machine.ssh_passphrase.get_secret_value().encode()  # its annotation says str
+            hook.pkey = paramiko.PKey.from_path(key_file, passphrase)
+        return hook
+
+    def _with_secrets(self) -> Machine:
+        """The stored plan has passwords masked, so they come from the sweep file."""
+        stored = self._machine
+        if not stored.password and not stored.ssh_passphrase:
+            return stored
+        for block in read_sweep(self.assignment.source).sweep.services:
+            for machine in block.machine_list if isinstance(block, RemoteBlock) else ():
+                if (machine.conn_id, machine.host, machine.port, machine.user) == (
+                    stored.conn_id,
+                    stored.host,
+                    stored.port,
+                    stored.user,
+                ):
+                    return machine
+        raise InputError(f"{self.assignment.source} no longer lists {self.name}, and only it had the password.")
+
+
+def check_mounted(storage: SharedStorage) -> None:
+    point = storage.local_mount_point
+    # Under `nnimount`, the folder is an empty mount point until someone mounts it.
+    if not (os.path.ismount(point) if storage.local_mounted == "nnimount" else os.path.isdir(point)):
+        raise InputError(f"sharedStorage: {point} is not mounted. Run: {advice(storage, point)}")
+
+
+def advice(storage: SharedStorage, point: str) -> str:
+    if storage.storage_type == "NFS":
+        export = f"{storage.nfs_server or 'SERVER'}:{storage.exported_directory or 'FOLDER'}"
+        mount = shlex.join(["sudo", "mount", "-t", "nfs", export, point])
+    else:
+        account = shlex.quote(storage.storage_account_name or "ACCOUNT")
+        container = f"--container-name={storage.container_name or 'CONTAINER'}"
+        blobfuse = shlex.join(["blobfuse2", "mount", point, container, "--tmp-path=/tmp/blobfuse"])
+        mount = f"AZURE_STORAGE_ACCOUNT={account} AZURE_STORAGE_ACCESS_KEY=KEY {blobfuse}"
+    return f"sudo mkdir -p {shlex.quote(point)} && {mount}"

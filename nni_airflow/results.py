@@ -1,0 +1,57 @@
+"""A sweep's champion, for whatever serves or deploys it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from nni_airflow.errors import InputError, SweepError, brief
+
+
+def load_trials(summary: Mapping[str, Any] | str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The trials of the run that gave `summary`, or of the one in that folder, ready for `pandas.DataFrame`.
+
+    Each also has a key for each parameter and metric, like `parameters.lr` and `metrics.auc`.
+    """
+    from nni_airflow.config.fields import absolute_address
+    from nni_airflow.engine.reading.results import as_columns, describe_trials
+    from nni_airflow.engine.stored.run import Run
+
+    address = summary.get("run") if isinstance(summary, Mapping) else summary
+    if not isinstance(address, str | os.PathLike):
+        raise InputError(
+            f"load_trials: {brief(summary)} is not a sweep's summary. Call it inside a task that takes one."
+        )
+    run = Run.open(absolute_address(str(address)))
+    return [trial | as_columns(trial, "parameters", "metrics") for trial in describe_trials(run.read_state(), run)]
+
+
+def load_champion(
+    name: str, root: str | os.PathLike[str] | None = None, *, version: int | None = None
+) -> dict[str, Any]:
+    """The champion of the experiment `name`, with the keys of a summary's `champion`. Its files are in `output`.
+
+    `root` is the results root, a path or an object store's URL; by default, Airflow's `[nni] root`. With `version`,
+    it gives that one in place of the one that stands. Raises InputError if there is none.
+    """
+    from nni_airflow.config.fields import absolute_address
+    from nni_airflow.engine.champion.describing import describe_version
+    from nni_airflow.engine.champion.registry import Registry
+    from nni_airflow.engine.stored.addresses import address_of
+    from nni_airflow.engine.stored.history import history_in
+
+    if not isinstance(name, str) or not name:
+        raise InputError(f"load_champion: {brief(name)} is not an experiment's name. Give its experimentName.")
+    if version is not None and type(version) is not int:
+        raise InputError(f"load_champion: version: {brief(version)} is not a whole number. Write it like version=3.")
+    if root is None:
+        from nni_airflow.settings import default_root
+
+        root = default_root()
+    history = history_in(address_of(absolute_address(str(root)), name))
+    champion = describe_version(Registry(history), version)
+    if version is None and champion["record"] and not champion["output"]:
+        raise SweepError(
+            f"The files of version {champion['version']} are missing from {history.storage.address('outputs')}. "
+            "Put them back, or restore another version: nni-airflow champion FILE --restore N."
+        )
+    return champion

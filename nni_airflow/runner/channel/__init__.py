@@ -1,0 +1,1 @@
+"""How a runner gets commands and sends events."""

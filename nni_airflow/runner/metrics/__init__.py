@@ -1,0 +1,1 @@
+"""What trials report: through NNI's metrics file, or in their printed lines."""

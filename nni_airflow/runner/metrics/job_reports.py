@@ -1,0 +1,83 @@
+"""Which of a job's reports count, from its metrics file and from its printed lines."""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+from typing import Callable, Mapping
+
+from .printed import PrintedMetrics
+from .ranks import LowestRank, chunks_of, rank_of
+from .reports import MAX_REPORTS, MetricsFile, Record, ReportError
+
+
+class JobReports:
+    def __init__(
+        self, path: Path, patterns: Mapping[str, str], mask: Callable[[str], str], inherited: Mapping[str, str]
+    ) -> None:
+        self._file, self._printed = MetricsFile(path, mask), PrintedMetrics(patterns, mask)
+        self._patterns, self._mask = patterns, mask
+        self.feed, self.close = self._printed.feed, self._printed.close
+        self._inherited = inherited
+        self._ranks: LowestRank[Record] = LowestRank()
+        self.release = self._ranks.release
+        self._count = 0
+        self._without_rank: dict[str, object] = {}
+        """The first report of each kind from the real NNI. Each process numbers its own from 0."""
+        self._reports_differ = False
+
+    @property
+    def holds_a_final(self) -> bool:
+        return self._ranks.holds("FINAL")
+
+    def begin_phase(self) -> None:
+        self._count, self._without_rank = 0, {}
+
+    def take(self) -> list[Record] | None:
+        """Those of some new reports that count at once. None if there is nothing new."""
+        taken = [Record("PERIODICAL", metric) for metric in self._printed.take()]
+        records = self._file.read()
+        for record in records:
+            taken += self._hear(record)
+        self._count += len(taken)
+        if self._count + self._ranks.count > MAX_REPORTS:
+            raise ReportError(f"reported more than the limit of {MAX_REPORTS:,} metrics")
+        return taken if taken or records else None
+
+    def conclude(self, ranks: int, apart: list[Path], *, has_final: bool) -> list[Record]:
+        """The printed result of a job that has succeeded with that many ranks, of which some printed `apart`."""
+        if ranks > 1 and self._reports_differ:
+            raise ReportError(
+                "reported different metrics from several ranks through NNI's own client, which does not say whose "
+                "they are. Report only where RANK is 0, or leave PYTHONPATH as the trial gets it"
+            )
+        if has_final:
+            return []
+        if not self._printed.latest:
+            return next(filter(None, map(self._printed_by, apart)), [])
+        last = self._printed.of_latest_step
+        differ = ranks > 1 and len(last) % ranks == 0 and any(a.keys() == last[0].keys() and a != last[0] for a in last)
+        if differ and not any(map(self._printed_by, apart)):
+            raise ReportError(
+                f"ran {ranks} ranks, and printed different matches of objective.pattern for its last step, which "
+                "cannot be told apart by rank. Print the metric only where RANK is 0"
+            )
+        return [Record("FINAL", self._printed.latest)]
+
+    def _printed_by(self, rank: Path) -> list[Record]:
+        printed, records = PrintedMetrics(self._patterns, self._mask), []
+        for chunk in itertools.chain(chunks_of(rank), [b"\n"]):
+            printed.feed(chunk)
+            while metrics := printed.take():
+                records += [Record("PERIODICAL", metric) for metric in metrics]
+            del records[:-MAX_REPORTS]
+        return [*records, Record("FINAL", printed.latest)] if records else []
+
+    def _hear(self, record: Record) -> list[Record]:
+        sender = record.sender or {}
+        rank = rank_of(sender, self._inherited) if sender else (0,)
+        if record.kind == "REQUEST_PARAMETER":  # the answer serves all ranks, and ends the phase for all of them
+            return [] if any(rank) and "WORLD_SIZE" in sender else [*self.release(), record]
+        if record.sender is None and (record.kind == "FINAL" or record.sequence == 0):
+            self._reports_differ |= self._without_rank.setdefault(record.kind, record.value) != record.value
+        return [record] if self._ranks.hear(rank, record.kind, record) else []

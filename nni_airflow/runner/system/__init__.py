@@ -1,0 +1,1 @@
+"""Processes, locks and shell commands, on POSIX systems and on Windows."""

@@ -1,1 +1,0 @@
-"""The `trainingService` blocks, one for each platform."""
