@@ -37,7 +37,7 @@ lint: .venv/.dev $(JS)/node_modules/.installed
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
 	cp -r nni_airflow build/typed && cp -r operators sensors build/typed/nni_airflow
-	MYPYPATH=build/typed $(BIN)/mypy --explicit-package-bases build/typed/nni_airflow tools benchmarks
+	MYPYPATH=build/typed $(BIN)/mypy --explicit-package-bases build/typed/nni_airflow tools benchmarks docs/example-platform/nni_airflow_spooler.py
 
 format: .venv/.dev
 	$(BIN)/ruff format .

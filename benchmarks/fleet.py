@@ -12,8 +12,9 @@ from pathlib import Path
 
 from benchmarks.common import plan, report, write_sweep
 from benchmarks.throughput import spans_of
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.platforms.base import EnvironmentService, ServiceContext, Variables
-from nni_airflow.runner.messages import Command, Ended, Event, Metrics, Settings, Start, Started, Status
+from nni_airflow.runner.messages import Command, Ended, Event, Metrics, RunnerState, Start, Started, Status
 from nni_airflow.transport.channel import Channel
 
 ENVIRONMENTS = 1000
@@ -24,27 +25,24 @@ class Fleet(EnvironmentService):
 
     is_elastic = True
 
-    def __init__(self, assignment: ServiceContext, seconds: float) -> None:
-        super().__init__(assignment)
-        self.site, self._seconds = assignment.results, seconds
-        self._states: dict[str, str] = {}
+    def __init__(self, context: ServiceContext, seconds: float) -> None:
+        super().__init__(context)
+        self.site, self._seconds = context.results, seconds
+        self._states: dict[str, RunnerState] = {}
         self._ends: list[tuple[float, str, JobQueue]] = []
         self._beats = itertools.count(1)
         self._mutex, self.is_over = threading.Lock(), threading.Event()
         threading.Thread(target=self._end_trials, daemon=True).start()
 
-    def render(self, environment: str) -> Settings:
-        return self._settings(environment)
-
     def start(self, environment: str, variables: Variables) -> None:
-        self._states.setdefault(environment, "ready")
+        self._states.setdefault(environment, RunnerState.READY)
 
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
         beat = next(self._beats)
         return {name: Status(self._states[name], beat=beat) for name in environments if name in self._states}
 
     def stop(self, environment: str) -> None:
-        self._states[environment] = "stopped"
+        self._states[environment] = RunnerState.STOPPED
 
     def connect(self, environment: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]) -> Channel:
         return JobQueue(self, wake)
@@ -85,9 +83,9 @@ def busy_share(seconds: float, rounds: int) -> float:
     """From when all slots have had a trial until the budget runs out."""
     with tempfile.TemporaryDirectory() as folder:
         run = plan(write_sweep(Path(folder), rounds * ENVIRONMENTS, trialConcurrency=ENVIRONMENTS))
-        fleet = Fleet(run.services["local"].assignment, seconds)
-        run.services = {"local": fleet}
-        spans = spans_of(run)
+        services = Services(run)
+        fleet = services.by_name["local"] = Fleet(services["local"].context, seconds)
+        spans = spans_of(run, services)
         fleet.is_over.set()
     began, ended = spans[ENVIRONMENTS][0], spans[-1][0]
     return sum(max(min(end, ended) - max(start, began), 0) for start, end in spans) / (ended - began) / ENVIRONMENTS

@@ -14,6 +14,7 @@ import psutil
 from benchmarks.common import REPOSITORY, no_secrets, plan, report, write_sweep
 from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.environments.provisioning import provision
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.runner.system.current import owned_by
 
 _IDLE_SECONDS = 20
@@ -31,7 +32,7 @@ print(json.dumps([imported - began, time.perf_counter() - imported]))
 
 def idle_runner(folder: Path) -> bool:
     run = plan(write_sweep(folder, 1))
-    environment = provision(run, "local", no_secrets).environment
+    environment = provision(run, Services(run)["local"], no_secrets).environment
     bare = psutil.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
     try:
         time.sleep(2)

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import workloads
 from benchmarks.common import no_secrets, plan, report, run_with_peer, write_sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.results import describe_trials
 from nni_airflow.engine.stored.run import Run
 
@@ -24,8 +25,8 @@ def rate(spans: Spans) -> float:
     return len(spans) / (max(end for _, end in spans) - min(start for start, _ in spans))
 
 
-def spans_of(run: Run) -> Spans:
-    Dispatcher(run, no_secrets).dispatch()
+def spans_of(run: Run, services: Services | None = None) -> Spans:
+    Dispatcher(run, no_secrets, services=services).dispatch()
     trials = describe_trials(run.read_state(), run)
     assert {trial["state"] for trial in trials} == {"SUCCEEDED"}
     return [(trial["started"], trial["ended"]) for trial in trials]

@@ -8,10 +8,10 @@ from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup, TriggerRule, XComArg
-from airflow.sdk.definitions._internal.contextmanager import DagContext
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
 from airflow.sdk.exceptions import AirflowTimetableInvalid
 
+from nni_airflow.airflow_internals import dag_in_context
 from nni_airflow.config.discovery import find_sweep_files, guess_dag_id
 from nni_airflow.config.distributions import in_nni_format
 from nni_airflow.config.loading import SweepFile, as_dag_id, load_sweep
@@ -78,7 +78,7 @@ def _with_history(file: SweepFile, name: str | None, is_read_only: bool | None, 
 
 
 def current_dag(asker: str) -> DAG:
-    if (dag := DagContext.get_current()) is None:
+    if (dag := dag_in_context()) is None:
         raise InputError(f"{asker} needs a DAG: call it under `with DAG(...)` or `@dag`.")
     return dag
 

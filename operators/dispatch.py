@@ -1,9 +1,9 @@
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
-from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
 
+from nni_airflow.airflow_internals import redacted
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.base import RunOperator, failing_for_good
 from nni_airflow.settings import lookup, setting
@@ -37,7 +37,7 @@ class DispatchOperator(RunOperator):
         except (Exception, AirflowTaskTimeout) as error:
             if not self._was_killed or isinstance(error, AirflowTaskTimeout):
                 cause = error.__context__ if isinstance(error, AirflowFailException) else None
-                ti.xcom_push(CRASH_KEY, redact(describe_crash(cause or error)))
+                ti.xcom_push(CRASH_KEY, redacted(describe_crash(cause or error)))
             raise
 
     def _dispatch(self, context: Context, event: dict[str, Any] | None) -> None:
@@ -51,21 +51,22 @@ class DispatchOperator(RunOperator):
             if event and (state := run.read_state()).status == "CANCELED":  # by `nni-airflow stop`, while this waited
                 raise SweepError(state.reason)
             run.restore_snapshots()
+            self._check_not_killed()  # before the run is taken over from whoever replaces this task
             dispatcher = self._dispatcher = Dispatcher(run, lookup)
-            pause_after = float(setting("defer_after")) if self.deferrable else None
-            is_over = not self._was_killed and dispatcher.dispatch(pause_after)
+            self._check_not_killed()
+            is_over = dispatcher.dispatch(float(setting("defer_after")) if self.deferrable else None)
             if is_over and dispatcher.state.status != "SUCCEEDED":
                 raise SweepError(dispatcher.state.reason)
-        if self._was_killed and not is_over:
-            raise AirflowException("Dispatch was stopped. Its trials go on, for a retry to adopt or release to end.")
         if not is_over:
+            self._check_not_killed()
             self.log.info("Nothing needs deciding, so this task waits without a worker slot.")
-            arguments = {
-                "epoch": dispatcher.state.epoch,
-                "short_of_room": dispatcher.is_short_of_room,
-                "awaited": dispatcher.awaited,
-            }
-            self.defer(trigger=WatchTrigger(run.address, "decision", arguments), method_name="execute")
+            self.defer(
+                trigger=WatchTrigger(run.address, "decision", dispatcher.watch_arguments()), method_name="execute"
+            )
+
+    def _check_not_killed(self) -> None:
+        if self._was_killed:
+            raise AirflowException("Dispatch was stopped. Its trials go on, for a retry to adopt or release to end.")
 
     def on_kill(self) -> None:
         # Mark Failed, Clear and a lost heartbeat all arrive as this one call, so it must not end the trials.

@@ -22,16 +22,17 @@ class ProvisionOperator(RunOperator):
 
     def execute(self, context: Context) -> str:
         from nni_airflow.engine.environments.provisioning import provision
+        from nni_airflow.engine.environments.services import Services
 
         with failing_for_good(self):
             run = self.open_run(context)
             run.restore_snapshots()
-            ticket = provision(run, self.service, lookup)
-        if ticket.error:
-            self.log.warning("No environment could start on %s: %s", self.service, ticket.error)
+            provisioned = provision(run, Services(run)[self.service], lookup)
+        if provisioned.error:
+            self.log.warning("No environment could start on %s: %s", self.service, provisioned.error)
         else:
-            self.log.info("Started the environment %s.", ticket.environment)
-        return ticket.environment
+            self.log.info("Started the environment %s.", provisioned.environment)
+        return provisioned.environment
 
 
 class ReleaseOperator(RunOperator):
@@ -43,10 +44,11 @@ class ReleaseOperator(RunOperator):
 
     def execute(self, context: Context) -> None:
         from nni_airflow.engine.dispatch.closing import release
+        from nni_airflow.engine.environments.services import Services
 
         with failing_for_good(self):
             run = self.open_run(context)
-            if problem := self._problem(context, len(run.services)):
+            if problem := self._problem(context, len(Services(run))):
                 release(run, problem, "FAILED")
             else:
                 release(run, "Someone stopped the dispatch task before the sweep ended. Clear it to go on.")

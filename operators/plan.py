@@ -34,6 +34,7 @@ class PlanOperator(BaseOperator):
         self.is_scheduled = is_scheduled
 
     def execute(self, context: Context) -> list[str]:
+        from nni_airflow.engine.environments.services import Services
         from nni_airflow.engine.planning.claiming import claim_history, claimant_of
         from nni_airflow.engine.planning.planner import RunContext, plan_run
         from nni_airflow.engine.stored.catalogue import claim_run_id
@@ -50,13 +51,13 @@ class PlanOperator(BaseOperator):
             dates = dag_run.logical_date, dag_run.data_interval_start, dag_run.data_interval_end
             run_id = claim_run_id(root, file.name, context["run_id"], owner)
             bundle = getattr(context["ti"], "bundle_instance", None)
-            occasion = RunContext(*dates, is_scheduled=self.is_scheduled, bundle_version=bundle and bundle.version)
-            run = plan_run(file, root, run_id, occasion)
+            run_context = RunContext(*dates, is_scheduled=self.is_scheduled, bundle_version=bundle and bundle.version)
+            run = plan_run(file, root, run_id, run_context)
             self.log.info("This run's results are in %s", run.address)
             context["ti"].xcom_push(RUN_KEY, run.address)
             if self.file.asset:  # a rollback must not wait for this run to end, or depend on its success
                 announce(self, context, run, self.file.asset, only_a_restore=True)
-        return list(run.services)
+        return list(Services(run))
 
     def _load(self, context: Context) -> SweepFile:
         file = self.file

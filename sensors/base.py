@@ -6,7 +6,7 @@ from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from nni_airflow.operators.base import RunOperator, failing_for_good
 
 if TYPE_CHECKING:
-    from nni_airflow.engine.dispatch.watches import Outcome
+    from nni_airflow.engine.stored.format import Json
     from nni_airflow.engine.stored.run import Run
 
 
@@ -24,11 +24,11 @@ class RunSensor(RunOperator, BaseSensorOperator):
         """For the watch."""
         raise NotImplementedError
 
-    def look(self, run: "Run", context: Context) -> "Outcome | None":
+    def look(self, run: "Run", context: Context) -> "Json | None":
         """One poll, on the worker. If the wait goes on, it says in the log what for."""
         raise NotImplementedError
 
-    def conclude(self, run: "Run", context: Context, outcome: "Outcome") -> Any:
+    def conclude(self, run: "Run", context: Context, outcome: "Json") -> Any:
         """The task's result."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from nni_airflow.operators.environments import PROBLEM_KEY
 from nni_airflow.sensors.base import RunSensor
 
 if TYPE_CHECKING:
-    from nni_airflow.engine.dispatch.watches import Outcome
+    from nni_airflow.engine.stored.format import Json
     from nni_airflow.engine.stored.run import Run
 
 
@@ -23,18 +23,18 @@ class ReadySensor(RunSensor):
     def arguments(self) -> dict[str, Any]:
         return {"service": self.service}
 
-    def look(self, run: "Run", context: Context) -> "Outcome | None":
+    def look(self, run: "Run", context: Context) -> "Json | None":
         from nni_airflow.engine.dispatch.watches import ReadyWatch
 
         watch = ReadyWatch(run, self.service)
         if outcome := watch.poll():
             return outcome
-        if not run.services[self.service].accepts_trials(watch.status):
+        if not watch.service.accepts_trials(watch.status):
             return {"state": "lost", "reason": "provision ran on another machine"}
         self.log.info("Waiting for %s, which is %s.", self.service, watch.status.reason)
         return None
 
-    def conclude(self, run: "Run", context: Context, outcome: "Outcome") -> None:
+    def conclude(self, run: "Run", context: Context, outcome: "Json") -> None:
         if outcome["state"] == "failed":
             problem = f"No environment could start on {self.service}: {outcome['reason']}"
             context["ti"].xcom_push(PROBLEM_KEY, problem)

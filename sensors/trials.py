@@ -8,7 +8,8 @@ from nni_airflow.errors import SweepError
 from nni_airflow.sensors.base import RunSensor
 
 if TYPE_CHECKING:
-    from nni_airflow.engine.dispatch.watches import Outcome, TrialWatch
+    from nni_airflow.engine.dispatch.watches import TrialWatch
+    from nni_airflow.engine.stored.format import Json
     from nni_airflow.engine.stored.run import Run
     from nni_airflow.engine.stored.trial import Trial
 
@@ -39,7 +40,7 @@ class BeginSensor(RunSensor):
     def arguments(self) -> dict[str, Any]:
         return {"stage": self.stage}
 
-    def look(self, run: "Run", context: Context) -> "Outcome | None":
+    def look(self, run: "Run", context: Context) -> "Json | None":
         from nni_airflow.engine.dispatch.watches import NumbersWatch
 
         outcome = NumbersWatch(run, self.stage).poll()
@@ -50,7 +51,7 @@ class BeginSensor(RunSensor):
             )
         return outcome
 
-    def conclude(self, run: "Run", context: Context, outcome: "Outcome") -> Any:
+    def conclude(self, run: "Run", context: Context, outcome: "Json") -> Any:
         return outcome["numbers"]
 
 
@@ -81,7 +82,7 @@ class TrialSensor(RunSensor):
         self._has_parameters = trial is not None
         return label(self.number, trial)
 
-    def look(self, run: "Run", context: Context) -> "Outcome | None":
+    def look(self, run: "Run", context: Context) -> "Json | None":
         from nni_airflow.engine.dispatch.watches import TrialWatch
 
         outcome = TrialWatch(run, self.stage, self.number).poll()
@@ -91,7 +92,7 @@ class TrialSensor(RunSensor):
             )
         return outcome
 
-    def conclude(self, run: "Run", context: Context, outcome: "Outcome") -> dict[str, Any]:
+    def conclude(self, run: "Run", context: Context, outcome: "Json") -> dict[str, Any]:
         from nni_airflow.engine.reading.abridging import abridged
         from nni_airflow.engine.reading.results import describe_trial
         from nni_airflow.engine.reading.wording import headline, without_tail

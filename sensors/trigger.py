@@ -4,7 +4,8 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from nni_airflow.engine.dispatch.watches import WATCHES, Outcome, Watch
+from nni_airflow.engine.dispatch.watches import WATCHES, Watch
+from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.settings import setting
@@ -32,7 +33,7 @@ class WatchTrigger(BaseTrigger):
 
     async def cleanup(self) -> None:
         if self._watch:
-            await asyncio.to_thread(self._watch.run.disconnect)
+            await asyncio.to_thread(self._watch.close)
 
     def _poll(self) -> dict[str, Any] | None:
         try:
@@ -46,8 +47,8 @@ class WatchTrigger(BaseTrigger):
         return None if outcome is None else {"outcome": outcome}
 
 
-def outcome_of(event: dict[str, Any]) -> Outcome:
+def outcome_of(event: dict[str, Any]) -> Json:
     if "error" in event:
         raise SweepError(event["error"])
-    outcome: Outcome = event["outcome"]
+    outcome: Json = event["outcome"]
     return outcome

@@ -1,4 +1,6 @@
 import ast
+import graphlib
+import importlib.util
 import sys
 
 import pytest
@@ -8,14 +10,14 @@ from tests.support.needs import REPOSITORY
 PACKAGE = REPOSITORY / "nni_airflow"
 MAY_IMPORT = {
     "runner": set(),
-    "spec": {"errors", "runner"},
-    "search": {"errors", "spec"},
+    "config": {"errors", "runner"},
+    "algorithms": {"errors", "config"},
     "transport": {"errors", "runner"},
     "hooks": {"transport"},
-    "environments": {"errors", "runner", "spec", "transport", "hooks"},
-    "engine": {"errors", "runner", "spec", "transport", "environments", "search"},
+    "platforms": {"errors", "runner", "config", "transport", "hooks"},
+    "engine": {"errors", "runner", "config", "transport", "platforms", "algorithms"},
 }
-ENGINE = ["stored", "reading", "stages", "champion", "fleet", "steering", "dispatch", "planning"]
+ENGINE = ["stored", "reading", "searches", "champion", "environments", "steering", "dispatch", "planning"]
 
 
 def imports_of(layer):
@@ -40,10 +42,33 @@ def test_each_part_of_the_engine_imports_only_those_before_it(part):
     assert ours <= set(ENGINE[: ENGINE.index(part) + 1])
 
 
-@pytest.mark.parametrize("layer", ["spec", "search", "engine", "runner"])
+@pytest.mark.parametrize("layer", ["config", "algorithms", "engine", "runner"])
 def test_the_core_never_imports_airflow(layer):
     assert not [name for name in imports_of(layer) if name.split(".")[0] == "airflow"]
 
 
 def test_the_runner_needs_only_what_its_zip_carries():
     assert {name.split(".")[0] for name in imports_of("runner")} - sys.stdlib_module_names == {"pynvml"}
+
+
+def test_no_modules_import_each_other_not_even_inside_functions_or_for_types():
+    paths = {}
+    for top, folder in {
+        "nni_airflow": PACKAGE,
+        **{f"nni_airflow.{n}": REPOSITORY / n for n in ("operators", "sensors")},
+    }.items():
+        paths |= {
+            ".".join([top, *path.relative_to(folder).with_suffix("").parts]): path for path in folder.rglob("*.py")
+        }
+    graph = {name.removesuffix(".__init__"): set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                source = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+                imported = (f"{source}.{alias.name}" for alias in node.names)
+                graph[name.removesuffix(".__init__")] |= {one if one in graph else source for one in imported}
+    assert "nni_airflow.engine.dispatch.dispatcher" in list(graphlib.TopologicalSorter(graph).static_order())
+
+
+def test_reading_results_imports_no_service():
+    assert not [name for name in imports_of("engine/reading") if name.startswith("nni_airflow.platforms")]

@@ -8,9 +8,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from nni_airflow.testing import eventually
 from tests.support import needs
 from tests.support.needs import REPOSITORY
-from tests.support.project import eventually
 from tools.local_airflow import LocalAirflow
 
 

@@ -127,6 +127,6 @@ def test_a_journal(tmp_path, data):
         Folder(tmp_path).write(f"journal/{number:09}.json", json.dumps(batch).encode())
     with capped_memory():
         try:
-            assert Journal(Folder(tmp_path)).refresh().stages
+            assert Journal(Folder(tmp_path)).refresh().searches
         except SweepError as error:
             assert str(tmp_path / "journal") in str(error)  # noqa: PT017

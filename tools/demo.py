@@ -60,7 +60,7 @@ def _run_quickstart(airflow: LocalAirflow) -> bool:
 def _show_progress(airflow: LocalAirflow, run: str) -> None:
     folder, shown = airflow.root / "quickstart" / run.rpartition("/")[2], set()
     while airflow.api("GET", run)["state"] not in ("success", "failed"):
-        for trial in Journal(Folder(folder)).refresh().stages[STAGE].trials:
+        for trial in Journal(Folder(folder)).refresh().searches[STAGE].trials:
             if trial.result and trial.number not in shown:
                 shown.add(trial.number)
                 print(headline(trial), flush=True)

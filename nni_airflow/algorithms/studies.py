@@ -27,7 +27,7 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 class Study:
-    """An in-memory Optuna study that speaks in points. Its trials are known by ticket."""
+    """An in-memory Optuna study that speaks in points. Its trials are known by provisioned."""
 
     def __init__(self, space: Space, objectives: int = 1, *, numeric_choices: bool = False) -> None:
         self._space = space
@@ -53,8 +53,8 @@ class Study:
 
     def peek(self, sampler: BaseSampler) -> Point:
         """Where `sampler` would go, leaving no trace that a sampler looks at."""
-        ticket, point = self.sample(sampler)
-        self.close(ticket, Outcome(None))
+        provisioned, point = self.sample(sampler)
+        self.close(provisioned, Outcome(None))
         return point
 
     def open(self, point: Point) -> int:
@@ -64,13 +64,13 @@ class Study:
         self._study.add_trial(trial)
         return self._ticket()
 
-    def close(self, ticket: int, outcome: Outcome) -> None:
+    def close(self, provisioned: int, outcome: Outcome) -> None:
         if outcome.losses:
-            self._study.tell(ticket, outcome.losses)
+            self._study.tell(provisioned, outcome.losses)
         elif outcome.stopped_early and self._objectives == 1:
-            self._study.tell(ticket, state=TrialState.PRUNED)  # TPE ranks these below every finished trial
+            self._study.tell(provisioned, state=TrialState.PRUNED)  # TPE ranks these below every finished trial
         else:
-            self._study.tell(ticket, state=TrialState.FAIL)
+            self._study.tell(provisioned, state=TrialState.FAIL)
 
     def importances(self) -> dict[str, float]:
         # Here, since it imports all of scikit-learn, which would cost each dispatcher seconds.
@@ -212,8 +212,8 @@ class StatefulTuner(RandomTuner):
             self._sampled = None
 
     def remember(self, number: int, point: Point) -> None:
-        ticket = self._study.open(point) if self._sampled is None else self._sampled
-        self._open[number], self._sampled = (ticket, self._identity(point)), None
+        provisioned = self._study.open(point) if self._sampled is None else self._sampled
+        self._open[number], self._sampled = (provisioned, self._identity(point)), None
 
     def recall(self, number: int, suggestion: Suggestion) -> None:
         if self.ask(number) != suggestion:  # another version of Optuna samples otherwise; the journal is right
@@ -222,9 +222,9 @@ class StatefulTuner(RandomTuner):
             super().recall(number, suggestion)
 
     def tell(self, number: int, outcome: Outcome) -> None:
-        ticket, parameters = self._open.pop(number)
+        provisioned, parameters = self._open.pop(number)
         self._outcomes[parameters] = outcome
-        self._study.close(ticket, outcome)
+        self._study.close(provisioned, outcome)
 
     def _identity(self, point: Point) -> str:
         return identity(self._space.parameters(point))

@@ -21,7 +21,7 @@ from nni_airflow.engine.stored.history import HISTORY, READERS, History, history
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, suggest
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.transport import open_storage
 
 
 def add_file_arguments(parser: argparse.ArgumentParser, what: str = "the sweep file") -> None:

@@ -1,10 +1,13 @@
 """Print a trial's log, or a line for each trial that has ended."""
 
 import argparse
+import functools
 import sys
 import time
+from collections.abc import Callable
 
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.wording import headline
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
@@ -40,7 +43,7 @@ def _print_events(run: Run, follow: bool) -> None:
 
     def show(record: r.Record) -> None:
         if isinstance(record, r.Finished):
-            print(headline(journal.state.stages[record.stage].trials[record.number]), flush=True)
+            print(headline(journal.state.searches[record.search].trials[record.number]), flush=True)
         elif isinstance(record, r.Steered):
             refusal = f" That was refused: {record.refusal}" if record.refusal else ""
             print(f"{record.by} asked to {record.words}.{refusal}", flush=True)
@@ -55,26 +58,27 @@ def _print_events(run: Run, follow: bool) -> None:
 
 def _print_log(run: Run, stage: str, number: int, follow: bool) -> None:
     journal, offset, source = Journal(run.storage), 0, None
+    services = functools.cache(lambda: Services(run))  # only a log that is still elsewhere needs them
     while True:
-        trials = journal.refresh().stages[stage].trials
+        trials = journal.refresh().searches[stage].trials
         trial, is_over = trials[number] if 0 <= number < len(trials) else None, run.is_over(journal.state)
         if not trial and (is_over or not follow):
             raise InputError(f"--trial: there is no trial {number} in {stage}, which has {len(trials)}.")
         if trial and trial.attempt:
             # A rerun on the same machine adds to the log, and one on another begins a new one.
             offset, source = offset if source == trial.attempt.service else 0, trial.attempt.service
-            offset = _copy_from(run, trial, offset)
+            offset = _copy_from(run, services, trial, offset)
         if not follow or is_over or (trial and run.has_log_of(trial)):
             return
         time.sleep(_POLL_SECONDS)
 
 
-def _copy_from(run: Run, trial: Trial, offset: int) -> int:
+def _copy_from(run: Run, services: Callable[[], Services], trial: Trial, offset: int) -> int:
     attempt = trial.current
-    is_here = trial.collected or run.is_in_place(attempt.service) or attempt.service not in run.services
+    is_here = trial.collected or run.is_in_place(attempt) or attempt.service not in services()
     while True:
         with stdout_to_stderr():
-            storage = run.storage if is_here else run.services[attempt.service].site_of(attempt.environment)
+            storage = run.storage if is_here else services()[attempt.service].site_of(attempt.environment)
             data = storage.read(f"{attempt.folder}/{TRIAL_LOG}", offset, _CHUNK)
         if not data:
             return offset

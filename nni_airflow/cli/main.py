@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from nni_airflow import __version__
+from nni_airflow.airflow_internals import use_the_database_outside_a_task
 from nni_airflow.cli import (
     champion,
     doctor,
@@ -61,7 +62,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def configure_airflow() -> None:
     """To be called before Airflow is imported."""
-    # Outside a task, Airflow looks for connections in its database only if it takes itself for a server component.
-    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
-    # And where there is no database, which the command line does not need, it logs a traceback for each look-up.
+    use_the_database_outside_a_task()
+    # Where there is no database, which the command line does not need, Airflow logs a traceback for each look-up.
     os.environ.setdefault("AIRFLOW__LOGGING__NAMESPACE_LEVELS", "task=CRITICAL")

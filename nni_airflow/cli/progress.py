@@ -48,7 +48,7 @@ class Progress:
         self._dispatcher = dispatcher
         self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
         self._is_live = sys.stderr.isatty() and not dispatcher.run.plan.is_debug
-        self._rows = [_Row(lane) for lane in dispatcher.schedule.lanes.values()]
+        self._rows = [_Row(search) for search in dispatcher.searches.by_key.values()]
         self._next_update = 0.0
 
     def __enter__(self) -> Self:
@@ -74,42 +74,42 @@ class Progress:
     def _render(self) -> Group:
         table, waiting_for = Table.grid(padding=(0, 1)), self._dispatcher.state.waiting_for
         for row in self._rows:
-            budget, done = row.lane.budget, len(row.lane.progress.finished)
+            budget, done = row.search.budget, len(row.search.progress.finished)
             table.add_row(
                 ProgressBar(None if math.isinf(budget) else budget or 1, done, width=20), Text(self._line(row))
             )
         return Group(table, *([Text(f"Waiting: {waiting_for}", style="yellow")] if waiting_for else []))
 
     def _line(self, row: "_Row") -> str:
-        return f"{row.lane.name}: " * (len(self._rows) > 1) + row.describe(self._dispatcher.elapsed)
+        return f"{row.search.key}: " * (len(self._rows) > 1) + row.describe(self._dispatcher.active.elapsed)
 
 
 class _Row:
-    """One stage's progress. It looks only at trials that are new to it, so that it stays cheap in a long sweep."""
+    """One search's progress. It looks only at trials that are new to it, so that it stays cheap in a long sweep."""
 
-    def __init__(self, lane: Search) -> None:
-        self.lane = lane
+    def __init__(self, search: Search) -> None:
+        self.search = search
         self._generation = self._shown = 0
         self._best: list[Trial] = []
 
     @property
     def has_news(self) -> bool:
-        return len(self.lane.progress.finished) != self._shown
+        return len(self.search.progress.finished) != self._shown
 
     def describe(self, elapsed: float) -> str:
-        lane, progress = self.lane, self.lane.progress
+        search, progress = self.search, self.search.progress
         if progress.generation != self._generation:
             self._generation, self._shown, self._best = progress.generation, 0, []
-        self._best = ranked(self._best + progress.finished[self._shown :], lane.stage.sweep)[:1]
+        self._best = ranked(self._best + progress.finished[self._shown :], search.stage.sweep)[:1]
         self._shown = done = len(progress.finished)
         if not progress.variants:
-            return in_words(progress.status) if lane.verdict else "waiting for the stages before it"
-        budget = lane.budget if progress.has_all_variants else math.inf
+            return in_words(progress.status) if search.verdict else "waiting for the stages before it"
+        budget = search.budget if progress.has_all_variants else math.inf
         parts = [f"{done} trials done" if math.isinf(budget) else f"{done} of {budget:.0f} trials done"]
         parts += [f"{len(progress.running)} running", *(f"best {t.value:.6g} (trial {t.number})" for t in self._best)]
         spent = elapsed - progress.began
         by_count = spent / done * (budget - done) if done else math.inf
-        left = max(min(by_count, (lane.stage.sweep.max_experiment_duration or math.inf) - spent), 0)
-        if math.isfinite(left) and not lane.verdict:
+        left = max(min(by_count, (search.stage.sweep.max_experiment_duration or math.inf) - spent), 0)
+        if math.isfinite(left) and not search.verdict:
             parts.append(f"{timedelta(seconds=math.ceil(min(left, 1e9)))} left")
         return ", ".join(parts)

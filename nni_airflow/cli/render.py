@@ -10,8 +10,7 @@ from nni_airflow.config.masking import masked
 from nni_airflow.config.pipeline import pipeline_of
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.planning.support import check_supported
-from nni_airflow.platforms.base import Code, ServiceContext
-from nni_airflow.platforms.catalogue import make_services
+from nni_airflow.platforms.base import Code, ServiceContext, make_services
 from nni_airflow.transport.storage import Folder
 
 _EXAMPLE_ID = "00000000"
@@ -27,10 +26,8 @@ def execute(options: argparse.Namespace) -> int:
     check_supported(file)
     sweep, code = Sweep.model_validate(masked(file.sweep)), Code("code/HASH.zip", [])
     stages = list(pipeline_of(sweep).values())
-    assignments = (
-        ServiceContext(sweep, block, _EXAMPLE_ID, code, Folder(Path()), "", stages) for block in sweep.services
-    )
-    for name, service in make_services(assignments).items():
+    contexts = (ServiceContext(sweep, block, _EXAMPLE_ID, code, Folder(Path()), "", stages) for block in sweep.services)
+    for name, service in make_services(contexts).items():
         print(f"One environment on {name}:", file=sys.stderr)
         for manifest in service.manifests(f"example-{_EXAMPLE_ID}"):
             print_yaml(manifest)

@@ -28,7 +28,7 @@ from nni_airflow.engine.stored.run import PAST, Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.summary import summarize, summary_lines
 from nni_airflow.errors import InputError, SweepError
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.transport import open_storage
 
 _WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
 
@@ -82,7 +82,7 @@ def _date(text: str) -> datetime:
 def _plan(file: SweepFile, options: argparse.Namespace) -> Run:
     root = root_of(options, file)
     resolve_variables(file.sweep, str(file.path), lookup)  # a missing secret is known before anything is touched
-    occasion = RunContext(options.logical_date, is_debug=options.debug)
+    context = RunContext(options.logical_date, is_debug=options.debug)
     resumption = Resumption(options.force, options.resume or (), options.rerun_failed)
     try:
         while True:
@@ -90,7 +90,7 @@ def _plan(file: SweepFile, options: argparse.Namespace) -> Run:
                 claim = choose_history(file, root, claimant_of(file))
                 # A debugging run has no history, and records an owner only so that a changed name is found again.
                 record = claim.record if not options.debug or claim.file.name != file.name else lambda: None
-                return plan_run(claim.file, root, _choose_run_id(claim, root, options), occasion, resumption, record)
+                return plan_run(claim.file, root, _choose_run_id(claim, root, options), context, resumption, record)
     except OSError as error:
         if error.errno not in _WRONG_PLACE:
             raise

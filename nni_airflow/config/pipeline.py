@@ -10,10 +10,9 @@ from typing import Any
 from nni_airflow.config import references
 from nni_airflow.config.algorithms import TunerBlock
 from nni_airflow.config.fields import lookup
-from nni_airflow.config.objective import objectives_of_stage
 from nni_airflow.config.references import Reference
 from nni_airflow.config.space import parse_space
-from nni_airflow.config.sweep import STAGE, TWO_THINGS_TO_RUN, Sweep
+from nni_airflow.config.sweep import STAGE, TWO_THINGS_TO_RUN, Sweep, objectives_of_stage
 from nni_airflow.config.training_service import ServiceBlock
 from nni_airflow.errors import InputError, suggest
 

@@ -8,7 +8,7 @@ from nni_airflow.config.algorithms import AssessorBlock, TunerBlock
 from nni_airflow.config.champion_block import ChampionBlock
 from nni_airflow.config.fields import Block
 from nni_airflow.config.space import TYPES
-from nni_airflow.config.stage_block import StageBlock
+from nni_airflow.config.stage_block import stage_block
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.config.training_service import all_blocks
 
@@ -33,13 +33,16 @@ class _Generator(GenerateJsonSchema):
 
 
 def sweep_schema() -> dict[str, Any]:
-    models = [(model, "validation") for model in (Sweep, StageBlock, ChampionBlock, *all_blocks().values())]
-    definitions = models_json_schema(models, schema_generator=_Generator)[1]["$defs"]  # type: ignore[arg-type]
+    models = [(model, "validation") for model in (Sweep, stage_block(Sweep), ChampionBlock, *all_blocks().values())]
+    references, whole = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
+    definitions = whole["$defs"]
     for algorithm in (TunerBlock, AssessorBlock):
         definitions[algorithm.__name__]["properties"]["name"]["examples"] = list(algorithm.known)
     top = definitions.pop(Sweep.__name__)
     keys = top["properties"]
-    keys["trainingService"] |= _one_or_many({"anyOf": [_reference(block.__name__) for block in all_blocks().values()]})
+    keys["trainingService"] |= _one_or_many(
+        {"anyOf": [references[block, "validation"] for block in all_blocks().values()]}
+    )
     keys["stages"] |= {"type": "object", "additionalProperties": _reference("StageBlock")}
     keys["champion"] |= {"anyOf": [_reference("ChampionBlock"), {"type": ["boolean", "null"]}]}
     keys["env"] = {"type": "object", "description": keys["env"]["description"]}

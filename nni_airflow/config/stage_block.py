@@ -1,11 +1,11 @@
-"""What a stage may say for itself. It is defined apart, so that a sweep without stages does not pay for it."""
+"""What a stage may say for itself. The model is built on first use, since most sweeps have no stages."""
 
+import functools
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, create_model
 
 from nni_airflow.config.fields import Block, fold
-from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError, brief
 
 MAX_STAGES = 50
@@ -17,13 +17,26 @@ _OWN_KEYS = """
 """.split()  # noqa: SIM905
 _TAKEN = ("champion", "plan", "provision", "ready", "dispatch", "release", "result", "started")
 
-_fields: dict[str, Any] = {name: (Sweep.model_fields[name].annotation, Sweep.model_fields[name]) for name in _OWN_KEYS}
-StageBlock = create_model("StageBlock", __base__=Block, **_fields)
-StageBlock.meant_by = Sweep.meant_by | {"advisor": "tuner", "command": "trialCommand"}
-StageBlock.advice = dict.fromkeys(
-    ("dependson", "needs", "after", "requires"),
-    "References make the dependencies: put <% $stages.NAME.output %> in inputs.",
-)
+
+@functools.cache
+def stage_block(sweep: type[Block]) -> type[Block]:
+    """A model with some of the fields of the top level's, `sweep`."""
+    fields: dict[str, Any] = {key: (sweep.model_fields[key].annotation, sweep.model_fields[key]) for key in _OWN_KEYS}
+    model = create_model("StageBlock", __base__=Block, **fields)
+    model.meant_by = sweep.meant_by | {"advisor": "tuner", "command": "trialCommand"}
+    model.advice = dict.fromkeys(
+        ("dependson", "needs", "after", "requires"),
+        "References make the dependencies: put <% $stages.NAME.output %> in inputs.",
+    )
+    return model
+
+
+@functools.cache
+def stages_validator(sweep: type[Block]) -> TypeAdapter[dict[str, Any]]:
+    """For the key `stages`."""
+    name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=60), AfterValidator(_is_free)]
+    block: Any = Annotated[stage_block(sweep), BeforeValidator(functools.partial(_has_only_its_own_keys, sweep))]
+    return TypeAdapter(Annotated[dict[name, block], Field(max_length=MAX_STAGES)])
 
 
 def _is_free(name: str) -> str:
@@ -32,14 +45,9 @@ def _is_free(name: str) -> str:
     return name
 
 
-def _has_only_its_own_keys(block: Any) -> Any:
-    common = {fold(name) for name in Sweep.model_fields if name not in (*_OWN_KEYS, "advisor")}
+def _has_only_its_own_keys(sweep: type[Block], block: Any) -> Any:
+    common = {fold(name) for name in sweep.model_fields if name not in (*_OWN_KEYS, "advisor")}
     for key in block if isinstance(block, dict) else ():
         if fold(key) in common:
             raise InputError(f"{brief(key)} holds for all stages. Move it to the top level.")
     return {} if block is None else block
-
-
-_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=60), AfterValidator(_is_free)]
-_Block = Annotated[StageBlock, BeforeValidator(_has_only_its_own_keys)]  # type: ignore[valid-type]
-STAGES: TypeAdapter[dict[str, Any]] = TypeAdapter(Annotated[dict[_Name, _Block], Field(max_length=MAX_STAGES)])

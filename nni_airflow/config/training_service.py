@@ -1,23 +1,34 @@
-"""What every `trainingService` block has."""
+"""The key `trainingService`: what every platform's block has, and how a `platform` selects its own."""
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from importlib.metadata import distribution, entry_points
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from nni_airflow.config import references
-from nni_airflow.config.fields import AnyCase, Block, Count, GpuIndices, LocalFolder, PositiveCount, Text, lookup
+from nni_airflow.config.fields import (
+    AnyCase,
+    Block,
+    Count,
+    GpuIndices,
+    LocalFolder,
+    LocalPath,
+    PositiveCount,
+    Secret,
+    Text,
+    lookup,
+)
 from nni_airflow.errors import InputError, brief, suggest
-from nni_airflow.platforms.remote.config import LocalBlock, RemoteBlock
 
 MAX_NODES = 1000
 NO_CALLING_HOME = "workers never connect back to Airflow"
 TrialCommand = Annotated[
     Text, AfterValidator(lambda text: references.check(text, ("parameters", "trial", "hydra", *references.LINKS)))
 ]
-SERVICE_ENTRY_POINTS = "nni_airflow.platforms"
+_PLATFORMS = "nni_airflow.platforms"
 
 
 @dataclass(frozen=True)
@@ -25,12 +36,12 @@ class Role:
     """Some nodes that are alike."""
 
     name: str
-    count: int
-    image: str | None
-    cpu: float | None
-    memory: float | None
-    gpus: int
-    enough: int | None
+    count: int = 1
+    image: str | None = None
+    cpu: float | None = None
+    memory: float | None = None
+    gpus: int = 0
+    enough: int | None = 1
     """A trial has succeeded once this many of them have. None: their success decides nothing."""
     shared_memory: float | None = None
     infiniband: bool = False
@@ -53,6 +64,10 @@ class MachineSettings(Block):
 
 
 class ServiceBlock(Block):
+    """The keys of one platform. A package registers its subclass as an entry point of `nni_airflow.platforms`."""
+
+    service_class: ClassVar[str | None] = None
+    """The `EnvironmentService` that runs it, as `module:Class`. It is not imported while a DAG is parsed."""
     obsolete: ClassVar[dict[str, str]] = {
         "nniManagerIp": NO_CALLING_HOME,
         "debug": "Airflow's logging settings apply",
@@ -75,39 +90,52 @@ class ServiceBlock(Block):
         return {"": default}
 
 
-class PluginBlock(ServiceBlock):
-    """A platform that another package provides. Its service checks the extra keys."""
+class UninstalledBlock(ServiceBlock):
+    """A stored run's platform, where the package that provides it is missing. The results can still be read."""
 
     model_config = ConfigDict(extra="allow")
 
 
-_MACHINE_BLOCKS: dict[str, type[ServiceBlock]] = {"local": LocalBlock, "remote": RemoteBlock}
+class SharedStorage(Block):
+    storage_type: Literal["NFS", "AzureBlob"]
+    local_mount_point: LocalPath
+    remote_mount_point: Text
+    local_mounted: Literal["usermount", "nnimount", "nomount"]
+    nfs_server: Text | None = None
+    exported_directory: Text | None = None
+    storage_account_name: Text | None = None
+    storage_account_key: Secret | None = None
+    container_name: Text | None = None
 
 
 def all_blocks() -> dict[str, type[ServiceBlock]]:
-    # Merely defining these would slow every DAG's parsing.
-    from nni_airflow.platforms.cluster_config import OpenpaiBlock
-    from nni_airflow.platforms.kubernetes.config import FrameworkControllerBlock, KubeflowBlock, KubernetesBlock
-    from nni_airflow.platforms.unsupported import AmlBlock, DlcBlock
-
-    return _MACHINE_BLOCKS | {
-        "kubernetes": KubernetesBlock,
-        "kubeflow": KubeflowBlock,
-        "frameworkcontroller": FrameworkControllerBlock,
-        "openpai": OpenpaiBlock,
-        "aml": AmlBlock,
-        "dlc": DlcBlock,
-    }
+    """By the name of the platform."""
+    return {name: block for name in sorted(entry_points(group=_PLATFORMS).names) if (block := _block_of(name))}
 
 
 def parse_service(block: Any, context: Any) -> BaseModel:
-    """Validates `block` as the model that its `platform` selects."""
+    """Validates `block` as the model that its `platform` selects. A stored one has no `context`."""
     written = lookup(block, "platform")
     if written is None:
         raise InputError("names no platform. Write it like {platform: local}.")
     platform = str(written).strip().lower()
-    blocks = _MACHINE_BLOCKS if platform in _MACHINE_BLOCKS else all_blocks()
-    if platform not in blocks and platform not in entry_points(group=SERVICE_ENTRY_POINTS).names:
-        raise InputError(f"platform {brief(written)} is not known. {suggest(platform, blocks)}")
+    if not (model := _block_of(platform)) and context:
+        known = sorted(entry_points(group=_PLATFORMS).names)
+        raise InputError(f"platform {brief(written)} is not known. {suggest(platform, known)}")
     others = {key: value for key, value in block.items() if key.lower() != "platform"}
-    return blocks.get(platform, PluginBlock).model_validate({"platform": platform, **others}, context=context)
+    return (model or UninstalledBlock).model_validate({"platform": platform, **others}, context=context)
+
+
+@functools.cache
+def _block_of(platform: str) -> type[ServiceBlock] | None:
+    # Our own entry points are read first, because reading those of all packages would slow every DAG's parsing.
+    ours = distribution("nni-airflow").entry_points.select(group=_PLATFORMS, name=platform)
+    for entry_point in ours or entry_points(group=_PLATFORMS, name=platform):
+        try:
+            block: type[ServiceBlock] = entry_point.load()
+        except (ImportError, AttributeError) as error:
+            raise InputError(
+                f"platform {platform}: {entry_point.value} cannot be loaded ({error}). Reinstall it."
+            ) from None
+        return block
+    return None

@@ -31,7 +31,7 @@ def summarize(state: State, run: Run) -> Json:
 
 
 def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
-    progress = state.stages[stage.name]
+    progress = state.searches[stage.name]
     found = Counter(shown_state(trial, state) for trial in progress.trials)
     front = [describe_trial(t, state, run, with_intermediates=False) for t in winners(progress.trials, stage.sweep)]
     return {

@@ -1,17 +1,19 @@
-"""The contract of an environment service. `tests/platforms/test_contract.py` holds every service to it."""
+"""What every platform does. `nni_airflow.testing` has the tests that hold it to that."""
 
 import functools
 import hashlib
 import importlib.util
 import io
 import json
+import pkgutil
 import socket
 import tempfile
 import threading
 import time
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +39,7 @@ from nni_airflow.runner.messages import (
     TRIAL_LOG,
     Node,
     ProtocolError,
+    RunnerState,
     Settings,
     Status,
     check_protocol,
@@ -81,6 +84,10 @@ class Code:
     """The git commit that the folder was at. It is looked up only for a sweep with a champion."""
     has_uncommitted_changes: bool | None = None
 
+    def describe(self) -> dict[str, Any]:
+        """For the journal, and a champion's record."""
+        return {"archive": self.archive, "commit": self.commit, "hasUncommittedChanges": self.has_uncommitted_changes}
+
 
 @dataclass(frozen=True)
 class Variables:
@@ -115,11 +122,14 @@ def secret_variable(reference: Reference) -> str:
 
 
 class EnvironmentService(ABC):
-    """One machine or one cluster. Retries, reuse and bookkeeping are not its business.
+    """Starts, watches and stops environments on one machine or cluster. An environment is one runner, with its files.
 
-    Making one contacts nothing. The four verbs may block, and are called from several threads.
+    A platform implements `start`, `status` and `stop`. The engine calls them from several threads, and they may block.
+    Retries, reuse and bookkeeping are the engine's business. Making a service must contact nothing.
     """
 
+    block: ServiceBlock
+    """This platform's entry in `trainingService`. A subclass declares its own type."""
     site: Storage | None
     """The files that all its runners see. None if each has its own, which end with it."""
     checkpoints: str | None = None
@@ -130,24 +140,24 @@ class EnvironmentService(ABC):
     is_tied_to_starter = False
     """Whether a runner may die with the Airflow task that started it."""
 
-    def __init__(self, assignment: ServiceContext, machine: MachineSettings | None = None) -> None:
-        self.assignment = assignment
+    def __init__(self, context: ServiceContext, machine: MachineSettings | None = None) -> None:
+        self.context, self.block = context, context.block
         self.machine = machine
         self._installing = threading.Lock()
-        self.name = assignment.block.platform
-        self.reuses = assignment.block.reuse_mode
-        self.most_gpus = max(stage.gpus_on(assignment.block) or 0 for stage in assignment.stages)
+        self.name = context.block.platform
+        self.reuses = context.block.reuse_mode
+        self.most_gpus = max(stage.gpus_on(context.block) or 0 for stage in context.stages)
         self._commands: dict[str, dict[str, Command]] = {}
         self.logs = [TRIAL_LOG]
         """The names of each trial's logs."""
         self.nodes: list[Node] = []
         """Of one environment, where a platform has such."""
-        self.concurrency = assignment.sweep.trial_concurrency
+        self.concurrency = context.sweep.trial_concurrency
 
     @property
     def capacity(self) -> int:
         """How many trials all its environments together run at once."""
-        return getattr(self.machine or self.assignment.block, "trial_concurrency", None) or self.concurrency
+        return getattr(self.machine or self.block, "trial_concurrency", None) or self.concurrency
 
     @property
     def slots(self) -> int:
@@ -155,31 +165,57 @@ class EnvironmentService(ABC):
         return min(self.capacity, self.concurrency) if self.reuses and not self.is_elastic else 1
 
     @classmethod
-    def for_block(cls, assignment: ServiceContext) -> list[Self]:
+    def for_block(cls, context: ServiceContext) -> list[Self]:
         """One service for each machine or cluster in the block."""
-        return [cls(assignment)]
-
-    @abstractmethod
-    def render(self, environment: str) -> Settings:
-        """What `start` would give the runner. Pure."""
+        return [cls(context)]
 
     @abstractmethod
     def start(self, environment: str, variables: Variables) -> None:
-        """Returns once `status` knows the environment, or raises StartError.
+        """Has a runner started for that id, and gives it `variables`. Raises StartError if that cannot be done.
 
-        An id has one runner, ever: starting it again, even after its end, does nothing.
+        It returns once `status` knows the environment. The provision task and dispatchers may all call it for one id,
+        even after its end, and that must never make a second runner.
         """
 
     @abstractmethod
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
-        """Leaves out those that were never started. Raises OSError when it cannot tell."""
+        """How each of them is doing, leaving out those that were never started. It is polled about once a second.
+
+        Raises OSError if the platform cannot be asked, which the engine does not take for a loss.
+        """
 
     @abstractmethod
     def stop(self, environment: str) -> None:
-        """Returns once nothing of it runs. Harmless for one that has ended or never began."""
+        """Ends it, and returns once nothing of it runs. It is also called for one that has ended or never began."""
+
+    def render(self, environment: str) -> Settings:
+        """The settings that its runner gets. It contacts nothing."""
+        sweep, stages = self.context.sweep, self.context.stages
+        commands = [self.commands_for(stage) for stage in stages]
+        return Settings(
+            environment=environment,
+            experiment=self.context.experiment_id,
+            code=self.context.code.archive,
+            commands={role: [command[role][0] for command in commands] for role in commands[0]},
+            functions=[
+                [command_for(target), sorted(stage.tuned) if stage.sweep.algorithm.is_built_in else None]
+                for stage in stages
+                if (target := stage.function_on(self.block))
+            ],
+            metrics=sorted({name for stage in stages for name in metric_names(stage)}),
+            setup_command=sweep.setup_command,
+            shared_paths=sweep.shared_paths,
+            orphan_timeout=sweep.orphan_timeout,
+            grace_period=sweep.stop_grace_period,
+            gpus_per_trial=self.most_gpus if self.machine else 0,
+            gpu_holder=f"{self.context.experiment_id} {self.name}",
+            gpu_memory=max((s.sweep.trial_gpu_memory or 0 for s in stages if self.gpus_for(s)), default=0) or None,
+            gpu_indices=self.machine.gpu_indices if self.machine else None,
+            websocket=self.block.channel == "websocket",
+        )
 
     def manifests(self, environment: str) -> list[dict[str, Any]]:
-        """What `start` would give the platform, with secrets masked. Pure."""
+        """What `nni-airflow render` prints: what `start` would submit, with secrets masked. It contacts nothing."""
         return [vars(self.render(environment))]
 
     def preamble(self) -> str:
@@ -187,27 +223,28 @@ class EnvironmentService(ABC):
         return ""
 
     def commands_for(self, stage: Stage) -> dict[str, Command]:
-        """By role."""
+        """What a trial of that stage runs, by the role of its nodes."""
         if stage.name not in self._commands:
-            texts = stage.commands_on(self.assignment.block).items()
+            texts = stage.commands_on(self.block).items()
             self._commands[stage.name] = {
                 role: references.split(self.preamble() + (text or "")) for role, text in texts
             }
         return self._commands[stage.name]
 
-    def cards_for(self, stage: Stage) -> int | None:
+    def gpus_for(self, stage: Stage) -> int | None:
         """How many GPUs the dispatcher allots a trial. None where it leaves that to the platform, or the trial."""
-        return stage.gpus_on(self.assignment.block) if self.machine else None
+        return stage.gpus_on(self.block) if self.machine else None
 
     def site_of(self, environment: str) -> Storage:
+        """The folder where that environment's runner works, as Airflow reaches it."""
         assert self.site
         return self.site
 
     def check(self) -> None:  # noqa: B027
-        """Raises InputError for what is known, without contacting anything, to be impossible."""
+        """Called as a run is planned. Raises InputError for what cannot work, and contacts nothing."""
 
     def clear(self) -> None:  # noqa: B027
-        """Removes the site, unless it is the run's own folder. All environments are stopped by now."""
+        """Called once a run's environments are stopped. Removes the site, unless it is the run's own folder."""
 
     def disconnect(self) -> None:  # noqa: B027
         """Closes connections. Using the service again reopens them."""
@@ -220,87 +257,81 @@ class EnvironmentService(ABC):
         """A channel to a ready runner, which calls `wake` when there may be events."""
         from nni_airflow.transport.relay import RelayChannel
 
-        dial = functools.partial(self._dial, environment, status.port) if status.port else None
+        dial = functools.partial(self.dial, environment, status.port) if status.port else None
         return RelayChannel(self.site_of(environment), folder_of(environment), epoch, offset, wake, dial)
 
     def renew_lease(self, environment: str) -> None:
+        """Tells the runner that the run is still looked after. Without that, it ends after `orphanTimeout`."""
         self.site_of(environment).write(f"{folder_of(environment)}/{LEASE}", str(time.time_ns()).encode())
 
-    def _dial(self, environment: str, port: int) -> socket.socket:
+    def dial(self, environment: str, port: int) -> socket.socket:
         """A connection to a port on the runners' loopback."""
         connection = socket.create_connection(("127.0.0.1", port))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
 
-    def _install(self, environment: str) -> None:
+    def install(self, environment: str) -> None:
         """Puts on the site what a runner needs. The code goes once, however many environments use it."""
-        archive = self.assignment.code.archive
+        archive = self.context.code.archive
         with self._installing if self.site else nullcontext():
             if self.site_of(environment).read(archive, limit=1) is None:
                 with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
-                    self.assignment.results.download(archive, Path(scratch, "code.zip"))
+                    self.context.results.download(archive, Path(scratch, "code.zip"))
                     self.site_of(environment).upload(archive, Path(scratch, "code.zip"))
         self.site_of(environment).write(f"{folder_of(environment)}/{RUNNER}", runner_zip())
         self.site_of(environment).write(f"{folder_of(environment)}/{SETTINGS}", to_line(vars(self.render(environment))))
 
-    def _settings(self, environment: str) -> Settings:
-        sweep, stages = self.assignment.sweep, self.assignment.stages
-        commands = [self.commands_for(stage) for stage in stages]
-        return Settings(
-            environment=environment,
-            experiment=self.assignment.experiment_id,
-            code=self.assignment.code.archive,
-            commands={role: [command[role][0] for command in commands] for role in commands[0]},
-            functions=[
-                [command_for(target), sorted(stage.tuned) if stage.sweep.algorithm.is_built_in else None]
-                for stage in stages
-                if (target := stage.function_on(self.assignment.block))
-            ],
-            metrics=sorted({name for stage in stages for name in metric_names(stage)}),
-            setup_command=sweep.setup_command,
-            shared_paths=sweep.shared_paths,
-            orphan_timeout=sweep.orphan_timeout,
-            grace_period=sweep.stop_grace_period,
-            gpus_per_trial=self.most_gpus if self.machine else 0,
-            gpu_holder=f"{self.assignment.experiment_id} {self.name}",
-            gpu_memory=max((s.sweep.trial_gpu_memory or 0 for s in stages if self.cards_for(s)), default=0) or None,
-            gpu_indices=self.machine.gpu_indices if self.machine else None,
-            websocket=self.assignment.block.channel == "websocket",
-        )
-
-    def _read_status(self, environment: str) -> Status | None:
+    def read_status(self, environment: str) -> Status | None:
+        """What the runner last wrote of itself, or None if it has written nothing."""
         data = self.site_of(environment).read(f"{folder_of(environment)}/{STATUS}")
         if data is None:
             return None
         try:
             fields = json.loads(data)
             if fields["protocol"] < PROTOCOL:
-                return Status("outdated", "an earlier release started it")
+                return Status(RunnerState.OUTDATED, "an earlier release started it")
             check_protocol(fields["protocol"])
             return Status(**fields)
         except ProtocolError as error:
-            return Status("failed", f"its runner is refused: {error}")
+            return Status(RunnerState.FAILED, f"its runner is refused: {error}")
         except (ValueError, KeyError, TypeError):  # a machine that lost power can leave an empty file
-            return Status("lost", "its status file is damaged")
+            return Status(RunnerState.LOST, "its status file is damaged")
 
-    def _note_killed(self, environment: str, reason: str) -> None:
-        """A runner that is killed as it starts is lost like any other, and says nothing of the next one's chances."""
-        if not self._read_status(environment):
-            self.site_of(environment).write(f"{folder_of(environment)}/{STATUS}", to_line(vars(Status("lost", reason))))
+    def record_killed_start(self, environment: str, reason: str) -> None:
+        """Writes the status of a runner that was killed before it could write its own. It counts as lost."""
+        if not self.read_status(environment):
+            self.site_of(environment).write(
+                f"{folder_of(environment)}/{STATUS}", to_line(vars(Status(RunnerState.LOST, reason)))
+            )
 
-    def _forbid_start(self, environment: str) -> None:
-        """Someone else may be about to start it. A runner that finds this file ends before it does anything."""
+    def forbid_start(self, environment: str) -> None:
+        """Makes a runner that someone else is about to start end before it does anything."""
         self.site_of(environment).write(f"{folder_of(environment)}/{STOP}", b"")
 
-    def _ask_to_stop(self, environment: str) -> bool:
-        """Gives the runner time for its trials' grace period. False if it has not ended by then."""
+    def ask_to_stop(self, environment: str) -> bool:
+        """Tells the runner to end, and waits out its trials' grace period. False if it has not ended by then."""
         if self.site_of(environment).read(f"{folder_of(environment)}/{SETTINGS}", limit=1) is None:
             return True
         self.site_of(environment).write(f"{folder_of(environment)}/{STOP}", b"")
-        deadline = time.monotonic() + self.assignment.sweep.stop_grace_period + 3
+        deadline = time.monotonic() + self.context.sweep.stop_grace_period + 3
         pause = 0.01
         while (status := self.status([environment]).get(environment)) and not status.has_ended:
             if time.monotonic() > deadline:
                 return False
             time.sleep(pause := min(pause * 1.3, 0.25))
         return True
+
+
+def make_services(contexts: Iterable[ServiceContext]) -> dict[str, EnvironmentService]:
+    """By name. Where names collide, as for two entries of one host, later ones get a number."""
+    services = {}
+    counts: Counter[str] = Counter()
+    for context in contexts:
+        if not context.block.service_class:
+            raise SweepError(f"The platform {context.block.platform} is not installed here. Install its package.")
+        for service in pkgutil.resolve_name(context.block.service_class).for_block(context):
+            counts[service.name] += 1
+            if counts[service.name] > 1:
+                service.name = f"{service.name}_{counts[service.name]}"
+            services[service.name] = service
+    return services

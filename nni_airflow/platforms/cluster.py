@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from nni_airflow.config import references
 from nni_airflow.config.loading import read_sweep
@@ -26,7 +26,18 @@ from nni_airflow.platforms.base import (
 )
 from nni_airflow.platforms.cluster_config import ClusterBlock
 from nni_airflow.runner.codec import to_line
-from nni_airflow.runner.messages import ENTRY, NODE_LOG, RUNNER, Node, Settings, Status
+from nni_airflow.runner.messages import (
+    ENCODED_VARIABLES,
+    ENTRY,
+    INDEX_VARIABLE,
+    NODE_LOG,
+    ROLE_VARIABLE,
+    RUNNER,
+    Node,
+    RunnerState,
+    Settings,
+    Status,
+)
 from nni_airflow.transport.storage import SharedFolder
 
 _FIND_PYTHON = """\
@@ -41,7 +52,7 @@ fi
 """
 log = logging.getLogger(__name__)
 
-DraftInputs = TypeVar("DraftInputs")
+Listing = TypeVar("Listing")
 
 # Marks in the run's folder, since a platform forgets what it has deleted.
 _ATTEMPTED, _SUBMITTED, _END = "attempted", "submitted", "end.json"
@@ -71,67 +82,98 @@ def python_command(code: str) -> list[str]:
     return ["sh", "-c", f'{_FIND_PYTHON}exec "$python" -I -S -c "$0"', code]
 
 
-class ClusterService(EnvironmentService, Generic[DraftInputs]):
-    """A `DraftInputs` is the platform's one answer about all of the run's environments."""
+class NodeCommand(NamedTuple):
+    arguments: list[str]
+    variables: dict[str, str]
+    """To be set beside those that the node has. They hold secrets."""
 
+
+class ClusterService(EnvironmentService, Generic[Listing]):
+    """A platform that queues work. It implements `submit`, `list_workloads`, `workload_status` and `cancel`.
+
+    A *workload* is what the platform knows one environment as: its job, or its Pods. `Listing` is the type that
+    `list_workloads` returns. All four are called from several threads. They raise OSError if the platform cannot
+    be asked, or refuses.
+    """
+
+    block: ClusterBlock
     is_elastic = True
     shortest_poll = 0.2
     listing_lifetime = 0.0
-    """For how long one survey answers every poll."""
+    """For how long one listing answers every poll."""
 
-    def __init__(self, assignment: ServiceContext, container_mount: str, local_mount: str | None) -> None:
-        super().__init__(assignment)
-        block = assignment.block
-        assert isinstance(block, ClusterBlock)
-        self.roles = block.roles(self.most_gpus)
+    def __init__(self, context: ServiceContext) -> None:
+        super().__init__(context)
+        block = self.block
+        container_mount, local_mount = block.mount_points
+        self.roles = block.roles_by_rank(self.most_gpus)
         self.nodes = [Node(role.name, index, role.enough) for role in self.roles for index in range(role.count)]
         self.logs += [NODE_LOG.format(rank) for rank in range(1, len(self.nodes))]
         self.job = block.job
         self.local_mount = local_mount
-        self._container_mount = container_mount
-        self.root_in_container = f"{container_mount.rstrip('/')}/nni/{assignment.experiment_id}"
-        self.site = SharedFolder(Path(local_mount, "nni", assignment.experiment_id)) if local_mount else None
+        self.root_in_container = f"{container_mount.rstrip('/')}/nni/{context.experiment_id}"
+        self.site = SharedFolder(Path(local_mount, "nni", context.experiment_id)) if local_mount else None
         self._submitted: dict[str, float] = {}
         self._has_run: set[str] = set()
         self._last_heard: dict[str, Status] = {}
-        self._latest: tuple[float, DraftInputs] | None = None
+        self._latest: tuple[float, Listing] | None = None
         self._is_cut_off = False
         self._listing_mutex = threading.Lock()
 
     @abstractmethod
     def submit(self, environment: str, encoded_variables: str) -> None:
-        """Has the platform run `boot` on each node. Doing it twice makes one."""
+        """Has the platform run each of `node_commands` on a node of its own, and returns without waiting for that.
+
+        It may be called again for the same environment, also at the same time, and must then make no second workload.
+        `encoded_variables` holds secrets, so it belongs on no command line.
+        """
 
     @abstractmethod
-    def survey(self) -> DraftInputs: ...
+    def list_workloads(self) -> Listing:
+        """Asks the platform about all of this run's workloads at once. One answer serves a whole poll."""
 
     @abstractmethod
-    def workload_status(self, environment: str, survey: DraftInputs) -> Status:
-        """The platform's own view, in which `ready` means that all containers run."""
+    def workload_status(self, environment: str, listing: Listing) -> Status:
+        """The platform's view of a submitted environment: STARTING while it is queued, READY while all its nodes run,
+        and LOST or FAILED after that. The reason is shown to the user. The runner's own status is merged in afterwards.
+        """
 
     @abstractmethod
     def cancel(self, environment: str) -> None:
-        """Has the platform end and forget it. Harmless for one that it does not know."""
+        """Has the platform end the workload, queued or running. It may not exist."""
+
+    def node_commands(self, environment: str, encoded_variables: str) -> list[NodeCommand]:
+        """What each node of the environment is to run, by rank."""
+        arguments = ["sh", "-c", self.boot(environment)]
+        return [
+            NodeCommand(
+                arguments,
+                {ROLE_VARIABLE: node.role, INDEX_VARIABLE: str(node.index), ENCODED_VARIABLES: encoded_variables},
+            )
+            for node in self.nodes
+        ]
 
     def node_variables(self) -> dict[str, str]:
+        """For trials. In a value, `@3@` becomes the address of rank 3, and `@rank@` the node's own rank."""
         addresses = ",".join(f"@{rank}@" for rank in range(len(self.nodes)))
         return {"NNI_NODE_RANK": "@rank@", "NNI_NODE_COUNT": str(len(self.nodes)), "NNI_NODE_ADDRESSES": addresses}
 
     def boot(self, environment: str) -> str:
+        """The shell script that starts the runner on a node."""
         entry = f"{self.root_in_container}/{folder_of(environment)}/{ENTRY}"
         if not self.site:
-            return boot_script(entry, self.assignment.sweep.orphan_timeout, "Airflow did not reach this Pod in time.")
+            return boot_script(entry, self.context.sweep.orphan_timeout, "Airflow did not reach this Pod in time.")
         return boot_script(entry, _SHARE_DELAY, f"Airflow wrote it under {self.local_mount}. Is that the same share?")
 
     def check(self) -> None:
-        if not self._container_mount.startswith("/"):
-            raise InputError(f"trainingService: {self._container_mount!r} is in a container, so it must start with /.")
+        if not (on_nodes := self.block.mount_points.on_nodes).startswith("/"):
+            raise InputError(f"trainingService: {on_nodes!r} is in a container, so it must start with /.")
         if self.local_mount and not Path(self.local_mount).is_dir():
             raise InputError(f"trainingService: {self.local_mount} is not a folder. Mount the share there.")
 
     def render(self, environment: str) -> Settings:
         return replace(
-            self._settings(environment),
+            super().render(environment),
             nodes=[vars(node) for node in self.nodes],
             node_variables=self.node_variables(),
         )
@@ -142,21 +184,21 @@ class ClusterService(EnvironmentService, Generic[DraftInputs]):
         encoded_variables = self._encode_variables(variables)
         self._check_access()
         if self.site:
-            self._install(environment)
-        self.note(environment, _ATTEMPTED)
+            self.install(environment)
+        self._write_marker(environment, _ATTEMPTED)
         self.submit(environment, encoded_variables)
-        self.note(environment, _SUBMITTED)
+        self._write_marker(environment, _SUBMITTED)
 
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
         submitted = [environment for environment in environments if self._was_submitted(environment)]
         if not submitted:
             return {}
-        taken, survey = self._survey()
+        taken, listing = self._listing()
 
         def judge(environment: str) -> Status:
             if taken < self._submitted[environment]:
-                return self._merge(environment, Status("starting", "waiting for the cluster"))
-            return self._merge(environment, self.workload_status(environment, survey))
+                return self._merge(environment, Status(RunnerState.STARTING, "waiting for the cluster"))
+            return self._merge(environment, self.workload_status(environment, listing))
 
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
             return dict(zip(submitted, pool.map(judge, submitted), strict=True))
@@ -164,72 +206,72 @@ class ClusterService(EnvironmentService, Generic[DraftInputs]):
     def stop(self, environment: str) -> None:
         if status := self.status([environment]).get(environment):
             if status.beat and not status.has_ended:
-                with suppress(OSError):  # withdrawing it ends it too, only less gently
-                    self._ask_to_stop(environment)
+                with suppress(OSError):  # cancelling it ends it too, only less gently
+                    self.ask_to_stop(environment)
                 status = self.status([environment])[environment]
-            end = status if status.has_ended else Status("stopped", "it was released")
-            self.note(environment, _END, to_line(vars(end)))
-        if self.noted(environment, _ATTEMPTED) is not None:
+            end = status if status.has_ended else Status(RunnerState.STOPPED, "it was released")
+            self._write_marker(environment, _END, to_line(vars(end)))
+        if self._read_marker(environment, _ATTEMPTED) is not None:
             self.cancel(environment)
 
     def clear(self) -> None:
         if self.site:
             self.site.remove("")
 
-    def note(self, environment: str, name: str, content: bytes = b"") -> None:
-        self.assignment.results.write(f"{folder_of(environment)}/{name}", content)
+    def _write_marker(self, environment: str, name: str, content: bytes = b"") -> None:
+        self.context.results.write(f"{folder_of(environment)}/{name}", content)
 
-    def noted(self, environment: str, name: str) -> bytes | None:
-        return self.assignment.results.read(f"{folder_of(environment)}/{name}")
+    def _read_marker(self, environment: str, name: str) -> bytes | None:
+        return self.context.results.read(f"{folder_of(environment)}/{name}")
 
-    def unmasked(self) -> Any:
+    def block_with_secrets(self) -> Any:
         """This service's block as the sweep file has it, with the secrets that the stored plan lacks."""
-        position = self.assignment.sweep.services.index(self.assignment.block)
-        blocks = read_sweep(self.assignment.source).sweep.services[position:]
-        if not blocks or blocks[0].platform != self.assignment.block.platform:
-            raise InputError(f"{self.assignment.source} no longer lists {self.name}, and only it had the secrets.")
+        position = self.context.sweep.services.index(self.block)
+        blocks = read_sweep(self.context.source).sweep.services[position:]
+        if not blocks or blocks[0].platform != self.block.platform:
+            raise InputError(f"{self.context.source} no longer lists {self.name}, and only it had the secrets.")
         return blocks[0]
 
-    def _install(self, environment: str) -> None:
-        super()._install(environment)
+    def install(self, environment: str) -> None:
+        super().install(environment)
         self.site_of(environment).write(f"{folder_of(environment)}/{ENTRY}", entry_script(environment))
 
     def _check_access(self) -> None:
         """Nothing is to be made that could not be watched."""
-        self._survey()
+        self._listing()
 
-    def _hear(self, environment: str, seen: Status) -> Status | None:
+    def _runner_status(self, environment: str, seen: Status) -> Status | None:
         """What the runner says of itself."""
-        return self._read_status(environment)
+        return self.read_status(environment)
 
     def _merge(self, environment: str, seen: Status) -> Status:
-        if seen.state == "ready":
+        if seen.state == RunnerState.READY:
             self._has_run.add(environment)
-        elif seen.state == "starting" and environment in self._has_run:
-            seen = Status("lost", "the cluster took it back")
-        if seen.state != "ready" and (end := self.noted(environment, _END)):
+        elif seen.state == RunnerState.STARTING and environment in self._has_run:
+            seen = Status(RunnerState.LOST, "the cluster took it back")
+        if seen.state != RunnerState.READY and (end := self._read_marker(environment, _END)):
             return Status(**json.loads(end))
         try:
-            own = self._hear(environment, seen)
+            own = self._runner_status(environment, seen)
         except OSError as error:  # one node's silence is not the cluster's
-            return seen if seen.has_ended else Status("out of reach", str(error))
+            return seen if seen.has_ended else Status(RunnerState.OUT_OF_REACH, str(error))
         if own := own or self._last_heard.get(environment):  # on SMB, a file that is being replaced is not there
             self._last_heard[environment] = own
         if seen.has_ended and own and own.has_ended:  # a lost runner seldom knows the cause
             both = seen.reason if own.reason in seen.reason else f"{seen.reason}, and {own.reason}"
-            return Status(seen.state, both) if own.state == "lost" else own
+            return Status(seen.state, both) if own.state == RunnerState.LOST else own
         if seen.has_ended:
             return seen
-        if own and (own.state != "starting" or seen.state == "ready"):
+        if own and (own.state != RunnerState.STARTING or seen.state == RunnerState.READY):
             return own
-        return Status("starting", seen.reason or "starting its runner", beat=own.beat if own else 0)
+        return Status(RunnerState.STARTING, seen.reason or "starting its runner", beat=own.beat if own else 0)
 
     def _was_submitted(self, environment: str) -> bool:
-        if environment not in self._submitted and self.noted(environment, _SUBMITTED) is not None:
+        if environment not in self._submitted and self._read_marker(environment, _SUBMITTED) is not None:
             self._submitted[environment] = time.monotonic()
         return environment in self._submitted
 
-    def _survey(self) -> tuple[float, DraftInputs]:
+    def _listing(self) -> tuple[float, Listing]:
         """Threads that ask at the same time share one call."""
         oldest = time.monotonic() - self.listing_lifetime
         with self._listing_mutex:
@@ -237,7 +279,7 @@ class ClusterService(EnvironmentService, Generic[DraftInputs]):
                 return self._latest
             began = time.monotonic()
             try:
-                self._latest, self._is_cut_off = (began, self.survey()), False
+                self._latest, self._is_cut_off = (began, self.list_workloads()), False
             except OSError as error:
                 if not self._latest or not self.site:
                     raise
@@ -249,7 +291,7 @@ class ClusterService(EnvironmentService, Generic[DraftInputs]):
     def _encode_variables(self, variables: Variables) -> str:
         env, secrets = dict(variables.env), list(variables.secrets)
         if self.job and self.job.secrets:
-            job = self.unmasked().job
+            job = self.block_with_secrets().job
             for role in job.task_roles:
                 for reference in references.split(job.entrypoint(role))[1]:
                     if reference[0] == "secrets":

@@ -1,19 +1,28 @@
-"""What all clusters' blocks have, and OpenPAI's."""
+"""The keys that all clusters have, and those of clusters that can run an OpenPAI job."""
 
+from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_serializer, model_validator
+from pydantic import Field, ValidationInfo, field_serializer, model_validator
 
 from nni_airflow.config import openpai_job, references
-from nni_airflow.config.fields import MASK, AnyCase, LocalPath, Megabytes, PositiveCount, Secret, Text
+from nni_airflow.config.fields import MASK, LocalPath, PositiveCount, Text
 from nni_airflow.config.training_service import MAX_NODES, Role, ServiceBlock, by_rank
 from nni_airflow.errors import InputError
 
 NNI_IMAGE = "msranni/nni:latest"
 _AS_OPENPAI_RUNS_IT = 'set -eu\n[ -z "${BASH-}" ] || set -o pipefail\n'
+
+
+class MountPoints(NamedTuple):
+    """One shared folder, under its two names."""
+
+    on_nodes: str
+    on_airflow: str | None
+    """None if Airflow does not mount it. The service's `site_of` must then reach each environment's files."""
 
 
 class ClusterBlock(ServiceBlock):
@@ -27,19 +36,25 @@ class ClusterBlock(ServiceBlock):
         """The OpenPAI job that gives it its roles, if one does."""
         return None
 
-    def roles(self, gpus: int) -> list[Role]:
+    def roles_by_rank(self, gpus: int) -> list[Role]:
         """In the order of their ranks. `gpus` is the sweep's `trialGpuNumber`."""
-        return by_rank(list(self._roles(gpus)))
+        return by_rank(list(self.roles(gpus)))
 
     def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
-        return {role.name: default for role in self.roles(0)}
+        return {role.name: default for role in self.roles_by_rank(0)}
 
-    def _roles(self, gpus: int) -> Iterator[Role]:
-        raise NotImplementedError
+    def roles(self, gpus: int) -> Iterator[Role]:
+        """The kinds of node in one environment. By default it is one node."""
+        yield Role("trial", gpus=gpus)
+
+    @property
+    @abstractmethod
+    def mount_points(self) -> MountPoints:
+        """Where the folder is that runners and Airflow exchange files in."""
 
     @property
     def node_count(self) -> int:
-        return sum(role.count for role in self.roles(0))
+        return sum(role.count for role in self.roles_by_rank(0))
 
     def _check_size(self) -> None:
         if self.node_count > MAX_NODES:
@@ -59,7 +74,9 @@ class JobBlock(ClusterBlock):
     def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
         if not self.job:
             return super().commands(default, tuned)
-        return {role.name: _AS_OPENPAI_RUNS_IT + self.job.entrypoint(role.name, tuned) for role in self.roles(0)}
+        return {
+            role.name: _AS_OPENPAI_RUNS_IT + self.job.entrypoint(role.name, tuned) for role in self.roles_by_rank(0)
+        }
 
     @model_validator(mode="after")
     def _read_job(self, info: ValidationInfo) -> Self:
@@ -92,33 +109,3 @@ def masked_job(job: dict[str, Any]) -> dict[str, Any]:
         return MASK if is_secret and "$secrets" not in str(value) else value
 
     return job | {key: mask(job[key], key == "secrets") for key in ("secrets", "prerequisites", "extras") if key in job}
-
-
-class OpenpaiBlock(JobBlock):
-    platform: Literal["openpai"]
-    channel: Annotated[Literal["file"], AnyCase] = "file"
-    host: Annotated[Text, AfterValidator(lambda host: host if "://" in host else f"https://{host}")] | None = None
-    username: Text | None = None
-    token: Secret | None = None
-    trial_cpu_number: PositiveCount | None = None
-    trial_memory_size: Megabytes | None = None
-    storage_config_name: Text
-    local_storage_mount_point: LocalPath
-    container_storage_mount_point: Text
-    virtual_cluster: Text | None = None
-    docker_image: Text = NNI_IMAGE
-
-    def _roles(self, gpus: int) -> Iterator[Role]:
-        if self.job:
-            yield from self.job.roles()
-        else:
-            yield Role("taskrole", 1, self.docker_image, self.trial_cpu_number, self.trial_memory_size, gpus, 1)
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if not self.conn_id and not (self.host and self.username and self.token):
-            raise InputError("names no cluster. Give connId, or host, username and token.")
-        if not self.job and not (self.trial_cpu_number and self.trial_memory_size):
-            raise InputError("gives no size for a trial. Give trialCpuNumber and trialMemorySize, or openpaiConfig.")
-        self._check_size()
-        return self

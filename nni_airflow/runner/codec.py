@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Generic, Iterable, TypeVar
+from typing import Any, Generic, Mapping, TypeVar
 
 T = TypeVar("T")
 
@@ -11,18 +11,18 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 
 
 class Codec(Generic[T]):
-    """The tag is the class's name, so renaming a class or a field changes the format."""
+    """`classes` has each under its tag. The tags and the fields are the format, and a class may be renamed freely."""
 
-    def __init__(self, classes: Iterable[type[T]]) -> None:
-        self._classes = {cls.__name__: cls for cls in classes}
+    def __init__(self, classes: Mapping[str, type[T]]) -> None:
+        self.classes = classes
+        self._tags = {cls: tag for tag, cls in classes.items()}
 
-    @staticmethod
-    def pack(item: T) -> dict[str, Any]:
-        return {"type": type(item).__name__, **vars(item)}
+    def pack(self, item: T) -> dict[str, Any]:
+        return {"type": self._tags[type(item)], **vars(item)}
 
     def unpack(self, fields: Any) -> T:
         try:
-            return self._classes[fields.pop("type")](**fields)
+            return self.classes[fields.pop("type")](**fields)
         except (AttributeError, KeyError, TypeError) as error:
             raise ValueError(f"not a known entry: {error!r}") from None
 

@@ -47,7 +47,7 @@ class Gpus:
         needed, memory = self._settings.gpus_per_trial, self._settings.gpu_memory
         if beyond := [index for index in self._settings.gpu_indices or () if index >= self._count]:
             raise GpuError(f"gpuIndices names GPU {beyond[0]}, but there are {self._count}, numbered from 0.")
-        cards = self.survey()
+        cards = self.query()
         if len(cards) < needed:
             limits = " within gpuIndices and CUDA_VISIBLE_DEVICES" if len(cards) < self._count else ""
             raise GpuError(f"trialGpuNumber is {needed}, but there are {len(cards)} GPUs{limits}. Ask for fewer.")
@@ -55,7 +55,7 @@ class Gpus:
         if memory and sizes[needed - 1] < memory:
             raise GpuError(f"trialGpuMemory is {memory:g} MB, but the cards have {sizes} MB. Ask for less.")
 
-    def survey(self) -> list[Card]:
+    def query(self) -> list[Card]:
         """The cards that trials may use. One that no longer answers is left out."""
         ours = set(owned_by(self._settings.environment))
         cards = (self._optional(self._describe, index, ours) for index in range(self._count))
@@ -145,6 +145,6 @@ def _lock_card(path: Path, holder: str) -> int | None:
     return None
 
 
-def essence(cards: Sequence[Card]) -> list[Any]:
+def stable_fields(cards: Sequence[Card]) -> list[Any]:
     """What placement depends on. A report is sent when this changes, not at every flicker of utilisation."""
     return [(card.index, card.foreign, card.locked, (card.memory_free or 0) // 256) for card in cards]

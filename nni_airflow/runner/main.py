@@ -1,6 +1,7 @@
 """`python runner.zip`: starts the runner of the folder that holds the zip, and returns.
 
-The sweep's `env` arrives on standard input, so that secrets touch no file and no command line.
+The sweep's `env` arrives on standard input, so that secrets touch no file and no command line. With
+`--container ID` it is a node's main process instead, lasts as long as the runner, and reads `env` from a variable.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import time
@@ -29,6 +31,7 @@ from .messages import (
     STATUS,
     STOP,
     ProtocolError,
+    RunnerState,
     Settings,
     Status,
     check_protocol,
@@ -41,47 +44,21 @@ from .system.posix import supervise
 _TERMINATION_LOG = "/dev/termination-log"  # Kubernetes shows the first 4 KB of it in the Pod's status
 
 
-def main(folder: Path, identifier: str) -> NoReturn:
-    os.umask(0)  # Airflow reads and removes these files, and is seldom the same user
-    status = _serve(folder, identifier)
-    _leave(status, exit_code=int(status.state != "stopped"))
-
-
-def _leave(status: Status, exit_code: int) -> NoReturn:
-    last_words = f"{status.state}: {status.reason}"
-    print(last_words, file=sys.stderr)
-    with suppress(OSError), open(_TERMINATION_LOG, "r+b") as log:
-        log.write(last_words.encode()[:4000])
-    sys.exit(exit_code)
-
-
-def _serve(folder: Path, identifier: str) -> Status:
-    settings = read_settings(folder)
+def main() -> None:
+    folder = Path(sys.argv[0]).resolve().parent
+    if sys.argv[1:2] == ["--container"]:
+        _run_in_container(folder, sys.argv[2])
+    os.umask(os.umask(0o077) | 0o007)  # other users get no access to what we or the trials write
+    piped = sys.stdin.buffer.read()
+    if hand_off(piped, folder) or not _claim(folder):
+        return
+    os.chdir(folder.anchor)  # so that no folder of ours is in use when it is to be removed
+    settings = Status(RunnerState.STOPPED, "it was released") if (folder / STOP).exists() else read_settings(folder)
     if isinstance(settings, Status):
         write_status(folder, settings)
-        return settings
-    if settings.environment != identifier:
-        return Status("failed", f"{folder} belongs to the environment {settings.environment}, not to {identifier}")
-    place = os.environ[ROLE_VARIABLE], int(os.environ[INDEX_VARIABLE])
-    rank = [(node["role"], node["index"]) for node in settings.nodes].index(place)
-    own = node_folder(folder, rank)
-    own.mkdir(parents=True, exist_ok=True)
-    try:
-        (own / CLAIM).touch(exist_ok=False)
-    except FileExistsError:
-        _leave(_refuse_second_life(own), exit_code=0)  # any other would bring on a third
-    given = json.loads(bytes.fromhex(os.environ.pop(ENCODED_VARIABLES, "")) or '{"env": {}, "secrets": []}')
-    life = Lifetime(folder, settings, given, rank, os.environ.pop(ADDRESS_VARIABLE, ""))
-    return life.conclude(supervise(life.serve))
-
-
-def _refuse_second_life(own: Path) -> Status:
-    """A platform's own retry would report a trial's steps again. The dispatcher reruns it as a new attempt."""
-    status = read_status(own)
-    if not status or not status.has_ended:
-        status = Status("lost", "the platform restarted its container")
-        write_status(own, status)
-    return status
+        return
+    life = Supervisor(folder, settings, json.loads(piped))
+    guard(life.serve, life.conclude, folder / RUNNER_LOG)
 
 
 def read_settings(folder: Path) -> Settings | Status:
@@ -90,11 +67,13 @@ def read_settings(folder: Path) -> Settings | Status:
     try:
         check_protocol(document.get("protocol"))
     except ProtocolError as error:
-        return Status("failed", str(error))
+        return Status(RunnerState.FAILED, str(error))
     return Settings(**document)
 
 
-class Lifetime:
+class Supervisor:
+    """Runs the runner in a child process, and publishes its end once nothing of it is left."""
+
     def __init__(self, folder: Path, settings: Settings, given: Any, rank: int = 0, address: str = "") -> None:
         self._folder, self._settings, self._given, self._rank, self._address = folder, settings, given, rank, address
         self._own = node_folder(folder, rank)
@@ -103,11 +82,11 @@ class Lifetime:
         # A share is slow, is common to all nodes, and may have neither links nor modes.
         parent = self._scratch if settings.nodes else folder
         self._workspace = Workspace(parent, folder.parent.parent / settings.code, settings, self._scratch)
-        write_status(self._own, Status("starting", "starting its runner"))
+        write_status(self._own, Status(RunnerState.STARTING, "starting its runner"))
 
     def serve(self) -> None:
         runner = Runner(self._folder, self._settings, self._scratch, self._workspace, self._given, self._rank)
-        signal.signal(signal.SIGTERM, lambda *_: runner.end("lost", "its runner was sent SIGTERM"))
+        signal.signal(signal.SIGTERM, lambda *_: runner.end(RunnerState.LOST, "its runner was sent SIGTERM"))
         self._verdict.write_text(json.dumps(vars(runner.serve(self._address))))
 
     def conclude(self, exit_code: int) -> Status:
@@ -122,24 +101,7 @@ class Lifetime:
     def _death(self, exit_code: int) -> Status:
         how = f"was killed by signal {-exit_code}" if exit_code < 0 else f"exited with code {exit_code}"
         last_words = read_if_present(self._own / RUNNER_LOG)[-1000:].decode(errors="replace")
-        return Status("lost", f"its runner {how}\n{last_words}".strip())
-
-
-def main() -> None:
-    folder = Path(sys.argv[0]).resolve().parent
-    if sys.argv[1:2] == ["--container"]:
-        main(folder, sys.argv[2])
-    os.umask(os.umask(0o077) | 0o007)  # other users get no access to what we or the trials write
-    piped = sys.stdin.buffer.read()
-    if hand_off(piped, folder) or not _claim(folder):
-        return
-    os.chdir(folder.anchor)  # so that no folder of ours is in use when it is to be removed
-    settings = Status("stopped", "it was released") if (folder / STOP).exists() else read_settings(folder)
-    if isinstance(settings, Status):
-        write_status(folder, settings)
-        return
-    life = Lifetime(folder, settings, json.loads(piped))
-    guard(life.serve, life.conclude, folder / RUNNER_LOG)
+        return Status(RunnerState.LOST, f"its runner {how}\n{last_words}".strip())
 
 
 def _claim(folder: Path) -> bool:
@@ -150,3 +112,48 @@ def _claim(folder: Path) -> bool:
             return not (folder / STATUS).exists()
         time.sleep(0.02)
     return False
+
+
+def _run_in_container(folder: Path, identifier: str) -> NoReturn:
+    os.umask(0)  # Airflow reads and removes these files, and is seldom the same user
+    status = _serve_in_container(folder, identifier)
+    _leave(status, exit_code=int(status.state != RunnerState.STOPPED))
+
+
+def _leave(status: Status, exit_code: int) -> NoReturn:
+    last_words = f"{status.state}: {status.reason}"
+    print(last_words, file=sys.stderr)
+    with suppress(OSError), open(_TERMINATION_LOG, "r+b") as log:
+        log.write(last_words.encode()[:4000])
+    sys.exit(exit_code)
+
+
+def _serve_in_container(folder: Path, identifier: str) -> Status:
+    settings = read_settings(folder)
+    if isinstance(settings, Status):
+        write_status(folder, settings)
+        return settings
+    if settings.environment != identifier:
+        return Status(
+            RunnerState.FAILED, f"{folder} belongs to the environment {settings.environment}, not to {identifier}"
+        )
+    place = os.environ[ROLE_VARIABLE], int(os.environ[INDEX_VARIABLE])
+    rank = [(node["role"], node["index"]) for node in settings.nodes].index(place)
+    own = node_folder(folder, rank)
+    own.mkdir(parents=True, exist_ok=True)
+    try:
+        (own / CLAIM).touch(exist_ok=False)
+    except FileExistsError:
+        _leave(_refuse_second_life(own), exit_code=0)  # any other would bring on a third
+    given = json.loads(bytes.fromhex(os.environ.pop(ENCODED_VARIABLES, "")) or '{"env": {}, "secrets": []}')
+    life = Supervisor(folder, settings, given, rank, os.environ.pop(ADDRESS_VARIABLE, socket.gethostname()))
+    return life.conclude(supervise(life.serve))
+
+
+def _refuse_second_life(own: Path) -> Status:
+    """A platform's own retry would report a trial's steps again. The dispatcher reruns it as a new attempt."""
+    status = read_status(own)
+    if not status or not status.has_ended:
+        status = Status(RunnerState.LOST, "the platform restarted its container")
+        write_status(own, status)
+    return status

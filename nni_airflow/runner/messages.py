@@ -10,6 +10,7 @@ import json
 import re
 import struct
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, Iterable, Union
 
 from .codec import Codec, to_line
@@ -124,11 +125,34 @@ class Node:
     """A trial has succeeded once this many nodes of the role have."""
 
 
+class RunnerState(str, Enum):
+    """What a runner says of itself, or its platform of it. All but the first three are ends."""
+
+    STARTING = "starting"
+    """It waits for a node, or runs `setupCommand`."""
+    READY = "ready"
+    OUT_OF_REACH = "out of reach"
+    """Its files cannot be read just now."""
+    STOPPED = "stopped"
+    """It was asked to end, or its lease has expired."""
+    FAILED = "failed"
+    """For a reason that would end the next one too, such as a missing image."""
+    LOST = "lost"
+    """For a reason that may pass, such as an eviction. Its trials are rerun."""
+    EXHAUSTED = "exhausted"
+    """Its trial took more memory or disk than it has, and would do so again."""
+    OUTDATED = "outdated"
+    """An earlier release started it."""
+    UNREACHABLE = "unreachable"
+    """It never started, because its machine did not answer or no node came free."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
 @dataclass
 class Status:
-    state: str
-    """`starting`, `ready`, `out of reach`, or one of the ends: `stopped`, `failed` (for a reason that will recur),
-    `outdated` (of an older protocol), `lost`, and `exhausted` (lost, because its trial took more than it has)."""
+    state: RunnerState
     reason: str = ""
     beat: int = 0
     host: str = ""
@@ -136,14 +160,17 @@ class Status:
     python: str = ""
     time: float = 0.0
     ready_since: float = 0.0
-    doorbell: str | None = None
+    wakeup_socket: str | None = None
     port: int | None = None
     cards: list[dict[str, Any]] = field(default_factory=list)
     protocol: int = PROTOCOL
 
+    def __post_init__(self) -> None:
+        self.state = RunnerState(self.state)  # JSON has it as text
+
     @property
     def has_ended(self) -> bool:
-        return self.state not in ("starting", "ready", "out of reach")
+        return self.state not in (RunnerState.STARTING, RunnerState.READY, RunnerState.OUT_OF_REACH)
 
 
 @dataclass
@@ -274,7 +301,18 @@ Command = Union[Start, Kill, NewParameters]
 Event = Union[Started, Metrics, ParameterRequest, Ended, Advice, GpuReport]
 
 _CODEC: Codec[Any] = Codec(
-    [Hello, Start, Kill, NewParameters, Started, Metrics, ParameterRequest, Ended, Advice, GpuReport]
+    {
+        "Hello": Hello,
+        "Start": Start,
+        "Kill": Kill,
+        "NewParameters": NewParameters,
+        "Started": Started,
+        "Metrics": Metrics,
+        "ParameterRequest": ParameterRequest,
+        "Ended": Ended,
+        "Advice": Advice,
+        "GpuReport": GpuReport,
+    }
 )
 
 

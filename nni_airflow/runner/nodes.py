@@ -20,7 +20,21 @@ from .codec import to_line
 from .files import read_if_present, replace_file
 from .host import Host
 from .jobs.job import Job
-from .messages import EVENTS, MAX_READ, NODES, STATUS, Advice, Ended, Event, Metrics, Node, Start, Status, decode
+from .messages import (
+    EVENTS,
+    MAX_READ,
+    NODES,
+    STATUS,
+    Advice,
+    Ended,
+    Event,
+    Metrics,
+    Node,
+    RunnerState,
+    Start,
+    Status,
+    decode,
+)
 from .metrics.ranks import LowestRank
 
 _LEADER_FILE = "bulletin.json"  # from the leader: all addresses, and the jobs that it has called off
@@ -39,7 +53,7 @@ def read_status(folder: Path) -> Status | None:
 
 
 class NodeGroup:
-    """A crew of one, which has nothing to agree on."""
+    """An environment of one node, which has nothing to agree on."""
 
     def __init__(self, environment: Path, host: Host) -> None:
         self._environment = environment
@@ -84,7 +98,7 @@ class Follower(NodeGroup):
                 if job := jobs.get(name):
                     job.stop("killed")
         leader = read_status(self._environment)
-        return Status("stopped", "rank 0 has ended") if leader and leader.has_ended else None
+        return Status(RunnerState.STOPPED, "rank 0 has ended") if leader and leader.has_ended else None
 
 
 class Leader(NodeGroup):
@@ -101,7 +115,7 @@ class Leader(NodeGroup):
 
     def assemble(self, own: Status, abandon: threading.Event) -> None:
         while not abandon.wait(_POLL_SECONDS):
-            late = [rank for rank in self._followers if self._statuses.get(rank, own).state != "ready"]
+            late = [rank for rank in self._followers if self._statuses.get(rank, own).state != RunnerState.READY]
             if not late:
                 self._addresses = [own.address, *(self._statuses[rank].address for rank in self._followers)]
                 self._learn(self._addresses)
@@ -125,7 +139,7 @@ class Leader(NodeGroup):
                 if status.has_ended:
                     return Status(status.state, f"{self.name_of(rank)}: {status.reason}")
                 if now - self._heard[rank] > _LONGEST_SILENCE:
-                    return Status("lost", f"{self.name_of(rank)} has gone silent")
+                    return Status(RunnerState.LOST, f"{self.name_of(rank)} has gone silent")
         return None
 
     def name_of(self, rank: int) -> str:

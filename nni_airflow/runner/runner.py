@@ -20,7 +20,7 @@ from .channel.websocket import WebSocketServer
 from .codec import to_line
 from .files import replace_file
 from .folders.workspace import Workspace
-from .gpus import GpuError, Gpus, essence
+from .gpus import GpuError, Gpus, stable_fields
 from .host import Host
 from .jobs.job import Job
 from .jobs.log import Masker
@@ -35,6 +35,7 @@ from .messages import (
     GpuReport,
     Kill,
     Metrics,
+    RunnerState,
     Settings,
     Start,
     Started,
@@ -59,11 +60,11 @@ _BEAT_SECONDS = 2.0
 
 
 class JobQueue:
-    """First come, first served. The latest order says how many may run at once."""
+    """Jobs that wait for a slot, first come first served. The latest `Start` says how many may run at once."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, Start] = {}
-        self._heard: set[str] = set()
+        self._seen: set[str] = set()
         self._running, self._slots = 0, math.inf
 
     @property
@@ -71,14 +72,14 @@ class JobQueue:
         """Whether every slot has its next trial, with one to spare."""
         return len(self._waiting) > self._slots
 
-    def hear(self, start: Start) -> None:
-        """An order that is repeated joins no second time, but may bring another limit."""
+    def add(self, start: Start) -> None:
+        """A repeated command adds no second job, but may bring another limit."""
         self._slots = start.slots or math.inf
-        if start.job not in self._heard:
-            self._heard.add(start.job)
+        if start.job not in self._seen:
+            self._seen.add(start.job)
             self._waiting[start.job] = start
 
-    def leave(self, job: str) -> bool:
+    def remove(self, job: str) -> bool:
         """Whether it was waiting."""
         return self._waiting.pop(job, None) is not None
 
@@ -111,11 +112,11 @@ class Runner:
         places = folder.parent.parent, workspace, scratch
         interpreters = Interpreters(settings.environment, lambda text: self._emit(Advice(text)))
         self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"), interpreters)
-        self._nodes_group = join_node_group(folder, self._host)
+        self._node_group = join_node_group(folder, self._host)
         self._channel = ChannelFiles(folder, self._own)
         self._wakeup = WakeupSocket(scratch)
         self._lease = Lease(folder, settings.orphan_timeout)
-        self._status = Status("starting", "running setupCommand", doorbell=self._wakeup.address)
+        self._status = Status(RunnerState.STARTING, "running setupCommand", wakeup_socket=self._wakeup.address)
         self._socket: WebSocketServer | None = None
         if settings.websocket and not rank:  # a container's loopback is its own, and its user is not Airflow's
             self._socket = WebSocketServer(folder, self._wakeup.interrupt, 0o644 if settings.nodes else 0o600)
@@ -125,11 +126,11 @@ class Runner:
         self._reported_cards: list[Any] | None = None
         self._gpu_mutex = threading.Lock()
         self._jobs: dict[str, Job] = {}
-        self._line, self._queue_mutex = JobQueue(), threading.Lock()
+        self._queue, self._queue_mutex = JobQueue(), threading.Lock()
         self._threads: list[threading.Thread] = []
         self._next_beat = 0.0
         self._ending = threading.Event()
-        self._end = Status("stopped")
+        self._end = Status(RunnerState.STOPPED)
 
     def serve(self, address: str) -> Status:
         """Returns how the environment ended, once its trials are gone."""
@@ -138,11 +139,11 @@ class Runner:
         while not self._ending.is_set():
             self._beat()
             try:
-                self._look_for_orders()
+                self._read_commands()
             except OSError as error:  # a share fails now and then, and the lease limits for how long it may
                 print(error, file=sys.stderr)
             if self._lease.has_expired():
-                self.end("stopped", f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
+                self.end(RunnerState.STOPPED, f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
             self._wakeup.wait(self._pause())
         with self._queue_mutex:
             for job in list(self._jobs.values()):
@@ -154,23 +155,23 @@ class Runner:
         self._host.interpreters.close()
         return self._end
 
-    def end(self, state: str, reason: str) -> None:
+    def end(self, state: RunnerState, reason: str) -> None:
         if not self._ending.is_set():
             self._end = Status(state, self._host.masker.mask_text(reason))
             self._ending.set()
             self._wakeup.interrupt()
 
-    def _look_for_orders(self) -> None:
+    def _read_commands(self) -> None:
         if (self._folder / STOP).exists():
-            self.end("stopped", "it was released")
-        elif end := self._nodes_group.watch(self._jobs):
+            self.end(RunnerState.STOPPED, "it was released")
+        elif end := self._node_group.watch(self._jobs):
             self.end(end.state, end.reason)
-        elif self._status.state == "ready":
+        elif self._status.state == RunnerState.READY:
             for command in self._channel.receive():
-                self._obey(command)
+                self._execute(command)
 
     def _pause(self) -> float:
-        """Where no one can ring, look often just after an event, since that is when a command is likely."""
+        """Where no one can notify, look often just after an event, since that is when a command is likely."""
         if self._wakeup.has_clients or (self._socket and self._socket.is_connected):
             return _TICK_SECONDS
         longest = _SHARE_TICK_SECONDS if self._settings.nodes else _TICK_SECONDS
@@ -189,14 +190,14 @@ class Runner:
             self._workspace.offer(standin_package(self._host.scratch))  # after set-up, which may package the code
             check_functions(self._host, self._own, self._ending)
         except (GpuError, PreparationError, OSError) as error:
-            self.end("failed", f"on {socket.gethostname()}, {error}")
+            self.end(RunnerState.FAILED, f"on {socket.gethostname()}, {error}")
             return
-        self._nodes_group.assemble(self._status, self._ending)
+        self._node_group.assemble(self._status, self._ending)
         if self._ending.is_set():
             return
         self._report_gpus()
         self._status.ready_since = time.time()
-        self._status.state, self._status.reason, self._next_beat = "ready", "", 0
+        self._status.state, self._status.reason, self._next_beat = RunnerState.READY, "", 0
         self._last_event = time.monotonic()
         self._wakeup.interrupt()
 
@@ -211,10 +212,10 @@ class Runner:
         with suppress(OSError):  # a full disk costs a beat, and so does a reader on Windows
             write_status(self._own, self._status)
 
-    def _obey(self, command: Command) -> None:
+    def _execute(self, command: Command) -> None:
         if isinstance(command, Start):
             with self._queue_mutex:
-                self._line.hear(command)
+                self._queue.add(command)
             while first := self._next_job():
                 self._spawn(functools.partial(self._work, first))
         elif isinstance(command, Kill):
@@ -225,19 +226,19 @@ class Runner:
 
     def _kill(self, name: str) -> None:
         with self._queue_mutex:
-            job, was_in_line = self._jobs.get(name), self._line.leave(name)
+            job, was_queued = self._jobs.get(name), self._queue.remove(name)
         if job:
             job.stop("killed")
-        elif was_in_line:
+        elif was_queued:
             self._emit(Ended(name, time.time(), "killed"))
 
     def _next_job(self, *, after_another: bool = False) -> Job | None:
         with self._queue_mutex:
             if after_another:
-                self._line.free_a_slot()
-            if self._ending.is_set() or not (start := self._line.take_next()):
+                self._queue.free_a_slot()
+            if self._ending.is_set() or not (start := self._queue.take_next()):
                 return None
-            job = self._jobs[start.job] = self._nodes_group.make_job(start)
+            job = self._jobs[start.job] = self._node_group.make_job(start)
             return job
 
     def _work(self, job: Job | None) -> None:
@@ -265,10 +266,10 @@ class Runner:
         if not self._gpus:
             return
         with self._gpu_mutex:
-            cards = self._gpus.survey()
+            cards = self._gpus.query()
             self._status.cards = [vars(card) for card in cards]
-            if essence(cards) != self._reported_cards:
-                self._reported_cards = essence(cards)
+            if stable_fields(cards) != self._reported_cards:
+                self._reported_cards = stable_fields(cards)
                 self._emit(GpuReport(self._status.cards))
 
     def _emit(self, event: Event) -> None:
@@ -276,8 +277,8 @@ class Runner:
         if isinstance(event, Started):  # nothing waits for it, so it rides with the next
             return
         self._last_event = time.monotonic()
-        if not (self._line.is_long and isinstance(event, (Metrics, Ended))):  # so that several share a commit
-            self._wakeup.ring()
+        if not (self._queue.is_long and isinstance(event, (Metrics, Ended))):  # so that several share a commit
+            self._wakeup.notify()
         if self._socket:
             self._socket.announce_events()
 
@@ -286,7 +287,7 @@ class Runner:
             try:
                 work()
             except Exception as error:  # a job whose end goes unreported would hold its slot for ever
-                self.end("lost", f"its runner failed: {error!r}")
+                self.end(RunnerState.LOST, f"its runner failed: {error!r}")
                 traceback.print_exc()
 
         thread = threading.Thread(target=guarded, daemon=True)

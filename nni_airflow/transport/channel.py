@@ -55,7 +55,7 @@ class Channel(ABC):
 
 
 class FileChannel(Channel):
-    """Over a local folder, without a thread in between. Each side rings when it has written."""
+    """Over a local folder, without a thread in between. Each side notifies the other when it has written."""
 
     def __init__(
         self, site: Storage, folder: str, status: Status, epoch: int, offset: int, wake: Callable[[], None]
@@ -65,17 +65,17 @@ class FileChannel(Channel):
         self._folder = folder
         self._commands = f"{folder}/{COMMANDS}/{epoch}.jsonl"
         self._wake = wake
-        self._bell = socket.socket(socket.AF_UNIX)
+        self._wakeup = socket.socket(socket.AF_UNIX)
         self._closed = threading.Event()
         self._sent = 0
         self._write(encode([Hello()]))
         with suppress(OSError):
-            self._bell.connect(status.doorbell or "")
+            self._wakeup.connect(status.wakeup_socket or "")
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, commands: Sequence[Command]) -> None:
         self._write(encode(commands))
-        wakeup.ring(self._bell)
+        wakeup.notify(self._wakeup)
 
     def receive(self) -> list[Event]:
         before = self.offset
@@ -87,15 +87,15 @@ class FileChannel(Channel):
     def close(self) -> None:
         self._closed.set()
         with suppress(OSError):
-            self._bell.shutdown(socket.SHUT_RDWR)
+            self._wakeup.shutdown(socket.SHUT_RDWR)
 
     def _write(self, data: bytes) -> None:
         self._site.append(self._commands, self._sent, data)
         self._sent += len(data)
 
     def _listen(self) -> None:
-        with self._bell, suppress(OSError):
-            while self._bell.recv(4096):
+        with self._wakeup, suppress(OSError):
+            while self._wakeup.recv(4096):
                 self._wake()
         while not self._closed.wait(0.05):
             self._wake()

@@ -178,12 +178,3 @@ class SharedFolder(Folder):
 def _open_up(path: Path, mode: int) -> None:
     with suppress(PermissionError):  # Azure Files has one mode for the whole mount
         path.chmod(mode)
-
-
-def open_storage(address: str) -> Storage:
-    """`address` is a path, or a URL that Airflow's object storage can open."""
-    if "://" not in address.removeprefix("file://"):
-        return Folder(Path(address.removeprefix("file://")))
-    from nni_airflow.transport.object_store import ObjectStore
-
-    return ObjectStore(address)

@@ -12,7 +12,7 @@ from nni_airflow.engine.champion.describing import due_event, note_announced
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.transport import open_storage
 
 _ANNOUNCER = "the History tab"
 

@@ -12,7 +12,7 @@ from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.base import RUN_KEY
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.transport import open_storage
 from nni_airflow.web.run_view import RunView
 
 _RECENT = 50

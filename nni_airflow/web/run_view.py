@@ -86,7 +86,7 @@ class RunView:
             if name not in self.run.pipeline:
                 raise InputError(f"There is no stage {brief(name)}.")
             stage = amended_stage(self.run.stages[name], self._journal.refresh(self._notice))
-            best_first = [trial.parameters for trial in ranked(self._state.stages[name].trials, stage.sweep)]
+            best_first = [trial.parameters for trial in ranked(self._state.searches[name].trials, stage.sweep)]
         return importance(stage.sweep.search_space, best_first)
 
     def steer(self, document: Any, by: str) -> str:
@@ -106,7 +106,7 @@ class RunView:
         """For a page that can ask nothing. Only the best, the latest and failed trials have their curves and logs."""
         news, details, logs = self.news(), [], {}
         for name, stage in self.run.stages.items():
-            trials = self._state.stages[name].trials
+            trials = self._state.searches[name].trials
             groups = ranked(trials, stage.sweep), trials[::-1], [trial for trial in trials if trial.state == "FAILED"]
             for trial in dict.fromkeys(trial for group in groups for trial in group[:_IN_FULL_OFFLINE]):
                 details.append(self._detail(trial))
@@ -117,13 +117,13 @@ class RunView:
     def _notice(self, record: r.Record) -> None:
         self._records += 1
         if isinstance(record, r.TrialRecord):
-            self._touch(record.stage, record.number)
+            self._touch(record.search, record.number)
         elif isinstance(record, r.EnvironmentRecord):
             self._touch("", record.environment)
-        elif isinstance(record, r.StageRestarted):
+        elif isinstance(record, r.SearchRestarted):
             self._last_restart = self._records
         elif isinstance(record, r.Concluded | r.TookOver):  # unfinished trials show as cancelled while a run has ended
-            for name, stage in self._state.stages.items():
+            for name, stage in self._state.searches.items():
                 for number in (*stage.waiting, *stage.running):
                     self._touch(name, number)
 
@@ -132,7 +132,9 @@ class RunView:
         self._changes[key] = self._records
 
     def _find(self, stage: str, number: Any) -> list[Trial]:
-        return self._state.stages[stage].trials[number : number + 1] if stage in self.run.stages and number >= 0 else []
+        return (
+            self._state.searches[stage].trials[number : number + 1] if stage in self.run.stages and number >= 0 else []
+        )
 
     def _overview(self, with_logs: bool, is_abandoned: bool) -> Json:
         run, state = self.run, self._state
@@ -167,7 +169,7 @@ class RunView:
         return state.waiting_for
 
     def _stage(self, stage: Stage, with_logs: bool) -> Json:
-        progress, sweep = self._state.stages[stage.name], stage.sweep
+        progress, sweep = self._state.searches[stage.name], stage.sweep
         is_root = not stage.parents and stage.name != CHAMPION
         budget = budget_of(stage, progress, len(progress.variants) or 1)
         return {
@@ -189,7 +191,7 @@ class RunView:
 
     def _front(self, stage: Stage) -> list[int]:
         """Only the trials that have finished since it was last worked out are compared with it."""
-        progress = self._state.stages[stage.name]
+        progress = self._state.searches[stage.name]
         front, known = self._fronts.get(key := (stage.name, progress.generation, self._state.epoch), ([], 0))
         if known != len(progress.finished):
             front = winners([*front, *progress.finished[known:]], stage.sweep)

@@ -6,8 +6,10 @@ import signal
 import pytest
 
 from nni_airflow.engine.environments.provisioning import provision
+from nni_airflow.engine.environments.services import Services
+from nni_airflow.testing import eventually
 from tests.support import needs
-from tests.support.project import Project, eventually
+from tests.support.project import Project
 from tools.celery_airflow import CeleryAirflow
 
 
@@ -31,8 +33,8 @@ def test_ten_sweeps_at_once_finish_on_two_workers_with_four_slots(tmp_path):
 @pytest.mark.slow
 def test_a_local_sweep_finishes_though_what_provision_started_ended_with_that_task(project):
     run = project.write().plan()
-    project.environments.add(provision(run, "local", None).environment)
-    eventually(lambda: run.services["local"].status(list(project.environments)).popitem()[1].state == "ready")
+    project.environments.add(provision(run, Services(run)["local"], None).environment)
+    eventually(lambda: Services(run)["local"].status(list(project.environments)).popitem()[1].state == "ready")
     for process in project.processes():
         os.kill(process.pid, signal.SIGKILL)
     assert project.run("--resume")["trials"]["SUCCEEDED"] == 3

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from nni_airflow import load_trials
+from nni_airflow.testing import eventually
 from tests.support.clusters import Team, need_containers, running_cluster
 from tests.support.openpai import OpenPai
-from tests.support.project import eventually
 
 pytestmark = pytest.mark.xdist_group("airflow")
 

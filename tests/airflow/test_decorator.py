@@ -107,8 +107,8 @@ def test_only_the_modules_that_it_imports_from_beside_the_dag_file_come_along(pr
 def test_an_edit_elsewhere_in_the_dag_file_keeps_the_results(project, parse):
     body = "@tune()\ndef train(x): return x\ntrain()"
     run(project, parse(body))
-    assert run(project, parse(f"# a remark\n{body}")).read_state().stages["search"].generation == 0
-    assert run(project, parse(body.replace("return x", "return -x"))).read_state().stages["search"].generation == 1
+    assert run(project, parse(f"# a remark\n{body}")).read_state().searches["search"].generation == 0
+    assert run(project, parse(body.replace("return x", "return -x"))).read_state().searches["search"].generation == 1
 
 
 def test_a_missing_library_is_found_before_any_trial(project, parse):

@@ -23,9 +23,9 @@ from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.stored.history import history_in
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError
+from nni_airflow.testing import eventually
 from nni_airflow.web.history_view import describe_history
 from tests.support.operators import plan, result, tasks
-from tests.support.project import eventually
 
 SCRIPT = """
     open(os.environ["NNI_OUTPUT_DIR"] + "/model", "w").write(str(parameters["x"]))

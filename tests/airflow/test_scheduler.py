@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from nni_airflow.cli.main import main
+from nni_airflow.testing import eventually, is_alive
 from tests.support.hosts import bare_host
-from tests.support.project import eventually, is_alive
 from tools.local_sshd import LocalSshd
 
 pytestmark = pytest.mark.xdist_group("airflow")

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.project import eventually
+from nni_airflow.testing import eventually
 
 pytestmark = pytest.mark.xdist_group("airflow")
 

@@ -11,8 +11,9 @@ from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.dispatch import closing
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.summary import summarize
+from nni_airflow.testing import eventually
 from tests.support.hosts import machine, remote
-from tests.support.project import choice, eventually
+from tests.support.project import choice
 from tests.sweeps.test_pipelines import link, pipeline, stage
 
 GRID = {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}
@@ -74,13 +75,13 @@ def test_a_run_that_is_overtaken_faces_the_new_champion(project):
 @pytest.mark.parametrize(("ours", "theirs"), ["BE", "EC"])
 def test_a_run_overtaken_as_it_ends_contests_again(project, host, monkeypatch, platform, ours, theirs):
     def decide_too_late(run, state):
-        monkeypatch.setattr(custody, "publish", decide)
+        monkeypatch.setattr(closing, "publish", decide)
         assert not state.environments
         assert contest(project, theirs).run("--logical-date", "2001-01-01", run_id="quick")["champion"]["promoted"]
         return decide(run, state)
 
     decide = closing.publish
-    monkeypatch.setattr(custody, "publish", decide_too_late)
+    monkeypatch.setattr(closing, "publish", decide_too_late)
     services = {"local": {"platform": "local"}, "remote": remote(machine(host, "box", variables := {}))}
     monkeypatch.setenv(*variables.popitem())
     run, is_promoted = contest(project, ours, trainingService=services[platform]).plan("slow"), ours == "E"

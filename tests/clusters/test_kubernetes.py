@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from nni_airflow.engine.environments.services import Services
+from nni_airflow.testing import eventually
 from tests.support import needs
 from tests.support.clusters import IMAGE, ON_A_CLUSTER, Team
-from tests.support.project import Project, eventually
+from tests.support.project import Project
 from tests.sweeps.test_working_folders import check_isolation, files_in
 from tools.cluster.control_plane import path_of
 
@@ -245,7 +247,7 @@ def test_one_list_polls_all_and_pods_go_as_the_work_runs_out(project, team):
     script = "note('began'); wait_for('last' if number == 0 else 'go'); nni.report_final_result(1)"
     process = project.write(script, trainingService=team.block(), trialConcurrency=3).start()
     project.await_notes("began", 3)
-    (service,) = (run := project.open()).services.values()
+    (service,) = Services(run := project.open()).values()
     os.kill(process.pid, 19)
     before = len(team.requests())
     assert {status.state for status in service.status(list(run.read_state().environments)).values()} == {"ready"}

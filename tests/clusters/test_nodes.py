@@ -5,8 +5,8 @@ import json
 import psutil
 import pytest
 
+from nni_airflow.testing import eventually
 from tests.support.clusters import IMAGE, ON_A_CLUSTER
-from tests.support.project import eventually
 from tests.sweeps.test_working_folders import files_in
 
 pytestmark = ON_A_CLUSTER

@@ -8,10 +8,11 @@ import pytest
 import yaml
 
 from nni_airflow.cli.main import main
+from nni_airflow.testing import eventually
 from tests.support.clusters import IMAGE, ON_A_CLUSTER
 from tests.support.needs import CORPUS
 from tests.support.openpai import TOKEN, USER
-from tests.support.project import choice, eventually
+from tests.support.project import choice
 from tests.sweeps.test_working_folders import check_isolation
 from tools.cluster.control_plane import path_of
 

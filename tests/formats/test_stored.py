@@ -20,9 +20,10 @@ from nni_airflow.engine.stored.batches import Batches
 from nni_airflow.engine.stored.format import migrated
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.summary import summarize
+from nni_airflow.testing import eventually
 from nni_airflow.transport.storage import Folder
 from nni_airflow.web.run_view import RunView
-from tests.support.project import eventually, uniform
+from tests.support.project import uniform
 
 FORMAT_1 = Path(__file__).parent / "1"
 
@@ -102,9 +103,10 @@ def test_a_steered_pipeline_of_format_1_resumes_and_keeps_every_trial(project):
 
 
 def test_every_kind_of_record_has_a_stored_sample_that_reads():
+    others = list(map(json.loads, (FORMAT_1 / "other-records.jsonl").read_text().splitlines()))
     records = [
         *(record for plan in FORMAT_1.glob("*/*/plan.json") for record in Batches(Folder(plan.parent)).read()),
-        *(r.CODEC.unpack(json.loads(line)) for line in (FORMAT_1 / "other-records.jsonl").read_text().splitlines()),
+        *(map(r.CODEC.unpack, migrated({"format": 1, "records": others}, "batch", str)["records"])),
     ]
     assert set(map(type, records)) == {leaf for kind in r.Record.__args__ for leaf in kind.__subclasses__() or [kind]}
 

@@ -12,9 +12,10 @@ import psutil
 import pytest
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.testing import eventually, is_alive
 from tests.support import needs
 from tests.support.hosts import bare_host, machine, remote
-from tests.support.project import choice, eventually, is_alive
+from tests.support.project import choice
 from tools.local_sshd import SFTP_SERVER, LocalSshd
 
 GRID = {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}
@@ -273,12 +274,13 @@ def test_a_poll_costs_the_same_however_many_trials_came_before(project, host, mo
     monkeypatch.setenv(*variables.popitem())
     keys = {"trialCommand": "echo s=1", "objective": {"pattern": "s=(.*)"}, "maxTrialNumber": 200}
     run = project.write(trainingService=service, **keys).plan()
-    site, dispatcher, read_by_fifty = run.services["box"].site, Dispatcher(run, lookup=None), Counter()
+    dispatcher, read_by_fifty = Dispatcher(run, lookup=None), Counter()
+    site = dispatcher.active.services["box"].site
     read = site.read
 
     def counting_read(path, *arguments, **options):
         data = read(path, *arguments, **options)
-        read_by_fifty[dispatcher.state.stages["search"].ended.total() // 50] += len(data or b"") * path.endswith(
+        read_by_fifty[dispatcher.state.searches["search"].ended.total() // 50] += len(data or b"") * path.endswith(
             ".jsonl"
         )
         return data

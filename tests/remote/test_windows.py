@@ -10,9 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from nni_airflow.testing import eventually
 from tests.support import needs
 from tests.support.hosts import machine, remote
-from tests.support.project import choice, eventually
+from tests.support.project import choice
 from tests.sweeps.test_working_folders import files_in
 from tools.local_sshd import SFTP_SERVER, LocalSshd
 

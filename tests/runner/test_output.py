@@ -65,16 +65,16 @@ def test_a_metrics_keys_are_masked_unless_the_sweep_needs_them(tmp_path):
 @given(size=st.integers(1, 40), lines=st.integers(1, 30))
 def test_a_secret_is_masked_in_what_is_kept_of_a_flood(tmp_path_factory, size, lines):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(output, "KEPT_START", 10)
-        patch.setattr(output, "KEPT_END", 30)
+        patch.setattr("nni_airflow.runner.jobs.log.KEPT_START", 10)
+        patch.setattr("nni_airflow.runner.jobs.log.KEPT_END", 30)
         text, log = logged(tmp_path_factory.mktemp("log"), b"ZQZQZQ.\n" * lines, size, ["ZQZQZQ"])
     assert not {*b"ZQ"} & {*text, *log.tail().encode()}
     assert text == b"***.\n" * lines or (b"left out" in text and text.endswith(b"***.\n"))
 
 
 def test_a_flood_keeps_its_start_and_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(output, "KEPT_START", 10)
-    monkeypatch.setattr(output, "KEPT_END", 10)
+    monkeypatch.setattr("nni_airflow.runner.jobs.log.KEPT_START", 10)
+    monkeypatch.setattr("nni_airflow.runner.jobs.log.KEPT_END", 10)
     text, _ = logged(tmp_path, b"".join(b"%04d\n" % n for n in range(1000)), 7)
     assert text == b"0000\n0001\n\n--- 4,980 bytes left out ---\n0998\n0999\n"
 

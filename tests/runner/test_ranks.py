@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nni_airflow.runner.messages import NewParameters, ParameterRequest
-from tests.support.project import eventually
+from nni_airflow.testing import eventually
 
 LAUNCH = """
     import json, os, subprocess, sys

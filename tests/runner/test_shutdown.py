@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from nni_airflow.runner.jobs import job
-from tests.support.project import eventually
+from nni_airflow.testing import eventually
 
 SCRIPT = """
     import os, signal, sys, time, nni

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.project import eventually
+from nni_airflow.testing import eventually
 
 SCRIPT = """
     import signal, sys, time

@@ -4,7 +4,7 @@ from greenlet import getcurrent
 
 from nni_airflow.platforms.base import EnvironmentService, folder_of
 from nni_airflow.runner import files, messages
-from nni_airflow.runner.messages import Ended, Metrics, Started, Status
+from nni_airflow.runner.messages import Ended, Metrics, RunnerState, Started, Status
 from nni_airflow.runner.runner import Runner, write_status
 from nni_airflow.transport.channel import Channel, read_events
 from nni_airflow.transport.storage import Folder
@@ -63,18 +63,15 @@ class Service(EnvironmentService):
     is_elastic = True
     shortest_poll = TICK
 
-    def __init__(self, assignment, scene):
-        super().__init__(assignment)
-        self.site, self._scene = assignment.results, scene
-
-    def render(self, environment):
-        return self._settings(environment)
+    def __init__(self, context, scene):
+        super().__init__(context)
+        self.site, self._scene = context.results, scene
 
     def start(self, environment, variables):
         if environment not in self._scene.machines:
             folder = self.site.root / folder_of(environment)
             folder.mkdir(parents=True, exist_ok=True)
-            write_status(folder, Status("starting", "starting"))
+            write_status(folder, Status(RunnerState.STARTING, "starting"))
             self._scene.machines[environment] = Machine(self._scene, folder, self.render(environment))
 
     def status(self, environments):
@@ -84,7 +81,7 @@ class Service(EnvironmentService):
 
     def stop(self, environment):
         if machine := self._scene.machines.get(environment):
-            self._ask_to_stop(environment)
+            self.ask_to_stop(environment)
             machine.kill()
             machine.is_known_dead = True
 
@@ -93,8 +90,8 @@ class Service(EnvironmentService):
         return RepeatingChannel(self.site, environment, epoch, offset, self._scene)
 
     def _status(self, environment):
-        status, machine = self._read_status(environment), self._scene.machines[environment]
-        return Status("lost", "it is gone") if machine.is_known_dead and not status.has_ended else status
+        status, machine = self.read_status(environment), self._scene.machines[environment]
+        return Status(RunnerState.LOST, "it is gone") if machine.is_known_dead and not status.has_ended else status
 
 
 class RepeatingChannel(Channel):
@@ -107,7 +104,7 @@ class RepeatingChannel(Channel):
     def send(self, commands):
         self._said += commands
         self._write([*commands, *([self._world.luck.choice(self._said)] * self._world.chance(0.2))])
-        if not self._world.chance(0.2):  # a ring may be lost
+        if not self._world.chance(0.2):  # a notify may be lost
             self._machine.wake()
 
     def receive(self):
@@ -144,7 +141,7 @@ class Machine(Process):
 
 class SimulatedRunner(Runner):
     def _prepare(self):
-        self._nodes_group.make_job = lambda start: Trial(start, self._emit)
+        self._node_group.make_job = lambda start: Trial(start, self._emit)
         self._status.state, self._next_beat = "ready", 0
         self._wakeup.interrupt()
 
@@ -155,14 +152,14 @@ class SimulatedRunner(Runner):
         self._threads.append(getcurrent().process.spawn(work))
 
 
-class Bell:
+class WakeupSocket:
     address = None
 
     def __init__(self, folder):
         self._machine = getcurrent().process
         self.wait, self.interrupt = self._machine.sleep, self._machine.wake
 
-    def ring(self):
+    def notify(self):
         for wake in self._machine.listeners if not self._machine.world.chance(0.2) else ():
             wake()
 
@@ -180,8 +177,8 @@ class Trial:
         assert not machine.is_busy, "a machine with one slot runs two trials"
         machine.is_busy = True
         self._emit(Started(job, machine.time()))
-        for is_final, value in ((False, 1), (False, 2), (True, self.start.parameters["x"])):
-            machine.pass_time(machine.world.luck.uniform(0, 0.4))
+        for is_final, value in ((False, 1), (False, 2), (True, sum(self.start.parameters.values()))):
+            machine.pass_time(machine.world.luck.uniform(0, machine.scene.scenario.longest_step))
             machine.risk()
             if self._cause:
                 break

@@ -15,34 +15,40 @@ from multiprocessing import Pool
 from pathlib import Path
 from unittest.mock import patch
 
-from nni_airflow.algorithms.catalogue import make_tuner
-from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.dispatch.watches import DecisionWatch
 from nni_airflow.engine.stored.batches import FencedError
-from nni_airflow.engine.stored.plan import Plan
+from nni_airflow.engine.stored.history import HISTORY, History
+from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.platforms.base import Code, ServiceContext
+from nni_airflow.platforms.base import Code
 from nni_airflow.transport.storage import Folder
 from tests.simulation import actors
+from tests.simulation.scenarios import LEASE, SCENARIOS
 from tests.simulation.world import CurrentProcess, Process, World
 
-TRIALS, LEASE, CALM_AFTER, DEADLINE = 5, 8, 40, 400
-_KEEPS_TIME = ("runner.runner", "runner.mailbox", "engine.fleet.member", "environments.base")
-
-
-@functools.cache
-def sweep_with(concurrency, reuse):
-    keys = {"trialCommand": "trial", "trialConcurrency": concurrency, "maxTrialNumber": TRIALS, "maxTrialLosses": 1000}
-    keys |= {"searchSpace": {"x": {"_type": "uniform", "_value": [0, 1]}}, "orphanTimeout": LEASE, "stopGracePeriod": 1}
-    return Sweep.model_validate(keys | {"trialReuse": reuse, "tuner": {"name": "Random", "classArgs": {"seed": 1}}})
+CALM_AFTER, DEADLINE = 40, 600
+_KEEPS_TIME = (
+    *("runner.runner", "runner.channel.file_channel", "platforms.base"),
+    *("engine.environments.environment", "engine.dispatch.watches", "engine.steering.inbox"),
+)
 
 
 class Scene:
-    def __init__(self, seed, folder):
-        self.world, self._root = World(seed), folder / "run"
+    def __init__(self, seed, scenario, folder):
+        self.world, self.scenario, self._root = World(seed), scenario, folder / "run"
         luck = self.world.luck
         self.peril, self.machine_peril = luck.choice([0.005, 0.02, 0.05]), luck.choice([0, 0, 0.02, 0.05])
-        self._sweep = sweep_with(luck.randint(1, 3), luck.choice(["environment", "process"]))
+        sweep = scenario.sweep(luck.randint(1, 3), luck.choice(["environment", "process"]))
+        code, stages = (
+            {sweep.trial_code_directory: Code("code/code.zip", [])},
+            dict.fromkeys(sweep.stages or ["search"], ""),
+        )
+        self._plan = Plan(
+            "run", "id", 0, "/sweep.yml", 0, sweep.model_dump(mode="json"), code, {}, stages, {}, 0, {}, False, False
+        )
+        Folder(self._root).write(PLAN, self._plan.encode())
+        Folder(self._root).write("code/code.zip", b"")
         self._longest_gap = luck.choice([0.5, 0.5, 2 * LEASE])
         self.machines, self.dispatchers, self.records, self._started = {}, [], [], set()
         self._is_over = self._is_replacement_due = False
@@ -51,6 +57,7 @@ class Scene:
         """Returns the records, as they were committed."""
         world, airflow = self.world, Process(self.world)
         airflow.spawn(lambda: self._keep_dispatching(airflow))
+        (other := Process(world)).spawn(lambda: self._interfere(other))
         world.run(world.luck.uniform(1, 3) if is_abandoned else CALM_AFTER, lambda: self._is_over)
         world.is_calm = True
         if is_abandoned:
@@ -86,34 +93,39 @@ class Scene:
                     process.spawn(functools.partial(self._dispatch, process))
             airflow.pass_time(0.2)
 
+    def _interfere(self, process):
+        process.pass_time(self.world.luck.uniform(0, 8))
+        self.scenario.interfere(Run(Folder(self._root), self._plan))
+
     def _dispatch(self, process):
+        """Once it has deferred, the process is its trigger. When that ends, Airflow starts a new dispatcher."""
         with suppress(OSError, FencedError):
-            Dispatcher(self._open(actors.FaultyFolder(self._root, self, process)), None, process).dispatch()
-            self._is_over = True
+            run = Run(actors.FaultyFolder(self._root, self, process), self._plan)
+            run.history = History(actors.FaultyFolder(self._root.with_name(HISTORY), self, process))
+            dispatcher = Dispatcher(run, None, process)
+            if dispatcher.dispatch(self.scenario.defer_after):
+                self._is_over = True
+            else:
+                self._watch(process, run, dispatcher.watch_arguments())
         process.kill()
 
-    def _open(self, storage):
-        code, config = Code("code.zip", []), self._sweep.model_dump(mode="json")
-        run = Run(
-            storage, Plan("run", "id", 0, "", 0, config, {".": code}, {}, {"search": ""}, {}, 0, {}, False, False)
-        )
-        assignment = ServiceContext(run.sweep, run.sweep.services[0], "id", code, storage, "", [run.last])
-        run.services = {"local": actors.Service(assignment, self)}
-        return run
+    def _watch(self, process, run, arguments):
+        watch = DecisionWatch(run, **arguments)
+        while watch.poll() is None:
+            process.pass_time(1)
+            if self.world.chance(self.peril):  # the triggerer is restarted
+                watch = DecisionWatch(run, **arguments)
 
     def _check_the_results(self):
         assert self._is_over, "7: the sweep never ends"
-        state = self._open(Folder(self._root)).read_state()
+        state = (run := Run(Folder(self._root), self._plan)).read_state()
         assert not (ends := [r["reason"] for r in self.records if r["type"] == "Concluded" and r["reason"]]), (
             f"4: {ends}"
         )
-        results = sorted(
-            (record["number"], record["values"]) for record in self.records if record["type"] == "Finished"
-        )
-        tuner = make_tuner(self._sweep, 0, None, "")
-        assert results == [(n, [tuner.ask(n).parameters["x"]]) for n in range(TRIALS)], "1, 3: not an unbroken run's"
-        trials = state.stages["search"].trials
-        assert [(trial.number, trial.values) for trial in trials] == results, "1: a committed result has changed"
+        trials = [trial for trial in state.all_trials() if trial.result]
+        results = sorted(record["values"] for record in self.records if record["type"] == "Finished")
+        assert sorted(trial.values for trial in trials) == results, "1: a committed result has changed"
+        self.scenario.check(run, state)
         assert all(trial.current.intermediates == [1, 2] for trial in trials), "1: a metric is lost or counts twice"
         if not self.machine_peril and self._longest_gap < 1 and self.peril < 0.05:
             assert {trial.attempts for trial in trials} == {1}, "2: a running trial was not adopted"
@@ -122,7 +134,10 @@ class Scene:
 @contextmanager
 def _simulating(scene):
     replacements = {f"nni_airflow.{module}.time": CurrentProcess() for module in _KEEPS_TIME} | {
-        "nni_airflow.runner.runner.WakeupSocket": actors.Bell,
+        "nni_airflow.runner.runner.WakeupSocket": actors.WakeupSocket,
+        "nni_airflow.engine.environments.services.make_services": lambda contexts: {
+            "local": actors.Service(*contexts, scene)
+        },
         "nni_airflow.runner.runner.install_standin": lambda variables, folder: variables,
         "nni_airflow.runner.channel.file_channel.read_if_present": actors.read_late,
         "nni_airflow.engine.dispatch.placement._BRIEF_SECONDS": 2,
@@ -138,14 +153,15 @@ def _simulating(scene):
         yield
 
 
-def play(seed):
-    """One in ten is abandoned by Airflow for good."""
+def play(seed, scenario=None):
+    """By default the scenarios take turns. One schedule in eleven is abandoned by Airflow for good."""
+    scenario = scenario or SCENARIOS[seed % len(SCENARIOS)]
     folder = Path(tempfile.mkdtemp(dir="/dev/shm" if os.path.isdir("/dev/shm") else None))
     try:
-        with _simulating(scene := Scene(seed, folder)):
-            return scene.play(is_abandoned=seed % 10 == 9)
+        with _simulating(scene := Scene(seed, scenario(), folder)):
+            return scene.play(is_abandoned=seed % 11 == 10)
     except Exception as error:
-        error.add_note(f"The seed is {seed}.")
+        error.add_note(f"The seed is {seed}, in the scenario {scenario.__name__}.")
         raise
     finally:
         shutil.rmtree(folder)

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import pytest
 
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.testing import eventually
+from nni_airflow.transport import open_storage
 from tests.support import needs
-from tests.support.project import eventually
 from tools.local_airflow import free_port
 
 

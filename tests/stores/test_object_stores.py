@@ -10,9 +10,9 @@ from nni_airflow import load_champion
 from nni_airflow.engine.stored.batches import Batches
 from nni_airflow.engine.stored.records import Finished
 from nni_airflow.errors import InputError
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.testing import eventually
+from nni_airflow.transport import open_storage
 from tests.champion.test_contest import night
-from tests.support.project import eventually
 from tests.transport.contract import StorageContract
 from tools.local_airflow import LocalAirflow, free_port
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from nni_airflow import load_trials
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.transport import open_storage
 from tests.support.needs import REPOSITORY
 from tools.local_airflow import LocalAirflow, free_port
 

@@ -3,7 +3,6 @@
 import json
 import signal
 import textwrap
-import time
 from contextlib import suppress
 
 import psutil
@@ -14,21 +13,9 @@ from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.reading.results import describe_trials
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.testing import TRIAL_PRELUDE, eventually
+from nni_airflow.transport import open_storage
 from tests.support.launching import launch
-
-PRELUDE = """\
-import json, os, signal, subprocess, sys, time
-import nni
-parameters = nni.get_next_parameter()
-number = nni.get_sequence_id()
-def note(name, text=""):
-    with open(os.path.join(os.environ["NOTES"], name), "a") as file:
-        file.write(f"{text}\\n")
-def wait_for(name):
-    while not os.path.exists(os.path.join(os.environ["NOTES"], name)):
-        time.sleep(0.02)
-"""
 
 
 def uniform(low=0, high=1):
@@ -37,22 +24,6 @@ def uniform(low=0, high=1):
 
 def choice(*options):
     return {"_type": "choice", "_value": list(options)}
-
-
-def eventually(probe, timeout=90):
-    """Waits for a condition. The timeout only keeps a broken test from hanging."""
-    deadline = time.monotonic() + timeout
-    while not (result := probe()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return result
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 class Project:
@@ -81,7 +52,7 @@ class Project:
             **keys,
             "env": {"NOTES": str(self.notes_folder), **keys.get("env", {})},
         }
-        self.add("trial.py", PRELUDE + textwrap.dedent(script))
+        self.add("trial.py", TRIAL_PRELUDE + textwrap.dedent(script))
         self.add(self.file.name, yaml.safe_dump(config, sort_keys=False))
         return self
 

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
+from nni_airflow.testing import eventually
 from tests.support import needs
-from tests.support.project import eventually, uniform
+from tests.support.project import uniform
 
 CLIMBER = """
     import random, time

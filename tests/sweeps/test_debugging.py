@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from nni_airflow.testing import eventually
 from tests.support.hosts import machine, remote
-from tests.support.project import eventually
 
 GRID = {"searchSpace": {"x": [1, 3, 2]}, "tuner": {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}}
 REPORT = "nni.report_final_result(parameters['x'])"

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tests.support.project import eventually
+from nni_airflow.testing import eventually
 
 IDLE = "16384 0 0 ok"
 HOLD = "note('cards', os.environ['CUDA_VISIBLE_DEVICES']); wait_for('go'); nni.report_final_result(1)"

@@ -12,11 +12,13 @@ from collections import Counter
 import pytest
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.stored.batches import Batches
 from nni_airflow.engine.stored.format import FORMAT
 from nni_airflow.engine.stored.records import Finished
 from nni_airflow.runner.messages import PROTOCOL
-from tests.support.project import choice, eventually, is_alive, uniform
+from nni_airflow.testing import eventually, is_alive
+from tests.support.project import choice, uniform
 
 HOLD_FROM = """
     note("began", f"{number} {os.getpid()}")
@@ -150,7 +152,7 @@ def test_4_a_runner_that_stays_frozen_is_killed_and_its_trial_rerun(project):
 @pytest.mark.slow
 def test_4_a_failed_poll_is_not_a_lost_environment(project):
     run = project.write(HOLD_FROM % 0, maxTrialNumber=1).plan()
-    service, failures = run.services["local"], Counter()
+    service, failures = (services := Services(run))["local"], Counter()
     status = service.status
 
     def flaky_status(environments):
@@ -162,7 +164,7 @@ def test_4_a_failed_poll_is_not_a_lost_environment(project):
         return status(environments)
 
     service.status = flaky_status
-    assert Dispatcher(run, lookup=None).dispatch()
+    assert Dispatcher(run, lookup=None, services=services).dispatch()
     assert [(trial["state"], trial["attempts"]) for trial in project.trials()] == [("SUCCEEDED", 1)]
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.project import choice, eventually, uniform
+from nni_airflow.testing import eventually
+from tests.support.project import choice, uniform
 
 
 def most_at_once(trials):

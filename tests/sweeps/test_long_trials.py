@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from tests.support.project import eventually
+from nni_airflow.testing import eventually
 
 CHECKPOINTS = """
     path = os.path.join(os.environ["NNI_OUTPUT_DIR"], "epoch")

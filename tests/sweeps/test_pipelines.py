@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from nni_airflow.testing import eventually
 from tests.support.hosts import bare_host, machine, remote
-from tests.support.project import choice, eventually, uniform
+from tests.support.project import choice, uniform
 
 SUM = "nni.report_final_result(sum(value for value in parameters.values() if isinstance(value, (int, float))))"
 HIGH = {"mode": "maximize"}

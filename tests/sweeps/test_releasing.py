@@ -7,12 +7,13 @@ import time
 import pytest
 
 from nni_airflow.cli import run as run_command
-from nni_airflow.engine.dispatch.closing import Custodian, release
+from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.planning import checkup
 from nni_airflow.engine.stored.batches import FencedError
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.summary import summarize
-from tests.support.project import eventually
+from nni_airflow.testing import eventually
 from tests.sweeps.test_runner_starts import on_host  # noqa: F401
 
 SAVING = """
@@ -31,10 +32,10 @@ def crash_at_the_end(run):
     dispatcher = Dispatcher(run, lookup=None)
 
     def close(*_):
-        dispatcher.journal.commit()
+        dispatcher.active.journal.commit()
         raise CrashError
 
-    dispatcher.close = close
+    dispatcher._end_with = close
     with pytest.raises(CrashError):
         dispatcher.dispatch()
     assert run.read_state().status == "RUNNING"
@@ -92,13 +93,13 @@ def test_stop_records_how_the_stages_had_ended(project, script, status, reason):
 
 
 def test_a_run_that_concludes_just_before_release_takes_over_keeps_its_end(project, monkeypatch):
-    run, take_over = project.write(maxTrialNumber=1).plan(), Custodian.take_over
+    run, take_over = project.write(maxTrialNumber=1).plan(), Journal.take_over
 
-    def late(custodian, **options):
+    def late(journal, *arguments):
         project.run("--resume")
-        take_over(custodian, **options)
+        take_over(journal, *arguments)
 
-    monkeypatch.setattr(Custodian, "take_over", late)
+    monkeypatch.setattr(Journal, "take_over", late)
     release(run, "It was stopped.")
     summary = summary_of(project)
     assert (summary["status"], summary["stages"]["search"]["status"]) == ("SUCCEEDED", "SUCCEEDED")

@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.project import choice, eventually, is_alive, uniform
+from nni_airflow.testing import eventually, is_alive
+from tests.support.project import choice, uniform
 from tests.sweeps.test_pipelines import SUM, counts, link, of, pipeline, stage
 
 NOTED = f"from trial import *\nnote('ran', os.environ['NNI_STAGE'])\n{SUM}\n"

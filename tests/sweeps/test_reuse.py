@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from nni_airflow.testing import eventually, is_alive
 from tests.support.hosts import machine, remote
-from tests.support.project import eventually, is_alive
 
 MODES = pytest.mark.parametrize("mode", ["imports", "process"])
 GRID = {"name": "GridSearch"}
@@ -245,7 +245,7 @@ def test_each_trial_sees_its_own_gpu(project, set_cards, mode):
         nni.report_final_result({"default": 1, "gpu": os.environ["CUDA_VISIBLE_DEVICES"]})
     """
     project.write(script, trialReuse=mode, trialGpuNumber=1, trialConcurrency=2, maxTrialNumber=6).run()
-    trials = project.open().read_state().stages["search"].trials
+    trials = project.open().read_state().searches["search"].trials
     assert [[int(trial.result.reported["gpu"])] for trial in trials] == [trial.current.gpus for trial in trials]
     assert {trial.result.reported["gpu"] for trial in trials} == {"0", "1"}
 

@@ -13,11 +13,12 @@ from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.dispatch.watches import ReadyWatch
 from nni_airflow.engine.environments.provisioning import provision
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.planning.planner import Resumption, plan_run
 from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.platforms import base
+from nni_airflow.testing import eventually
 from tests.support.hosts import remote
-from tests.support.project import eventually
 
 KILL_AT = """\
 import os, sys
@@ -93,7 +94,7 @@ def test_a_first_runner_that_is_killed_on_an_ssh_host_is_replaced(project, spoil
 def test_a_runner_that_is_killed_under_provision_does_not_fail_the_ready_task(project, spoil):
     spoil(kill_at("before its claim"))
     run = project.write(maxTrialNumber=1).plan()
-    provision(run, "local", lookup=None)
+    provision(run, Services(run)["local"], lookup=None)
     assert eventually(ReadyWatch(run, "local").poll)["state"] == "lost"
     assert dispatch(run).status == "SUCCEEDED"
 
@@ -110,10 +111,10 @@ def test_a_runner_that_can_never_start_fails_the_sweep_with_its_cause(project, s
     assert cause in state.reason
 
 
-def hold_start(run, *, after_install):
-    """Makes the run's start of a runner wait. Returns two events: that it waits, and that it may go on."""
-    (service,), waits, may_go_on = run.services.values(), threading.Event(), threading.Event()
-    install = service._install
+def hold_start(service, *, after_install):
+    """Makes the service's start of a runner wait. Returns two events: that it waits, and that it may go on."""
+    waits, may_go_on = threading.Event(), threading.Event()
+    install = service.install
 
     def held(environment):
         if after_install:
@@ -123,7 +124,7 @@ def hold_start(run, *, after_install):
         if not after_install:
             install(environment)
 
-    service._install = held
+    service.install = held
     return waits, may_go_on
 
 
@@ -131,14 +132,14 @@ def hold_start(run, *, after_install):
 def test_a_start_that_comes_after_the_environments_stop_runs_nothing(project, after_install):
     """The process that starts it is gone by then, so nothing but the runner can see to that."""
     run = project.write(setupCommand='echo >> "$NOTES/set-up"').plan()
-    waits, may_go_on = hold_start(run, after_install=after_install)
+    waits, may_go_on = hold_start(service := Services(run)["local"], after_install=after_install)
     with ThreadPoolExecutor() as threads:
-        late = threads.submit(provision, run, "local", lookup=None)
+        late = threads.submit(provision, run, service, lookup=None)
         assert waits.wait(90)
         release(project.open(), "It was stopped.")
         may_go_on.set()
         environment = late.result().environment
-    assert run.services["local"].status([environment])[environment].state == "stopped"
+    assert service.status([environment])[environment].state == "stopped"
     assert not project.processes()
     assert not project.notes("set-up")
 
@@ -147,8 +148,8 @@ def test_a_start_that_comes_after_the_environments_stop_runs_nothing(project, af
 def test_a_dispatcher_that_is_fenced_off_as_it_starts_a_runner_leaves_none_behind(project, request, rival):
     keys = {"trainingService": request.getfixturevalue("on_host")} if "SSH" in rival else {}
     run = project.write(maxTrialNumber=1, **keys).plan()
-    waits, may_go_on = hold_start(run, after_install=False)
     stale, may_turn = Dispatcher(run, lookup=None), threading.Event()
+    waits, may_go_on = hold_start(*stale.active.services.values(), after_install=False)
     with ThreadPoolExecutor() as threads:
         end = threads.submit(stale.dispatch, on_turn=lambda: may_turn.wait(90))
         assert waits.wait(90)
@@ -156,7 +157,7 @@ def test_a_dispatcher_that_is_fenced_off_as_it_starts_a_runner_leaves_none_behin
         resumption = Resumption(start_over=rival == "starts over")
         fresh = plan_run(load_sweep(project.file), str(project.root), "one", resumption=resumption)
         assert dispatch(fresh).status == "SUCCEEDED"
-        (start,) = (member.starting for member in stale._pool.members.values())
+        (start,) = (one.start_call for one in stale.active.pool.environments.values())
         may_go_on.set()
         may_turn.set()
         with pytest.raises(FencedError):

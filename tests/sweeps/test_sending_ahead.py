@@ -2,15 +2,17 @@
 
 import pytest
 
+from nni_airflow.engine.dispatch import placement
 from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.environments.provisioning import provision
-from tests.support.project import eventually
+from nni_airflow.engine.environments.services import Services
+from nni_airflow.testing import eventually
 
 
 @pytest.fixture(autouse=True)
 def all_trials_are_brief(monkeypatch):
-    monkeypatch.setattr(lining_up, "_BRIEF_SECONDS", 600)  # so that a busy machine makes no difference
+    monkeypatch.setattr(placement, "_BRIEF_SECONDS", 600)  # so that a busy machine makes no difference
 
 
 @pytest.fixture
@@ -18,9 +20,11 @@ def lined_up(project):
     """Without a dispatcher, trials 40 and 41 wait for a signal each, and 42 to 49 for their turn."""
     script = "if number >= 40: note('began', number), wait_for(f'go{number}')\nnni.report_final_result(number)"
     run = project.write(script, trialReuse="process", trialConcurrency=2, maxTrialNumber=50, maxTrialLosses=0).plan()
-    provision(run, "local", lookup=None)
+    provision(run, Services(run)["local"], lookup=None)
     dispatcher = Dispatcher(run, lookup=None)
-    dispatcher.dispatch(on_turn=lambda: len(dispatcher.state.stages["search"].trials) == 50 and dispatcher.interrupt())
+    dispatcher.dispatch(
+        on_turn=lambda: len(dispatcher.state.searches["search"].trials) == 50 and dispatcher.interrupt()
+    )
     project.await_notes("began", 2)
     return run
 

@@ -14,8 +14,9 @@ from nni_airflow.engine.steering.inbox import INBOX, submit
 from nni_airflow.engine.stored.trial import Attempt, Trial
 from nni_airflow.errors import InputError
 from nni_airflow.runner.messages import Ended
+from nni_airflow.testing import eventually
 from tests.support.hosts import machine, remote
-from tests.support.project import choice, eventually, uniform
+from tests.support.project import choice, uniform
 from tests.sweeps.test_pipelines import counts, link, pipeline, stage
 
 GATED = """
@@ -122,7 +123,7 @@ def test_in_a_pipeline_what_follows_is_spared_a_finish_and_keeps_what_it_refers_
     space = project.add("space.json", json.dumps({"B": choice(1)}))
     assert "stages.second" in project.refusal("--stage", "first", "--search-space", str(space), command="update")
     project.cli("--finish", command="stop")
-    eventually(lambda: project.open().read_state().stages["first"].status == "SUCCEEDED")
+    eventually(lambda: project.open().read_state().searches["first"].status == "SUCCEEDED")
     assert finish(project, process)["best"]["parameters"] == {"a": 1}
 
 
@@ -254,7 +255,7 @@ def test_stop_leaves_nothing_running_and_the_run_can_be_resumed(project, has_dis
 def test_a_request_that_cannot_be_met_is_refused_at_once(project, request_, words):
     run = project.write(trialCommand="bash -c 'echo <% $parameters.x %>'", inputs={"data": "d"}).plan()
     state = run.read_state()
-    state.stages["search"].variants.append({"upstream": {}})
+    state.searches["search"].variants.append({"upstream": {}})
     with pytest.raises(InputError) as refusal:
         submit(run, state, request_, "me")
     assert words in str(refusal.value)
@@ -278,7 +279,7 @@ def test_what_would_upset_a_tuner_is_refused(project, name, request_, words):
 def test_an_added_trial_cannot_feed_code_to_a_command_that_evaluates_it(project):
     run = project.write(trialCommand="bash -c 'echo <% $parameters.x %>'", searchSpace={"x": ["a"]}).plan()
     state = run.read_state()
-    state.stages["search"].variants.append({"upstream": {}})
+    state.searches["search"].variants.append({"upstream": {}})
     with pytest.raises(InputError, match="evaluates its parameters as code"):
         submit(run, state, {"action": "addTrial", "parameters": {"x": "$(rm)"}}, "me")
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.support.project import choice, is_alive
+from nni_airflow.testing import is_alive
+from tests.support.project import choice
 
 GRID = {"name": "GridSearch", "classArgs": {"optimize_mode": "minimize"}}
 

@@ -5,8 +5,9 @@ import math
 
 import pytest
 
+from nni_airflow.testing import eventually
 from nni_airflow.web.run_view import RunView
-from tests.support.project import choice, eventually
+from tests.support.project import choice
 from tests.sweeps.test_pipelines import link
 
 GRID = {"tuner": {"name": "GridSearch", "classArgs": {"optimize_mode": "maximize"}}, "maxTrialNumber": None}

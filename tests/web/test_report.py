@@ -7,9 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from nni_airflow.engine.steering.inbox import read_submissions
+from nni_airflow.testing import eventually
 from nni_airflow.web.run_view import RunView
 from tests.support.browser import browsing
-from tests.support.project import choice, eventually, uniform
+from tests.support.project import choice, uniform
 from tests.sweeps.test_pipelines import link, pipeline, stage
 
 HOSTILE = "</script><img src=x onerror=window.hacked=1>"

@@ -24,7 +24,7 @@ OVERTAKEN = "the champion has changed meanwhile"
 _ADDED_BY = "the champion's contest"
 
 
-class UpstreamLane(Search):
+class UpstreamSearch(Search):
     """A stage that the last one builds on. If no trial of it had the champion's settings, it runs one more that has."""
 
     def _conclusion(self) -> Verdict | None:
@@ -47,9 +47,11 @@ class UpstreamLane(Search):
         ):
             return None
         for index, variant in enumerate(progress.variants):
-            if has_settings({name: state.stages[name].trials[n] for name, n in variant["upstream"].items()}, settings):
+            if has_settings(
+                {name: state.searches[name].trials[n] for name, n in variant["upstream"].items()}, settings
+            ):
                 return Suggested(
-                    self.name, len(progress.trials), settings[self.name], None, index, state.elapsed, _ADDED_BY
+                    self.key, len(progress.trials), settings[self.name], None, index, state.elapsed, _ADDED_BY
                 )
         return None
 
@@ -64,7 +66,7 @@ class ContestSearch(Search):
         return super()._failure() if verdict and verdict.status != "SUCCEEDED" else None
 
     def _conclusion(self) -> Verdict | None:
-        if any(self._state.stages[name].status == "RUNNING" for name in self.run.pipeline):
+        if any(self._state.searches[name].status == "RUNNING" for name in self.run.pipeline):
             return None  # the decision is made as the run ends, and the champion must still be standing then
         if self.progress.variants == list(self._new_variants()):
             return Verdict("SUCCEEDED", None)

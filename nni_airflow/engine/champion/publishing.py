@@ -39,7 +39,7 @@ class OvertakenError(SweepError):
 
 def publish(run: Run, state: State) -> Json:
     """Returns the decision, for the journal. Doing it again after a crash makes no second version."""
-    registry, variants, own = Registry(run.history), state.stages[CHAMPION].variants, contest_id(run, state)
+    registry, variants, own = Registry(run.history), state.searches[CHAMPION].variants, contest_id(run, state)
     start = registry.latest(until=variants[0]["entry"] if variants else None, despite_damage=True)
     while True:
         latest = registry.latest()
@@ -148,4 +148,4 @@ def keep_record(run: Run, state: State, trial: Trial) -> Json:
 
 def _only_snapshot(run: Run) -> Json:
     """A journal of format 1 does not say which code an environment had."""
-    return run.snapshot_on(next(iter(run.services)))
+    return next(iter(run.plan.code.values())).describe()

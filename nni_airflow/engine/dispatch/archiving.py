@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.stored.format import Json
@@ -15,7 +15,8 @@ from nni_airflow.engine.stored.run import PRUNED, Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
-from nni_airflow.transport.storage import Storage, open_storage
+from nni_airflow.transport import open_storage
+from nni_airflow.transport.storage import Storage
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,11 @@ def _entry(run: Run, state: State, status: RunStatus) -> Json:
         "status": status,
         "seconds": state.elapsed,
         "trialSeconds": round(sum(ended - started for started, ended in attempts if started), 3),
-        "stages": {name: _describe(stage, state.stages[name].trials) for name, stage in run.pipeline.items()},
+        "stages": {
+            key: _describe(stage, state.searches[key].trials)
+            for key, stage in run.searches.items()
+            if stage.name != CHAMPION
+        },
         "champion": state.decision,
     }
 

@@ -1,13 +1,14 @@
-"""Chooses the environment and the GPUs for a trial: the least busy first, so it spreads before it packs."""
+"""Gives trials to environments and GPUs: to the least busy first, so that it spreads before it packs."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from nni_airflow.engine.environments.environment import Member
+from nni_airflow.engine.dispatch.active_run import ActiveRun
+from nni_airflow.engine.dispatch.searches import Searches
+from nni_airflow.engine.environments.environment import Environment
 from nni_airflow.engine.searches.search import Search
-from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.state import State
+from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.runner.messages import Card
 
@@ -17,62 +18,91 @@ _QUEUED_PER_SLOT = 5
 
 @dataclass(frozen=True)
 class Slot:
-    member: Member
+    environment: Environment
     gpus: list[int] | None
 
 
 class Placement:
-    """Each question is about a lane's next trial, which may be one that is yet to be suggested."""
+    def __init__(self, active: ActiveRun, searches: Searches) -> None:
+        self._active, self._run, self._state, self._searches = active, active.run, active.state, searches
 
-    def __init__(self, run: Run, state: State) -> None:
-        self._run, self._state = run, state
+    def fill_slots(self) -> bool:
+        """Assigns trials until no slot is free. A tuner is asked only then, so that it knows as many results as it can.
 
-    def find_room(self, members: Iterable[Member], lane: Search) -> Slot | None:
-        trial = _next_of(lane)
+        Returns whether it has stopped because a tuner had nothing, which may be the end of that search.
+        """
+        while True:
+            candidates = self._active.pool.candidates()
+            slots = ((search, self.find_slot(candidates, search)) for search in self._searches.waiting_for_a_slot())
+            search, slot = next(((search, slot) for search, slot in slots if slot), None) or self._send_ahead()
+            if not search or not slot:
+                return False
+            if not search.progress.waiting and not self._searches.suggest(search):
+                return True
+            trial = next(iter(search.progress.waiting.values()))
+            slot = (trial.upstream and self.find_slot(candidates, search)) or slot  # near its files, if it can be
+            place = search.progress.folder(search.key)
+            job, folder = f"{place}-{trial.name}-{trial.attempts}", f"trials/{place}/{trial.name}"
+            code = self._run.code_version(trial.stage)
+            self._active.journal.record(
+                r.Assigned(search.key, trial.number, slot.environment.id, job, slot.gpus, folder, 0, code)
+            )
+
+    def find_slot(self, environments: Iterable[Environment], search: Search) -> Slot | None:
+        """For the search's next trial, which may be one that is yet to be suggested."""
+        trial = _next_of(search)
         homes = {ancestor.current.service for ancestor in trial.upstream.values()} if trial else ()
         best: tuple[tuple[int, int, bool], Slot] | None = None
-        for member in members:
-            if not member.has_free_slot:
+        for environment in environments:
+            if not environment.has_free_slot:
                 continue
-            needed = member.service.cards_for(lane.stage)
-            cards = [card for card in member.cards if needed and not self._obstacle(member, card, lane)]
+            needed = environment.service.gpus_for(search.stage)
+            cards = [card for card in environment.cards if needed and not self._obstacle(environment, card, search)]
             if len(cards) < (needed or 0):
                 continue
-            sharing = {card.index: len(self._state.trials_on_gpu(member.service.name, card.index)) for card in cards}
+            sharing = {
+                card.index: len(self._state.trials_on_gpu(environment.service.name, card.index)) for card in cards
+            }
             cards = sorted(cards, key=lambda card: (sharing[card.index], bool(card.foreign)))[:needed]
             load = (
                 sum(sharing[card.index] for card in cards),
-                len(member.recorded.jobs),
-                member.service.name not in homes,
+                len(environment.recorded.jobs),
+                environment.service.name not in homes,
             )
             if not best or load < best[0]:
-                best = load, Slot(member, None if needed is None else sorted(card.index for card in cards))
+                best = load, Slot(environment, None if needed is None else sorted(card.index for card in cards))
         return best[1] if best else None
 
-    def why_no_room(self, members: Iterable[Member], lane: Search) -> Iterator[str]:
-        for member in members:
-            name = member.service.name
-            if member.health.is_cut_off:
+    def why_no_slot(self, environments: Iterable[Environment], search: Search) -> Iterator[str]:
+        for environment in environments:
+            name = environment.service.name
+            if environment.health.is_cut_off:
                 yield f"{name} is out of reach"
-            elif not member.is_ready and not member.is_retired and member.status:
-                yield f"{name} is {member.status.reason}"
-            elif member.has_free_slot and (needed := member.service.cards_for(lane.stage)):
-                if len(member.cards) < needed:
-                    yield f"{name} has {len(member.cards)} working GPUs, and a trial needs {needed}"
-                obstacles = ((card, self._obstacle(member, card, lane)) for card in member.cards)
+            elif not environment.is_ready and not environment.is_retired and environment.status:
+                yield f"{name} is {environment.status.reason}"
+            elif environment.has_free_slot and (needed := environment.service.gpus_for(search.stage)):
+                if len(environment.cards) < needed:
+                    yield f"{name} has {len(environment.cards)} working GPUs, and a trial needs {needed}"
+                obstacles = ((card, self._obstacle(environment, card, search)) for card in environment.cards)
                 yield from (f"GPU {card.index} of {name} {text}" for card, text in obstacles if text)
 
-    def _obstacle(self, member: Member, card: Card, lane: Search) -> str | None:
-        settings, memory = member.service.machine, lane.stage.sweep.trial_gpu_memory
+    def _send_ahead(self) -> tuple[Search | None, Slot | None]:
+        search = self._searches.by_key.get(self._run.last.name)
+        if not search or search.progress.waiting or not search.trials_to_come(self._active.elapsed):
+            return None, None
+        return search, _slot_in_queue(self._active.pool.environments.values(), search, self._searches.concurrency)
+
+    def _obstacle(self, environment: Environment, card: Card, search: Search) -> str | None:
+        settings, memory = environment.service.machine, search.stage.sweep.trial_gpu_memory
         assert settings
-        trials_on_gpu = self._state.trials_on_gpu(member.service.name, card.index)
+        trials_on_gpu = self._state.trials_on_gpu(environment.service.name, card.index)
         if card.locked:
             return "is held by another sweep"
         # With trials on the card, the list is no guide: in a container, their pids look foreign too.
         if card.foreign and not trials_on_gpu and not settings.use_active_gpu:
             return f"is used by {', '.join(card.foreign[:3])} (set useActiveGpu: true to share it)"
         claims = [self._run.stages[tenant.stage].sweep.trial_gpu_memory or 0 for tenant in trials_on_gpu]
-        is_exclusive = any(other and other.reruns["memory"] for other in (_next_of(lane), *trials_on_gpu))
+        is_exclusive = any(other and other.reruns["memory"] for other in (_next_of(search), *trials_on_gpu))
         limit = 1 if is_exclusive else settings.max_trial_number_per_gpu or (math.inf if memory and all(claims) else 1)
         if len(trials_on_gpu) >= limit:
             return "is full with this sweep's trials"
@@ -86,36 +116,39 @@ class Placement:
         return None
 
 
-def _next_of(lane: Search) -> Trial | None:
-    return next(iter(lane.progress.waiting.values()), None)
+def _next_of(search: Search) -> Trial | None:
+    return next(iter(search.progress.waiting.values()), None)
 
 
-def room_in_line(members: Collection[Member], lane: Search, concurrency: int) -> Slot | None:
-    """Behind the trials that fill the sweep's slots."""
-    sweep, progress = lane.stage.sweep, lane.progress
-    if sweep.trial_reuse == "environment" or len(members) != 1:
+def _slot_in_queue(environments: Collection[Environment], search: Search, concurrency: int) -> Slot | None:
+    """When a commit is a large part of a trial, the next trials wait at the runner, so that many share one commit.
+
+    That is done only where it changes neither what is suggested nor where it runs.
+    """
+    sweep, progress = search.stage.sweep, search.progress
+    if sweep.trial_reuse == "environment" or len(environments) != 1:
         return None
-    (member,) = members
-    is_independent = sweep.algorithm.is_blind and not (lane.run.sweep.stages or sweep.assessor)
+    (environment,) = environments
+    is_independent = sweep.algorithm.is_blind and not (search.run.sweep.stages or sweep.assessor)
     if (
         not is_independent
         or sweep.max_experiment_duration
-        or not member.takes_commands
-        or len(member.service.nodes) > 1
+        or not environment.takes_trials
+        or len(environment.service.nodes) > 1
     ):
         return None
-    cards, latest = member.service.cards_for(lane.stage), progress.finished[-_TRIALS_TO_JUDGE_BY:]
+    cards, latest = environment.service.gpus_for(search.stage), progress.finished[-_TRIALS_TO_JUDGE_BY:]
     if cards or not concurrency <= len(progress.running) < concurrency * _QUEUED_PER_SLOT:
         return None
     if len(latest) < _TRIALS_TO_JUDGE_BY or not all(map(_was_brief, latest)):
         return None
     if any(trial.attempts > 1 for trial in progress.running.values()):  # it may be what ended the last environment
         return None
-    return Slot(member, None if cards is None else [])
+    return Slot(environment, None if cards is None else [])
 
 
 def _was_brief(trial: Trial) -> bool:
     if trial.state != "SUCCEEDED" or not trial.result or trial.current.started is None:
         return False
-    # A process that goes from trial to trial by itself would never make way for the line.
+    # A process that goes from trial to trial by itself would never make way for the queue.
     return not trial.current.phase and trial.result.at - trial.current.started < _BRIEF_SECONDS

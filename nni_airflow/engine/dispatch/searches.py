@@ -1,86 +1,155 @@
-"""All stages' lanes, which share one `trialConcurrency`."""
+"""All searches of a run, which share one `trialConcurrency`.
 
-from collections.abc import Callable, Iterable
+Only the searches that a record concerns are looked at again, so a free slot costs the same however many there are.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import ExitStack
 
-from nni_airflow.config.pipeline import CHAMPION
-from nni_airflow.engine.champion.contest import ContestSearch, UpstreamLane
+from nni_airflow.config.pipeline import CHAMPION, Stage
+from nni_airflow.engine.champion.contest import ContestSearch, UpstreamSearch
+from nni_airflow.engine.dispatch.active_run import ActiveRun
+from nni_airflow.engine.searches.algorithms import SearchContext
 from nni_airflow.engine.searches.rules import Verdict
 from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import concurrency_of
-from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.state import State
+from nni_airflow.engine.stored.trial import item_of, search_key
+
+_REVIEW_SECONDS = 1.0  # a stop rule may depend on the time alone
 
 
 class Searches:
-    def __init__(self, run: Run, state: State, record: Callable[[r.Record], None], cleanup: ExitStack) -> None:
-        self._run, self._state = run, state
-        self.concurrency = run.sweep.trial_concurrency
-        self.lanes: dict[str, Search] = {}
-        for name, stage in run.stages.items():
-            kind: type[Search] = UpstreamLane if CHAMPION in run.stages and name in run.last.ancestors else Search
-            kind, parents = (ContestSearch, [run.last.name]) if name == CHAMPION else (kind, stage.parents)
-            self.lanes[name] = kind(run, stage, state, [self.lanes[parent] for parent in parents], record, cleanup)
-            for ancestor in stage.ancestors:
-                self.lanes[ancestor].descendants.append(self.lanes[name])
-        self._backlog: dict[str, list[r.Record]] = {name: [] for name in self.lanes}
+    def __init__(self, active: ActiveRun, cleanup: ExitStack) -> None:
+        self._run, self._state, self._active = active.run, active.state, active
+        self.concurrency = concurrency_of(self._run, self._state)
+        self.by_key: dict[str, Search] = {}
+        self._by_item: dict[str, list[Search]] = defaultdict(list)
+        context = SearchContext(self._run, self._state, self._record, active.services.checkpoints, cleanup)
+        for key, stage in self._run.searches.items():
+            self._add(context, key, stage)
+        self._changed = dict.fromkeys(self._by_item)
+        """The items whose searches must be looked at again, in order."""
+        self._next_review = 0.0
+        self._unfinished = set(self.by_key.values())
+        self._failed: dict[Search, None] = {}
+        self._growing: set[Search] = set()
+        self._demands = dict.fromkeys(self.by_key.values(), 0)
+        self._total_demand = 0
+        self._queue = _SlotQueue(self.by_key.values())
+        active.journal.subscribe(self._notice)
 
-    def remember(self, record: r.Record) -> None:
-        """Takes in a record of an earlier dispatcher. Those before a restart may not suit today's search space."""
-        if (stage := getattr(record, "stage", None)) in self._backlog:
-            self._backlog[stage] = [] if isinstance(record, r.StageRestarted) else self._backlog[stage]
-            self._backlog[stage].append(record)
-
-    def catch_up(self) -> None:
-        self._take_amendments()
-        for name, lane in self.lanes.items():
-            for record in self._backlog.pop(name):
-                lane.search.recall(record)
-
-    def notice(self, record: r.Record) -> None:
-        if isinstance(record, r.Amended):
-            self._take_amendments()
-        if (stage := getattr(record, "stage", None)) in self._backlog:
-            self.remember(record)
-        elif stage in self.lanes:
-            self.lanes[stage].search.notice(record)
+    def replay(self, records: Iterable[r.Record]) -> None:
+        """Leads the tuners through what earlier dispatchers have recorded since each search last started over."""
+        backlogs: dict[str | None, list[r.Record]] = defaultdict(list)
+        for record in records:
+            if isinstance(record, r.SearchRestarted):  # what came before may not suit today's search space
+                backlogs[record.search].clear()
+            backlogs[getattr(record, "search", None)].append(record)
+        for key, search in self.by_key.items():
+            for record in backlogs[key]:
+                search.algorithms.recall(record)
 
     @property
-    def running(self) -> int:
-        return sum(len(lane.progress.running) for lane in self.lanes.values())
+    def demand(self) -> int:
+        """How many trials should be running, as of the last `advance`."""
+        return min(self._total_demand, self.concurrency)
 
     @property
     def may_grow(self) -> bool:
         """Whether results that are still to come may bring more work than there is now."""
-        unfinished = (lane for lane in self.lanes.values() if not lane.verdict)
-        return any(lane.progress.is_stalled or not lane.progress.has_all_variants for lane in unfinished)
+        return bool(self._growing)
 
-    def demand(self, elapsed: float) -> int:
-        """How many trials should be running now."""
-        return min(sum(lane.demand(elapsed) for lane in self.lanes.values()), self.concurrency)
+    def waiting_for_a_slot(self) -> list[Search]:
+        """Those that could start a trial now: of each stage the one that runs fewest, and the fewest first."""
+        return self._queue.firsts() if self._state.running < self.concurrency else []
 
-    def hungry(self, elapsed: float) -> list[Search]:
-        """Those that could start a trial now, beginning with the one that runs fewest."""
-        if self.running >= self.concurrency:
-            return []
-        lanes = (lane for lane in self.lanes.values() if len(lane.progress.running) < lane.demand(elapsed))
-        return sorted(lanes, key=lambda lane: len(lane.progress.running))
+    def advance(self) -> Verdict | None:
+        """Lets the searches take in what has happened. Returns the sweep's verdict, once it has one."""
+        if (elapsed := self._active.elapsed) >= self._next_review:
+            self._changed, self._next_review = dict.fromkeys(self._by_item), elapsed + _REVIEW_SECONDS
+        changed, self._changed = self._changed, {}
+        for searches in map(self._by_item.__getitem__, changed):
+            for search in searches:
+                search.advance(elapsed)
+            for search in searches:  # after all of them, since one may start the later ones over
+                self._update(search)
+        if self._unfinished and not (self._failed and self._run.sweep.stop_on_failure):
+            return None
+        has_stages = bool(self._run.sweep.stages)
+        reasons = [f"Stage {search.key}: " * has_stages + str(search.progress.reason) for search in self._failed]
+        return Verdict("FAILED", "\n".join(reasons)) if reasons else Verdict("SUCCEEDED", None)
 
-    def advance(self, elapsed: float) -> Verdict | None:
-        """The sweep's verdict, once it has one."""
-        for lane in self.lanes.values():
-            lane.advance(elapsed)
-        failed = [lane for lane in self.lanes.values() if lane.verdict and lane.verdict.status == "FAILED"]
-        if all(lane.verdict for lane in self.lanes.values()) or (failed and self._run.sweep.stop_on_failure):
-            return Verdict("FAILED", "\n".join(self._reasons(failed))) if failed else Verdict("SUCCEEDED", None)
-        return None
+    def suggest(self, search: Search) -> bool:
+        """As `Search.suggest`. A tuner that fails leaves no record, so the search is looked at again in any case."""
+        self._changed[item_of(search.key)] = None
+        return search.suggest(self._active.elapsed)
 
-    def _take_amendments(self) -> None:
-        self.concurrency = concurrency_of(self._run, self._state)
-        for lane in self.lanes.values():
-            lane.take_amendments()
+    def _add(self, context: SearchContext, key: str, stage: Stage) -> None:
+        def of_same_item(names: Iterable[str]) -> list[Search]:
+            return [self.by_key[search_key(name, item_of(key))] for name in names]
 
-    def _reasons(self, failed: Iterable[Search]) -> Iterable[str]:
-        for lane in failed:
-            yield f"Stage {lane.name}: " * bool(self._run.sweep.stages) + str(lane.progress.reason)
+        if stage.name == CHAMPION:
+            search: Search = ContestSearch(context, key, of_same_item([self._run.last.name]))
+        else:
+            leads_to_a_contest = CHAMPION in self._run.stages and stage.name in self._run.last.ancestors
+            search = (UpstreamSearch if leads_to_a_contest else Search)(context, key, of_same_item(stage.parents))
+        for ancestor in of_same_item(stage.ancestors):
+            ancestor.descendants.append(search)
+        self.by_key[key] = search
+        self._by_item[item_of(key)].append(search)
+
+    def _record(self, record: r.Record) -> None:
+        if isinstance(record, r.SearchEnded):  # its own time stops at the latest that the journal knows
+            self._active.record_time()
+        self._active.journal.record(record)
+
+    def _notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Amended):
+            self.concurrency = concurrency_of(self._run, self._state)
+        if not (search := self.by_key.get(getattr(record, "search", ""))):
+            return
+        if isinstance(record, r.Amended):
+            search.take_amendments()
+        search.algorithms.notice(record)
+        self._changed[item_of(search.key)] = None
+        if isinstance(record, r.Assigned):
+            self._update(search)
+
+    def _update(self, search: Search) -> None:
+        progress, verdict, demand = search.progress, search.verdict, search.demand(self._active.elapsed)
+        self._total_demand += demand - self._demands[search]
+        self._demands[search] = demand
+        self._queue.set(search, len(progress.running) if len(progress.running) < demand else None)
+        (self._unfinished.discard if verdict else self._unfinished.add)(search)
+        may_grow = not verdict and (progress.is_stalled or not progress.has_all_variants)
+        (self._growing.add if may_grow else self._growing.discard)(search)
+        if verdict and verdict.status == "FAILED":
+            self._failed[search] = None
+        else:
+            self._failed.pop(search, None)
+
+
+class _SlotQueue:
+    """For each stage, a heap of the searches that want a slot. A stage's trials all need the same kind of slot."""
+
+    def __init__(self, searches: Iterable[Search]) -> None:
+        self._searches = list(searches)
+        self._positions = {search: position for position, search in enumerate(self._searches)}
+        self._running: dict[int, int | None] = {}
+        self._heaps: dict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def set(self, search: Search, running: int | None) -> None:
+        """`running` is how many trials it runs, or None if it wants no more. Its older entries are dropped lazily."""
+        position = self._positions[search]
+        if running is not None and self._running.get(position) != running:
+            heapq.heappush(self._heaps[search.name], (running, position))
+        self._running[position] = running
+
+    def firsts(self) -> list[Search]:
+        for heap in self._heaps.values():
+            while heap and self._running[heap[0][1]] != heap[0][0]:
+                heapq.heappop(heap)
+        return [self._searches[position] for _, position in sorted(heap[0] for heap in self._heaps.values() if heap)]

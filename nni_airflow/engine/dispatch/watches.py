@@ -5,25 +5,23 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from nni_airflow.engine.environments.health import Health, lease_interval
-from nni_airflow.engine.reading.logs import TailMirror
+from nni_airflow.engine.environments.log_tails import TailMirror
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.steering.inbox import unanswered
+from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.platforms.base import EnvironmentService, folder_of
-from nni_airflow.runner.messages import Event, GpuReport, Metrics, ProtocolError, Started, Status
+from nni_airflow.runner.messages import Event, GpuReport, Metrics, ProtocolError, RunnerState, Started, Status
 from nni_airflow.transport.channel import read_events
 
 BEST_SHOWN = 10
 _RETRY_STARTING_AFTER = 600.0
-
-
-Outcome = dict[str, Any]
 
 
 class Watch(ABC):
@@ -33,13 +31,16 @@ class Watch(ABC):
         self.state = self.journal.state
 
     @abstractmethod
-    def poll(self) -> Outcome | None:
+    def poll(self) -> Json | None:
         """What was waited for, as JSON; None while the wait goes on. Blocks, but not for long."""
+
+    def close(self) -> None:  # noqa: B027
+        """Closes the connections that it has opened."""
 
     def _has_ended(self, stage: str) -> bool:
         return self.run.is_over(self.state) or (
             self.state.status == "RUNNING"
-            and self.state.stages[stage].status != "RUNNING"
+            and self.state.searches[stage].status != "RUNNING"
             and len(self.run.pipeline) > 1
         )
 
@@ -49,25 +50,38 @@ class ReadyWatch(Watch):
 
     def __init__(self, run: Run, service: str) -> None:
         super().__init__(run)
-        ticket = run.ticket(service)
-        if not ticket:
+        provisioned = run.provisioned(service)
+        if not provisioned:
             raise SweepError(f"Nothing was provisioned on {service}. Clear the provision task.")
-        self.status = Status("failed", ticket.error) if ticket.error else Status("starting", "starting")
-        self._environment = ticket.environment
-        self._service = run.services[service]
+        self.status = (
+            Status(RunnerState.FAILED, provisioned.error)
+            if provisioned.error
+            else Status(RunnerState.STARTING, "starting")
+        )
+        self._environment = provisioned.environment
+        self.service = Services(run)[service]
         self._health = Health(run.sweep, time.monotonic())
 
-    def poll(self) -> Outcome | None:
-        if self.status.state == "starting":
+    def poll(self) -> Json | None:
+        if self.status.state == RunnerState.STARTING:
             try:
-                status = self._service.status([self._environment]).get(self._environment)
+                status = self.service.status([self._environment]).get(self._environment)
                 if status and not status.has_ended:
                     with suppress(OSError):  # a Pod that is not running yet has nowhere to keep it
-                        self._service.renew_lease(self._environment)
-                self.status = self._health.after_poll(status or Status("lost", "its files are gone"), time.monotonic())
+                        self.service.renew_lease(self._environment)
+                self.status = self._health.after_poll(
+                    status or Status(RunnerState.LOST, "its files are gone"), time.monotonic()
+                )
             except OSError as error:
                 self.status = self._health.after_failed_poll(error, time.monotonic()) or self.status
-        return None if self.status.state == "starting" else {"state": self.status.state, "reason": self.status.reason}
+        return (
+            None
+            if self.status.state == RunnerState.STARTING
+            else {"state": self.status.state.value, "reason": self.status.reason}
+        )
+
+    def close(self) -> None:
+        self.service.disconnect()
 
 
 class NumbersWatch(Watch):
@@ -77,11 +91,11 @@ class NumbersWatch(Watch):
         super().__init__(run)
         self._stage = run.stages[stage]
 
-    def poll(self) -> Outcome | None:
+    def poll(self) -> Json | None:
         stage, limit = self._stage, self.run.sweep.airflow.trial_tasks
         if not stage.parents and stage.budget() <= limit:
             return {"numbers": list(range(int(stage.budget())))}
-        progress = self.journal.refresh().stages[stage.name]
+        progress = self.journal.refresh().searches[stage.name]
         if progress.has_all_variants and (budget := stage.budget(len(progress.variants))) <= limit:
             return {"numbers": list(range(int(budget)))}
         if not self._has_ended(stage.name):
@@ -101,10 +115,10 @@ class TrialWatch(Watch):
 
     @property
     def trial(self) -> Trial | None:
-        trials = self.state.stages[self._stage].trials
+        trials = self.state.searches[self._stage].trials
         return trials[self._number] if self._number < len(trials) else None
 
-    def poll(self) -> Outcome | None:
+    def poll(self) -> Json | None:
         self.journal.refresh()
         trial = self.trial
         if (self.run.has_log_of(trial) if trial else self._has_ended(self._stage)) or self.run.is_over(self.state):
@@ -124,13 +138,17 @@ class DecisionWatch(Watch):
         self._epoch = epoch
         self._short_of_room = short_of_room
         self._awaited = awaited
-        self._mirror = TailMirror(run)
+        self._services = Services(run)
+        self._mirror = TailMirror(run, self._services)
         self._began = self._next_renewal = time.monotonic()
         self._offsets = {id: environment.offset for id, environment in self.state.environments.items()}
         self._health = {id: Health(run.sweep, self._began) for id in self._offsets}
 
-    def poll(self) -> Outcome | None:
+    def poll(self) -> Json | None:
         return {} if self._is_needed() else None
+
+    def close(self) -> None:
+        self._services.disconnect()
 
     def _is_needed(self) -> bool:
         if self.journal.refresh().epoch != self._epoch or unanswered(self.run, self.state):
@@ -142,10 +160,10 @@ class DecisionWatch(Watch):
         by_service = defaultdict(list)
         for id, environment in self.state.environments.items():
             by_service[environment.service].append(id)
-        lacks_environments = len(by_service) < len(self.run.services) or self._short_of_room
+        lacks_environments = len(by_service) < len(self._services) or self._short_of_room
         if lacks_environments and now - self._began > _RETRY_STARTING_AFTER:
             return True
-        return any(self._needs_decision(self.run.services[name], ids, renew) for name, ids in by_service.items())
+        return any(self._needs_decision(self._services[name], ids, renew) for name, ids in by_service.items())
 
     def _needs_decision(self, service: EnvironmentService, ids: list[str], renew: bool) -> bool:
         try:
@@ -162,8 +180,8 @@ class DecisionWatch(Watch):
         if renew:
             with suppress(OSError):
                 service.renew_lease(id)
-        if status.state != "ready" or id in self._awaited:
-            return status.state == "ready"
+        if status.state != RunnerState.READY or id in self._awaited:
+            return status.state == RunnerState.READY
         with suppress(ConnectionError):  # the statuses tell whether it lasts
             events, self._offsets[id] = read_events(service.site_of(id), folder_of(id), self._offsets[id])
             return any(map(self._matters, events))

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.champion.contenders import contender_of
 from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.ranking import ranked, winners
 from nni_airflow.engine.reading.wording import mention
 from nni_airflow.engine.stored.journal import Journal
-from nni_airflow.engine.stored.records import Collected
+from nni_airflow.engine.stored.records import Collected, Finished, Record
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
@@ -24,7 +25,7 @@ from nni_airflow.transport.copying import copy_files
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2.0
-_PATIENCE = 60.0  # for a link to come back, before an environment is stopped with files still in it
+_RECONNECT_SECONDS = 60.0  # for a link to come back, before an environment is stopped with files still in it
 _TRIES = 3  # for a file that cannot be copied. A machine that is out of reach is tried until it answers
 
 
@@ -52,15 +53,16 @@ class _Queue:
 class Collector:
     """A trial whose output may be needed has it fetched at once, since its machine may not last."""
 
-    def __init__(self, run: Run, journal: Journal, clock: Clock) -> None:
-        self._run, self._journal, self._clock = run, journal, clock
+    def __init__(self, run: Run, services: Services, journal: Journal, clock: Clock) -> None:
+        self._run, self._services, self._journal, self._clock = run, services, journal, clock
         self._queues: dict[str, _Queue] = defaultdict(_Queue)
         """For each site: by the name of its service, or of its environment if it has its own."""
         self._leaders: dict[tuple[str, int], list[Trial]] = {}
         self._tried_again: set[Trial] = set()
-        for name in run.stages:
-            finished = journal.state.stages[name].finished
-            self._rank(name, finished)
+        journal.subscribe(self._notice)
+        for key in run.searches:
+            finished = journal.state.searches[key].finished
+            self._rank(key, finished)
             for trial in finished:
                 self._want(trial)
 
@@ -81,10 +83,12 @@ class Collector:
                 return f"The output of {_name(fetch)} cannot be fetched from {service}: {fetch.problem}"
         return None
 
-    def needs(self, environment: str) -> bool:
+    def has_files_to_fetch(self, environment: str) -> bool:
         """Whether stopping it now would lose files that are being fetched."""
         queue = self._queues.get(environment)
-        return bool(queue and queue.due and self._clock.monotonic() - (queue.cut_off_at or math.inf) < _PATIENCE)
+        return bool(
+            queue and queue.due and self._clock.monotonic() - (queue.cut_off_at or math.inf) < _RECONNECT_SECONDS
+        )
 
     def is_fetching(self, trial: Trial) -> bool:
         """Whether its output is on its way. One that was not foreseen to be needed is sent for now."""
@@ -92,20 +96,16 @@ class Collector:
         if not any(fetch.with_output for fetch in fetches) and trial not in self._tried_again:
             self._tried_again.add(trial)
             self._want(trial, is_needed=True)
-            return trial.current.service in self._run.services
+            return trial.current.service in self._services
         queue = self._queues.get(trial.current.service) or self._queues.get(trial.current.environment)
         if queue and self._clock.monotonic() - (queue.cut_off_at or math.inf) > self._run.sweep.orphan_timeout:
             return False
         return any(fetch.with_output and fetch.failures < _TRIES for fetch in fetches)
 
-    def notice(self, trial: Trial) -> None:
-        """`trial` has finished."""
-        self._rank(trial.stage, [trial])
-        self._want(trial)
-
-    def turn(self) -> None:
+    def advance(self) -> None:
+        """Records the copies that are done, and begins the next ones."""
         for name, queue in list(self._queues.items()):
-            if name not in self._run.services and not (queue.due or queue.given_up):
+            if name not in self._services and not (queue.due or queue.given_up):
                 del self._queues[name]
             if queue.copying and queue.copying.done():
                 self._take(queue, queue.copying)
@@ -117,9 +117,9 @@ class Collector:
         owing = [name for name, queue in self._queues.items() if queue.due or queue.given_up]
         for name in owing:
             log.warning("Some logs or outputs are still on %s. Resume the run to fetch them.", name)
-        sites = {name: service.site.address() for name, service in self._run.services.items() if service.site}
+        sites = {name: service.site.address() for name, service in self._services.items() if service.site}
         kept = {sites.get(name) for name in (*owing, *in_use)}
-        clearing = {n: self._clock.in_background(self._run.services[n].clear) for n in sites if sites[n] not in kept}
+        clearing = {n: self._clock.in_background(self._services[n].clear) for n in sites if sites[n] not in kept}
         for name, future in clearing.items():
             try:
                 future.result()
@@ -127,11 +127,17 @@ class Collector:
                 if name in self._queues:
                     log.warning("%s is left on %s: %s", sites[name], name, error)
 
-    def _rank(self, name: str, trials: list[Trial]) -> None:
+    def _notice(self, record: Record) -> None:
+        if isinstance(record, Finished):
+            trial = self._journal.state.searches[record.search].trials[record.number]
+            self._rank(record.search, [trial])
+            self._want(trial)
+
+    def _rank(self, search: str, trials: list[Trial]) -> None:
         """Keeps, of those that lead so far and `trials`, the ones that a summary names or `reduce` passes on."""
-        stage, key = self._run.stages[name], (name, self._journal.state.stages[name].generation)
+        stage, key = self._run.searches[search], (search, self._journal.state.searches[search].generation)
         rivals = ranked([*self._leaders.get(key, ()), *trials], stage.sweep)
-        if name == CHAMPION:
+        if stage.name == CHAMPION:
             self._leaders[key] = list({contender_of(trial.variant): trial for trial in reversed(rivals)}.values())
         else:
             passed_on = filter(self._is_built_on, rivals[: stage.sweep.reduce or 0])
@@ -143,24 +149,20 @@ class Collector:
         return self._run.stages[trial.stage].passes_output or (trial.has_written and has_descendants)
 
     def _is_winner(self, trial: Trial) -> bool:
-        return trial in self._leaders.get((trial.stage, self._journal.state.stages[trial.stage].generation), ())
+        return trial in self._leaders.get((trial.search, self._journal.state.searches[trial.search].generation), ())
 
     def _want(self, trial: Trial, *, is_needed: bool = False) -> None:
         for ancestor in trial.upstream.values() if trial.stage == CHAMPION else ():  # a version holds their outputs too
             if not self._run.holds_output_of(ancestor):
                 self.is_fetching(ancestor)
-        if (
-            not trial.attempt
-            or self._run.is_in_place(trial.current.service)
-            or trial.current.service not in self._run.services
-        ):
+        if not trial.attempt or self._run.is_in_place(trial.current) or trial.current.service not in self._services:
             return
         stage = self._run.stages[trial.stage]
         all_go_on = (self._is_built_on(trial) and not stage.sweep.reduce) or (stage.is_last and not stage.needs_metric)
         is_needed = is_needed or self._is_winner(trial) or (all_go_on and trial.has_survived)
         with_output = is_needed or stage.sweep.keep_outputs == "all"
         if not trial.collected or (with_output and not trial.collected.with_output):
-            has_one_site = self._run.services[trial.current.service].site
+            has_one_site = self._services[trial.current.service].site
             self._queues[trial.current.service if has_one_site else trial.current.environment].due.append(
                 _Fetch(trial, with_output)
             )
@@ -171,8 +173,8 @@ class Collector:
         queue.copying, queue.cut_off_at = None, (queue.cut_off_at or self._clock.monotonic()) if is_cut_off else None
         try:
             trial, with_output = fetch.trial, copying.result()
-            if self._journal.state.stages[trial.stage].trials[trial.number : trial.number + 1] == [trial]:
-                self._journal.record(Collected(trial.stage, trial.number, with_output))  # unless it has been set aside
+            if self._journal.state.searches[trial.search].trials[trial.number : trial.number + 1] == [trial]:
+                self._journal.record(Collected(trial.search, trial.number, with_output))  # unless it has been set aside
         except OSError as error:
             fetch.problem = str(error)
             fetch.failures += not queue.is_cut_off
@@ -184,7 +186,7 @@ class Collector:
     def _copy(self, fetch: _Fetch) -> bool:
         """Blocks. Returns whether the output came too."""
         attempt, results = fetch.trial.current, self._run.storage
-        service = self._run.services[attempt.service]
+        service = self._services[attempt.service]
         site = service.site_of(attempt.environment)
         for path in (f"{attempt.folder}/{name}" for name in service.logs):
             if (text := site.read(path)) is None:  # the site is gone, or the trial never began

@@ -1,19 +1,61 @@
-"""The commands that tell a runner about a trial."""
+"""The commands that tell a runner about a trial. They follow from the journal, so any dispatcher can repeat them."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from nni_airflow.config import hydra
 from nni_airflow.config.references import Reference, as_text
-from nni_airflow.engine.reading.linking import Linker
+from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.environments.pool import Pool
+from nni_airflow.engine.environments.uploading import Uploader, UploadError, linker_for
+from nni_airflow.engine.reading.linking import Linker, UnknownReferenceError
+from nni_airflow.engine.searches.attempts import judge
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.platforms.base import EnvironmentService, secret_variable
-from nni_airflow.runner.messages import Command, Kill, NewParameters, Start, on_site
+from nni_airflow.runner.messages import Command, Ended, Kill, NewParameters, Start
 
 
-def linker_for(run: Run, service: EnvironmentService) -> Linker:
-    return Linker(run, on_site, is_local=service.is_tied_to_starter, is_for_runner=True)
+class CommandSender:
+    """Follows the journal, and puts what each runner must be told into its environment's outbox."""
+
+    def __init__(self, run: Run, journal: Journal, pool: Pool, uploader: Uploader, clock: Clock) -> None:
+        self._run, self._journal, self._pool, self._uploader, self._clock = run, journal, pool, uploader, clock
+        self.unsent: dict[str, Trial] = {}
+        """By job. After `prepare`, these are the trials whose files are still being uploaded."""
+        self._repeat_all()  # the dispatcher before may have died between its commit and its sending
+        journal.subscribe(self._notice)
+
+    def prepare(self) -> None:
+        """Called before each commit. A trial whose input cannot be had fails here."""
+        unsent, self.unsent = self.unsent, {}
+        for job, trial in unsent.items():
+            attempt = trial.current
+            environment = self._pool.environments.get(attempt.environment)
+            if trial.state != "RUNNING" or attempt.job != job or not environment or environment.is_retired:
+                continue
+            try:
+                if attempt.started or self._uploader.has_uploaded(trial):
+                    environment.outbox += commands_for_trial(self._run, trial, environment.service)
+                else:
+                    self.unsent[job] = trial
+            except (UploadError, UnknownReferenceError) as error:
+                end = Ended(job, self._clock.time(), "broken", problem=str(error))
+                self._journal.record(judge(trial, end, self._run.stages[trial.stage]))
+                self._clock.wake()  # its slot is free again
+
+    def _notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Assigned | r.StopRequested | r.RefusedParameters):
+            trial = self._journal.state.searches[record.search].trials[record.number]
+            self.unsent[trial.current.job] = trial
+        elif isinstance(record, r.Amended) and record.key == "trial_concurrency":
+            self._repeat_all()  # which tells the runners how many of their queued trials may run
+
+    def _repeat_all(self) -> None:
+        for environment in self._journal.state.environments.values():
+            self.unsent |= environment.jobs
 
 
 def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> list[Command]:
@@ -21,7 +63,7 @@ def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> l
     stage, attempt, linker = run.stages[trial.stage], trial.current, linker_for(run, service)
     sweep, parameters = stage.sweep, linker.parameters(trial)
     seed = {"NNI_TRIAL_SEED": str(trial.variant["seed"])} if "seed" in trial.variant else {}
-    orders: list[Command] = [
+    commands: list[Command] = [
         NewParameters(attempt.job, attempt.phase, trial.number, parameters)
         if attempt.phase
         else Start(
@@ -44,10 +86,10 @@ def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> l
         )
     ]
     if attempt.refused_phase:
-        orders.append(NewParameters(attempt.job, attempt.refused_phase, trial.number, None))
+        commands.append(NewParameters(attempt.job, attempt.refused_phase, trial.number, None))
     if attempt.stop_reason:
-        orders.append(Kill(attempt.job))
-    return orders
+        commands.append(Kill(attempt.job))
+    return commands
 
 
 def _fill(pieces: list[str], found: list[Reference], trial: Trial, linker: Linker) -> list[Any]:

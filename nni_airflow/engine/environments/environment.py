@@ -1,5 +1,6 @@
-"""One environment as a dispatcher holds it: what is in flight for it, beside what the journal knows."""
+"""An environment's life as a dispatcher sees it."""
 
+import enum
 import math
 import time
 from concurrent.futures import Future
@@ -9,17 +10,47 @@ from dataclasses import dataclass, field
 from nni_airflow.engine.environments.health import Health
 from nni_airflow.engine.stored.state import RecordedEnvironment
 from nni_airflow.platforms.base import EnvironmentService, StartError, folder_of
-from nni_airflow.runner.messages import Card, Command, Event, ProtocolError, Status
+from nni_airflow.runner.messages import Card, Command, Event, ProtocolError, RunnerState, Status
 from nni_airflow.transport.channel import Channel, read_events
 
-_PATIENCE = 8.0
+_RECONNECT_SECONDS = 8.0
+
+
+class Phase(enum.Enum):
+    ADOPTED = enum.auto()
+    """The journal or the provision task knows it, and no poll has yet shown whether it was ever started."""
+    PENDING = enum.auto()
+    """It is to be started, once its opening is committed."""
+    LAUNCHING = enum.auto()
+    """Its service's `start` has not returned yet."""
+    PREPARING = enum.auto()
+    """It waits for a node, or runs `setupCommand`."""
+    READY = enum.auto()
+    """Its channel is open."""
+    RETIRED = enum.auto()
+    """It gets no more trials. It is stopped once its files are fetched, and its `start` has returned."""
+    STOPPING = enum.auto()
+    """Its service's `stop` has not returned yet."""
+    CLOSED = enum.auto()
+
+
+TRANSITIONS = {
+    Phase.ADOPTED: {Phase.PENDING, Phase.PREPARING, Phase.READY, Phase.RETIRED},
+    Phase.PENDING: {Phase.LAUNCHING, Phase.RETIRED},
+    Phase.LAUNCHING: {Phase.PREPARING, Phase.RETIRED},
+    Phase.PREPARING: {Phase.READY, Phase.RETIRED},
+    Phase.READY: {Phase.RETIRED},
+    Phase.RETIRED: {Phase.STOPPING},
+    Phase.STOPPING: {Phase.CLOSED, Phase.RETIRED},  # the second, to try again
+    Phase.CLOSED: set(),
+}
+POLLED = {Phase.ADOPTED, Phase.PREPARING, Phase.READY}
 
 
 @dataclass
 class StopResult:
-    """What a stopped environment leaves: the events not yet received, and its own account of its end."""
-
     events: list[Event] = field(default_factory=list)
+    """Those that had not been received."""
     status: Status | None = None
     problem: str | None = None
     """Why it could not be stopped."""
@@ -27,61 +58,70 @@ class StopResult:
     @property
     def own_end(self) -> Status | None:
         """How it ended, unless that was because we asked."""
-        return self.status if self.status and self.status.has_ended and self.status.state != "stopped" else None
+        has_ended = self.status and self.status.has_ended and self.status.state != RunnerState.STOPPED
+        return self.status if has_ended else None
 
 
 @dataclass
-class Member:
+class Environment:
+    """Only `Pool` changes its `phase`. The journal has its opening, its retirement and its trials."""
+
     id: str
     service: EnvironmentService
     recorded: RecordedEnvironment
     health: Health
-    needs_start: bool
+    phase: Phase
     is_retry: bool
     """Whether its service had just failed to start another."""
+    failed_polls_allowed: int = 0
+    """While it is ADOPTED, and so may not exist."""
+    started_here: bool = False
+    """Whether this dispatcher has started it, or is doing so."""
+    start_call: Future[None] | None = None
+    stop_call: Future[StopResult] | None = None
     next_stop: float = 0.0
     idle_since: float | None = None
-    was_started: bool = False
-    doubts_left: int = 0
-    """How many more polls may fail, while it is not known whether someone else has started it."""
-    starting: Future[None] | None = None
-    stopping: Future[StopResult] | None = None
     status: Status | None = None
     channel: Channel | None = None
     connected_at: float = -math.inf
     cards: list[Card] = field(default_factory=list)
     outbox: list[Command] = field(default_factory=list)
+    """What is sent after the next commit."""
 
-    @property
-    def is_retired(self) -> bool:
-        return self.recorded.retired_because is not None
+    def move_to(self, phase: Phase) -> None:
+        assert phase in TRANSITIONS[self.phase], f"{self.id} cannot go from {self.phase.name} to {phase.name}"
+        self.phase = phase
 
     @property
     def is_ready(self) -> bool:
-        return self.channel is not None and not self.is_retired
+        return self.phase is Phase.READY
 
     @property
-    def is_spent(self) -> bool:
-        """Whether it is to get no further trial."""
+    def is_retired(self) -> bool:
+        return self.phase in (Phase.RETIRED, Phase.STOPPING, Phase.CLOSED)
+
+    @property
+    def is_used_up(self) -> bool:
+        """Whether it is to finish what it runs, and get no further trial."""
         if self.recorded.was_used and not self.service.reuses:
             return True
         return self.is_ready and self.status is not None and not self.service.accepts_trials(self.status)
 
     @property
-    def may_be_alive(self) -> bool:
-        return self.was_started or self.status is not None or self.recorded.was_used
+    def may_have_a_runner(self) -> bool:
+        return self.started_here or self.status is not None or self.recorded.was_used
 
     @property
-    def takes_commands(self) -> bool:
-        return self.is_ready and not self.is_spent and not self.health.is_cut_off
+    def takes_trials(self) -> bool:
+        return self.is_ready and not self.is_used_up and not self.health.is_cut_off
 
     @property
     def has_free_slot(self) -> bool:
-        return self.takes_commands and len(self.recorded.jobs) < self.service.slots
+        return self.takes_trials and len(self.recorded.jobs) < self.service.slots
 
     def stop(self, offset: int) -> StopResult:
-        """Blocks. A short break in the link is waited out."""
-        deadline = time.monotonic() + _PATIENCE * self.may_be_alive
+        """Stops it, and reads its events from `offset` on. It blocks, and waits out a short break in the link."""
+        deadline = time.monotonic() + _RECONNECT_SECONDS * self.may_have_a_runner
         while True:
             try:
                 return self._stop_and_drain(offset)
@@ -92,9 +132,9 @@ class Member:
 
     def _stop_and_drain(self, offset: int) -> StopResult:
         self.service.stop(self.id)
-        remains = StopResult(status=self.service.status([self.id]).get(self.id))
+        result = StopResult(status=self.service.status([self.id]).get(self.id))
         with suppress(ProtocolError):
             while (batch := read_events(self.service.site_of(self.id), folder_of(self.id), offset))[1] > offset:
-                remains.events += batch[0]
+                result.events += batch[0]
                 offset = batch[1]
-        return remains
+        return result

@@ -2,7 +2,7 @@
 
 from nni_airflow.config.fields import format_duration
 from nni_airflow.config.sweep import Sweep
-from nni_airflow.runner.messages import Status
+from nni_airflow.runner.messages import RunnerState, Status
 
 _LONGEST_SILENCE = 120.0
 
@@ -20,12 +20,12 @@ class Health:
         self._sweep = sweep
         self.watched_since = self._answered = self._heard = now
         self._last_beat = 0, False
-        self._latest = Status("starting", "starting")
+        self._latest = Status(RunnerState.STARTING, "starting")
         self.is_cut_off = False
 
     def after_poll(self, status: Status, now: float) -> Status:
         """`status`, or else the end that its silence or its slowness amounts to."""
-        if status.state == "out of reach":
+        if status.state == RunnerState.OUT_OF_REACH:
             return self.after_failed_poll(OSError(status.reason), now) or self._latest
         self._latest = status
         has_runner = bool(status.beat or status.time)  # it writes its first status before its first beat
@@ -36,10 +36,12 @@ class Health:
         if status.has_ended:
             return status
         if has_runner and now - self._heard > silence:
-            return Status("lost", f"its runner has been silent for {format_duration(silence)}")
-        if status.state == "starting" and now - self.watched_since > self._sweep.start_timeout:
+            return Status(RunnerState.LOST, f"its runner has been silent for {format_duration(silence)}")
+        if status.state == RunnerState.STARTING and now - self.watched_since > self._sweep.start_timeout:
             limit = format_duration(self._sweep.start_timeout)
-            state = "failed" if status.beat else "unreachable"  # without a runner yet, it may only lack a node
+            state = (
+                RunnerState.FAILED if status.beat else RunnerState.UNREACHABLE
+            )  # without a runner yet, it may only lack a node
             return Status(state, f"it was still {status.reason} after startTimeout, {limit}")
         return status
 
@@ -47,5 +49,5 @@ class Health:
         """A failed poll is no loss, until the runner must have ended itself for want of a lease."""
         self.is_cut_off = True
         if now - self._answered > self._sweep.orphan_timeout + self._sweep.stop_grace_period:
-            return Status("lost", f"it has been out of reach for longer than orphanTimeout: {error}")
+            return Status(RunnerState.LOST, f"it has been out of reach for longer than orphanTimeout: {error}")
         return None

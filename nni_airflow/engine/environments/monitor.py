@@ -1,4 +1,4 @@
-"""One service as a dispatcher holds it: its polls, and its record of failing to start environments."""
+"""A dispatcher's record of each service, and how many environments each should have."""
 
 import logging
 import math
@@ -7,18 +7,20 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nni_airflow.engine.environments.environment import Member
+from nni_airflow.engine.environments.environment import Environment
 from nni_airflow.platforms.base import EnvironmentService
-from nni_airflow.runner.messages import Status
+from nni_airflow.runner.messages import RunnerState, Status
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 3
+_MOST_FAILURES = 3
 _LONGEST_PAUSE = 60.0
 
 
 @dataclass
 class ServiceMonitor:
+    """One service's polls, and its failures to start an environment."""
+
     service: EnvironmentService
     polling: Future[dict[str, Status]] | None = None
     polled: tuple[str, ...] = ()
@@ -30,7 +32,7 @@ class ServiceMonitor:
     last_failure: Status | None = None
 
     def poll(self, environments: tuple[str, ...], renew: bool) -> dict[str, Status]:
-        """Blocks."""
+        """Their statuses. With `renew`, it also renews their leases. The pool calls it in the background."""
         statuses = self.service.status(environments)
         for environment in statuses if renew else ():
             with suppress(OSError):  # the next renewal comes long before the lease ends
@@ -52,18 +54,18 @@ class ServiceMonitor:
             return None
         return f"No environment could start on {self.service.name}: {self.last_failure.reason}"
 
-    def is_hopeless(self, has_ever_worked: bool) -> bool:
+    def has_given_up(self, has_ever_worked: bool) -> bool:
         """Once trials have run, a machine that is out of reach may return, and set-up gets a few tries."""
         if not self.last_failure:
             return False
-        if self.last_failure.state == "unreachable":
+        if self.last_failure.state == RunnerState.UNREACHABLE:
             return not has_ever_worked
-        is_certain = self.last_failure.state == "failed" and not has_ever_worked
-        return is_certain or self.failures >= _PATIENCE
+        is_certain = self.last_failure.state == RunnerState.FAILED and not has_ever_worked
+        return is_certain or self.failures >= _MOST_FAILURES
 
 
 def environments_wanted(
-    demand: int, monitors: Mapping[str, ServiceMonitor], serving: Mapping[str, list[Member]]
+    demand: int, monitors: Mapping[str, ServiceMonitor], serving: Mapping[str, list[Environment]]
 ) -> dict[str, int]:
     """A machine is kept able to take all it can. A cluster gets an even share, and what the others cannot take."""
     able = {name: _ability(monitor, serving[name]) for name, monitor in monitors.items()}
@@ -77,12 +79,12 @@ def environments_wanted(
     return wanted
 
 
-def _ability(monitor: ServiceMonitor, members: list[Member]) -> int:
+def _ability(monitor: ServiceMonitor, environments: list[Environment]) -> int:
     """How many trials it can be counted on to run at once."""
-    service, ready = monitor.service, [member for member in members if member.is_ready]
+    service, ready = monitor.service, [environment for environment in environments if environment.is_ready]
     if monitor.failures:
         return len(ready) * service.slots
     if service.most_gpus and service.machine and ready:
         seats = len(ready[0].cards) * (service.machine.max_trial_number_per_gpu or 1) // service.most_gpus
-        return min(max(seats, sum(len(member.recorded.jobs) for member in ready)), service.capacity)
+        return min(max(seats, sum(len(environment.recorded.jobs) for environment in ready)), service.capacity)
     return service.capacity

@@ -5,306 +5,325 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from nni_airflow.config.fields import format_duration
 from nni_airflow.engine.environments.clock import Clock
-from nni_airflow.engine.environments.environment import Member, StopResult
+from nni_airflow.engine.environments.environment import POLLED, Environment, Phase, StopResult
 from nni_airflow.engine.environments.health import Health, lease_interval, poll_interval
 from nni_airflow.engine.environments.monitor import ServiceMonitor, environments_wanted
-from nni_airflow.engine.environments.provisioning import new_environment_id, service_of
+from nni_airflow.engine.environments.provisioning import new_environment_id
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.amending import concurrency_of
 from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.platforms.base import StartError, Variables
-from nni_airflow.runner.messages import Card, Event, ProtocolError, Status
+from nni_airflow.runner.messages import Card, Event, ProtocolError, RunnerState, Status
 
 log = logging.getLogger(__name__)
 
-_LINGER = 60.0
-_DOUBTS = 4
+_IDLE_SECONDS = 60.0
+_FAILED_POLLS_ALLOWED = 4
 _WAIT_FOR_STARTS = 15.0
 
 
-class Pool:
-    """Each turn is `harvest`, then decisions and a commit, then `act`."""
+class Gone(NamedTuple):
+    """An environment's last event. The trials that it still has will never report."""
 
-    def __init__(self, run: Run, journal: Journal, clock: Clock, variables: Callable[[], Variables]) -> None:
-        self._run = run
-        self._sweep = run.sweep
-        self._journal = journal
-        self._clock = clock
-        self._variables = variables
-        self.monitors = {name: ServiceMonitor(service) for name, service in run.services.items()}
-        self.members: dict[str, Member] = {}
+    end: Status
+
+
+class Pool:
+    """A dispatcher calls `events`, decides and commits, and then calls `act`. What blocks is done in the background."""
+
+    def __init__(
+        self, run: Run, services: Services, journal: Journal, clock: Clock, variables: Callable[[], Variables]
+    ) -> None:
+        self._run, self._services, self._journal, self._clock = run, services, journal, clock
+        self._sweep, self._variables = run.sweep, variables
+        self.monitors = {name: ServiceMonitor(service) for name, service in services.items()}
+        self.environments: dict[str, Environment] = {}
         self.is_closing = False
-        self._concurrency = run.sweep.trial_concurrency
-        tickets = run.unadopted(journal.state)
-        known_bad = {ticket.environment for ticket in tickets.values() if ticket.error}
-        for service, ticket in tickets.items():
-            journal.record(r.EnvironmentOpened(ticket.environment, service, False, ticket.at, run.snapshot_on(service)))
-        for environment in journal.state.environments:
-            self._enrol(environment, needs_start=False)
-            self.members[environment].doubts_left = _DOUBTS * (environment not in known_bad)
+        self._take_concurrency()
+        journal.subscribe(lambda record: self._take_concurrency() if isinstance(record, r.Amended) else None)
+        provisioned = {name: one for name, one in run.unadopted(journal.state).items() if name in services}
+        for name, one in provisioned.items():
+            self._record_opening(one.environment, name, one.at, by_dispatcher=False)
+        known_bad = {one.environment for one in provisioned.values() if one.error}
+        for id in journal.state.environments:
+            self._add(id, Phase.ADOPTED).failed_polls_allowed = 0 if id in known_bad else _FAILED_POLLS_ALLOWED
 
     @property
     def is_settled(self) -> bool:
-        """Whether all that is left to do is to wait: no environment is being started or stopped."""
-        return all(member.status and not member.is_retired for member in self.members.values())
+        """Whether no environment is being started or stopped, and none that costs something is idle."""
+        return all(
+            one.status
+            and not one.is_retired
+            and not (one.service.is_elastic and one.is_ready and not one.recorded.jobs)
+            for one in self.environments.values()
+        )
 
     @property
-    def has_lingerers(self) -> bool:
-        """Whether an environment that costs something is idle, and so about to be stopped."""
-        return any(m.service.is_elastic and m.is_ready and not m.recorded.jobs for m in self.members.values())
-
-    @property
-    def is_hopeless(self) -> bool:
-        """Whether no service can be expected to give an environment. A retry alone gives no hope."""
-        if any(not member.is_retired and (member.is_ready or not member.is_retry) for member in self.members.values()):
+    def has_given_up(self) -> bool:
+        """Whether no service can be expected to give an environment. A retry alone is no reason to expect one."""
+        if any(not one.is_retired and (one.is_ready or not one.is_retry) for one in self.environments.values()):
             return False
-        has_ever_worked = self._journal.state.has_trials
-        return all(monitor.is_hopeless(has_ever_worked) for monitor in self.monitors.values())
+        return all(monitor.has_given_up(self._journal.state.has_trials) for monitor in self.monitors.values())
 
     @property
-    def newcomers(self) -> list[Member]:
-        """Those that are starting, other than after a failure."""
-        return [m for m in self.members.values() if not (m.is_ready or m.is_retired or m.is_retry)]
+    def starting(self) -> list[Environment]:
+        """Those that are not ready yet, without the retries after a failure."""
+        return [one for one in self.environments.values() if not (one.is_ready or one.is_retired or one.is_retry)]
 
-    def takers(self) -> list[Member]:
+    def candidates(self) -> list[Environment]:
         """Those that may be given a trial. The first machine to be ready must leave the others their share."""
-        if not any(member.service.reuses and not member.service.is_elastic for member in self.newcomers):
-            return list(self.members.values())
-        share = math.ceil(self._concurrency / len(self.monitors))
-        return [member for member in self.members.values() if len(member.recorded.jobs) < share]
+        if not any(one.service.reuses and not one.service.is_elastic for one in self.starting):
+            return list(self.environments.values())
+        share = math.ceil(concurrency_of(self._run, self._journal.state) / len(self.monitors))
+        return [one for one in self.environments.values() if len(one.recorded.jobs) < share]
 
-    def harvest(self, handle: Callable[[Member, Event], None], abandon: Callable[[Member, Status], None]) -> None:
-        """Passes on new events, and the environments that have gone with trials still on them."""
+    def events(self) -> Iterator[tuple[Environment, Event | Gone]]:
+        """What has happened since the last call. The caller records each event before it takes the next."""
         for monitor in self.monitors.values():
             self._take_poll(monitor)
-        for member in list(self.members.values()):
-            self._take_start(member)
-            for event in self._receive(member):
-                handle(member, event)
-            if member.stopping and member.stopping.done():
-                remains = member.stopping.result()
-                for event in remains.events:
-                    handle(member, event)
-                self._take_stop(member, remains, abandon)
+        for environment in list(self.environments.values()):
+            self._take_start(environment)
+            for event in self._receive(environment):
+                yield environment, event
+            if environment.stop_call and environment.stop_call.done():
+                for last in self._take_stop(environment, environment.stop_call.result()):
+                    yield environment, last
+
+    def scale(self, demand: int, *, may_grow: bool) -> None:
+        """Keeps the pool able to run `demand` trials at once. If that `may_grow`, idle environments stay a while."""
+        now = self._clock.monotonic()
+        serving: dict[str, list[Environment]] = {name: [] for name in self.monitors}
+        for one in self.environments.values():
+            one.idle_since = None if one.recorded.jobs else one.idle_since or now
+            if not one.is_retired:
+                serving[one.service.name].append(one)
+        for name, wanted in environments_wanted(demand, self.monitors, serving).items():
+            monitor, own = self.monitors[name], serving[name]
+            for idle in sorted((one for one in own if one.idle_since), key=lambda e: (not e.is_used_up, e.is_ready)):
+                stays = may_grow and idle.service.reuses and now - (idle.idle_since or now) < _IDLE_SECONDS
+                if idle.is_used_up or (len(own) > wanted and not stays):
+                    self.retire(idle, "it is no longer needed")
+                    own.remove(idle)
+            missing = wanted - sum(not (one.is_used_up and monitor.service.reuses) for one in own)
+            if monitor.failures:  # one at a time is enough to find out whether it works again
+                is_trying = any(one.is_retry and not one.is_ready for one in own)
+                missing = 0 if is_trying or now < monitor.next_start else min(missing, 1)
+            for _ in range(missing):
+                self._record_opening(id := new_environment_id(name), name, self._clock.time(), by_dispatcher=True)
+                self._add(id, Phase.PENDING)
+
+    def retire(self, environment: Environment, reason: str) -> None:
+        if not environment.is_retired:
+            self._journal.record(r.EnvironmentRetired(environment.id, reason))
+            environment.move_to(Phase.RETIRED)
 
     def close(self) -> None:
+        """Retires every environment. Further turns stop them."""
         self.is_closing = True
-        for member in self.members.values():
-            self.retire(member, "it was released")
+        for environment in self.environments.values():
+            self.retire(environment, "it was released")
 
     def reopen(self) -> None:
         self.is_closing = False
 
-    def scale(self, demand: int, *, may_grow: bool) -> None:
-        """Keeps the pool able to run `demand` trials at once. If that `may_grow`, idle environments linger."""
-        now = self._clock.monotonic()
-        serving: dict[str, list[Member]] = {name: [] for name in self.monitors}
-        for member in self.members.values():
-            member.idle_since = None if member.recorded.jobs else member.idle_since or now
-            if not member.is_retired:
-                serving[member.service.name].append(member)
-        for name, wanted in environments_wanted(demand, self.monitors, serving).items():
-            monitor, members = self.monitors[name], serving[name]
-            for member in sorted((m for m in members if m.idle_since), key=lambda m: (not m.is_spent, m.is_ready)):
-                lingers = may_grow and member.service.reuses and now - (member.idle_since or now) < _LINGER
-                if member.is_spent or (len(members) > wanted and not lingers):
-                    self.retire(member, "it is no longer needed")
-                    members.remove(member)
-            missing = wanted - sum(not (m.is_spent and monitor.service.reuses) for m in members)
-            if monitor.failures:  # one at a time is enough to find out whether it works again
-                is_trying = any(member.is_retry and not member.is_ready for member in members)
-                missing = 0 if is_trying or now < monitor.next_start else min(missing, 1)
-            for _ in range(missing):
-                environment = new_environment_id(name)
-                snapshot = self._run.snapshot_on(name)
-                self._journal.record(r.EnvironmentOpened(environment, name, True, self._clock.time(), snapshot))
-                self._enrol(environment, needs_start=True)
+    def record_offsets(self) -> None:
+        """Called before each commit, so that an event and what it has led to are stored together."""
+        for one in self.environments.values():
+            if one.channel and one.channel.offset != one.recorded.offset:
+                self._journal.record(r.EventsConsumed(one.id, one.channel.offset))
 
-    def allow(self, concurrency: int) -> None:
-        self._concurrency = concurrency
-        for monitor in self.monitors.values():
-            monitor.service.concurrency = concurrency
-
-    def retire(self, member: Member, reason: str) -> None:
-        if not member.is_retired:
-            self._journal.record(r.EnvironmentRetired(member.id, reason))
-
-    def note_offsets(self) -> None:
-        for member in self.members.values():
-            if member.channel and member.channel.offset != member.recorded.offset:
-                self._journal.record(r.EventsConsumed(member.id, member.channel.offset))
-
-    def act(self, is_needed: Callable[[str], bool]) -> float:
-        """Carries out what has been committed. Returns how long the next turn can wait."""
-        for member in self.members.values():
-            if member.is_retired:
-                if not is_needed(member.id):
-                    self._stop(member)
-            elif member.needs_start:
-                start = functools.partial(member.service.start, member.id, self._variables())
-                member.needs_start, member.was_started = False, True
-                member.starting = self._clock.in_background(start)
-            elif member.channel and member.outbox:
-                member.channel.send(member.outbox)
-                member.outbox = []
+    def act(self, has_files_to_fetch: Callable[[str], bool]) -> float:
+        """Carries out what has been committed: starts, stops and commands. Returns how long the next turn can wait."""
+        for one in self.environments.values():
+            if one.phase is Phase.PENDING:
+                self._start(one)
+            elif one.phase is Phase.RETIRED and not has_files_to_fetch(one.id):
+                self._stop(one)
+            elif one.phase is Phase.READY and one.channel and one.outbox:
+                one.channel.send(one.outbox)
+                one.outbox = []
         return min(map(self._poll, self.monitors.values()))
 
     def disconnect(self) -> None:
         """Blocks until the starts that are under way are done, so that whoever goes on with the run finds them."""
-        for member in self.members.values():
-            if member.channel:
-                member.channel.close()
-        started = [member for member in self.members.values() if member.was_started]
+        for one in self.environments.values():
+            if one.channel:
+                one.channel.close()
+        started = [one for one in self.environments.values() if one.started_here]
         deadline = self._clock.monotonic() + _WAIT_FOR_STARTS
-        while any(m.starting and not m.starting.done() for m in started) and self._clock.monotonic() < deadline:
+        while any(e.start_call and not e.start_call.done() for e in started) and self._clock.monotonic() < deadline:
             self._clock.sleep(0.1)
         with suppress(OSError, SweepError):  # their leases end them at the latest
-            for member in self._given_up(started):
-                member.stop(member.recorded.offset)
+            for one in self._retired_by_another(started):
+                one.stop(one.recorded.offset)
 
-    def _given_up(self, started: list[Member]) -> list[Member]:
-        """Those that another dispatcher has given up, which it may have done before they were there to stop."""
+    def _retired_by_another(self, started: list[Environment]) -> list[Environment]:
+        """A dispatcher that has taken over may have stopped them before they were there to stop."""
         with suppress(FencedError):
             self._journal.check_still_in_charge()
             return []
         known = self._run.read_state().environments if started else {}
-        return [member for member in started if member.id not in known or known[member.id].retired_because]
+        return [one for one in started if one.id not in known or known[one.id].retired_because]
 
-    def _enrol(self, environment: str, *, needs_start: bool) -> None:
-        recorded = self._journal.state.environments[environment]
-        monitor = self.monitors.get(recorded.service) or ServiceMonitor(service_of(self._run, recorded.service))
-        health = Health(self._sweep, self._clock.monotonic())
-        self.members[environment] = Member(
-            environment, monitor.service, recorded, health, needs_start, monitor.failures > 0
-        )
-        if recorded.service not in self.monitors:
-            self.retire(self.members[environment], "it was started for debugging")
+    def _take_concurrency(self) -> None:
+        for service in self._services.values():
+            service.concurrency = concurrency_of(self._run, self._journal.state)
 
-    def _receive(self, member: Member) -> Iterator[Event]:
+    def _record_opening(self, id: str, name: str, at: float, *, by_dispatcher: bool) -> None:
+        service = self._services[name]
+        facts = service.context.code.describe(), service.site is self._run.storage
+        self._journal.record(r.EnvironmentOpened(id, name, by_dispatcher, at, *facts))
+
+    def _add(self, id: str, phase: Phase) -> Environment:
+        recorded = self._journal.state.environments[id]
+        service, monitor = self._services.of_open_environment(recorded.service), self.monitors.get(recorded.service)
+        phase = phase if recorded.retired_because is None else Phase.RETIRED
+        health, is_retry = Health(self._sweep, self._clock.monotonic()), bool(monitor and monitor.failures)
+        environment = self.environments[id] = Environment(id, service, recorded, health, phase, is_retry)
+        if not monitor:
+            self.retire(environment, "it was started for debugging")
+        return environment
+
+    def _receive(self, environment: Environment) -> list[Event]:
         try:
-            yield from member.channel.receive() if member.channel else ()
+            return environment.channel.receive() if environment.channel else []
         except ProtocolError as error:
-            self._lose(member, Status("failed", f"its channel failed: {error}"))
+            self._lose(environment, Status(RunnerState.FAILED, f"its channel failed: {error}"))
+            return []
 
-    def _stop(self, member: Member) -> None:
-        if member.stopping or member.starting or (self._clock.monotonic() < member.next_stop and not self.is_closing):
+    def _start(self, environment: Environment) -> None:
+        start = functools.partial(environment.service.start, environment.id, self._variables())
+        environment.move_to(Phase.LAUNCHING)
+        environment.started_here, environment.start_call = True, self._clock.in_background(start)
+
+    def _take_start(self, environment: Environment) -> None:
+        if not (call := environment.start_call) or not call.done():
             return
-        offset = member.recorded.offset
-        if member.channel:
-            member.channel.close()
-            offset, member.channel = member.channel.offset, None
-        member.stopping = self._clock.in_background(lambda: member.stop(offset))
+        environment.start_call, self.monitors[environment.service.name].next_poll = None, 0
+        try:
+            call.result()
+        except (StartError, OSError) as error:
+            environment.started_here = False
+            self._lose(environment, Status(RunnerState.UNREACHABLE, str(error)))
+        if not environment.is_retired:
+            environment.move_to(Phase.PREPARING)
+
+    def _stop(self, environment: Environment) -> None:
+        if environment.start_call or (self._clock.monotonic() < environment.next_stop and not self.is_closing):
+            return
+        offset = environment.recorded.offset
+        if environment.channel:
+            environment.channel.close()
+            offset, environment.channel = environment.channel.offset, None
+        environment.move_to(Phase.STOPPING)
+        environment.stop_call = self._clock.in_background(lambda: environment.stop(offset))
+
+    def _take_stop(self, environment: Environment, result: StopResult) -> Iterator[Event | Gone]:
+        environment.stop_call = None
+        yield from result.events
+        is_costly = result.problem and environment.service.is_elastic
+        if self.is_closing and (is_costly or (result.problem and environment.may_have_a_runner)):
+            # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
+            log.warning("%s cannot be stopped, and will end with its lease: %s", environment.id, result.problem)
+            self.environments.pop(environment.id).move_to(Phase.CLOSED)
+            return
+        yield Gone(result.own_end or Status(RunnerState.LOST, str(environment.recorded.retired_because)))
+        if is_costly:  # it may have no runner, and so no lease to end it
+            environment.next_stop = self._clock.monotonic() + _IDLE_SECONDS
+            environment.move_to(Phase.RETIRED)
+        else:
+            self.environments.pop(environment.id).move_to(Phase.CLOSED)
+            self._journal.record(r.EnvironmentClosed(environment.id))
 
     def _poll(self, monitor: ServiceMonitor) -> float:
-        now = self._clock.monotonic()
-        interval = poll_interval(self._sweep)
-        members = [m for m in self.members.values() if m.service is monitor.service]
-        members = [m for m in members if not (m.is_retired or m.starting)]
-        if monitor.polling or not members:
+        """Asks the service for its environments' statuses, if that is due. Returns how long until it is due again."""
+        now, interval = self._clock.monotonic(), poll_interval(self._sweep)
+        own = [one for one in self.environments.values() if one.service is monitor.service and one.phase in POLLED]
+        if monitor.polling or not own:
             return interval
         if now < monitor.next_poll:
             return monitor.next_poll - now
         # A runner that has only just been started is likely to be ready any moment.
-        ages = [now - member.health.watched_since for member in members if not member.is_ready]
+        ages = [now - one.health.watched_since for one in own if not one.is_ready]
         monitor.next_poll = now + min([interval, *(monitor.service.shortest_poll + age / 10 for age in ages)])
         if renew := now >= monitor.next_renewal:
             monitor.next_renewal = now + lease_interval(self._sweep)
-        monitor.polled = tuple(member.id for member in members)
+        monitor.polled = tuple(one.id for one in own)
         monitor.polling = self._clock.in_background(functools.partial(monitor.poll, monitor.polled, renew))
         return interval
-
-    def _take_stop(self, member: Member, remains: StopResult, abandon: Callable[[Member, Status], None]) -> None:
-        is_costly = remains.problem and member.service.is_elastic
-        if self.is_closing and (is_costly or (remains.problem and member.may_be_alive)):
-            # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
-            log.warning("%s cannot be stopped, and will end with its lease: %s", member.id, remains.problem)
-            del self.members[member.id]
-            return
-        abandon(member, remains.own_end or Status("lost", str(member.recorded.retired_because)))
-        if is_costly:  # it may have no runner, and so no lease to end it
-            member.stopping, member.next_stop = None, self._clock.monotonic() + _LINGER
-        else:
-            del self.members[member.id]
-            self._journal.record(r.EnvironmentClosed(member.id))
-
-    def _take_start(self, member: Member) -> None:
-        if member.starting and member.starting.done():
-            started, member.starting = member.starting, None
-            self.monitors[member.service.name].next_poll = 0
-            try:
-                started.result()
-            except (StartError, OSError) as error:
-                member.was_started = False
-                self._lose(member, Status("unreachable", str(error)))
 
     def _take_poll(self, monitor: ServiceMonitor) -> None:
         if not monitor.polling or not monitor.polling.done():
             return
-        polled, monitor.polling, now = monitor.polling, None, self._clock.monotonic()
-        members = [self.members[id] for id in monitor.polled if id in self.members]
+        call, monitor.polling = monitor.polling, None
         try:
-            statuses = polled.result()
+            statuses = call.result()
         except OSError as error:
-            for member in members:
-                self._miss(member, error, now)
-            return
-        for member in members:
-            status = statuses.get(member.id)
-            if status and status.state == "out of reach":
-                self._miss(member, OSError(status.reason), now)
-                continue
-            if member.health.is_cut_off:
-                log.info("%s answers again.", member.service.name)
-            if status:
-                self._update(member, member.health.after_poll(status, now))
-            elif member.was_started or member.recorded.was_used:
-                self._lose(member, Status("lost", "its files are gone"))
-            else:
-                member.needs_start = True
+            statuses = dict.fromkeys(monitor.polled, Status(RunnerState.OUT_OF_REACH, str(error)))
+        for environment in filter(None, map(self.environments.get, monitor.polled)):
+            if environment.phase in POLLED:
+                self._take_status(environment, statuses.get(environment.id))
 
-    def _miss(self, member: Member, error: OSError, now: float) -> None:
-        if not member.may_be_alive:
-            member.doubts_left -= 1
-            if member.doubts_left < 0:
-                self._lose(member, Status("unreachable", str(error)))
+    def _take_status(self, environment: Environment, status: Status | None) -> None:
+        if status and status.state == RunnerState.OUT_OF_REACH:
+            self._take_failed_poll(environment, OSError(status.reason))
             return
-        if not member.health.is_cut_off:
+        if environment.health.is_cut_off:
+            log.info("%s answers again.", environment.service.name)
+        if not status and not environment.may_have_a_runner:
+            environment.move_to(Phase.PENDING)
+            return
+        missing = Status(RunnerState.LOST, "its files are gone")
+        if (status := environment.health.after_poll(status or missing, self._clock.monotonic())).has_ended:
+            self._lose(environment, status)
+            return
+        environment.status = status
+        if status.state == RunnerState.READY and not environment.is_ready:
+            self._connect(environment, status)
+        elif environment.phase is Phase.ADOPTED:
+            environment.move_to(Phase.PREPARING)
+
+    def _take_failed_poll(self, environment: Environment, error: OSError) -> None:
+        if not environment.may_have_a_runner:
+            environment.failed_polls_allowed -= 1
+            if environment.failed_polls_allowed < 0:
+                self._lose(environment, Status(RunnerState.UNREACHABLE, str(error)))
+            return
+        if not environment.health.is_cut_off:
             limit = format_duration(self._sweep.orphan_timeout)
-            log.warning("%s is out of reach, and counts as lost after %s: %s", member.service.name, limit, error)
-        if end := member.health.after_failed_poll(error, now):
-            self._lose(member, end)
+            log.warning("%s is out of reach, and counts as lost after %s: %s", environment.service.name, limit, error)
+        if end := environment.health.after_failed_poll(error, self._clock.monotonic()):
+            self._lose(environment, end)
 
-    def _update(self, member: Member, status: Status) -> None:
-        if status.has_ended:
-            self._lose(member, status)
-            return
-        member.status = status
-        if status.state == "ready" and not member.channel and not member.is_retired:
-            epoch, offset = self._journal.state.epoch, member.recorded.offset
-            member.channel = member.service.connect(member.id, status, epoch, offset, self._clock.wake)
-            member.connected_at = self._clock.monotonic()
-            member.cards = [Card(**card) for card in status.cards]
-            self.monitors[member.service.name].note_ready()
-            if not member.recorded.ready_at:  # by its own clock, as far as that is plausible
-                since = min(max(status.ready_since, member.recorded.opened_at), self._clock.time())
-                self._journal.record(r.EnvironmentReady(member.id, since))
-            log.log(
-                logging.INFO if member.service.reuses else logging.DEBUG,
-                "Environment %s is ready.",
-                member.id,
-            )
+    def _connect(self, environment: Environment, status: Status) -> None:
+        service, recorded, epoch = environment.service, environment.recorded, self._journal.state.epoch
+        environment.channel = service.connect(environment.id, status, epoch, recorded.offset, self._clock.wake)
+        environment.move_to(Phase.READY)
+        environment.connected_at = self._clock.monotonic()
+        environment.cards = [Card(**card) for card in status.cards]
+        self.monitors[service.name].note_ready()
+        if not recorded.ready_at:  # by its own clock, as far as that is plausible
+            since = min(max(status.ready_since, recorded.opened_at), self._clock.time())
+            self._journal.record(r.EnvironmentReady(environment.id, since))
+        log.log(logging.INFO if service.reuses else logging.DEBUG, "Environment %s is ready.", environment.id)
 
-    def _lose(self, member: Member, end: Status) -> None:
-        if member.is_retired:
+    def _lose(self, environment: Environment, end: Status) -> None:
+        if environment.is_retired:
             return
-        never_worked = not member.channel and not member.recorded.was_used and end.state not in ("stopped", "outdated")
-        if never_worked or end.state == "failed":
-            self.monitors[member.service.name].note_failure(end, self._clock.monotonic(), is_retry=member.is_retry)
+        has_worked = environment.is_ready or environment.recorded.was_used
+        if end.state == RunnerState.FAILED or not (
+            has_worked or end.state in (RunnerState.STOPPED, RunnerState.OUTDATED)
+        ):
+            monitor = self.monitors[environment.service.name]
+            monitor.note_failure(end, self._clock.monotonic(), is_retry=environment.is_retry)
         else:
-            log.warning("Environment %s has ended: %s", member.id, end.reason)
-        self.retire(member, end.reason)
+            log.warning("Environment %s has ended: %s", environment.id, end.reason)
+        self.retire(environment, end.reason)

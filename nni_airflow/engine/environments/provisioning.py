@@ -1,9 +1,8 @@
-"""Starts environments ahead of the dispatcher, which then adopts them."""
+"""Starts environments ahead of the dispatcher, which then adopts them, and resolves the `env` that they get."""
 
 import re
 import secrets
 from collections.abc import Callable
-from dataclasses import replace
 
 from nni_airflow.config import references
 from nni_airflow.config.fields import MASK
@@ -13,19 +12,15 @@ from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.stored.run import Provisioned, Run
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import EnvironmentService, StartError, Variables
-from nni_airflow.platforms.local.service import LocalService
-from nni_airflow.platforms.remote.config import LocalBlock
 
 Lookup = Callable[[Reference], str]
 """Gives the value of `$connections.ID.FIELD` or `$variables.KEY`, or raises InputError."""
 
 _PUBLIC_FIELDS = ("host", "port", "schema", "conn_type")
-DEBUGGING = "local_debug"
-"""The service that `--debug` uses in a run that exists. No stored plan has it."""
 
 
 def resolve_variables(sweep: Sweep, source: str, lookup: Lookup) -> Variables:
-    """`source` is the sweep file, which has what was masked in the stored `sweep`."""
+    """The result is never stored. `source` is the sweep file, which has what was masked in the stored `sweep`."""
     variables = Variables()
     for name, text in sweep.env.items():
         if MASK in text:  # the runner knows such a secret as we did, by its name or its form
@@ -52,19 +47,9 @@ def new_environment_id(service: str) -> str:
     return environment_prefix(service) + secrets.token_hex(4)
 
 
-def service_of(run: Run, name: str) -> EnvironmentService:
-    """Also `DEBUGGING`, which is good only for stopping what a killed `--debug` has left."""
-    if name in run.services or name != DEBUGGING:
-        return run.services[name]
-    block = LocalBlock.model_validate({"platform": "local"})
-    service = LocalService(replace(next(iter(run.services.values())).assignment, block=block))
-    service.name = name
-    return service
-
-
-def provision(run: Run, name: str, lookup: Lookup) -> Provisioned:
-    """Sees to it that the service `name` has an environment. Doing it twice starts one."""
-    service = run.services[name]
+def provision(run: Run, service: EnvironmentService, lookup: Lookup) -> Provisioned:
+    """Sees to it that the service has an environment. Doing it twice starts one."""
+    name = service.name
     variables = resolve_variables(run.sweep, run.plan.source, lookup)
     state = run.read_state()
     candidates = [id for id, known in state.environments.items() if known.service == name and not known.retired_because]
@@ -75,10 +60,10 @@ def provision(run: Run, name: str, lookup: Lookup) -> Provisioned:
         status = service.status([environment]).get(environment)
         if status and status.has_ended:
             environment = new_environment_id(name)
-        run.write_ticket(name, Provisioned(environment))  # first, so that a crash leaves nothing unaccounted for
+        run.write_provisioned(name, Provisioned(environment))  # first, so that a crash leaves nothing unaccounted for
         service.start(environment, variables)
-        ticket = Provisioned(environment)
+        provisioned = Provisioned(environment)
     except (StartError, OSError) as error:
-        ticket = Provisioned(environment, str(error))
-    run.write_ticket(name, ticket)
-    return ticket
+        provisioned = Provisioned(environment, str(error))
+    run.write_provisioned(name, provisioned)
+    return provisioned

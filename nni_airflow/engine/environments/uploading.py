@@ -7,17 +7,22 @@ from dataclasses import dataclass
 
 from nni_airflow.engine.environments.clock import Clock
 from nni_airflow.engine.environments.collecting import Collector
-from nni_airflow.engine.environments.commands import linker_for
-from nni_airflow.engine.reading.linking import Upload
+from nni_airflow.engine.environments.services import Services
+from nni_airflow.engine.reading.linking import Linker, Upload
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
-from nni_airflow.runner.messages import TRIAL_LOG
+from nni_airflow.platforms.base import EnvironmentService
+from nni_airflow.runner.messages import TRIAL_LOG, on_site
 from nni_airflow.transport.copying import copy_files
 from nni_airflow.transport.storage import Storage
 
 _RETRY_SECONDS = 2.0
 _TRIES = 3  # for a file that cannot be copied. A machine that is out of reach is tried until it counts as lost
+
+
+def linker_for(run: Run, service: EnvironmentService) -> Linker:
+    return Linker(run, on_site, is_local=service.is_tied_to_starter, is_for_runner=True)
 
 
 class UploadError(SweepError):
@@ -37,17 +42,19 @@ class _Transfer:
 class Uploader:
     """Each thing goes once to each site, however many trials need it there."""
 
-    def __init__(self, run: Run, collector: Collector, clock: Clock) -> None:
-        self._run, self._collector, self._clock = run, collector, clock
+    def __init__(self, run: Run, services: Services, collector: Collector, clock: Clock) -> None:
+        self._run, self._services, self._collector, self._clock = run, services, collector, clock
         self._transfers: dict[tuple[str, str], _Transfer] = {}
 
     def has_uploaded(self, trial: Trial) -> bool:
-        """Never blocks: it starts what is missing. Raises UploadError."""
-        needs = linker_for(self._run, self._run.services[trial.current.service]).needs(trial)
+        """Whether all that the trial reads is at its site. It starts the uploads that are missing, and never blocks.
+
+        Raises UploadError."""
+        needs = linker_for(self._run, self._services[trial.current.service]).needs(trial)
         return all([self._advance(need, trial) for need in needs])  # noqa: C419  (all of them are to be started)
 
     def _advance(self, need: Trial | Upload, trial: Trial) -> bool:
-        service = self._run.services[trial.current.service]
+        service = self._services[trial.current.service]
         site, site_name = service.site_of(trial.current.environment), self._site_name(trial)
         upload = need if isinstance(need, Upload) else self._as_upload(need)
         what, path = upload.name, upload.path
@@ -92,7 +99,7 @@ class Uploader:
 
     def _site_name(self, trial: Trial) -> str:
         """The same for two trials if they see the same files."""
-        service = self._run.services.get(trial.current.service)
+        service = self._services.get(trial.current.service)
         if service and service.site:
             return service.site.address()
         return f"{service.name} {service.checkpoints}" if service and service.checkpoints else trial.current.environment

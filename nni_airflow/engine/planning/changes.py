@@ -20,11 +20,11 @@ from nni_airflow.errors import SweepError
 
 
 class Changes:
-    """What differs between an existing run and a survey. Each is in words, such as `data/a.csv is edited`."""
+    """What differs between an existing run and a inputs. Each is in words, such as `data/a.csv is edited`."""
 
-    def __init__(self, old: Run, state: State, survey: DraftInputs, staging: Path) -> None:
-        self._old, self._state, self._survey, self._staging = old, state, survey, staging
-        self._folders = [Path(folder) for folder in sorted(survey.draft.plan.code)]
+    def __init__(self, old: Run, state: State, inputs: DraftInputs, staging: Path) -> None:
+        self._old, self._state, self._survey, self._staging = old, state, inputs, staging
+        self._folders = [Path(folder) for folder in sorted(inputs.draft.plan.code)]
         self._opened: dict[str, zipfile.ZipFile | None] = {}
         self._baselines: dict[str, Baseline] = {}
 
@@ -91,7 +91,7 @@ class Changes:
     def _baseline(self, stage: str) -> Baseline:
         """A run that has none is judged by its snapshot, and by what has changed since the stage's first trial."""
         if stage not in self._baselines:
-            plan, trials = self._old.plan, self._state.stages[stage].trials
+            plan, trials = self._old.plan, self._state.searches[stage].trials
             began = min((t.attempt.started for t in trials if t.attempt and t.attempt.started), default=time.time())
             has_moved = plan.code.keys() != self._survey.draft.plan.code.keys()  # and so the times tell nothing
             archives = sorted({code.archive for code in plan.code.values()})
@@ -100,14 +100,14 @@ class Changes:
         return self._baselines[stage]
 
     def _in_snapshot(self, stage: str) -> Iterator[str]:
-        survey, archives = self._survey, self._baseline(stage).archives
-        if archives == survey.archives or not all(map(self._open, archives)):
+        inputs, archives = self._survey, self._baseline(stage).archives
+        if archives == inputs.archives or not all(map(self._open, archives)):
             return
-        before, after, mentions = self._checksums(archives), self._checksums(survey.archives), survey.mentions[stage]
+        before, after, mentions = self._checksums(archives), self._checksums(inputs.archives), inputs.mentions[stage]
         for name in sorted(name for name in {*before, *after} if before.get(name) != after.get(name)):
-            if not survey.sources.is_data(name) or incidental.is_no_data(name, mentions):
+            if not inputs.sources.is_data(name) or incidental.is_no_data(name, mentions):
                 continue
-            is_of_others = any(other.leads_to(name) for other in survey.mentions.values())
+            is_of_others = any(other.leads_to(name) for other in inputs.mentions.values())
             is_a_new_document = name not in before and incidental.is_a_document(name)
             may_count = mentions.may_read(name) or not (is_of_others or is_a_new_document)
             if may_count and not self._is_harmless(stage, name):

@@ -13,15 +13,16 @@ from nni_airflow.config.fields import format_duration
 from nni_airflow.config.loading import SweepFile
 from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.dispatch.watches import ReadyWatch
-from nni_airflow.engine.environments.provisioning import Lookup, provision, service_of
+from nni_airflow.engine.environments.provisioning import Lookup, provision
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.catalogue import all_runs
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
-from nni_airflow.platforms.base import folder_of
-from nni_airflow.runner.messages import LEASE, Status
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.platforms.base import EnvironmentService, folder_of
+from nni_airflow.runner.messages import LEASE, RunnerState, Status
+from nni_airflow.transport import open_storage
 
 _TOLERATED_SKEW = 15.0  # a status is a few seconds old
 
@@ -49,19 +50,22 @@ def check_services(file: SweepFile, lookup: Lookup, timeout: float) -> Iterator[
     file = replace(file, sweep=file.sweep.model_copy(update={"start_timeout": timeout, "warm_start": False}))
     with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
         run = plan_run(file, scratch, "doctor")
+        services = Services(run)
         try:
             with ThreadPoolExecutor(32) as pool:
-                yield from pool.map(lambda name: _check_service(run, name, lookup), run.services)
+                yield from pool.map(lambda service: _check_service(run, service, lookup), services.values())
         finally:
+            services.disconnect()
             release(run, "The check is over.")
 
 
-def _check_service(run: Run, name: str, lookup: Lookup) -> Finding:
-    provision(run, name, lookup)
-    watch = ReadyWatch(run, name)
+def _check_service(run: Run, service: EnvironmentService, lookup: Lookup) -> Finding:
+    provision(run, service, lookup)
+    name, watch = service.name, ReadyWatch(run, service.name)
     while not watch.poll():
         time.sleep(0.3)
-    if (status := watch.status).state != "ready":
+    watch.close()
+    if (status := watch.status).state != RunnerState.READY:
         return Finding(name, False, status.reason)
     if abs(skew := status.time - time.time()) > _TOLERATED_SKEW:
         how = f"{abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} this machine's"
@@ -95,22 +99,23 @@ def find_leftovers(root: str, experiment: str) -> Iterator[Leftover | Finding]:
             yield Finding(f"the run {run.plan.run_id}", False, str(error))
             continue
         open_ones = {id: environment.service for id, environment in state.environments.items()}
-        open_ones |= {ticket.environment: service for service, ticket in run.unadopted(state).items()}
+        open_ones |= {provisioned.environment: service for service, provisioned in run.unadopted(state).items()}
         if not open_ones and (state.status != "RUNNING" or not state.epoch):
             continue
-        renewals = (_last_renewal(run, service, id) for id, service in open_ones.items())
+        services = Services(run)
+        renewals = (_last_renewal(run, services.of_open_environment(service), id) for id, service in open_ones.items())
         quiet_for = time.time() - max(state.heard_at, run.plan.created, *renewals)
         # Until its leases have ended, a dispatch task that waits for a worker slot could still adopt it all.
-        patience = run.sweep.orphan_timeout + (0 if state.epoch else run.sweep.start_timeout)
-        if run.is_over(state) or quiet_for > patience:
+        seconds = run.sweep.orphan_timeout + (0 if state.epoch else run.sweep.start_timeout)
+        if run.is_over(state) or quiet_for > seconds:
             yield Leftover(run, list(open_ones), quiet_for)
-        run.disconnect()
+        services.disconnect()
 
 
-def _last_renewal(run: Run, service: str, environment: str) -> float:
+def _last_renewal(run: Run, service: EnvironmentService, environment: str) -> float:
     """While a dispatcher is paused, only its leases show that the run is looked after."""
     try:
-        lease = service_of(run, service).site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
+        lease = service.site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
     except OSError:  # out of reach from here, which is no sign of death
         return time.time() if run.read_state().is_paused else 0
     with suppress(ValueError):

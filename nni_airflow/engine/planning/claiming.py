@@ -15,7 +15,7 @@ from nni_airflow.engine.stored.owners import Owner, Ownership
 from nni_airflow.engine.stored.ownership import ownership_in, pass_on
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, SweepError
-from nni_airflow.transport.storage import open_storage
+from nni_airflow.transport import open_storage
 
 log = logging.getLogger(__name__)
 

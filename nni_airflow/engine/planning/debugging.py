@@ -1,15 +1,11 @@
 """Runs trials on this machine's terminal, without changing what is stored of a run that exists."""
 
 from dataclasses import replace
-from functools import cached_property
 
 from nni_airflow.config.pipeline import last_of, pipeline_of
 from nni_airflow.config.sweep import Sweep
-from nni_airflow.engine.environments.provisioning import DEBUGGING
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.platforms.base import EnvironmentService, ServiceContext
-from nni_airflow.platforms.local.service import LocalService
-from nni_airflow.platforms.remote.config import LocalBlock
+from nni_airflow.platforms.local.config import LocalBlock
 
 
 def for_debugging(sweep: Sweep, *, is_new: bool) -> Sweep:
@@ -34,16 +30,8 @@ def for_debugging(sweep: Sweep, *, is_new: bool) -> Sweep:
 class DebuggedRun(Run):
     """A real run as one dispatcher sees it. It still holds its contest, and goes into the history."""
 
+    is_debugged = True
+
     def __init__(self, run: Run) -> None:
         sweep = for_debugging(run.sweep, is_new=False).model_dump(mode="json")
         super().__init__(run.storage, replace(run.plan, sweep=sweep))
-
-    @cached_property
-    def services(self) -> dict[str, EnvironmentService]:
-        sweep, plan, (block,) = self.sweep, self.plan, self.sweep.services
-        code, stages = plan.code[sweep.code_on(block)], list(self.pipeline.values())
-        service = LocalService(
-            ServiceContext(sweep, block, plan.experiment_id, code, self.storage, plan.source, stages, True)
-        )
-        service.name = DEBUGGING
-        return {DEBUGGING: service}

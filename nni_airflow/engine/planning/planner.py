@@ -15,8 +15,9 @@ from nni_airflow.config.algorithms import Algorithm
 from nni_airflow.config.loading import SweepFile
 from nni_airflow.config.masking import masked
 from nni_airflow.engine.champion.registry import Registry
-from nni_airflow.engine.dispatch.closing import Custodian, halt
-from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.dispatch.active_run import take_over
+from nni_airflow.engine.dispatch.closing import halt
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.planning.baseline import Baseline, DraftInputs
 from nni_airflow.engine.planning.changes import Changes
 from nni_airflow.engine.planning.debugging import DebuggedRun, for_debugging
@@ -31,7 +32,8 @@ from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import PAST, PRUNED, Run
 from nni_airflow.errors import InputError
 from nni_airflow.runner.codec import to_line
-from nni_airflow.transport.storage import Folder, Storage, open_storage
+from nni_airflow.transport import open_storage
+from nni_airflow.transport.storage import Folder, Storage
 
 _RUNS_REMEMBERED = 5
 
@@ -74,29 +76,29 @@ def plan_run(
     file: SweepFile,
     root: str,
     run_id: str,
-    occasion: RunContext | None = None,
+    context: RunContext | None = None,
     resumption: Resumption | None = None,
     before_storing: Callable[[], None] = lambda: None,
 ) -> Run:
     """Makes the run, or brings an existing one up to date so that it can go on."""
     storage, resumption = open_storage(address_of(root, file.name, run_id)), resumption or Resumption()
     check_stage_names(resumption.only, file.pipeline)
-    occasion, stored = occasion or RunContext(), Plan.read(storage)
-    debugs_a_real_run = bool(occasion.is_debug and stored and not stored.is_debug and not resumption.start_over)
-    is_debug = occasion.is_debug and not debugs_a_real_run
+    context, stored = context or RunContext(), Plan.read(storage)
+    debugs_a_real_run = bool(context.is_debug and stored and not stored.is_debug and not resumption.start_over)
+    is_debug = context.is_debug and not debugs_a_real_run
     planned = replace(file, sweep=for_debugging(file.sweep, is_new=True)) if is_debug else file
     with tempfile.TemporaryDirectory(prefix="nni-airflow-") as staging:
-        survey = _draft(planned, root, run_id, replace(occasion, is_debug=is_debug), storage, Path(staging))
-        plan = survey.draft.plan
+        inputs = _draft(planned, root, run_id, replace(context, is_debug=is_debug), storage, Path(staging))
+        plan = inputs.draft.plan
         if debugs_a_real_run:
             _check(DebuggedRun(Run(storage, plan)))
         before_storing()
         if stored and resumption.start_over:
             delete_run(Run(storage, stored))
         if stored and not resumption.start_over:
-            plan, baselines = _reconcile(Run(storage, stored), survey, resumption, Path(staging))
+            plan, baselines = _reconcile(Run(storage, stored), inputs, resumption, Path(staging))
         else:
-            baselines = {stage: survey.baseline(stage) for stage in file.pipeline}
+            baselines = {stage: inputs.baseline(stage) for stage in file.pipeline}
         for name in {*plan.archives, *map(listing_path, plan.stages.values())}:
             if (Path(staging) / name).exists():
                 storage.upload(name, Path(staging) / name)
@@ -107,7 +109,7 @@ def plan_run(
     try:
         (storage.write if stored else storage.create)(PLAN, plan.encode())
     except FileExistsError:  # another process has made the run meanwhile, and its trials may rest on that plan
-        return plan_run(file, root, run_id, occasion, resumption)
+        return plan_run(file, root, run_id, context, resumption)
     if stored and not resumption.start_over and (resumption.rerun_failed or _has_more_to_do(run, stored)):
         _reopen(run, with_failed_trials=resumption.rerun_failed)
     if debugs_a_real_run and run.read_state().environments:
@@ -116,7 +118,7 @@ def plan_run(
 
 
 def _draft(
-    file: SweepFile, root: str, run_id: str, occasion: RunContext, storage: Storage, staging: Path
+    file: SweepFile, root: str, run_id: str, context: RunContext, storage: Storage, staging: Path
 ) -> DraftInputs:
     sweep = file.sweep
     file.check_complete()
@@ -133,7 +135,7 @@ def _draft(
         )
         code = {f: take_snapshot(Path(f), results, staging, file, is_whole=f in whole) for f in folders | whole}
         if sweep.champion:
-            code = {folder: with_commit(found, Path(folder), occasion.bundle_version) for folder, found in code.items()}
+            code = {folder: with_commit(found, Path(folder), context.bundle_version) for folder, found in code.items()}
         sources = Sources(file, {staging / code[folder].archive for folder in folders})
         plan = Plan(
             run_id=run_id,
@@ -146,10 +148,10 @@ def _draft(
             algorithm_code={folder: code[folder].archive for folder in algorithm_folders},
             stages=sources.versions(Folder(staging)),
             resources={name: resource_path(name, path) for name, path in shipped.items()},
-            date=occasion.date,
-            dates=occasion.variables,
-            is_scheduled=occasion.is_scheduled or sweep.airflow.schedule is not None,
-            is_debug=occasion.is_debug,
+            date=context.date,
+            dates=context.variables,
+            is_scheduled=context.is_scheduled or sweep.airflow.schedule is not None,
+            is_debug=context.is_debug,
         )
         _check(draft := Run(storage, plan))
     except InputError as error:
@@ -158,10 +160,11 @@ def _draft(
 
 
 def _check(run: Run) -> None:
-    for service in run.services.values():
+    services = Services(run)
+    for service in services.values():
         service.check()
     for tuner in (stage.sweep.algorithm for stage in run.pipeline.values()):
-        if tuner.name == "PBT" and not run.checkpoints and not tuner.arguments.all_checkpoint_dir:
+        if tuner.name == "PBT" and not services.checkpoints and not tuner.arguments.all_checkpoint_dir:
             raise InputError(
                 "tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or shared storage."
             )
@@ -175,16 +178,16 @@ def _algorithms(file: SweepFile) -> list[Algorithm]:
 
 
 def _reconcile(
-    existing: Run, survey: DraftInputs, resumption: Resumption, staging: Path
+    existing: Run, inputs: DraftInputs, resumption: Resumption, staging: Path
 ) -> tuple[Plan, dict[str, Baseline]]:
     state = existing.read_state()
     if existing.is_over(state):
         existing.storage.remove(INBOX)  # what came too late for it was not meant for its next life
-    with closing(Changes(existing, state, survey, staging)) as changes:
+    with closing(Changes(existing, state, inputs, staging)) as changes:
         plan, changed = revise(
-            existing, survey.draft, changes, state, resumption.only, keep_code=resumption.rerun_failed
+            existing, inputs.draft, changes, state, resumption.only, keep_code=resumption.rerun_failed
         )
-        baselines = {name: survey.baseline(name) if name in changed else changes.standing(name) for name in plan.stages}
+        baselines = {name: inputs.baseline(name) if name in changed else changes.standing(name) for name in plan.stages}
     if not state.has_trials or needs_new_environments(existing, Run(existing.storage, plan)):
         halt(existing, "It was planned again.")
     return plan, baselines
@@ -208,11 +211,10 @@ def _has_more_to_do(run: Run, former: Plan) -> bool:
 
 def _reopen(run: Run, *, with_failed_trials: bool) -> None:
     """Puts into the journal what the plan has decided, so that no reader takes the old results for the new."""
-    custodian = Custodian(run, Clock())
-    custodian.take_over()
-    for name in run.stages if with_failed_trials else ():
-        for trial in custodian.state.stages[name].trials:
+    journal = take_over(run, time.time())
+    for key in run.searches if with_failed_trials else ():
+        for trial in journal.state.searches[key].trials:
             if trial.state == "FAILED":
-                custodian.journal.record(r.Reopened(name, trial.number))
-    custodian.journal.commit()
+                journal.record(r.Reopened(key, trial.number))
+    journal.commit()
     run.storage.remove(PRUNED)

@@ -1,4 +1,4 @@
-"""Brings an existing run's plan up to date: which of its stages keep their results, and which start over."""
+"""Brings an existing run's plan up to date: which of its stages keep their results, or whether it is deleted."""
 
 import logging
 from collections.abc import Collection
@@ -11,6 +11,7 @@ from nni_airflow.config.masking import masked_env
 from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.dispatch.closing import halt
 from nni_airflow.engine.environments.provisioning import environment_prefix
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.planning.changes import Changes
 from nni_airflow.engine.planning.versions import config_version, describe_change
 from nni_airflow.engine.reading.wording import first_few
@@ -52,20 +53,20 @@ def revise(old: Run, new: Run, changes: Changes, state: State, kept: Collection[
         reason = reason or next(
             (f"it follows {other}" for other in new.stages if other in restarted & stage.ancestors), None
         )
-        has_trials = bool(state.stages[name].trials)
+        has_trials = bool(state.searches[name].trials)
         if reason and has_trials and (name in named or keep_code):
             raise InputError(f"The results of {name} cannot be kept: {reason}. Use a plain --resume to rerun it.")
         if reason or staleness:
             changed.add(name)
         if reason:
             restarted.add(name)
-            revisions[name] = max(revisions.get(name, 0), state.stages[name].revision) + 1
+            revisions[name] = max(revisions.get(name, 0), state.searches[name].revision) + 1
         if has_trials and reason:
             log.warning("The stage %s starts over, because %s.", name, reason)
         elif has_trials and staleness:
             log.warning("The stage %s keeps its finished trials from now on, although %s.", name, staleness)
         elif has_trials:
-            log.info("The stage %s keeps its %d finished trials.", name, state.stages[name].ended.total())
+            log.info("The stage %s keeps its %d finished trials.", name, state.searches[name].ended.total())
     lasting = {
         name: getattr(old.plan, name) for name in ("experiment_id", "created", "seed", "date", "dates", "is_scheduled")
     }
@@ -77,12 +78,12 @@ def revise(old: Run, new: Run, changes: Changes, state: State, kept: Collection[
 
 
 def needs_new_environments(old: Run, new: Run) -> bool:
-    def essence(run: Run) -> object:
+    def what_environments_get(run: Run) -> object:
         lenient = {"orphan_timeout": 0, "grace_period": 0}  # for those that are started later
-        settings = [vars(service.render("")) | lenient for service in run.services.values()]
+        settings = [vars(service.render("")) | lenient for service in Services(run).values()]
         return settings, run.plan.revisions, run.plan.is_debug, run.plan.sweep["trainingService"], list(run.stages)
 
-    return essence(old) != essence(new) or bool(_changed_variables(old, new))
+    return what_environments_get(old) != what_environments_get(new) or bool(_changed_variables(old, new))
 
 
 def _why_incomparable(old: Run, new: Run, name: str) -> str | None:
@@ -129,9 +130,10 @@ def delete_run(run: Run) -> None:
     except SweepError as error:
         log.warning("The run is deleted although it cannot be read: %s", str(error).partition(". Restore")[0])
         run.storage.remove("journal")  # first, since that fences off a dispatcher
-        for service in run.services.values():
+        services = Services(run)
+        for service in services.values():
             _stop_all(run, service)
-        run.disconnect()
+        services.disconnect()
     # The plan goes last: until then, a crash leaves something that is still known to be a run.
     for name in sorted(run.storage.names(""), key=lambda name: (name == PLAN, name != "journal")):
         run.storage.remove(name)

@@ -7,7 +7,6 @@ from nni_airflow.config.loading import SweepFile
 from nni_airflow.config.space import is_architecture_search
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError
-from nni_airflow.platforms.catalogue import available_platforms
 
 _NESTED_CHOICES = "Describe the architecture's options as a search space of nested choices, and use TPE."
 _ARCHITECTURE_TUNERS = ("PPO", "RegularizedEvolutionTuner", "NetworkMorphism")
@@ -19,7 +18,7 @@ def check_supported(file: SweepFile) -> None:
 
 
 def unsupported(file: SweepFile) -> Iterator[str]:
-    for platform in sorted({service.platform for service in file.sweep.services} - available_platforms()):
+    for platform in sorted({service.platform for service in file.sweep.services if not service.service_class}):
         yield (
             f"trainingService.platform: {platform} is not supported. Use platform: kubernetes, "
             "or platform: remote, which needs only SSH and Python on each machine."

@@ -8,7 +8,7 @@ from nni_airflow.engine.reading.ranking import as_metrics, curve
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.records import RunStatus, TrialState
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.state import StageState, State
+from nni_airflow.engine.stored.state import SearchState, State
 from nni_airflow.engine.stored.trial import Trial
 
 
@@ -16,7 +16,7 @@ def shown_state(trial: Trial, state: State) -> TrialState:
     return trial.state if trial.result or state.status == "RUNNING" else "CANCELED"
 
 
-def stage_status(progress: StageState, state: State) -> RunStatus:
+def stage_status(progress: SearchState, state: State) -> RunStatus:
     return "CANCELED" if progress.status == "RUNNING" and state.status != "RUNNING" else progress.status
 
 
@@ -45,7 +45,7 @@ def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: 
 
 
 def describe_trials(state: State, run: Run) -> list[Json]:
-    return [describe_trial(trial, state, run) for name in run.stages for trial in state.stages[name].trials]
+    return [describe_trial(trial, state, run) for key in run.searches for trial in state.searches[key].trials]
 
 
 def as_columns(description: Json, *keys: str) -> Json:

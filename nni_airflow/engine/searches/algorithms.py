@@ -1,4 +1,4 @@
-"""Keeps a stage's tuner and assessor in step with the journal."""
+"""Keeps a search's tuner and assessor in step with the journal."""
 
 import queue
 import tempfile
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nni_airflow.algorithms.base import Assessor, Outcome, Suggestion, Tuner
 from nni_airflow.algorithms.catalogue import make_assessor, make_tuner
@@ -18,14 +18,14 @@ from nni_airflow.algorithms.variants import VARIANT_KEY, EachVariant, VariantCho
 from nni_airflow.algorithms.warm import PastRun, WarmTuner, warmed
 from nni_airflow.config.algorithms import Algorithm
 from nni_airflow.config.fields import format_duration
-from nni_airflow.config.pipeline import CHAMPION, Stage
+from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.config.space import Space, identity, parse_space
 from nni_airflow.engine.reading.ranking import as_loss, as_losses, bearing_on, curve, score
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import amended_stage
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.state import StageState, State
-from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.stored.state import SearchState, State
+from nni_airflow.engine.stored.trial import Trial, item_of
 from nni_airflow.errors import InputError
 from nni_airflow.runner.folders.workspace import unpack
 
@@ -37,7 +37,10 @@ class NoAnswerError(Exception):
 
 
 class TimedCalls:
-    """All calls run on one other thread, since an algorithm may keep things that belong to a thread."""
+    """Calls a user's tuner or assessor with a time limit, so that the dispatcher does not hang if that does.
+
+    All calls run on one other thread, since an algorithm may keep things that belong to a thread.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -46,6 +49,7 @@ class TimedCalls:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def call(self, work: Callable[[], T]) -> T:
+        """Returns or raises what `work` does. Raises NoAnswerError if it takes too long, or after `cancel`."""
         self._calls.put(work)
         try:
             answer, error = self._answers.get(timeout=self._seconds)
@@ -57,7 +61,7 @@ class TimedCalls:
         return result
 
     def cancel(self) -> None:
-        """Ends the call in progress, or else the next. Safe in a signal handler."""
+        """Makes the `call` that is waiting raise at once, or else the next one. A signal handler may call it."""
         self._answers.put((None, NoAnswerError()))
         self._calls.put(None)
 
@@ -69,12 +73,28 @@ class TimedCalls:
                 self._answers.put((None, error))
 
 
-class Algorithms:
-    """An algorithm's exception does not escape. It becomes `failure`, so that results still get recorded."""
+class SearchContext(NamedTuple):
+    """What all searches of one dispatcher share."""
 
-    def __init__(self, run: Run, stage: Stage, state: State, cleanup: ExitStack) -> None:
+    run: Run
+    state: State
+    record: Callable[[r.Record], None]
+    checkpoints: str | None
+    """A folder that every trial sees under this name, if there is one."""
+    cleanup: ExitStack
+
+
+class Algorithms:
+    """One search's tuner and assessor. They store nothing: a new dispatcher leads them through the journal again.
+
+    An algorithm's exception does not escape. It becomes `failure`, so that results still get recorded.
+    """
+
+    def __init__(self, context: SearchContext, key: str) -> None:
         self.failure: str | None = None
-        self._run, self._stage, self._state, self._cleanup = run, stage, state, cleanup
+        run, stage, cleanup = context.run, context.run.searches[key], context.cleanup
+        self._run, self._key, self._stage, self._state, self._cleanup = run, key, stage, context.state, cleanup
+        self._checkpoints = context.checkpoints
         self._sweep = stage.sweep
         self._objectives = stage.sweep.objective
         self._space: Space | None = None
@@ -89,11 +109,12 @@ class Algorithms:
         cleanup.callback(self.give_up)
 
     def give_up(self) -> None:
-        """Stops waiting for a custom algorithm. Safe in a signal handler."""
+        """Stops waiting for a user's algorithm, as the dispatcher ends. A signal handler may call it."""
         if self._timed_calls:
             self._timed_calls.cancel()
 
     def ask(self) -> Suggestion | None:
+        """The next trial, or None if the tuner has none for now."""
         suggestion = self._guarded(lambda: self._tuner.ask(len(self._progress.trials)) if self._tuner else None)
         if suggestion and "parameters" in (variant := self._progress.variants[suggestion.variant]):
             return replace(suggestion, parameters=variant["parameters"])
@@ -128,6 +149,7 @@ class Algorithms:
             self.notice(record)
 
     def notice(self, record: r.Record) -> None:
+        """Takes in a record of this search that this dispatcher has just made."""
         if isinstance(record, r.Offered) and record.variants:
             self._guarded(lambda: self._add_variants(len(record.variants)))
         elif isinstance(record, r.Finished | r.Measured | r.Requeued):
@@ -141,8 +163,8 @@ class Algorithms:
             self._guarded(self._change_space)
 
     @property
-    def _progress(self) -> StageState:
-        return self._state.stages[self._stage.name]
+    def _progress(self) -> SearchState:
+        return self._state.searches[self._key]
 
     def _notice(self, record: r.Record) -> None:
         if isinstance(record, r.Finished) and self._tuner:
@@ -210,14 +232,14 @@ class Algorithms:
             self._tuner.add_variants(count)
 
     def _build_tuner(self, variants: int) -> Tuner:
-        self._sweep = amended_stage(self._stage, self._state).sweep
+        self._sweep = amended_stage(self._stage, self._state, item_of(self._key)).sweep
         with suppress(InputError):  # a custom tuner may have a space of its own kind
             self._space = parse_space(self._sweep.search_space)
         run, stage, code = self._run, self._stage, self._unpack_code(self._sweep.algorithm)
-        seed = run.plan.seed ^ zlib.crc32(stage.name.encode())
+        seed = run.plan.seed ^ zlib.crc32(self._key.encode())
         if self._sweep.algorithm.is_built_in and self._sweep.algorithm.arguments.seed is not None:
             seed = self._sweep.algorithm.arguments.seed  # for the warm start too
-        checkpoints = f"{run.checkpoints}/{self._progress.folder(stage.name)}"
+        checkpoints = f"{self._checkpoints}/{self._progress.folder(self._key)}"
 
         def make(space: Any = self._sweep.search_space) -> Tuner:
             return make_tuner(self._sweep.model_copy(update={"search_space": space}), seed, code, checkpoints)
@@ -231,9 +253,9 @@ class Algorithms:
         return VariantChoice(make_warm, self._sweep.search_space, variants) if variants > 1 else make_warm()
 
     def _past(self) -> list[PastRun]:
-        objective, runs, stages = self._objectives[0], [], self._state.stages
-        upstreams = (variant["upstream"] for variant in self._progress.variants)
-        heritages = ({name: stages[name].trials[number].parameters for name, number in u.items()} for u in upstreams)
+        objective, runs = self._objectives[0], []
+        upstreams = (self._state.upstream_of(self._key, variant) for variant in self._progress.variants)
+        heritages = ({name: trial.parameters for name, trial in upstream.items()} for upstream in upstreams)
         todays = {identity(heritage): index for index, heritage in enumerate(heritages)}
 
         def as_choices(trial: dict[str, Any]) -> Any:
@@ -242,7 +264,7 @@ class Algorithms:
             return trial["parameters"] if variant is None else {VARIANT_KEY: variant, **trial["parameters"]}
 
         for entry in self._run.read_past():
-            stage = entry["stages"].get(self._stage.name)
+            stage = entry["stages"].get(self._key)
             if stage and stage["metric"] == objective.metric:
                 trials = [(as_choices(trial), as_loss(trial["value"], objective.mode)) for trial in stage["trials"]]
                 if stage["mode"] != objective.mode:  # it was ranked the other way round

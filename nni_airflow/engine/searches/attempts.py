@@ -14,7 +14,7 @@ from nni_airflow.engine.reading.wording import first_few, with_tail
 from nni_airflow.engine.stored.records import Finished, Requeued, RerunCause, TrialState
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError
-from nni_airflow.runner.messages import Ended, Status
+from nni_airflow.runner.messages import Ended, RunnerState, Status
 
 _OUT_OF_GPU_MEMORY = re.compile(
     r"out of memory|OutOfMemory|ResourceExhaustedError|RESOURCE_EXHAUSTED|CUBLAS_STATUS_ALLOC_FAILED", re.I
@@ -61,7 +61,7 @@ def _judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
 def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished | Requeued:
     if trial.current.stop_state == "CANCELED":
         return _finish(trial, "CANCELED", None, trial.current.stop_reason, now, sweep)
-    if end.state == "exhausted":  # the trial's own doing, and it would do it again
+    if end.state == RunnerState.EXHAUSTED:  # the trial's own doing, and it would do it again
         return _failed(trial, Ended(trial.current.job, now, "broken"), sweep, f"it ran out of memory: {end.reason}")
     reason = f"its environment was lost: {end.reason}"
     if trial.reruns["loss"] < sweep.max_trial_losses:
@@ -136,11 +136,11 @@ def _score(trial: Trial, sweep: Sweep) -> list[float]:
 def _finish(
     trial: Trial, state: TrialState, values: list[float] | None, reason: str | None, at: float, sweep: Sweep
 ) -> Finished:
-    return Finished(trial.stage, trial.number, state, values, next(iter(_reported(trial, sweep)), None), reason, at)
+    return Finished(trial.search, trial.number, state, values, next(iter(_reported(trial, sweep)), None), reason, at)
 
 
 def rerun(trial: Trial, cause: RerunCause, reason: str) -> Requeued:
     reported = trial.current.intermediates  # after its own failure, they may be what was wrong
     return Requeued(
-        trial.stage, trial.number, cause, reason, cause != "failure" and (not reported or has_steps(reported))
+        trial.search, trial.number, cause, reason, cause != "failure" and (not reported or has_steps(reported))
     )

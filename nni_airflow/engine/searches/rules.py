@@ -1,11 +1,12 @@
-"""When a stage has failed, and when it has succeeded."""
+"""When a search starts no more trials, when it has failed, and when it has succeeded."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.stored.records import RunStatus
-from nni_airflow.engine.stored.state import StageState
+from nni_airflow.engine.stored.state import SearchState
 from nni_airflow.engine.stored.trial import Trial
 
 _FIRST_FAILURES = 5
@@ -16,7 +17,29 @@ class Verdict(NamedTuple):
     reason: str | None
 
 
-def failure_limit_verdict(progress: StageState, sweep: Sweep) -> Verdict | None:
+StopRule = Callable[[SearchState, Stage, float], bool]
+"""Whether the tuner is to be asked for no more trials. Those that run still finish.
+
+It gets the search's state, its stage as steering has left it, and the sweep's running time in seconds. It is asked
+before each suggestion, after each record of the search, and once a second. It must keep no state of its own, so that
+every dispatcher gets the same answer from the journal.
+"""
+
+
+def _is_out_of_time(progress: SearchState, stage: Stage, elapsed: float) -> bool:
+    limit = stage.sweep.max_experiment_duration
+    return bool(limit and progress.trials and elapsed - progress.began >= limit)
+
+
+def _tuner_has_nothing(progress: SearchState, stage: Stage, elapsed: float) -> bool:
+    """Until the next result, which may give it more."""
+    return progress.is_stalled
+
+
+STOP_RULES: list[StopRule] = [_is_out_of_time, _tuner_has_nothing]
+
+
+def failure_limit_verdict(progress: SearchState, sweep: Sweep) -> Verdict | None:
     failures = progress.recent_failures
     if sweep.max_failed_trials:
         if len(failures) >= sweep.max_failed_trials:
@@ -28,7 +51,7 @@ def failure_limit_verdict(progress: StageState, sweep: Sweep) -> Verdict | None:
     return None
 
 
-def final_verdict(progress: StageState, stage: Stage) -> Verdict:
+def final_verdict(progress: SearchState, stage: Stage) -> Verdict:
     if unfair := next((trial for trial in progress.finished if trial.result and trial.result.is_unfair), None):
         return _failed("No trial can be called the best, since not all had a fair run.", unfair)
     if any(trial.has_survived for trial in progress.trials):

@@ -1,23 +1,21 @@
-"""One stage as a dispatcher drives it: what it may start, and when it is over."""
+"""One search as a dispatcher drives it: what it builds on, what it may start, and when it is over."""
 
 import itertools
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
 
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import MAX_CONCURRENCY
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import first_few
-from nni_airflow.engine.searches.algorithms import Algorithms
-from nni_airflow.engine.searches.rules import Verdict, failure_limit_verdict, final_verdict
+from nni_airflow.engine.searches.algorithms import Algorithms, SearchContext
+from nni_airflow.engine.searches.rules import STOP_RULES, Verdict, failure_limit_verdict, final_verdict
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import amended_stage, budget_of, limits_of
-from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.state import StageState, State
-from nni_airflow.engine.stored.trial import Lineage, Trial
+from nni_airflow.engine.stored.state import SearchState
+from nni_airflow.engine.stored.trial import Lineage, Trial, item_of
 
 log = logging.getLogger(__name__)
 
@@ -59,27 +57,23 @@ class Join:
 
 
 class Search:
-    """It is *open* once this dispatcher has seen that the journal's variants are the right ones."""
+    """It joins its parents' surviving trials into *variants*, journals those, and has its tuner suggest trials on them.
 
-    def __init__(
-        self,
-        run: Run,
-        stage: Stage,
-        state: State,
-        parents: list["Search"],
-        record: Callable[[r.Record], None],
-        cleanup: ExitStack,
-    ) -> None:
-        self.run, self.stage, self.name, self.parents = run, stage, stage.name, parents
-        self._planned = stage
+    It is *open* once this dispatcher has worked the variants out again, and has found that the journal's are the same.
+    """
+
+    def __init__(self, context: SearchContext, key: str, parents: list["Search"]) -> None:
+        self.key, self.parents = key, parents
         self.descendants: list[Search] = []
-        self._state, self._record, self._cleanup = state, record, cleanup
-        self.forget()
+        self.run, self._context, self._state, self._record = context.run, context, context.state, context.record
+        self._planned = self.stage = context.run.searches[key]
+        self.name = self.stage.name
+        self._reset()
 
-    def forget(self) -> None:
+    def _reset(self) -> None:
         """Drops all that it holds beside the journal."""
         self.take_amendments()
-        self.search = Algorithms(self.run, self._planned, self._state, self._cleanup)
+        self.algorithms = Algorithms(self._context, self.key)
         self.verdict: Verdict | None = None
         self.is_open = False
         self._has_all_variants = False
@@ -87,11 +81,11 @@ class Search:
         self._taken = dict.fromkeys(self.parents, 0)
 
     def take_amendments(self) -> None:
-        self.stage = amended_stage(self._planned, self._state)
+        self.stage = amended_stage(self._planned, self._state, item_of(self.key))
 
     @property
-    def progress(self) -> StageState:
-        return self._state.stages[self.name]
+    def progress(self) -> SearchState:
+        return self._state.searches[self.key]
 
     @property
     def budget(self) -> float:
@@ -99,11 +93,11 @@ class Search:
 
     def trials_to_come(self, elapsed: float) -> float:
         """How many more the tuner may be asked for, as things stand."""
-        progress, time_limit = self.progress, self.stage.sweep.max_experiment_duration
-        is_out_of_time = time_limit and progress.trials and elapsed - progress.began >= time_limit
-        is_finishing = progress.finished_under == limits_of(self._planned)
-        is_done_asking = progress.is_stalled or is_finishing or self.search.failure or is_out_of_time
-        if not self.is_open or self.verdict or is_done_asking:
+        progress = self.progress
+        if not self.is_open or self.verdict or self.algorithms.failure:
+            return 0
+        was_finished_by_a_user = progress.finished_under == limits_of(self._planned)
+        if was_finished_by_a_user or any(rule(progress, self.stage, elapsed) for rule in STOP_RULES):
             return 0
         return max(self.budget - len(progress.trials), 0)
 
@@ -115,13 +109,14 @@ class Search:
         return int(min(cap, unfinished))
 
     def suggest(self, elapsed: float) -> bool:
+        """Asks the tuner for a trial, and records it as waiting. False if there is none for now."""
         if not self.trials_to_come(elapsed):
             return False
-        if suggestion := self.search.ask():
+        if suggestion := self.algorithms.ask():
             found = suggestion.parameters, suggestion.memo, suggestion.variant
-            self._record(r.Suggested(self.name, len(self.progress.trials), *found, round(elapsed, 3)))
-        elif not self.search.failure:
-            self._record(r.TunerStalled(self.name))
+            self._record(r.Suggested(self.key, len(self.progress.trials), *found, round(elapsed, 3)))
+        elif not self.algorithms.failure:
+            self._record(r.TunerStalled(self.key))
         return suggestion is not None
 
     def advance(self, elapsed: float) -> None:
@@ -132,7 +127,7 @@ class Search:
         if not self.verdict and self._has_all_variants and not self.demand(elapsed):
             self.verdict = self._conclusion()
         if self.verdict and self.verdict != (self.progress.status, self.progress.reason):
-            self._record(r.StageEnded(self.name, *self.verdict))
+            self._record(r.SearchEnded(self.key, *self.verdict))
 
     def survivors(self, start: int = 0) -> list[Trial]:
         """The trials that later stages may build on, from the `start`th to finish."""
@@ -141,22 +136,22 @@ class Search:
         return [trial for trial in self.progress.finished[start:] if trial.has_survived]
 
     def start_over(self, reason: str) -> bool:
-        """With all that follows it. False for as long as any of those has trials running."""
-        lanes = [self, *self.descendants]
-        if any(lane.progress.running for lane in lanes):
+        """Sets aside its trials, and those of all that build on it. While any of them run, it only returns False."""
+        searches = [self, *self.descendants]
+        if any(search.progress.running for search in searches):
             return False
-        log.warning("The stage %s starts over, because %s.", self.name, reason)
-        for lane in lanes:
-            self._record(r.StageRestarted(lane.name, lane.progress.revision, reason))
-            lane.forget()
+        log.warning("The stage %s starts over, because %s.", self.key, reason)
+        for search in searches:
+            self._record(r.SearchRestarted(search.key, search.progress.revision, reason))
+            search._reset()
         return True
 
     def _failure(self) -> Verdict | None:
         for parent in self.parents:
             if parent.verdict and parent.verdict.status != "SUCCEEDED":
                 return Verdict("CANCELED", f"It needs the stage {parent.name}, which did not succeed.")
-        if self.search.failure:
-            return Verdict("FAILED", self.search.failure)
+        if self.algorithms.failure:
+            return Verdict("FAILED", self.algorithms.failure)
         return failure_limit_verdict(self.progress, self.stage.sweep)
 
     def _conclusion(self) -> Verdict | None:
@@ -184,7 +179,7 @@ class Search:
                 return self._take_variants() if has_restarted else None
             new = [variant for variant in new if _identity(variant) not in known]
         if new or is_final != self.progress.has_all_variants:
-            self._record(r.Offered(self.name, new, is_final))
+            self._record(r.Offered(self.key, new, is_final))
         self.is_open, self._has_all_variants = True, is_final
         return None
 

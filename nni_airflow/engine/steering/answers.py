@@ -1,7 +1,7 @@
 """Turns the inbox's requests into records."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nni_airflow.algorithms.points import point_of
@@ -10,13 +10,15 @@ from nni_airflow.config.conversion import converted
 from nni_airflow.config.fields import format_duration
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import STAGE
+from nni_airflow.engine.environments.clock import Clock
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import format_parameters, mention
 from nni_airflow.engine.searches.search import Search
-from nni_airflow.engine.steering.inbox import Submission
+from nni_airflow.engine.steering.inbox import INBOX, Submission, read_submissions
 from nni_airflow.engine.steering.validation import check, in_search_space
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import limits_of
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.stored.trial import Trial
@@ -24,14 +26,38 @@ from nni_airflow.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_INBOX_SECONDS = 0.5
 
-def answer(run: Run, state: State, lanes: dict[str, Search], submission: Submission, now: float) -> Iterator[r.Record]:
+
+class Steering:
+    def __init__(
+        self, run: Run, journal: Journal, searches: dict[str, Search], clock: Clock, commit: Callable[[], None]
+    ) -> None:
+        self._run, self._journal, self._searches, self._clock, self._commit = run, journal, searches, clock, commit
+        self._next_look = 0.0
+
+    def take_requests(self) -> None:
+        """Called in each turn. A request leaves the inbox only once it is committed, under its id."""
+        if self._clock.monotonic() < self._next_look:
+            return
+        self._next_look = self._clock.monotonic() + _INBOX_SECONDS
+        state = self._journal.state
+        for submission in read_submissions(self._run, state):
+            for record in _answer(self._run, state, self._searches, submission, self._clock.time()):
+                self._journal.record(record)
+            self._commit()
+            self._run.storage.remove(f"{INBOX}/{submission.id}")
+
+
+def _answer(
+    run: Run, state: State, searches: dict[str, Search], submission: Submission, now: float
+) -> Iterator[r.Record]:
     """Each record must have been applied before the next is asked for."""
     request, refusal = submission.request, None
     try:
         stages = check(run, state, request)
         space = request.search_space if isinstance(request, requests.Update) else None
-        if space is not None and (objection := lanes[stages[0].name].search.objection_to(space)):
+        if space is not None and (objection := searches[stages[0].name].algorithms.objection_to(space)):
             raise InputError(objection)
     except InputError as error:  # things have moved on since it was made
         stages, refusal = [], str(error)
@@ -45,7 +71,7 @@ def answer(run: Run, state: State, lanes: dict[str, Search], submission: Submiss
 
 
 def _in_stage(run: Run, state: State, stage: Stage, submission: Submission, now: float) -> Iterator[r.Record]:
-    request, progress = submission.request, state.stages[stage.name]
+    request, progress = submission.request, state.searches[stage.name]
     match request:
         case requests.StopTrial():
             yield from _cancel(progress.trials[request.number], f"{submission.by} stopped it", now)
@@ -68,9 +94,9 @@ def _in_stage(run: Run, state: State, stage: Stage, submission: Submission, now:
 
 def _cancel(trial: Trial, reason: str, now: float) -> Iterator[r.Record]:
     if trial.state == "WAITING":
-        yield r.Finished(trial.stage, trial.number, "CANCELED", None, None, reason, now)
+        yield r.Finished(trial.search, trial.number, "CANCELED", None, None, reason, now)
     elif not trial.current.stop_reason:
-        yield r.StopRequested(trial.stage, trial.number, reason, "CANCELED")
+        yield r.StopRequested(trial.search, trial.number, reason, "CANCELED")
 
 
 def _in_words(request: requests.Request, stages: list[Stage]) -> str:

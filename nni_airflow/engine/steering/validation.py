@@ -42,7 +42,7 @@ def check(run: Run, state: State, request: Request) -> list[Stage]:
 def _check_in_stage(run: Run, state: State, stage: Stage, request: Request) -> None:
     match request:
         case requests.StopTrial(number=number):
-            if number not in state.stages[stage.name].running and number not in state.stages[stage.name].waiting:
+            if number not in state.searches[stage.name].running and number not in state.searches[stage.name].waiting:
                 raise InputError(f"Trial {number} is neither running nor waiting, so it cannot be stopped.")
         case requests.Update(search_space=None):
             pass
@@ -74,9 +74,9 @@ def _is_about_concurrency_alone(request: Request) -> bool:
 
 
 def _meant_stages(run: Run, state: State, request: Request) -> list[Stage]:
-    going = [stage for name, stage in run.stages.items() if state.stages[name].status == "RUNNING"]
+    going = [stage for name, stage in run.stages.items() if state.searches[name].status == "RUNNING"]
     if request.stage is None:
-        begun = [stage for stage in going if not stage.parents or state.stages[stage.name].variants]
+        begun = [stage for stage in going if not stage.parents or state.searches[stage.name].variants]
         searches = [stage for stage in begun if stage.name != CHAMPION]
         if not searches:
             raise InputError("No stage is searching now.")
@@ -90,7 +90,7 @@ def _finishable(state: State, stages: list[Stage]) -> list[Stage]:
     """One that already runs on another's first results is among what follows, and goes on."""
     first = [stage for stage in stages if not any(other.name in stage.ancestors for other in stages)]
     for stage in first:
-        if not any(trial.has_survived for trial in state.stages[stage.name].finished):
+        if not any(trial.has_survived for trial in state.searches[stage.name].finished):
             raise InputError(f"No trial of {stage.name} has a result to finish with yet. Wait, or stop the run.")
     return first
 
@@ -120,7 +120,7 @@ def in_search_space(stage: Stage, trials: Trials, find: Callable[[Space, Any], P
 
 def _check_parameters(run: Run, state: State, stage: Stage, request: requests.AddTrial) -> None:
     """Values may lie outside the space. Names may not, or a request could replace an input."""
-    progress, sweep = state.stages[stage.name], stage.sweep
+    progress, sweep = state.searches[stage.name], stage.sweep
     if not progress.variants or (request.like or 0) >= max(len(progress.trials), 1):
         raise InputError("The stage has not begun, or has no such trial to build on the like of. Try again later.")
     refuse_code(run.pipeline.values(), converted(request.parameters, sweep))

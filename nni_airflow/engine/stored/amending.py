@@ -7,11 +7,13 @@ from typing import Any
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.state import StageState, State
+from nni_airflow.engine.stored.state import SearchState, State
+from nni_airflow.engine.stored.trial import search_key
 
 
-def amended_stage(stage: Stage, state: State) -> Stage:
-    changes = _in_force(stage.sweep, state.stages[stage.name].amendments)
+def amended_stage(stage: Stage, state: State, item: str = "") -> Stage:
+    """As that item's search sees it."""
+    changes = _in_force(stage.sweep, state.searches[search_key(stage.name, item)].amendments)
     return replace(stage, sweep=stage.sweep.model_copy(update=changes)) if changes else stage
 
 
@@ -19,7 +21,7 @@ def concurrency_of(run: Run, state: State) -> int:
     return int(_in_force(run.sweep, state.amendments).get("trial_concurrency", run.sweep.trial_concurrency))
 
 
-def budget_of(amended: Stage, progress: StageState, variants: int) -> float:
+def budget_of(amended: Stage, progress: SearchState, variants: int) -> float:
     """The trials of an earlier search space use up the limit, but not today's space."""
     limit = amended.sweep.max_trial_number or math.inf
     return min(amended.budget(variants) + progress.space_since, limit) + progress.added

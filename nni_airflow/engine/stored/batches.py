@@ -1,4 +1,4 @@
-"""The journal: numbered, immutable batches of records. Creating batch n only if absent is also the fence."""
+"""The journal's files: numbered, immutable batches. Creating batch n only if absent is also the fence."""
 
 import json
 import logging

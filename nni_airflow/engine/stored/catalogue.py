@@ -10,7 +10,8 @@ from nni_airflow.engine.stored.ownership import OWNER
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
-from nni_airflow.transport.storage import Storage, open_storage
+from nni_airflow.transport import open_storage
+from nni_airflow.transport.storage import Storage
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The one step through which stored documents are read. It brings those of earlier formats up to today's.
+"""The version of all that is stored, and the one step through which it is read, which brings older formats up to it.
 
 A migration works on plain JSON, and imports no model, so that later changes to the models leave its meaning alone.
 """
@@ -103,11 +103,13 @@ def _is_typed(value: Any) -> bool:
 
 def _batch_1(batch: Json) -> None:
     for record in batch["records"]:
+        if "stage" in record:  # each stage had one search
+            record["search"] = record.pop("stage")
         if record["type"] == "Amended" and record["key"] == "search_space":
             record["was"], record["value"] = _space_1(record["was"]), _space_1(record["value"])
         elif record["type"] == "Decided":
             _decision_1(record["champion"])
-        elif record["type"] == "Offered" and record["stage"] == "champion":
+        elif record["type"] == "Offered" and record["search"] == "champion":
             for variant in record["variants"]:
                 variant["entry"] = variant.pop("promotions")
                 del variant["standing"]

@@ -13,8 +13,9 @@ from nni_airflow.engine.stored.format import FORMAT, Json, Kind
 from nni_airflow.engine.stored.numbered import DamagedError, NumberedDocuments, read_document
 from nni_airflow.engine.stored.owners import Owner, Ownership
 from nni_airflow.runner.codec import to_line
+from nni_airflow.transport import open_storage
 from nni_airflow.transport.copying import copy_if_absent
-from nni_airflow.transport.storage import Storage, open_storage
+from nni_airflow.transport.storage import Storage
 
 log = logging.getLogger(__name__)
 

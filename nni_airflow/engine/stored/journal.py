@@ -1,4 +1,4 @@
-"""A journal together with the state that it adds up to."""
+"""A run's journal: its records, and the state that they add up to."""
 
 from collections.abc import Callable
 
@@ -17,6 +17,7 @@ class Journal:
         self.state = State()
         self._batches = Batches(storage)
         self._uncommitted: list[Record] = []
+        self._subscribers: list[Listener] = []
 
     @property
     def is_dirty(self) -> bool:
@@ -51,16 +52,24 @@ class Journal:
                 self.state.apply(takeover)
                 return
 
+    def subscribe(self, listener: Listener) -> None:
+        """`listener` gets each record that this process makes from now on, once the state has it."""
+        self._subscribers.append(listener)
+
     def record(self, record: Record) -> None:
         self.state.apply(record)
         self._uncommitted.append(record)
+        for listener in self._subscribers:
+            listener(record)
 
     def commit(self) -> None:
+        """Stores the new records as one batch. Raises FencedError if another writer has taken over."""
         if self._uncommitted:
             self._batches.append(self._uncommitted)
             self._uncommitted = []
 
     def check_still_in_charge(self) -> None:
+        """Raises FencedError if another writer has taken over."""
         self._batches.check_not_replaced()
         if self._batches.has_more():
             raise FencedError

@@ -10,7 +10,8 @@ from nni_airflow.engine.stored.history import history_in
 from nni_airflow.engine.stored.owners import Owner, Ownership, group_of
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.errors import SweepError
-from nni_airflow.transport.storage import Storage, open_storage
+from nni_airflow.transport import open_storage
+from nni_airflow.transport.storage import Storage
 
 OWNER = "owner.txt"
 _RUNS_THAT_TELL_THE_OWNER = 10

@@ -1,4 +1,4 @@
-"""The entries of the journal. Their names and fields are the stored format: add to them, never rename."""
+"""The entries of the journal. Their tags and fields are the stored format: to change one, add a migration."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -69,6 +69,8 @@ class EnvironmentOpened(EnvironmentRecord):
     at: float
     snapshot: dict[str, Any] | None = None
     """The code that it runs, which the plan no longer names once the run has been resumed with other code."""
+    is_in_place: bool | None = None
+    """Whether its trials write straight into the run's folder. Format 1 does not say."""
 
 
 @dataclass
@@ -107,49 +109,50 @@ class Steered:
 
 @dataclass
 class Amended:
-    """A setting of one stage, or of the whole run, that now differs from what it `was` in the plan."""
+    """A setting of one search, or of the whole run, that now differs from what it `was` in the plan."""
 
-    stage: str | None
+    search: str | None
     key: str
     was: Any
     value: Any
 
 
 @dataclass
-class StageRecord:
-    stage: str
+class SearchRecord:
+    search: str
+    """Its key."""
 
 
 @dataclass
-class Finishing(StageRecord):
+class Finishing(SearchRecord):
     """It is to start no more trials, for as long as it is planned with these limits."""
 
     limits: list[Any]
 
 
 @dataclass
-class Imported(StageRecord):
+class Imported(SearchRecord):
     """Parameters, each with its metric, that its tuner is to know of."""
 
     trials: list[list[Any]]
 
 
 @dataclass
-class Offered(StageRecord):
-    """More variants for a stage to run on."""
+class Offered(SearchRecord):
+    """More variants for a search to run on."""
 
     variants: list[Variant]
     is_final: bool
 
 
 @dataclass
-class StageEnded(StageRecord):
+class SearchEnded(SearchRecord):
     status: RunStatus
     reason: str | None
 
 
 @dataclass
-class StageRestarted(StageRecord):
+class SearchRestarted(SearchRecord):
     """Its trials so far are set aside, and numbers count from 0 again."""
 
     revision: int
@@ -164,13 +167,13 @@ class Decided:
 
 
 @dataclass
-class TunerStalled(StageRecord):
+class TunerStalled(SearchRecord):
     """The tuner was asked, and had nothing."""
 
 
 @dataclass
 class TrialRecord:
-    stage: str
+    search: str
     number: int
 
 
@@ -259,7 +262,6 @@ class Collected(TrialRecord):
     with_output: bool
 
 
-_FAMILIES = (EnvironmentRecord, StageRecord, TrialRecord)
 Record = (
     TookOver
     | Elapsed
@@ -271,7 +273,41 @@ Record = (
     | Amended
     | Decided
     | EnvironmentRecord
-    | StageRecord
+    | SearchRecord
     | TrialRecord
 )
-CODEC: Codec[Record] = Codec([*Record.__args__, *(kind for family in _FAMILIES for kind in family.__subclasses__())])
+CODEC: Codec[Record] = Codec(
+    {
+        "TookOver": TookOver,
+        "Elapsed": Elapsed,
+        "Paused": Paused,
+        "Concluded": Concluded,
+        "Waiting": Waiting,
+        "EventsConsumed": EventsConsumed,
+        "EnvironmentOpened": EnvironmentOpened,
+        "EnvironmentReady": EnvironmentReady,
+        "CardsSeen": CardsSeen,
+        "EnvironmentRetired": EnvironmentRetired,
+        "EnvironmentClosed": EnvironmentClosed,
+        "Steered": Steered,
+        "Amended": Amended,
+        "Finishing": Finishing,
+        "Imported": Imported,
+        "Offered": Offered,
+        "StageEnded": SearchEnded,
+        "StageRestarted": SearchRestarted,
+        "Decided": Decided,
+        "TunerStalled": TunerStalled,
+        "Suggested": Suggested,
+        "Assigned": Assigned,
+        "Began": Began,
+        "Measured": Measured,
+        "ReportedFinal": ReportedFinal,
+        "RefusedParameters": RefusedParameters,
+        "StopRequested": StopRequested,
+        "Requeued": Requeued,
+        "Finished": Finished,
+        "Reopened": Reopened,
+        "Collected": Collected,
+    }
+)

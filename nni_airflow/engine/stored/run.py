@@ -1,27 +1,26 @@
-"""A run: its folder, with the stages and the services that its plan gives it."""
+"""A run: its folder and its plan. That is enough to read its results, and it reaches no platform."""
 
 import json
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
+from urllib.parse import unquote
 
 from nni_airflow.config.pipeline import CHAMPION, contest_stage, last_of, pipeline_of
 from nni_airflow.config.sweep import STAGE, Sweep
 from nni_airflow.engine.stored.addresses import folder_name
-from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.history import READERS, History, history_in
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.owners import Owner
 from nni_airflow.engine.stored.ownership import OWNER, maker_of, ownership_in
 from nni_airflow.engine.stored.plan import Plan
-from nni_airflow.engine.stored.state import State
-from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.stored.state import RecordedEnvironment, State
+from nni_airflow.engine.stored.trial import Attempt, Trial, search_key
 from nni_airflow.errors import SweepError
-from nni_airflow.platforms.base import EnvironmentService, ServiceContext
-from nni_airflow.platforms.catalogue import make_services
 from nni_airflow.runner.codec import to_line
-from nni_airflow.transport.storage import Folder, Storage, open_storage
+from nni_airflow.transport import open_storage
+from nni_airflow.transport.storage import Folder, Storage
 
 PAST = "past.json"
 PRUNED = "pruned"
@@ -29,7 +28,7 @@ PRUNED = "pruned"
 
 @dataclass(frozen=True)
 class Provisioned:
-    """Provision's note of an environment that it starts, for the dispatcher to adopt."""
+    """The provision task's note of an environment that it starts, for the dispatcher to adopt."""
 
     environment: str
     error: str | None = None
@@ -37,6 +36,9 @@ class Provisioned:
 
 
 class Run:
+    is_debugged = False
+    """Whether this process runs its trials on a terminal here, whatever its stored plan says."""
+
     def __init__(self, storage: Storage, plan: Plan) -> None:
         self.storage = storage
         self.plan = plan
@@ -46,6 +48,8 @@ class Run:
         has_contest = self.sweep.champion and not plan.is_debug
         self.stages = self.pipeline | ({CHAMPION: contest_stage(self.last)} if has_contest else {})
         """All that have trials."""
+        self.searches = {search_key(name): stage for name, stage in self.stages.items()}
+        """By key, the stage of each search. Each comes after those that it builds on."""
         self.experiment, _, self.folder = storage.address().rpartition("/")
 
     @classmethod
@@ -96,20 +100,15 @@ class Run:
     def is_pruned(self) -> bool:
         return self.storage.read(PRUNED) is not None
 
-    @cached_property
-    def services(self) -> dict[str, EnvironmentService]:
-        sweep, plan = self.sweep, self.plan
-        rest = self.storage, plan.source, list(self.pipeline.values()), plan.is_debug
-        return make_services(
-            ServiceContext(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], *rest)
-            for block in sweep.services
-        )
-
-    def is_in_place(self, service: str) -> bool:
-        """Whether that service's trials write straight into the run's folder."""
-        if service not in self.services:  # the run has been resumed on others
-            return service.partition("_")[0] == "local" and isinstance(self.storage, Folder)
-        return self.services[service].site is self.storage
+    def is_in_place(self, where: Attempt | RecordedEnvironment) -> bool:
+        """Whether trials write straight into the run's folder there, so that nothing needs fetching."""
+        if where.is_in_place is not None:
+            return where.is_in_place
+        # In format 1 that was so for the local platform, whose services are named after it, unless a host is too.
+        machines = (machine for block in self.sweep.services for machine in block.machines)
+        hosts = {getattr(machine, key, None) for machine in machines for key in ("conn_id", "host")}
+        is_local = where.service.partition("_")[0] == "local" and where.service not in hosts
+        return is_local and isinstance(self.storage, Folder)
 
     @cached_property
     def dag_run(self) -> tuple[str | None, str | None]:
@@ -120,21 +119,16 @@ class Run:
     def has_log_of(self, trial: Trial) -> bool:
         """Whether it has ended, and all that it printed is here."""
         attempt = trial.attempt
-        return bool(trial.result and (not attempt or trial.collected or self.is_in_place(attempt.service)))
+        return bool(trial.result and (not attempt or trial.collected or self.is_in_place(attempt)))
 
     def holds_output_of(self, trial: Trial) -> bool:
         if not trial.attempt or self.is_pruned:
             return False
-        return self.is_in_place(trial.attempt.service) or bool(trial.collected and trial.collected.with_output)
+        return self.is_in_place(trial.attempt) or bool(trial.collected and trial.collected.with_output)
 
     def may_enter_a_champion(self, trial: Trial) -> bool:
         """Whether its output may become part of a version: as a repeat of the contest, or as an ancestor of one."""
         return CHAMPION in self.stages and trial.stage != self.last.name
-
-    def snapshot_on(self, service: str) -> Json:
-        """The code that a new environment of that service gets."""
-        code = self.services[service].assignment.code
-        return {"archive": code.archive, "commit": code.commit, "hasUncommittedChanges": code.has_uncommitted_changes}
 
     def code_version(self, stage: str) -> str:
         return self.plan.stages[self.last.name if stage == CHAMPION else stage]
@@ -144,38 +138,34 @@ class Run:
 
     def job_id(self, trial: Trial) -> str:
         """What NNI calls a trial's id."""
-        return "_".join([self.plan.experiment_id, *([trial.stage] if trial.stage != STAGE else []), str(trial.number)])
+        return "_".join(
+            [self.plan.experiment_id, *([trial.search] if trial.search != STAGE else []), str(trial.number)]
+        )
 
     def read_past(self) -> list[dict[str, Any]]:
         return list(json.loads(self.storage.read(PAST) or "[]"))
 
-    @property
-    def checkpoints(self) -> str | None:
-        """A folder that every trial sees under one name, if there is one."""
-        if shared := self.sweep.shared_storage:
-            return f"{shared.remote_mount_point}/nni/{self.plan.experiment_id}-checkpoints"
-        folders = {service.checkpoints for service in self.services.values()}
-        return folders.pop() if len(folders) == 1 else None
-
-    def disconnect(self) -> None:
-        for service in self.services.values():
-            service.disconnect()
-
     def read_state(self) -> State:
         return Journal(self.storage).refresh()
 
-    def ticket(self, service: str) -> Provisioned | None:
-        data = self.storage.read(f"provisioned/{folder_name(service)}.json")
-        return Provisioned(**json.loads(data)) if data else None
+    def provisioned(self, service: str) -> Provisioned | None:
+        return self._read_provisioned(f"{folder_name(service)}.json")
 
-    def write_ticket(self, service: str, ticket: Provisioned) -> None:
-        self.storage.write(f"provisioned/{folder_name(service)}.json", to_line(vars(ticket)))
+    def write_provisioned(self, service: str, provisioned: Provisioned) -> None:
+        self.storage.write(f"provisioned/{folder_name(service)}.json", to_line(vars(provisioned)))
 
     def unadopted(self, state: State) -> dict[str, Provisioned]:
         """By service, what provision has started and the journal has not heard of."""
-        tickets = {service: self.ticket(service) for service in self.services}
-        return {name: ticket for name, ticket in tickets.items() if ticket and not state.knows(ticket.environment)}
+        found = {
+            unquote(name.removesuffix(".json")): self._read_provisioned(name)
+            for name in self.storage.names("provisioned")
+        }
+        return {service: one for service, one in found.items() if one and not state.knows(one.environment)}
 
     def is_over(self, state: State) -> bool:
         """A concluded run that has been provisioned again was cleared, and is about to go on."""
         return state.status != "RUNNING" and not self.unadopted(state)
+
+    def _read_provisioned(self, name: str) -> Provisioned | None:
+        data = self.storage.read(f"provisioned/{name}")
+        return Provisioned(**json.loads(data)) if data else None

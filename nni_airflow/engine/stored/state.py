@@ -6,7 +6,7 @@ from typing import Any
 
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.records import Record, RunStatus, TrialState
-from nni_airflow.engine.stored.trial import Attempt, Trial
+from nni_airflow.engine.stored.trial import Attempt, Trial, item_of, search_key
 
 
 @dataclass
@@ -15,6 +15,7 @@ class RecordedEnvironment:
     by_dispatcher: bool
     opened_at: float
     snapshot: dict[str, Any] | None = None
+    is_in_place: bool | None = None
     ready_at: float | None = None
     cards: list[dict[str, Any]] = field(default_factory=list)
     offset: int = 0
@@ -24,7 +25,7 @@ class RecordedEnvironment:
 
 
 @dataclass
-class StageState:
+class SearchState:
     generation: int = 0
     """How often it has started over."""
     revision: int = 0
@@ -63,9 +64,12 @@ class State:
         self.elapsed = 0.0
         self.status: RunStatus = "RUNNING"
         self.reason: str | None = None
-        self.stages: dict[str, StageState] = defaultdict(StageState)
+        self.searches: dict[str, SearchState] = defaultdict(SearchState)
+        """By key."""
+        self.running = 0
+        """How many trials of all searches run."""
         self.set_aside: list[Trial] = []
-        """The trials of stages that have started over."""
+        """The trials of searches that have started over."""
         self.decision: dict[str, Any] | None = None
         self.environments: dict[str, RecordedEnvironment] = {}
         """Those that may still be alive."""
@@ -78,14 +82,16 @@ class State:
         self.heard_at = 0.0
         """When a dispatcher last committed."""
         self.torn_batches = 0
+        self.has_trials = False
         self._paused_at: float | None = None
 
-    @property
-    def has_trials(self) -> bool:
-        return bool(self.set_aside) or any(stage.trials for stage in self.stages.values())
-
     def all_trials(self) -> list[Trial]:
-        return [*self.set_aside, *(trial for stage in self.stages.values() for trial in stage.trials)]
+        return [*self.set_aside, *(trial for search in self.searches.values() for trial in search.trials)]
+
+    def upstream_of(self, search: str, variant: r.Variant) -> dict[str, Trial]:
+        """By stage, the trials that a variant of that search builds on."""
+        numbers = variant["upstream"].items()
+        return {stage: self.searches[search_key(stage, item_of(search))].trials[number] for stage, number in numbers}
 
     def knows(self, environment: str) -> bool:
         return environment in self.environments or environment in self.closed_environments
@@ -102,17 +108,17 @@ class State:
     def apply(self, record: Record) -> None:
         match record:
             case r.Suggested() | r.Reopened() | r.Collected():
-                self._open_or_collect(record, self.stages[record.stage])
+                self._open_or_collect(record, self.searches[record.search])
             case r.TrialRecord():
-                self._apply_to_trial(record, self.stages[record.stage])
+                self._apply_to_trial(record, self.searches[record.search])
             case r.Elapsed():
                 self.elapsed, self.heard_at = record.seconds, record.at
             case r.EventsConsumed():
                 self.environments[record.environment].offset = record.offset
             case r.EnvironmentRecord():
                 self._apply_to_environment(record)
-            case r.StageRecord():
-                self._apply_to_stage(record, self.stages[record.stage])
+            case r.SearchRecord():
+                self._apply_to_search(record, self.searches[record.search])
             case _:
                 self._apply_to_run(record)
 
@@ -128,13 +134,13 @@ class State:
                 self.requests[record.id] = record
                 if record.action == "cancel" and not record.refusal:
                     self.canceled_by = record.by
-            case r.Amended(stage=None):
+            case r.Amended(search=None):
                 self.amendments[record.key] = record.was, record.value
-            case r.Amended(stage=str(name)):
-                stage = self.stages[name]
-                stage.amendments[record.key] = record.was, record.value
+            case r.Amended(search=str(name)):
+                search = self.searches[name]
+                search.amendments[record.key] = record.was, record.value
                 if record.key == "search_space":
-                    stage.space_since, stage.is_stalled = len(stage.trials), False
+                    search.space_since, search.is_stalled = len(search.trials), False
             case r.Decided():
                 self.decision = record.champion
             case r.Concluded():
@@ -144,7 +150,9 @@ class State:
     def _apply_to_environment(self, record: r.EnvironmentRecord) -> None:
         match record:
             case r.EnvironmentOpened():
-                opened = RecordedEnvironment(record.service, record.by_dispatcher, record.at, record.snapshot)
+                opened = RecordedEnvironment(
+                    record.service, record.by_dispatcher, record.at, record.snapshot, record.is_in_place
+                )
                 self.environments[record.environment] = opened
             case r.EnvironmentReady():
                 self.environments[record.environment].ready_at = record.at
@@ -159,69 +167,71 @@ class State:
         self.epoch, self.heard_at = self.epoch + 1 + torn, at  # a torn batch may have been a takeover
         self.torn_batches += torn
         for environment in self.environments.values() if torn else ():
-            environment.retired_because = "it may have orders that a torn batch of the journal held"
+            environment.retired_because = "it may have commands that a torn batch of the journal held"
         if self._paused_at is not None:
             self.elapsed += max(at - self._paused_at, 0)
             self._paused_at = None
         if self.status != "RUNNING":
             self.status, self.reason = "RUNNING", None
-            for stage in self.stages.values():
-                stage.began += self.elapsed - (stage.ended_at or self.elapsed)  # later stages' time is not its own
-                stage.ended_at = None
-                stage.recent_failures.clear()
-                stage.status, stage.reason = "RUNNING", None
+            for search in self.searches.values():
+                search.began += self.elapsed - (search.ended_at or self.elapsed)  # later searches' time is not its own
+                search.ended_at = None
+                search.recent_failures.clear()
+                search.status, search.reason = "RUNNING", None
 
-    def _open_or_collect(self, record: r.TrialRecord, stage: StageState) -> None:
+    def _open_or_collect(self, record: r.TrialRecord, search: SearchState) -> None:
         match record:
             case r.Suggested():
-                variant = stage.variants[record.variant]
-                upstream = {name: self.stages[name].trials[number] for name, number in variant["upstream"].items()}
-                stage.began = stage.began if stage.trials else record.elapsed
+                variant = search.variants[record.variant]
+                upstream = self.upstream_of(record.search, variant)
+                search.began = search.began if search.trials else record.elapsed
                 name = f"{record.number}.{self.torn_batches}" if self.torn_batches else str(record.number)
-                stage.trials.append(
-                    Trial(record.stage, record.number, record.parameters, variant, upstream, record.added_by, name)
+                search.trials.append(
+                    Trial(record.search, record.number, record.parameters, variant, upstream, record.added_by, name)
                 )
-                stage.added += record.added_by is not None
-                self._enqueue(stage.trials[record.number], stage)
+                self.has_trials = True
+                search.added += record.added_by is not None
+                self._enqueue(search.trials[record.number], search)
             case r.Reopened():
-                trial = stage.trials[record.number]
-                stage.ended[trial.state] -= 1
-                stage.finished.remove(trial)
-                stage.recent_failures.clear()
+                trial = search.trials[record.number]
+                search.ended[trial.state] -= 1
+                search.finished.remove(trial)
+                search.recent_failures.clear()
                 trial.state, trial.result, trial.collected, trial.reruns = "WAITING", None, None, Counter()
-                self._enqueue(trial, stage)
+                self._enqueue(trial, search)
             case r.Collected():
-                stage.trials[record.number].collected = record
+                search.trials[record.number].collected = record
 
-    def _apply_to_stage(self, record: r.StageRecord, stage: StageState) -> None:
+    def _apply_to_search(self, record: r.SearchRecord, search: SearchState) -> None:
         match record:
             case r.Finishing():
-                stage.finished_under = record.limits
+                search.finished_under = record.limits
             case r.TunerStalled():
-                stage.is_stalled = True
+                search.is_stalled = True
             case r.Offered():
-                stage.variants += record.variants
-                stage.has_all_variants, stage.is_stalled = record.is_final, False
-            case r.StageEnded():
-                stage.status, stage.reason, stage.ended_at = record.status, record.reason, self.elapsed
-            case r.StageRestarted():
-                self.set_aside += stage.trials
-                self.stages[record.stage] = StageState(stage.generation + bool(stage.trials), record.revision)
+                search.variants += record.variants
+                search.has_all_variants, search.is_stalled = record.is_final, False
+            case r.SearchEnded():
+                search.status, search.reason, search.ended_at = record.status, record.reason, self.elapsed
+            case r.SearchRestarted():
+                self.set_aside += search.trials
+                self.running -= len(search.running)
+                self.searches[record.search] = SearchState(search.generation + bool(search.trials), record.revision)
                 self.decision = None
 
-    def _enqueue(self, trial: Trial, stage: StageState) -> None:
-        stage.waiting[trial.number] = trial
-        stage.status, stage.reason, self.decision = "RUNNING", None, None
+    def _enqueue(self, trial: Trial, search: SearchState) -> None:
+        search.waiting[trial.number] = trial
+        search.status, search.reason, self.decision = "RUNNING", None, None
 
-    def _apply_to_trial(self, record: r.TrialRecord, stage: StageState) -> None:
-        trial = stage.trials[record.number]
+    def _apply_to_trial(self, record: r.TrialRecord, search: SearchState) -> None:
+        trial = search.trials[record.number]
         assert not trial.result, f"trial {trial.number} has its result, which never changes"
         match record:
             case r.Measured():
                 trial.current.intermediates += record.values
                 trial.current.inherited += len(record.values) * record.is_inherited
             case r.Assigned():
-                self._assign(trial, record, stage)
+                self._assign(trial, record, search)
             case r.Began():
                 trial.current.started = record.at
             case r.ReportedFinal():
@@ -232,38 +242,41 @@ class State:
             case r.StopRequested():
                 trial.current.stop_reason, trial.current.stop_state = record.reason, record.state
             case r.Requeued():
-                self._unassign(trial, stage, "WAITING", record.reason)
+                self._unassign(trial, search, "WAITING", record.reason)
                 trial.reruns[record.cause] += 1
                 trial.current.keeps_curve = record.keeps_curve
-                stage.waiting[trial.number] = trial
+                search.waiting[trial.number] = trial
             case r.Finished():
-                self._unassign(trial, stage, record.state, record.reason)
+                self._unassign(trial, search, record.state, record.reason)
                 trial.result = record
-                stage.finished.append(trial)
-                stage.ended[record.state] += 1
-                stage.is_stalled = False
+                search.finished.append(trial)
+                search.ended[record.state] += 1
+                search.is_stalled = False
                 if record.state == "FAILED":
-                    stage.recent_failures.append(trial)
+                    search.recent_failures.append(trial)
 
-    def _assign(self, trial: Trial, record: r.Assigned, stage: StageState) -> None:
+    def _assign(self, trial: Trial, record: r.Assigned, search: SearchState) -> None:
         environment = self.environments[record.environment]
         earlier = trial.attempt
         trial.attempt = Attempt(
             environment.service, record.environment, record.job, record.gpus, record.folder, record.phase, record.code
         )
+        trial.attempt.is_in_place = environment.is_in_place
         if earlier:
             trial.attempt.follow(earlier)
         trial.attempts += 1
         trial.state, trial.reason = "RUNNING", None
-        stage.running[trial.number] = stage.waiting.pop(trial.number)
+        search.running[trial.number] = search.waiting.pop(trial.number)
         for gpu in record.gpus or ():
             for neighbour in self.trials_on_gpu(environment.service, gpu):
                 neighbour.current.shared_a_gpu = trial.attempt.shared_a_gpu = True
         environment.jobs[record.job] = trial
         environment.was_used = True
+        self.running += 1
 
-    def _unassign(self, trial: Trial, stage: StageState, state: TrialState, reason: str | None) -> None:
-        if not stage.waiting.pop(trial.number, None):
-            del stage.running[trial.number]
+    def _unassign(self, trial: Trial, search: SearchState, state: TrialState, reason: str | None) -> None:
+        if not search.waiting.pop(trial.number, None):
+            self.running -= 1
+            del search.running[trial.number]
             del self.environments[trial.current.environment].jobs[trial.current.job]
         trial.state, trial.reason = state, reason

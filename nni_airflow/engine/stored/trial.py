@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from nni_airflow.engine.stored import records as r
@@ -10,6 +11,20 @@ from nni_airflow.runner.messages import TRIAL_OUTPUT
 
 Lineage = dict[str, int]
 """A trial's number in each ancestor stage."""
+
+
+def search_key(stage: str, item: str = "") -> str:
+    """A *search* is one tuner with its trials. A stage has one for each item that it runs on, or else just one."""
+    return f"{stage}@{item}" if item else stage
+
+
+def stage_of(search: str) -> str:
+    return search.partition("@")[0]
+
+
+def item_of(search: str) -> str:
+    """The searches of one item build on each other, and on no other item's."""
+    return search.partition("@")[2]
 
 
 @dataclass
@@ -23,6 +38,7 @@ class Attempt:
     folder: str
     phase: int
     code: str
+    is_in_place: bool | None = None
     started: float | None = None
     intermediates: list[Any] = field(default_factory=list)
     inherited: int = 0
@@ -50,7 +66,8 @@ class Attempt:
 
 @dataclass(eq=False)
 class Trial:
-    stage: str
+    search: str
+    """The key of the search that it belongs to."""
     number: int
     parameters: Any
     variant: r.Variant
@@ -67,6 +84,10 @@ class Trial:
     reason: str | None = None
     result: r.Finished | None = None
     collected: r.Collected | None = None
+
+    @cached_property
+    def stage(self) -> str:
+        return stage_of(self.search)
 
     @property
     def values(self) -> list[float] | None:

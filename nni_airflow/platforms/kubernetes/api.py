@@ -136,10 +136,10 @@ class Execution:
         except WebSocketException as error:
             raise ConnectionError(f"the link to the Pod dropped ({error})") from None
 
-    def receive(self, *, patiently: bool = False) -> bytes:
+    def receive(self, *, without_timeout: bool = False) -> bytes:
         try:
             while True:
-                frame = self._connection.recv(None if patiently else _TIMEOUT, decode=False)
+                frame = self._connection.recv(None if without_timeout else _TIMEOUT, decode=False)
                 if frame[:1] == _STDOUT and frame[1:]:
                     return frame[1:]
         except (WebSocketException, TimeoutError) as error:

@@ -24,9 +24,10 @@ from nni_airflow.config.fields import (
 from nni_airflow.config.problems import describe
 from nni_airflow.config.training_service import Role, TrialCommand
 from nni_airflow.errors import InputError, brief
-from nni_airflow.platforms.cluster_config import NNI_IMAGE, ClusterBlock, JobBlock
+from nni_airflow.platforms.cluster_config import NNI_IMAGE, ClusterBlock, JobBlock, MountPoints
 from nni_airflow.runner.secrecy import is_secret_variable, secrets_within
 
+_PRIVATE_MOUNT_POINT = "/tmp/mount"
 _STORAGE_KEYS = {"nfs": ("server", "path"), "pvc": ("claimName",), "azureStorage": ("azureShare",)}
 _BELONG_IN_A_ROLE = {
     fold(key): f"Give each role its {own}."
@@ -154,6 +155,12 @@ class PodsBlock(ClusterBlock):
         check_pod_template(self.pod_template, is_stored=not info.context)
         return self
 
+    @property
+    def mount_points(self) -> MountPoints:
+        if not self.storage:
+            return MountPoints(_PRIVATE_MOUNT_POINT, None)
+        return MountPoints(self.storage.container_mount_point, self.storage.local_mount_point)
+
     def _check_size(self) -> None:
         super()._check_size()
         if self.node_count > 1 and not self.storage:
@@ -161,13 +168,15 @@ class PodsBlock(ClusterBlock):
 
 
 class KubernetesBlock(PodsBlock):
+    service_class = "nni_airflow.platforms.kubernetes.workloads:KubernetesService"
+
     platform: Literal["kubernetes"]
     docker_image: Text | None = Field(None, description="Any image with Python 3.8 or later.")
     trial_cpu_number: Cores | None = Field(None, description="For each Pod.")
     trial_memory_size: Megabytes | None = Field(None, description="For each Pod.")
     nodes: PositiveCount = Field(1, description="Pods that run one trial together.")
 
-    def _roles(self, gpus: int) -> Iterator[Role]:
+    def roles(self, gpus: int) -> Iterator[Role]:
         sizes = self.trial_cpu_number, self.trial_memory_size, gpus
         yield Role("worker", self.nodes, self.docker_image, *sizes, self.nodes)
 
@@ -200,6 +209,8 @@ class KubeflowRole(RoleBlock):
 class KubeflowBlock(PodsBlock):
     advice: ClassVar[dict[str, str]] = _BELONG_IN_A_ROLE
 
+    service_class = "nni_airflow.platforms.kubernetes.workloads:KubeflowService"
+
     platform: Literal["kubeflow"]
     operator: Annotated[Literal["tf-operator", "pytorch-operator"], AnyCase]
     api_version: Text = "v1"
@@ -214,7 +225,7 @@ class KubeflowBlock(PodsBlock):
     def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
         return {name: role.command or default for name, role in self._given.items()}
 
-    def _roles(self, gpus: int) -> Iterator[Role]:
+    def roles(self, gpus: int) -> Iterator[Role]:
         # As under the operators: the master's success is the job's, and without a master, the workers'.
         for name, role in self._given.items():
             decides = name == ("master" if self.master else "worker")
@@ -252,13 +263,15 @@ class FrameworkRole(RoleBlock):
 class FrameworkControllerBlock(JobBlock, PodsBlock):
     advice: ClassVar[dict[str, str]] = _BELONG_IN_A_ROLE
 
+    service_class = "nni_airflow.platforms.kubernetes.workloads:FrameworkControllerService"
+
     platform: Literal["frameworkcontroller"]
     task_roles: list[FrameworkRole] = Field([])
 
     def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
         return {role.name: role.command or default for role in self.task_roles} or super().commands(default, tuned)
 
-    def _roles(self, gpus: int) -> Iterator[Role]:
+    def roles(self, gpus: int) -> Iterator[Role]:
         if self.job:
             yield from self.job.roles()
         for role in self.task_roles:
@@ -270,7 +283,7 @@ class FrameworkControllerBlock(JobBlock, PodsBlock):
     def _is_whole(self) -> Self:
         if bool(self.task_roles) == bool(self.job):
             raise InputError("needs either taskRoles, or an OpenPAI job in openpaiConfigFile. Give one of the two.")
-        check_framework_names([role.name for role in self.roles(0)])
+        check_framework_names([role.name for role in self.roles_by_rank(0)])
         self._check_size()
         return self
 

@@ -1,4 +1,4 @@
-"""A folder in a container, reached through a porter: a small Python process that is started there."""
+"""A folder in a container, reached through a small file server that is started there."""
 
 import io
 import json
@@ -24,7 +24,7 @@ class Pipe(Protocol):
     """The standard streams of a Python that runs BOOTSTRAP. When it ends or stalls, both raise ConnectionError."""
 
     def send(self, data: bytes) -> None: ...
-    def receive(self, *, patiently: bool = False) -> bytes: ...
+    def receive(self, *, without_timeout: bool = False) -> bytes: ...
     def close(self) -> None: ...
 
 
@@ -129,7 +129,7 @@ class ContainerFolder(Storage):
             session.pipe.close()
             raise
         inwards = (lambda: far.recv(2**16), session.pipe.send)
-        outwards = (lambda: session.pipe.receive(patiently=True), far.sendall)
+        outwards = (lambda: session.pipe.receive(without_timeout=True), far.sendall)
         for ends in (inwards, outwards):
             threading.Thread(target=pump, args=ends, daemon=True).start()
         return near

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from nni_airflow.platforms.kubernetes.manifests import Manifest
-from nni_airflow.runner.messages import Status
+from nni_airflow.runner.messages import RunnerState, Status
 
 _LAST_WORDS = re.compile(r"^(stopped|failed|lost): (.*)", re.S | re.M)  # the runner's, or the boot script's
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|denied|unauthorized|does not exist", re.I)
@@ -17,16 +17,16 @@ def diagnose(pods: list[Manifest], container: str) -> Status:
     causes: list[Callable[[_Pod], Status | None]] = [_Pod.exhaustion, _Pod.disruption, _Pod.failure, _Pod.ending]
     read = [_Pod(pod, container) for pod in pods]
     found = (status for cause in (*causes, _Pod.wait) for pod in read if (status := cause(pod)))
-    return next(found, Status("ready"))
+    return next(found, Status(RunnerState.READY))
 
 
 def from_account(account: str, subject: str) -> Status:
     """The end that an operator's account amounts to, when the Pods are no longer there to tell."""
     if "OOMKilled" in account:
-        return Status("exhausted", f"a Pod of {subject} was OOMKilled")
+        return Status(RunnerState.EXHAUSTED, f"a Pod of {subject} was OOMKilled")
     if spoken := _LAST_WORDS.search(account):
-        return Status(spoken[1], spoken[2].strip())
-    return Status("lost", f"{subject} has ended ({' '.join(account.split())})")
+        return Status(RunnerState(spoken[1]), spoken[2].strip())
+    return Status(RunnerState.LOST, f"{subject} has ended ({' '.join(account.split())})")
 
 
 def is_running(pod: Manifest, container: str) -> bool:
@@ -47,48 +47,54 @@ class _Pod:
             return None
         (own,) = (entry for entry in self._pod["spec"]["containers"] if entry["name"] == self._container)
         limit = own.get("resources", {}).get("limits", {}).get("memory")
-        return Status("exhausted", f"{self._name} was OOMKilled" + (f" at its limit of {limit}" if limit else ""))
+        return Status(
+            RunnerState.EXHAUSTED, f"{self._name} was OOMKilled" + (f" at its limit of {limit}" if limit else "")
+        )
 
     def disruption(self) -> Status | None:
         if condition := self._condition("DisruptionTarget", "True"):
-            return Status("lost", f"{self._name} was evicted ({_words(condition)})")
+            return Status(RunnerState.LOST, f"{self._name} was evicted ({_words(condition)})")
         if self._status.get("phase") == "Failed" and self._status.get("reason"):
-            return Status("lost", f"{self._name} was ended ({_words(self._status)})")
+            return Status(RunnerState.LOST, f"{self._name} was ended ({_words(self._status)})")
         if self._pod["metadata"].get("deletionTimestamp") and not self._exit:
-            return Status("lost", f"{self._name} was deleted")
+            return Status(RunnerState.LOST, f"{self._name} was deleted")
         return None
 
     def failure(self) -> Status | None:
         for entry in self._status.get("initContainerStatuses", ()) if self._status.get("phase") == "Failed" else ():
             if (end := entry["state"].get("terminated", {})).get("exitCode") and not self._exit:
-                return Status("failed", f"the init container {entry['name']} of {self._name} failed ({_words(end)})")
+                return Status(
+                    RunnerState.FAILED, f"the init container {entry['name']} of {self._name} failed ({_words(end)})"
+                )
         status = self.ending()
-        return status if status and status.state != "stopped" else None
+        return status if status and status.state != RunnerState.STOPPED else None
 
     def ending(self) -> Status | None:
         if not self._exit:
             return None
         if spoken := _LAST_WORDS.search(self._exit.get("message", "")):
-            return Status(spoken[1], spoken[2].strip())
+            return Status(RunnerState(spoken[1]), spoken[2].strip())
         code = self._exit.get("exitCode")
-        state = "lost" if code in _ENDED_FROM_OUTSIDE else "failed"
+        state = RunnerState.LOST if code in _ENDED_FROM_OUTSIDE else RunnerState.FAILED
         return Status(state, f"{self._name} exited with code {code} ({_words(self._exit)})")
 
     def wait(self) -> Status | None:
         if "running" in self.state:
             return None
         if condition := self._condition("PodScheduled", "False"):
-            return Status("starting", f"waiting for a node ({_words(condition)})")
+            return Status(RunnerState.STARTING, f"waiting for a node ({_words(condition)})")
         for entry in (*self._status.get("initContainerStatuses", ()), *self._status.get("containerStatuses", ())):
             waiting = entry["state"].get("waiting", {})
             if "Image" in (reason := waiting.get("reason", "")):
                 is_final = reason in ("InvalidImageName", "ErrImageNeverPull")
                 if is_final or _NO_SUCH_IMAGE.search(waiting.get("message", "")):
-                    return Status("failed", f"the image {entry['image']} cannot be pulled ({_words(waiting)})")
-                return Status("starting", f"waiting for the image {entry['image']} ({_words(waiting)})")
+                    return Status(
+                        RunnerState.FAILED, f"the image {entry['image']} cannot be pulled ({_words(waiting)})"
+                    )
+                return Status(RunnerState.STARTING, f"waiting for the image {entry['image']} ({_words(waiting)})")
             if waiting.get("message"):
-                return Status("starting", f"waiting for its container ({_words(waiting)})")
-        return Status("starting")
+                return Status(RunnerState.STARTING, f"waiting for its container ({_words(waiting)})")
+        return Status(RunnerState.STARTING)
 
     def _condition(self, kind: str, value: str) -> Manifest | None:
         conditions = self._status.get("conditions", ())

@@ -16,7 +16,7 @@ from nni_airflow.platforms.base import StartError
 from nni_airflow.platforms.kubernetes.config import ClusterStorage, framework_name
 
 Manifest = dict[str, Any]
-PRIVATE_MOUNT_POINT = "/tmp/mount"
+
 _AZURE_KEYS = ["azurestorageaccountname", "azurestorageaccountkey"]
 
 

@@ -39,6 +39,7 @@ from nni_airflow.runner.messages import (
     ENTRY,
     INDEX_VARIABLE,
     ROLE_VARIABLE,
+    RunnerState,
     Status,
 )
 from nni_airflow.transport.storage import Storage
@@ -58,15 +59,13 @@ Pods = dict[str, list[Manifest]]
 class PodsService(ClusterService[Pods]):
     """Without a share that Airflow has mounted, each environment's site is in its first Pod."""
 
+    block: PodsBlock
     kind: Kind
     container: str
 
-    def __init__(self, assignment: ServiceContext) -> None:
-        assert isinstance(assignment.block, PodsBlock)
-        self.block, storage = assignment.block, assignment.block.storage
-        mount_point = storage.container_mount_point if storage else manifests.PRIVATE_MOUNT_POINT
-        super().__init__(assignment, mount_point, storage.local_mount_point if storage else None)
-        self.checkpoints = f"{self.root_in_container}-checkpoints" if storage else None
+    def __init__(self, context: ServiceContext) -> None:
+        super().__init__(context)
+        self.checkpoints = f"{self.root_in_container}-checkpoints" if self.block.storage else None
         self._api: Namespace | None = None
         self._sites: dict[str, ContainerFolder] = {}
         self._explanations: dict[str, tuple[float, Status]] = {}
@@ -93,7 +92,7 @@ class PodsService(ClusterService[Pods]):
         return self._api
 
     def name_of(self, environment: str) -> str:
-        return f"nni-{self.assignment.experiment_id}-{hashlib.sha256(environment.encode()).hexdigest()[:8]}"
+        return f"nni-{self.context.experiment_id}-{hashlib.sha256(environment.encode()).hexdigest()[:8]}"
 
     def metadata(self, environment: str) -> Manifest:
         namespace = {"namespace": self.block.namespace} if self.block.namespace else {}
@@ -110,10 +109,11 @@ class PodsService(ClusterService[Pods]):
             self.container,
             ["sh", "-c", self.boot(environment)],
             env,
-            mounts=claims_of(self.job) | {self._container_mount: manifests.volume(self.block.storage, secret)},
+            mounts=claims_of(self.job)
+            | {self.block.mount_points.on_nodes: manifests.volume(self.block.storage, secret)},
             labels=self._labels(environment),
             pull_secret=secret if ".dockerconfigjson" in self._secret_keys else None,
-            grace_period=self.assignment.sweep.stop_grace_period + _SLACK,
+            grace_period=self.context.sweep.stop_grace_period + _SLACK,
         )
         template = self.block.pod_template
         if account := self.block.service_account_name:
@@ -135,7 +135,7 @@ class PodsService(ClusterService[Pods]):
     def submit(self, environment: str, encoded_variables: str) -> None:
         content = {ENCODED_VARIABLES: encoded_variables} | manifests.credentials(self.block.storage)
         if ".dockerconfigjson" in self._secret_keys:
-            content |= registry_logins(self.unmasked().job)
+            content |= registry_logins(self.block_with_secrets().job)
         for workload in self.workloads(environment):
             self.api.create(self.kind, workload)
         if self._secret_keys:
@@ -148,16 +148,16 @@ class PodsService(ClusterService[Pods]):
             if owners:
                 self.api.create(SECRET, build_secret(self.metadata(environment) | {"ownerReferences": owners}, content))
 
-    def survey(self) -> Pods:
+    def list_workloads(self) -> Pods:
         pods = defaultdict(list)
-        for pod in self.api.find(POD, labelSelector=f"{RUN_LABEL}={self.assignment.experiment_id}"):
+        for pod in self.api.find(POD, labelSelector=f"{RUN_LABEL}={self.context.experiment_id}"):
             pods[pod["metadata"]["labels"].get(ENVIRONMENT_LABEL)].append(pod)
         return dict(pods)
 
-    def workload_status(self, environment: str, survey: Pods) -> Status:
-        pods = survey.get(environment, [])
+    def workload_status(self, environment: str, listing: Pods) -> Status:
+        pods = listing.get(environment, [])
         status = diagnose(pods, self.container)
-        if status.reason or (status.state == "ready" and len(pods) >= len(self.nodes)):
+        if status.reason or (status.state == RunnerState.READY and len(pods) >= len(self.nodes)):
             return status
         asked, explanation = self._explanations.get(environment, (None, status))
         if asked is None or time.monotonic() - asked > _EXPLANATION_LIFETIME or environment in self._has_run:
@@ -166,7 +166,7 @@ class PodsService(ClusterService[Pods]):
             else:
                 late = next(pod for pod in pods if not is_running(pod, self.container))
                 explanation = Status(
-                    "starting", f"waiting for its Pod to start{self.trouble(late['metadata']['name'])}"
+                    RunnerState.STARTING, f"waiting for its Pod to start{self.warning_about(late['metadata']['name'])}"
                 )
             self._explanations[environment] = time.monotonic(), explanation
         return explanation
@@ -175,9 +175,9 @@ class PodsService(ClusterService[Pods]):
         for workload in self.workloads(environment):
             self.api.delete(self.kind, workload["metadata"]["name"])
         # On a node that has died, a Pod stays until the cluster gives the node up.
-        deadline, pause = time.monotonic() + self.assignment.sweep.stop_grace_period + 2 * _SLACK, 0.05
+        deadline, pause = time.monotonic() + self.context.sweep.stop_grace_period + 2 * _SLACK, 0.05
         with suppress(PermissionError):
-            while self._survey()[1].get(environment) and time.monotonic() < deadline:
+            while self._listing()[1].get(environment) and time.monotonic() < deadline:
                 time.sleep(pause := min(pause * 1.5, 1))
         if site := self._sites.pop(environment, None):
             site.close()
@@ -186,7 +186,7 @@ class PodsService(ClusterService[Pods]):
         labels = ",".join(f"{name}={value}" for name, value in self._labels(environment).items())
         return self.api.find(kind, labelSelector=labels)
 
-    def trouble(self, name: str) -> str:
+    def warning_about(self, name: str) -> str:
         """What the cluster's events say against an object, in brackets."""
         try:
             return latest_event(self.api.find(EVENT, fieldSelector=f"involvedObject.name={name}"))
@@ -202,31 +202,31 @@ class PodsService(ClusterService[Pods]):
         if self._api:
             self._api.close()
 
-    def _dial(self, environment: str, port: int) -> socket.socket:
+    def dial(self, environment: str, port: int) -> socket.socket:
         return self._pod_folder(environment).dial(port)
 
-    def _hear(self, environment: str, seen: Status) -> Status | None:
+    def _runner_status(self, environment: str, seen: Status) -> Status | None:
         if self.site:
-            return super()._hear(environment, seen)
-        if seen.state != "ready":
+            return super()._runner_status(environment, seen)
+        if seen.state != RunnerState.READY:
             return None
         try:
-            return super()._hear(environment, seen) or self._install_if_new(environment)
+            return super()._runner_status(environment, seen) or self._install_if_new(environment)
         except PermissionError as error:
             if error.errno:  # it is about a file, and not the cluster's own refusal
                 raise
-            return Status("failed", str(error))
-        except FileNotFoundError:  # it has just ended, and the next survey will say how
+            return Status(RunnerState.FAILED, str(error))
+        except FileNotFoundError:  # it has just ended, and the next listing will say how
             return None
 
     def _install_if_new(self, environment: str) -> Status | None:
         """Whoever first sees the Pod running gives it its files."""
-        was_installed = self.noted(environment, _INSTALLED) is not None
+        was_installed = self._read_marker(environment, _INSTALLED) is not None
         if self.site_of(environment).read(f"{folder_of(environment)}/{ENTRY}") is None:
             if was_installed:
-                return Status("lost", "its Pod was replaced") if self._is_reachable(environment) else None
-            self._install(environment)
-            self.note(environment, _INSTALLED)
+                return Status(RunnerState.LOST, "its Pod was replaced") if self._is_reachable(environment) else None
+            self.install(environment)
+            self._write_marker(environment, _INSTALLED)
         return None
 
     def _pod_folder(self, environment: str) -> ContainerFolder:
@@ -240,22 +240,22 @@ class PodsService(ClusterService[Pods]):
         return self.api.execute(self.first_pod(environment), self.container, python_command(BOOTSTRAP))
 
     def _is_reachable(self, environment: str) -> bool:
-        pods: Sequence[Manifest] = self._survey()[1].get(environment, ())
+        pods: Sequence[Manifest] = self._listing()[1].get(environment, ())
         first = self.first_pod(environment)
         return any(pod["metadata"]["name"] == first and is_running(pod, self.container) for pod in pods)
 
     def _check_access(self) -> None:
         """Nor anything that could not be removed."""
         super()._check_access()
-        self.api.delete(self.kind, f"nni{self.assignment.experiment_id}", dryRun="All")
+        self.api.delete(self.kind, f"nni{self.context.experiment_id}", dryRun="All")
 
     def _labels(self, environment: str) -> dict[str, str]:
-        own = {RUN_LABEL: self.assignment.experiment_id, ENVIRONMENT_LABEL: environment}
+        own = {RUN_LABEL: self.context.experiment_id, ENVIRONMENT_LABEL: environment}
         return {"app.kubernetes.io/managed-by": "nni-airflow", **own}
 
     @functools.cached_property
     def _secret_keys(self) -> list[str]:
-        has_variables = self.assignment.sweep.env or (self.job and self.job.secrets)
+        has_variables = self.context.sweep.env or (self.job and self.job.secrets)
         return [
             *([ENCODED_VARIABLES] if has_variables else []),
             *manifests.credential_keys(self.block.storage),

@@ -17,7 +17,7 @@ from nni_airflow.platforms.kubernetes.manifests import (
     retry_policy,
 )
 from nni_airflow.platforms.kubernetes.service import PodsService
-from nni_airflow.runner.messages import Status
+from nni_airflow.runner.messages import RunnerState, Status
 
 _FIRST_FRAMEWORK_PORT = 4000  # NNI's
 _KEPT_WHEN_FINISHED = 3600
@@ -41,7 +41,7 @@ class KubernetesService(PodsService):
         present = {pod["metadata"]["name"] for pod in pods}
         names = (f"{self.name_of(environment)}-{index}" for index in range(len(self.nodes)))
         gone = next(name for name in names if name not in present)
-        return Status("lost", f"the Pod {gone} was deleted{self.trouble(gone)}")
+        return Status(RunnerState.LOST, f"the Pod {gone} was deleted{self.warning_about(gone)}")
 
 
 class _OperatedService(PodsService):
@@ -56,9 +56,9 @@ class _OperatedService(PodsService):
         for workload in self.find(self.kind, environment):
             if account := self.conclusion(workload):
                 return from_account(account, f"the {self.kind.name} {name}")
-            why = self.trouble(name) or self._refusal(environment)
-            return Status("starting", f"waiting for the operator to make the Pods of {name}{why}")
-        return Status("lost", f"the {self.kind.name} {name} was deleted")
+            why = self.warning_about(name) or self._refusal(environment)
+            return Status(RunnerState.STARTING, f"waiting for the operator to make the Pods of {name}{why}")
+        return Status(RunnerState.LOST, f"the {self.kind.name} {name} was deleted")
 
     def _refusal(self, environment: str) -> str:
         """FrameworkController keeps it to itself when a Pod is refused, so ask as it does."""
@@ -73,10 +73,11 @@ class _OperatedService(PodsService):
 
 
 class KubeflowService(_OperatedService):
-    def __init__(self, assignment: ServiceContext) -> None:
-        super().__init__(assignment)
-        assert isinstance(assignment.block, KubeflowBlock)
-        if assignment.block.operator == "pytorch-operator":
+    block: KubeflowBlock
+
+    def __init__(self, context: ServiceContext) -> None:
+        super().__init__(context)
+        if self.block.operator == "pytorch-operator":
             self.kind, self.container = Kind("kubeflow.org/v1", "PyTorchJob"), "pytorch"
             self._replicas, self._types = "pytorchReplicaSpecs", {"master": "Master", "worker": "Worker"}
         else:

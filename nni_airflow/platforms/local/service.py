@@ -12,8 +12,8 @@ from pathlib import Path
 
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables, folder_of
-from nni_airflow.platforms.remote.config import LocalBlock
-from nni_airflow.runner.messages import CLAIM, OWNER_VARIABLE, RUNNER, Settings, Status
+from nni_airflow.platforms.local.config import LocalBlock
+from nni_airflow.runner.messages import CLAIM, OWNER_VARIABLE, RUNNER, RunnerState, Settings, Status
 from nni_airflow.runner.preparation import trial_variables
 from nni_airflow.runner.system import posix, shell
 from nni_airflow.transport.channel import Channel, FileChannel
@@ -23,33 +23,32 @@ _NOT_INHERITED = ("AIRFLOW", "_AIRFLOW", "__AIRFLOW")
 
 
 class LocalService(EnvironmentService):
+    block: LocalBlock
     site: Storage
     is_tied_to_starter = True
 
-    def __init__(self, assignment: ServiceContext) -> None:
-        assert isinstance(assignment.block, LocalBlock)
-        super().__init__(assignment, assignment.block)
-        self._block = assignment.block
+    def __init__(self, context: ServiceContext) -> None:
+        super().__init__(context, *context.block.machines)
         # A runner needs real files, which an object store cannot give it.
-        self._scratch = Path(tempfile.gettempdir(), f"nni-airflow-{assignment.experiment_id}")
-        self.site = assignment.results if isinstance(assignment.results, Folder) else Folder(self._scratch)
-        self.checkpoints = self.site.address("checkpoints") if self.site is assignment.results else None
+        self._scratch = Path(tempfile.gettempdir(), f"nni-airflow-{context.experiment_id}")
+        self.site = context.results if isinstance(context.results, Folder) else Folder(self._scratch)
+        self.checkpoints = self.site.address("checkpoints") if self.site is context.results else None
 
     def render(self, environment: str) -> Settings:
         return replace(
-            self._settings(environment),
+            super().render(environment),
             path_prefix=self._path_prefix(),
-            origin=self.assignment.sweep.code_on(self._block),
-            left_out=self.assignment.code.left_out,
-            withheld=self.assignment.code.withheld,
+            origin=self.context.sweep.code_on(self.block),
+            left_out=self.context.code.left_out,
+            withheld=self.context.code.withheld,
         )
 
     def start(self, environment: str, variables: Variables) -> None:
-        if self._read_status(environment):
+        if self.read_status(environment):
             return
         self._make_site()
-        self._install(environment)
-        terminal = [os.dup(0), os.dup(2)] if self.assignment.is_debug else []
+        self.install(environment)
+        terminal = [os.dup(0), os.dup(2)] if self.context.is_debug else []
         launch = subprocess.run(
             [sys.executable, "-I", "-S", self.site.address(f"{folder_of(environment)}/{RUNNER}")],
             input=json.dumps(vars(variables) | {"terminal": terminal}).encode(),
@@ -62,37 +61,37 @@ class LocalService(EnvironmentService):
         for descriptor in terminal:
             os.close(descriptor)
         if launch.returncode < 0:
-            self._note_killed(environment, f"its runner was killed by signal {-launch.returncode} as it started")
+            self.record_killed_start(environment, f"its runner was killed by signal {-launch.returncode} as it started")
         elif launch.returncode:
             raise StartError(f"its runner did not start: {launch.stderr.decode(errors='replace')[-1000:]}")
 
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
         statuses = {}
         for environment in environments:
-            status = self._read_status(environment)
+            status = self.read_status(environment)
             if status and not status.has_ended and self.accepts_trials(status) and not self._lives(environment):
-                status = self._read_status(environment)  # it may have ended in order just now
-                status = status if status and status.has_ended else Status("lost", "its runner is gone")
+                status = self.read_status(environment)  # it may have ended in order just now
+                status = status if status and status.has_ended else Status(RunnerState.LOST, "its runner is gone")
             if status:
                 statuses[environment] = status
         return statuses
 
     def stop(self, environment: str) -> None:
         self._make_site()
-        self._forbid_start(environment)
-        self._ask_to_stop(environment)
+        self.forbid_start(environment)
+        self.ask_to_stop(environment)
         posix.kill_owned(environment)
 
     def clear(self) -> None:
         Folder(self._scratch).remove("")
 
     def check(self) -> None:
-        sweep = self.assignment.sweep
+        sweep = self.context.sweep
         # What set-up installs, or a secret PATH holds, cannot be known yet. The runner checks again.
         is_knowable = not sweep.setup_command and "PATH" not in sweep.env
-        folder = Path(sweep.code_on(self._block)) if is_knowable else None
+        folder = Path(sweep.code_on(self.block)) if is_knowable else None
         variables = trial_variables(_inherited_variables(), {}, self._path_prefix())
-        for stage in self.assignment.stages:
+        for stage in self.context.stages:
             try:
                 shell.check(self.commands_for(stage)[""][0], folder, variables)
             except shell.CommandError as error:
@@ -108,14 +107,14 @@ class LocalService(EnvironmentService):
         return status.host == socket.gethostname()
 
     def _make_site(self) -> None:
-        if self.site is not self.assignment.results:
+        if self.site is not self.context.results:
             self._scratch.mkdir(mode=0o700, exist_ok=True)
 
     def _path_prefix(self) -> str | None:
         """`python` is Airflow's own even when its virtual environment was never activated."""
         ours = os.path.dirname(sys.executable)
-        is_settled = ours in os.get_exec_path() or "PATH" in self.assignment.sweep.env
-        return self._block.python_path or (None if is_settled else ours)
+        is_settled = ours in os.get_exec_path() or "PATH" in self.context.sweep.env
+        return self.block.python_path or (None if is_settled else ours)
 
     def _lives(self, environment: str) -> bool:
         with open(self.site.address(f"{folder_of(environment)}/{CLAIM}"), "rb") as claim:

@@ -11,8 +11,16 @@ from typing import TYPE_CHECKING, Any
 from nni_airflow.config.fields import MASK
 from nni_airflow.platforms.base import ServiceContext
 from nni_airflow.platforms.cluster import ClusterService
-from nni_airflow.platforms.cluster_config import OpenpaiBlock, masked_job
-from nni_airflow.runner.messages import ADDRESS_VARIABLE, ENCODED_VARIABLES, INDEX_VARIABLE, ROLE_VARIABLE, Status
+from nni_airflow.platforms.cluster_config import masked_job
+from nni_airflow.platforms.openpai.config import OpenpaiBlock
+from nni_airflow.runner.messages import (
+    ADDRESS_VARIABLE,
+    ENCODED_VARIABLES,
+    INDEX_VARIABLE,
+    ROLE_VARIABLE,
+    RunnerState,
+    Status,
+)
 
 if TYPE_CHECKING:
     from nni_airflow.hooks.openpai import OpenPaiHook
@@ -24,31 +32,30 @@ _OUT_OF_MEMORY = -1200
 
 
 class OpenpaiService(ClusterService[dict[str, Json]]):
+    block: OpenpaiBlock
     listing_lifetime = 5.0  # a user may list 120 times a minute, over all sweeps. Readiness shows on the share
 
-    def __init__(self, assignment: ServiceContext) -> None:
-        assert isinstance(assignment.block, OpenpaiBlock)
-        self._block = block = assignment.block
-        super().__init__(assignment, block.container_storage_mount_point, block.local_storage_mount_point)
+    def __init__(self, context: ServiceContext) -> None:
+        super().__init__(context)
         self.checkpoints = f"{self.root_in_container}-checkpoints"
         self._hook: OpenPaiHook | None = None
         self._warnings: dict[str, tuple[float, str]] = {}
         self._mutex = threading.Lock()
 
     def manifests(self, environment: str) -> list[Json]:
-        return [masked_job(self._job(environment, self._block, "masked"))]
+        return [masked_job(self._job(environment, self.block, "masked"))]
 
     def submit(self, environment: str, encoded_variables: str) -> None:
         self._api().submit_job(self._job(environment, self._with_secrets(), encoded_variables))
 
-    def survey(self) -> dict[str, Json]:
-        return {job["name"]: job for job in self._api().list_jobs(keyword=f"nni_{self.assignment.experiment_id}_")}
+    def list_workloads(self) -> dict[str, Json]:
+        return {job["name"]: job for job in self._api().list_jobs(keyword=f"nni_{self.context.experiment_id}_")}
 
-    def workload_status(self, environment: str, survey: dict[str, Json]) -> Status:
-        job = survey.get(self._name_of(environment))
+    def workload_status(self, environment: str, listing: dict[str, Json]) -> Status:
+        job = listing.get(self._name_of(environment))
         if not job:  # the list is served from a database that lags
-            return Status("starting", "waiting for OpenPAI to list its job")
-        if "status" not in job:  # once for each survey, since the details cost a call
+            return Status(RunnerState.STARTING, "waiting for OpenPAI to list its job")
+        if "status" not in job:  # once for each listing, since the details cost a call
             job["status"] = self._explain(job)
         status: Status = job["status"]
         return status
@@ -64,11 +71,11 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
         name, state, details = job["name"], job["state"], ""
         if state == "RUNNING":
             self._warnings.pop(name, None)
-            return Status("ready")
+            return Status(RunnerState.READY)
         if state in ("WAITING", "UNKNOWN"):
-            return Status("starting", f"waiting for OpenPAI to run the job {name}{self._warning(name)}")
+            return Status(RunnerState.STARTING, f"waiting for OpenPAI to run the job {name}{self._warning(name)}")
         if state != "FAILED":
-            return Status("lost", f"the job {name} is {state}")
+            return Status(RunnerState.LOST, f"the job {name} is {state}")
         spec: Json = {}
         with suppress(OSError):
             status = self._api().get_job(name)["jobStatus"]
@@ -80,7 +87,13 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
             ]
             details = f" ({': '.join(part.strip()[-1500:] for part in account if part)})"
         is_permanent = "PERMANENT" in str(spec.get("behavior"))
-        end = "exhausted" if job["appExitCode"] == _OUT_OF_MEMORY else "failed" if is_permanent else "lost"
+        end = (
+            RunnerState.EXHAUSTED
+            if job["appExitCode"] == _OUT_OF_MEMORY
+            else RunnerState.FAILED
+            if is_permanent
+            else RunnerState.LOST
+        )
         return Status(end, f"the job {name} failed with code {job['appExitCode']}{details}")
 
     def _warning(self, name: str) -> str:
@@ -93,7 +106,7 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
         return warning
 
     def _name_of(self, environment: str) -> str:
-        return f"nni_{self.assignment.experiment_id}_{hashlib.sha256(environment.encode()).hexdigest()[:8]}"
+        return f"nni_{self.context.experiment_id}_{hashlib.sha256(environment.encode()).hexdigest()[:8]}"
 
     def _job(self, environment: str, block: OpenpaiBlock, encoded_variables: str) -> Json:
         """The user's job, or a plain one, with a runner in place of each role's commands."""
@@ -142,7 +155,7 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
 
     def _with_secrets(self) -> OpenpaiBlock:
         """The stored block, unless it has something masked."""
-        block: OpenpaiBlock = self.unmasked() if MASK in self._block.model_dump_json() else self._block
+        block: OpenpaiBlock = self.block_with_secrets() if MASK in self.block.model_dump_json() else self.block
         return block
 
     def _api(self) -> "OpenPaiHook":

@@ -1,21 +1,12 @@
-"""The `trainingService` blocks of machines, and `sharedStorage`."""
+"""The keys of `platform: remote`."""
 
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from nni_airflow.config.fields import Block, LocalPath, Secret, Text
+from nni_airflow.config.fields import LocalPath, Secret, Text
 from nni_airflow.config.training_service import MachineSettings, ServiceBlock
 from nni_airflow.errors import InputError
-
-
-class LocalBlock(MachineSettings, ServiceBlock):
-    platform: Literal["local"]
-    python_path: LocalPath | None = Field(None, description="A folder to put first on the trials' PATH.")
-
-    @property
-    def machines(self) -> list[MachineSettings]:
-        return [self]
 
 
 class Machine(MachineSettings):
@@ -37,21 +28,11 @@ class Machine(MachineSettings):
 
 
 class RemoteBlock(ServiceBlock):
+    service_class = "nni_airflow.platforms.remote.service:RemoteService"
+
     platform: Literal["remote"]
     machine_list: list[Machine] = Field(min_length=1)
 
     @property
     def machines(self) -> list[MachineSettings]:
         return list(self.machine_list)
-
-
-class SharedStorage(Block):
-    storage_type: Literal["NFS", "AzureBlob"]
-    local_mount_point: LocalPath
-    remote_mount_point: Text
-    local_mounted: Literal["usermount", "nnimount", "nomount"]
-    nfs_server: Text | None = None
-    exported_directory: Text | None = None
-    storage_account_name: Text | None = None
-    storage_account_key: Secret | None = None
-    container_name: Text | None = None

@@ -1,4 +1,4 @@
-"""Runs errands in a host's Python, whether its login shell is a POSIX one, cmd.exe or PowerShell."""
+"""Calls `ssh_helper` in a host's Python, whether its login shell is a POSIX one, cmd.exe or PowerShell."""
 
 import json
 import shlex
@@ -12,7 +12,7 @@ from nni_airflow.runner.scripts import ssh_helper
 if TYPE_CHECKING:
     from nni_airflow.platforms.remote.ssh import SshLink
 
-_PATIENCE = 300.0  # removing a large folder takes a while
+_CALL_SECONDS = 300.0  # removing a large folder takes a while
 
 
 class HostPython:
@@ -22,18 +22,18 @@ class HostPython:
         self._link = link
         self._commands = [*_in_folder(folder), "python3 -", "python -", "py -3 -"]
 
-    def call(self, errand: str, *arguments: Any) -> Any:
+    def call(self, function: str, *arguments: Any) -> Any:
         """The arguments travel on standard input, so they may be secret."""
-        call = json.dumps([errand, arguments])
+        call = json.dumps([function, arguments])
         script = f"{Path(ssh_helper.__file__).read_text()}\nCALL = {call!r}\nanswer(CALL)\n".encode()
         complaints = []
         for command in self._commands:
-            output = self._link().run(command, script, _PATIENCE)
+            output = self._link().run(command, script, _CALL_SECONDS)
             _, found, answer = output.rpartition(f"\n{ssh_helper.ANSWER}")
             if found:
                 self._commands = [command]
                 if "error" in (outcome := json.loads(answer.splitlines()[0])):
-                    raise StartError(f"its Python could not {errand}: {outcome['error']}")
+                    raise StartError(f"its Python could not {function}: {outcome['error']}")
                 return outcome["result"]
             last_line = [line for line in ("no output", *output.splitlines()) if line.strip()][-1]
             complaints.append(f"`{command.removesuffix(' -')}` gave: {last_line[:200]}")

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from nni_airflow.config.loading import read_sweep
+from nni_airflow.config.training_service import SharedStorage
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables, folder_of
-from nni_airflow.platforms.remote.config import Machine, RemoteBlock, SharedStorage
+from nni_airflow.platforms.remote.config import Machine, RemoteBlock
 from nni_airflow.platforms.remote.host_python import HostPython
 from nni_airflow.platforms.remote.sftp import SftpFolder
 from nni_airflow.runner.messages import OWNER_VARIABLE, RUNNER, Settings, Status
@@ -25,46 +26,46 @@ if TYPE_CHECKING:
     from nni_airflow.platforms.remote.ssh import SshLink
 
 _CONNECT_SECONDS = 10
-_SILENT_ENDS = ("it gave no reason", "")  # as the errand `launch` reports them, on Linux and on Windows
+_SILENT_ENDS = ("it gave no reason", "")  # as the function `launch` reports them, on Linux and on Windows
 
 
 class RemoteService(EnvironmentService):
     site: Storage
 
-    def __init__(self, assignment: ServiceContext, machine: Machine, position: int) -> None:
-        super().__init__(assignment, machine)
+    def __init__(self, context: ServiceContext, machine: Machine, position: int) -> None:
+        super().__init__(context, machine)
         self.name = str(machine.conn_id or machine.host)
         self._machine = machine
         self._python = HostPython(self._connection, machine.python_path)
         self._link: SshLink | None = None
         self._mutex = threading.Lock()
-        if shared := assignment.sweep.shared_storage:
-            self._path_on_host = f"{shared.remote_mount_point}/nni/{assignment.experiment_id}"
-            self.site = Folder(Path(shared.local_mount_point, "nni", assignment.experiment_id))
+        if shared := context.sweep.shared_storage:
+            self._path_on_host = f"{shared.remote_mount_point}/nni/{context.experiment_id}"
+            self.site = Folder(Path(shared.local_mount_point, "nni", context.experiment_id))
         else:
             # Machines may have one home folder between them, so each has its own site there.
-            block = assignment.sweep.services.index(assignment.block)
+            block = context.sweep.services.index(context.block)
             parent = re.sub(r"^~(?=/|$)", ".", (machine.work_directory or ".nni-airflow").replace("\\", "/")).rstrip(
                 "/"
             )
-            self._path_on_host = f"{parent}/{assignment.experiment_id}-{block}-{position}"
+            self._path_on_host = f"{parent}/{context.experiment_id}-{block}-{position}"
             self.site = SftpFolder(self._connection, re.sub(r"^(?=[A-Za-z]:/)", "/", self._path_on_host))
 
     @classmethod
-    def for_block(cls, assignment: ServiceContext) -> list[Self]:
-        assert isinstance(assignment.block, RemoteBlock)
-        return [cls(assignment, machine, position) for position, machine in enumerate(assignment.block.machine_list)]
+    def for_block(cls, context: ServiceContext) -> list[Self]:
+        assert isinstance(context.block, RemoteBlock)
+        return [cls(context, machine, position) for position, machine in enumerate(context.block.machine_list)]
 
     def render(self, environment: str) -> Settings:
-        return replace(self._settings(environment), path_prefix=self._machine.python_path)
+        return replace(super().render(environment), path_prefix=self._machine.python_path)
 
     def start(self, environment: str, variables: Variables) -> None:
-        if self._read_status(environment):
+        if self.read_status(environment):
             return
         self._make_site()
-        self._install(environment)
+        self.install(environment)
         problem = self._python.call("launch", self._runner(environment), {OWNER_VARIABLE: environment}, vars(variables))
-        if problem == "missing" and (shared := self.assignment.sweep.shared_storage):
+        if problem == "missing" and (shared := self.context.sweep.shared_storage):
             raise StartError(
                 f"it does not see {self._path_on_host}. If that is mounted, give the SSH user Airflow's uid. "
                 f"If not: {advice(shared, shared.remote_mount_point)}"
@@ -72,17 +73,17 @@ class RemoteService(EnvironmentService):
         if problem == "missing":
             raise StartError(f"its shell does not see {self._path_on_host}. Give workDirectory as a full path.")
         if problem and problem.strip() in _SILENT_ENDS:
-            self._note_killed(environment, "its runner ended without a word as it started, as a killed one does")
+            self.record_killed_start(environment, "its runner ended without a word as it started, as a killed one does")
         elif problem:
             raise StartError(f"its runner did not start: {problem}")
 
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
-        return {environment: status for environment in environments if (status := self._read_status(environment))}
+        return {environment: status for environment in environments if (status := self.read_status(environment))}
 
     def stop(self, environment: str) -> None:
         self._make_site()
-        self._forbid_start(environment)
-        if not self._ask_to_stop(environment):
+        self.forbid_start(environment)
+        if not self.ask_to_stop(environment):
             self._python.call("kill", self._runner(environment), environment)
 
     def clear(self) -> None:
@@ -101,14 +102,14 @@ class RemoteService(EnvironmentService):
     def check(self) -> None:
         if (key := self._machine.ssh_key_file) and not self._machine.password and not Path(key).is_file():
             raise InputError(f"machineList: sshKeyFile {key} of {self.name} does not exist. Check the path.")
-        if shared := self.assignment.sweep.shared_storage:
+        if shared := self.context.sweep.shared_storage:
             check_mounted(shared)
 
     def _make_site(self) -> None:
         if isinstance(self.site, Folder):
             self.site.root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def _dial(self, environment: str, port: int) -> socket.socket:
+    def dial(self, environment: str, port: int) -> socket.socket:
         return cast(socket.socket, self._connection().dial(port))
 
     def _runner(self, environment: str) -> str:
@@ -151,7 +152,7 @@ class RemoteService(EnvironmentService):
         stored = self._machine
         if not stored.password and not stored.ssh_passphrase:
             return stored
-        for block in read_sweep(self.assignment.source).sweep.services:
+        for block in read_sweep(self.context.source).sweep.services:
             for machine in block.machine_list if isinstance(block, RemoteBlock) else ():
                 if (machine.conn_id, machine.host, machine.port, machine.user) == (
                     stored.conn_id,
@@ -160,7 +161,7 @@ class RemoteService(EnvironmentService):
                     stored.user,
                 ):
                     return machine
-        raise InputError(f"{self.assignment.source} no longer lists {self.name}, and only it had the password.")
+        raise InputError(f"{self.context.source} no longer lists {self.name}, and only it had the password.")
 
 
 def check_mounted(storage: SharedStorage) -> None:

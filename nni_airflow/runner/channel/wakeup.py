@@ -12,43 +12,43 @@ class WakeupSocket:
     """The runner's end. Where no one is connected, or sockets are not to be had, `wait` is a timer."""
 
     def __init__(self, folder: Path) -> None:
-        self._inside, self._knocker = socket.socketpair()
-        self._knocker.setblocking(False)
-        self._visitors: list[socket.socket] = []
-        self._doors: list[socket.socket] = []
+        self._inside, self._outside = socket.socketpair()
+        self._outside.setblocking(False)
+        self._clients: list[socket.socket] = []
+        self._listeners: list[socket.socket] = []
         self.address: str | None = None
         with suppress(OSError, AttributeError):
-            door = socket.socket(socket.AF_UNIX)
-            door.bind(str(folder / "doorbell"))
-            door.listen()
-            self._doors, self.address = [door], door.getsockname()
+            listener = socket.socket(socket.AF_UNIX)
+            listener.bind(str(folder / "wakeup"))
+            listener.listen()
+            self._listeners, self.address = [listener], listener.getsockname()
 
     @property
     def has_clients(self) -> bool:
-        return bool(self._visitors)
+        return bool(self._clients)
 
     def wait(self, timeout: float) -> None:
-        for ready in select.select([self._inside, *self._doors, *self._visitors], [], [], timeout)[0]:
-            if ready in self._doors:
-                visitor, _ = ready.accept()
-                visitor.setblocking(False)
-                self._visitors.append(visitor)
+        for ready in select.select([self._inside, *self._listeners, *self._clients], [], [], timeout)[0]:
+            if ready in self._listeners:
+                client, _ = ready.accept()
+                client.setblocking(False)
+                self._clients.append(client)
             elif not _drain(ready):
-                self._visitors.remove(ready)
+                self._clients.remove(ready)
                 ready.close()
 
     def interrupt(self) -> None:
         """Ends a `wait`, from another thread or a signal handler."""
-        ring(self._knocker)
+        notify(self._outside)
 
-    def ring(self) -> None:
-        """With no visitor to tell, it ends our own `wait`, so that the next can be shorter."""
-        for visitor in list(self._visitors) or [self._knocker]:
-            ring(visitor)
+    def notify(self) -> None:
+        """With no client to tell, it ends our own `wait`, so that the next can be shorter."""
+        for client in list(self._clients) or [self._outside]:
+            notify(client)
 
 
-def ring(connection: socket.socket) -> None:
-    with suppress(OSError):  # a full buffer has rung already, and a closed one has no listener
+def notify(connection: socket.socket) -> None:
+    with suppress(OSError):  # a full buffer has notified already, and a closed one has no listener
         connection.send(b"!", getattr(socket, "MSG_DONTWAIT", 0))
 
 

@@ -21,7 +21,7 @@ class UnfitError(Exception):
     """The message says why a command's trials cannot share an interpreter."""
 
 
-class Kind(NamedTuple):
+class InterpreterKey(NamedTuple):
     """What an interpreter is good for."""
 
     mode: str
@@ -40,13 +40,13 @@ class Call(NamedTuple):
     common_variables: Mapping[str, str]
     own_variables: Mapping[str, str]
 
-    def kind_and_arguments(self, mode: str) -> tuple[Kind, list[str]]:
+    def key_and_arguments(self, mode: str) -> tuple[InterpreterKey, list[str]]:
         if mode == "imports" and sys.platform == "win32":
             raise UnfitError("Windows cannot fork (trialReuse: process works there)")
         python, script, arguments = _split(self.pieces)
         values = iter(self.values)
         gpus = tuple((name, self.own_variables[name]) for name in _GPU_VARIABLES if name in self.own_variables)
-        kind = Kind(mode, python, script, gpus, LINKS_VARIABLE in self.own_variables)
+        kind = InterpreterKey(mode, python, script, gpus, LINKS_VARIABLE in self.own_variables)
         return kind, [re.sub(_SLOT, lambda _: next(values), word) for word in arguments]
 
 

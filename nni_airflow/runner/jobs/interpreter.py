@@ -25,7 +25,7 @@ from typing import Any, Callable
 from ..codec import to_line
 from ..messages import LINKS_VARIABLE
 from ..system.current import ProcessTree, command_line
-from .call import Call, Kind, UnfitError
+from .call import Call, InterpreterKey, UnfitError
 from .process import OnOutput, Process
 
 _PATIENCE = 5.0  # for an answer that takes no work
@@ -54,7 +54,7 @@ class AnswerParser:
 
 
 class Interpreter:
-    def __init__(self, kind: Kind, call: Call, owner: str) -> None:
+    def __init__(self, kind: InterpreterKey, call: Call, owner: str) -> None:
         self.kind, self.folder = kind, call.folder
         self.is_alive, self.is_closed = True, False
         self.trials = 0

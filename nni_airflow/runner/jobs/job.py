@@ -31,7 +31,7 @@ from ..messages import (
 )
 from ..metrics.job_reports import JobReports
 from ..metrics.ranks import RankOutputs, variables_for_ranks
-from ..metrics.reports import Record, ReportError, UnfairError
+from ..metrics.reports import Report, ReportError, UnfairError
 from ..system.current import ProcessTree, Script, compose, describe_exit
 from .call import Call
 from .interpreter import Interpreter
@@ -230,7 +230,7 @@ class Job:
             apart = self._rank_outputs.files if self.start.patterns else []
             self._forward(self._reports.conclude(len(self._scan.ranks) + 1, apart, has_final=self._has_final))
 
-    def _forward(self, records: list[Record]) -> None:
+    def _forward(self, records: list[Report]) -> None:
         for kind, group in itertools.groupby(records, key=lambda record: record.kind):
             values = [record.value for record in group]
             if kind != "REQUEST_PARAMETER":

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Callable
 
-from .call import Call, Kind, UnfitError
+from .call import Call, InterpreterKey, UnfitError
 from .interpreter import Interpreter
 from .process import OnOutput
 
@@ -51,7 +51,7 @@ class Interpreters:
         if mode == "environment":
             return None
         try:
-            kind, arguments = call.kind_and_arguments(mode)
+            kind, arguments = call.key_and_arguments(mode)
             interpreter = self._take(kind, call.folder) or self._start(kind, call)
             if not interpreter.await_imports(is_abandoned):
                 return None
@@ -119,7 +119,7 @@ class Interpreters:
 
     def _advise(self, call: Call, typical: float) -> None:
         with suppress(UnfitError, OSError):
-            kind, began = call.kind_and_arguments("process")[0], time.monotonic()
+            kind, began = call.key_and_arguments("process")[0], time.monotonic()
             interpreter = self._start(kind, call)
             interpreter.await_imports(lambda: time.monotonic() - began > typical)
             start_up = min(time.monotonic() - began, 0.95 * typical)
@@ -129,7 +129,7 @@ class Interpreters:
                 gain = typical / (typical - start_up + _FORK_SECONDS)
                 self._say(f"{share}. With trialReuse: {_ADVISED}, trials would be about {gain:.2g} times as fast.")
 
-    def _take(self, kind: Kind, folder: Path) -> Interpreter | None:
+    def _take(self, kind: InterpreterKey, folder: Path) -> Interpreter | None:
         with self._mutex:
             for idle in self._idle:
                 if (idle.kind, idle.folder) == (kind, folder) and idle.is_alive:
@@ -142,7 +142,7 @@ class Interpreters:
         )
         return None
 
-    def _start(self, kind: Kind, call: Call) -> Interpreter:
+    def _start(self, kind: InterpreterKey, call: Call) -> Interpreter:
         return Interpreter(kind, call, f"{self._environment}/python-{next(self._numbers)}")
 
     def _close_idle(self, is_due: Callable[[Interpreter, float], bool]) -> None:

@@ -8,7 +8,7 @@ from typing import Callable, Mapping
 
 from .printed import PrintedMetrics
 from .ranks import LowestRank, chunks_of, rank_of
-from .reports import MAX_REPORTS, MetricsFile, Record, ReportError
+from .reports import MAX_REPORTS, MetricsFile, Report, ReportError
 
 
 class JobReports:
@@ -19,7 +19,7 @@ class JobReports:
         self._patterns, self._mask = patterns, mask
         self.feed, self.close = self._printed.feed, self._printed.close
         self._inherited = inherited
-        self._ranks: LowestRank[Record] = LowestRank()
+        self._ranks: LowestRank[Report] = LowestRank()
         self.release = self._ranks.release
         self._count = 0
         self._without_rank: dict[str, object] = {}
@@ -33,9 +33,9 @@ class JobReports:
     def begin_phase(self) -> None:
         self._count, self._without_rank = 0, {}
 
-    def take(self) -> list[Record] | None:
+    def take(self) -> list[Report] | None:
         """Those of some new reports that count at once. None if there is nothing new."""
-        taken = [Record("PERIODICAL", metric) for metric in self._printed.take()]
+        taken = [Report("PERIODICAL", metric) for metric in self._printed.take()]
         records = self._file.read()
         for record in records:
             taken += self._hear(record)
@@ -44,7 +44,7 @@ class JobReports:
             raise ReportError(f"reported more than the limit of {MAX_REPORTS:,} metrics")
         return taken if taken or records else None
 
-    def conclude(self, ranks: int, apart: list[Path], *, has_final: bool) -> list[Record]:
+    def conclude(self, ranks: int, apart: list[Path], *, has_final: bool) -> list[Report]:
         """The printed result of a job that has succeeded with that many ranks, of which some printed `apart`."""
         if ranks > 1 and self._reports_differ:
             raise ReportError(
@@ -62,18 +62,18 @@ class JobReports:
                 f"ran {ranks} ranks, and printed different matches of objective.pattern for its last step, which "
                 "cannot be told apart by rank. Print the metric only where RANK is 0"
             )
-        return [Record("FINAL", self._printed.latest)]
+        return [Report("FINAL", self._printed.latest)]
 
-    def _printed_by(self, rank: Path) -> list[Record]:
+    def _printed_by(self, rank: Path) -> list[Report]:
         printed, records = PrintedMetrics(self._patterns, self._mask), []
         for chunk in itertools.chain(chunks_of(rank), [b"\n"]):
             printed.feed(chunk)
             while metrics := printed.take():
-                records += [Record("PERIODICAL", metric) for metric in metrics]
+                records += [Report("PERIODICAL", metric) for metric in metrics]
             del records[:-MAX_REPORTS]
-        return [*records, Record("FINAL", printed.latest)] if records else []
+        return [*records, Report("FINAL", printed.latest)] if records else []
 
-    def _hear(self, record: Record) -> list[Record]:
+    def _hear(self, record: Report) -> list[Report]:
         sender = record.sender or {}
         rank = rank_of(sender, self._inherited) if sender else (0,)
         if record.kind == "REQUEST_PARAMETER":  # the answer serves all ranks, and ends the phase for all of them

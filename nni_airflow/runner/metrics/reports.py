@@ -24,7 +24,7 @@ class UnfairError(ReportError):
     """The sweep, and not the trial, is at fault. The trial might have won, so no other can be called the best."""
 
 
-class Record(NamedTuple):
+class Report(NamedTuple):
     kind: str
     """`PERIODICAL`, `FINAL` or `REQUEST_PARAMETER`."""
     value: Any
@@ -42,7 +42,7 @@ class MetricsFile:
         self._mask = mask
         self._offset = 0
 
-    def read(self) -> list[Record]:
+    def read(self) -> list[Report]:
         """Some of the new records."""
         data = read_if_present(self._path, self._offset, 2**20)  # NNI's records are under a megabyte
         records, position = [], 0
@@ -58,12 +58,12 @@ class MetricsFile:
         self._offset += position
         return records
 
-    def _parse(self, data: bytes) -> Record:
+    def _parse(self, data: bytes) -> Report:
         try:
             record = json.loads(data)
             sender = dict(record["sender"]) if "sender" in record else None
             if record["type"] == "REQUEST_PARAMETER":
-                return Record("REQUEST_PARAMETER", int(record["parameter_index"]), sender=sender)
+                return Report("REQUEST_PARAMETER", int(record["parameter_index"]), sender=sender)
             size, metric = len(record["value"]), json.loads(record["value"])
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise ReportError(f"wrote a metric record that cannot be read ({self._mask(repr(error))})") from None
@@ -73,7 +73,7 @@ class MetricsFile:
                 "save large values in NNI_OUTPUT_DIR"
             )
         kind = "FINAL" if record["type"] == "FINAL" else "PERIODICAL"
-        return Record(kind, self._clean(metric, 0), record.get("sequence"), sender)
+        return Report(kind, self._clean(metric, 0), record.get("sequence"), sender)
 
     def _clean(self, value: Any, depth: int) -> Any:
         """`value` as strict JSON, without secrets."""

@@ -11,7 +11,7 @@ import enum
 import re
 from collections import defaultdict
 
-from .shell_syntax import Node, parse
+from .shell_syntax import SyntaxNode, parse
 
 # A check's flags say what is known of its command:
 #   q  It may answer a question, so 1 means no.        w  It writes to a pipe, and may lose its reader.
@@ -105,10 +105,10 @@ class _Checks:
         self._has_jobs = any("&" in node.joints for node in self._root.walk())
         self._calls: list[str] = []
         # A function's commands are visited once for each call, and the most lenient call counts.
-        self._statuses: dict[Node, _Status] = defaultdict(lambda: _Status.LOST)
-        self._flags: dict[Node, set[str]] = defaultdict(set)
-        self._forks: set[Node] = set()
-        self._jobs: set[Node] = set()
+        self._statuses: dict[SyntaxNode, _Status] = defaultdict(lambda: _Status.LOST)
+        self._flags: dict[SyntaxNode, set[str]] = defaultdict(set)
+        self._forks: set[SyntaxNode] = set()
+        self._jobs: set[SyntaxNode] = set()
 
     def rewritten(self) -> str:
         self._visit(self._root, _Status.USED, "")
@@ -120,7 +120,7 @@ class _Checks:
             text, done = text + self._script[done:position] + addition, position
         return text + self._script[done:]
 
-    def _visit(self, node: Node, status: _Status, flags: str) -> None:
+    def _visit(self, node: SyntaxNode, status: _Status, flags: str) -> None:
         if node.kind == "function":
             return
         flags += "e" if any(operator.startswith(("2>", "&>")) for operator in node.redirections) else ""
@@ -144,7 +144,7 @@ class _Checks:
         for index in range(len(node.parts)):
             self._visit_part(node, index, status, flags)
 
-    def _visit_part(self, node: Node, index: int, status: _Status, flags: str) -> None:
+    def _visit_part(self, node: SyntaxNode, index: int, status: _Status, flags: str) -> None:
         hidden = _Status.IGNORED if status is _Status.IGNORED else _Status.LOST
         part, joint = node.parts[index], node.joints[index] if node.joints else ""
         if node.kind == "chain":
@@ -169,11 +169,11 @@ class _Checks:
         else:
             self._visit(part, status, flags)
 
-    def _as_condition(self, node: Node) -> _Status:
+    def _as_condition(self, node: SyntaxNode) -> _Status:
         """Whoever tests `train | tee log` means `train`, but gets the status of `tee`."""
         return _Status.USED if self._last_command(node).name == "tee" else _Status.IGNORED
 
-    def _in_chain(self, chain: Node, index: int) -> _Status:
+    def _in_chain(self, chain: SyntaxNode, index: int) -> _Status:
         part, later = self._last_command(chain.parts[index]), list(zip(chain.joints[index:], chain.parts[index + 1 :]))
         handler = next((other for joint, other in later if joint == "||"), None)
         is_quiet_search = part.name.endswith("grep") and any(re.match(r"-\w*q|--quiet", word) for word in part.words)
@@ -182,18 +182,18 @@ class _Checks:
         is_tested = later and (self._is_question(part) or later[-1][1].name in _JUMPS)
         return _Status.USED if handler or is_tested else _Status.LOST
 
-    def _last_of(self, node: Node) -> Node:
+    def _last_of(self, node: SyntaxNode) -> SyntaxNode:
         return self._last_of(node.parts[-1]) if node.kind in ("list", "chain") and node.parts else node
 
-    def _last_command(self, node: Node) -> Node:
+    def _last_command(self, node: SyntaxNode) -> SyntaxNode:
         return self._last_command(node.parts[-1]) if node.parts else node
 
-    def _is_question(self, node: Node) -> bool:
+    def _is_question(self, node: SyntaxNode) -> bool:
         node = self._last_command(self._functions.get(node.name, node))
         is_lookup = node.words[:2] in (["command", "-v"], ["command", "-V"])
         return is_lookup or node.name in _TESTS or bool(_QUESTIONS.fullmatch(node.name))
 
-    def _may_answer(self, node: Node, callers: tuple[str, ...] = ()) -> bool:
+    def _may_answer(self, node: SyntaxNode, callers: tuple[str, ...] = ()) -> bool:
         """Whether its status can be the answer to a question."""
         if node.kind == "chain":
             last_or = max((index for index, joint in enumerate(node.joints) if joint == "||"), default=-1)
@@ -207,7 +207,7 @@ class _Checks:
             return any(self._may_answer(inner, callers) for inner in node.substitutions)
         return self._is_question(node)
 
-    def _insertions(self, node: Node) -> list[tuple[int, str]]:
+    def _insertions(self, node: SyntaxNode) -> list[tuple[int, str]]:
         """Each with its position. Those that share one are in order."""
         before, after = self._check(node)
         if node in self._forks and node.kind != "simple" and self._has_jobs and self._waits(node):
@@ -220,10 +220,10 @@ class _Checks:
                 found.append((self._script.index("&", child.end) + 1, ' _nni_jobs="$_nni_jobs$! ";'))
         return [insertion for insertion in (*found, (node.end, after)) if insertion[1]]
 
-    def _waits(self, node: Node) -> bool:
+    def _waits(self, node: SyntaxNode) -> bool:
         return any(inner.name == "wait" or inner.name in self._functions for inner in node.walk())
 
-    def _check(self, node: Node) -> tuple[str, str]:
+    def _check(self, node: SyntaxNode) -> tuple[str, str]:
         """What goes before and after it."""
         if node not in self._statuses or node.kind in ("list", "chain"):
             return "", ""
@@ -249,5 +249,5 @@ class _Checks:
         is_program = node.kind == "simple" and node.name not in self._functions and not node.substitutions
         return "{ ", f" || {check}" if is_program and "s" in flags else f"; {check}"
 
-    def _text(self, node: Node) -> str:
+    def _text(self, node: SyntaxNode) -> str:
         return self._script[node.start : node.end]

@@ -20,17 +20,17 @@ class UnreadableError(ValueError):
 
 
 @dataclass(eq=False)
-class Node:
+class SyntaxNode:
     kind: str
     """`simple`, `pipeline`, `chain` (of && and ||), `list`, `function`, `subshell`, `loop`, or `group` for the rest."""
     start: int
     end: int = 0
-    parts: list[Node] = field(default_factory=list)
+    parts: list[SyntaxNode] = field(default_factory=list)
     """The commands that it joins, or its bodies."""
     joints: list[str] = field(default_factory=list)
     """The operator after each part."""
-    conditions: list[Node] = field(default_factory=list)
-    substitutions: list[Node] = field(default_factory=list)
+    conditions: list[SyntaxNode] = field(default_factory=list)
+    substitutions: list[SyntaxNode] = field(default_factory=list)
     """The lists in its words and here-documents. Each has the text that opens it as its only word."""
     words: list[str] = field(default_factory=list)
     """As written, without assignments and redirections."""
@@ -41,29 +41,31 @@ class Node:
     def name(self) -> str:
         return self.words[0].rpartition("/")[2] if self.words else ""
 
-    def walk(self) -> Iterator[Node]:
+    def walk(self) -> Iterator[SyntaxNode]:
         yield self
         for child in (*self.conditions, *self.parts, *self.substitutions):
             yield from child.walk()
 
 
-def parse(text: str) -> Node:
+def parse(text: str) -> SyntaxNode:
     return _Parser(text, 0).whole()
 
 
 class _Parser:
     def __init__(self, text: str, position: int) -> None:
         self._text, self._at = text, position
-        self._documents: list[tuple[Node, str, bool]] = []  # their bodies begin after the line that announces them
+        self._documents: list[
+            tuple[SyntaxNode, str, bool]
+        ] = []  # their bodies begin after the line that announces them
 
-    def whole(self) -> Node:
+    def whole(self) -> SyntaxNode:
         script = self._list()
         self._expect(r"\Z")
         return script
 
-    def _list(self) -> Node:
+    def _list(self) -> SyntaxNode:
         self._skip_lines()
-        node = Node("list", self._at, self._at)
+        node = SyntaxNode("list", self._at, self._at)
         while not _END_OF_LIST.match(self._text, self._at):
             node.parts.append(self._chain())
             node.joints.append(self._take(r"&|;(?![;&])"))
@@ -71,21 +73,21 @@ class _Parser:
             self._skip_lines()
         return node
 
-    def _chain(self) -> Node:
+    def _chain(self) -> SyntaxNode:
         parts, joints = [self._pipeline()], []
         while joint := self._take(r"&&|\|\|"):
             self._skip_lines()
             joints.append(joint)
             parts.append(self._pipeline())
-        return Node("chain", parts[0].start, parts[-1].end, parts, [*joints, ""]) if joints else parts[0]
+        return SyntaxNode("chain", parts[0].start, parts[-1].end, parts, [*joints, ""]) if joints else parts[0]
 
-    def _pipeline(self) -> Node:
+    def _pipeline(self) -> SyntaxNode:
         self._take("")
         start = self._at
         self._take(r"time(?: -p)?(?=\s+(?:[({!]|(?:for|while|until|if|case)\s))")
         if self._take(f"!{_WORD_END}"):
             negated = self._pipeline()
-            return Node("group", start, negated.end, conditions=[negated], words=["!"])
+            return SyntaxNode("group", start, negated.end, conditions=[negated], words=["!"])
         parts, joints = [self._command()], []
         while joint := self._take(r"\|(?!\|)&?"):
             self._skip_lines()
@@ -93,16 +95,16 @@ class _Parser:
             parts.append(self._command())
         if not joints and parts[0].start == start:
             return parts[0]
-        return Node("pipeline", start, parts[-1].end, parts, [*joints, ""])
+        return SyntaxNode("pipeline", start, parts[-1].end, parts, [*joints, ""])
 
-    def _command(self) -> Node:
+    def _command(self) -> SyntaxNode:
         self._take("")
-        node = Node("group", self._at)
+        node = SyntaxNode("group", self._at)
         if function := _FUNCTION.match(self._text, self._at):
             self._at = function.end()
             self._skip_lines()
             body = self._command()
-            return Node("function", node.start, body.end, [body], words=[function[1] or function[2]])
+            return SyntaxNode("function", node.start, body.end, [body], words=[function[1] or function[2]])
         if not self._compound(node):
             node.kind = "simple"
         node.end = self._at
@@ -112,7 +114,7 @@ class _Parser:
             raise self._error()
         return node
 
-    def _compound(self, node: Node) -> bool:
+    def _compound(self, node: SyntaxNode) -> bool:
         if self._arithmetic(node):
             node.words = ["(("]
             return True
@@ -133,7 +135,7 @@ class _Parser:
             self._loop(node, has_condition=opener in ("while", "until"))
         return bool(opener)
 
-    def _branches(self, node: Node) -> None:
+    def _branches(self, node: SyntaxNode) -> None:
         keyword = "elif"
         while keyword != "fi":
             if keyword == "elif":
@@ -142,7 +144,7 @@ class _Parser:
             node.parts.append(self._list())
             keyword = self._expect("elif|else|fi")
 
-    def _cases(self, node: Node) -> None:
+    def _cases(self, node: SyntaxNode) -> None:
         self._word(node)
         self._skip_lines()
         self._expect("in")
@@ -156,7 +158,7 @@ class _Parser:
             self._take(";;&|;;|;&")
             self._skip_lines()
 
-    def _loop(self, node: Node, *, has_condition: bool) -> None:
+    def _loop(self, node: SyntaxNode, *, has_condition: bool) -> None:
         node.kind = "loop"
         if has_condition:
             node.conditions.append(self._list())
@@ -173,7 +175,7 @@ class _Parser:
         node.parts.append(self._list())
         self._expect("done" if opener == "do" else r"\}")
 
-    def _arithmetic(self, node: Node) -> bool:
+    def _arithmetic(self, node: SyntaxNode) -> bool:
         """`((a); b)` starts in the same way, and is a subshell in another."""
         self._take("")
         start, count = self._at, len(node.substitutions)
@@ -186,7 +188,7 @@ class _Parser:
         del node.substitutions[count:]
         return False
 
-    def _redirection(self, node: Node) -> bool:
+    def _redirection(self, node: SyntaxNode) -> bool:
         if not (operator := self._take(_REDIRECTION.pattern)):
             return False
         target = self._word(node)
@@ -197,13 +199,13 @@ class _Parser:
             self._documents.append((node, last_line, delimiter == target))
         return True
 
-    def _argument(self, node: Node) -> bool:
+    def _argument(self, node: SyntaxNode) -> bool:
         word = self._word(node)
         if word and (node.words or not _ASSIGNMENT.match(word)):
             node.words.append(word)
         return bool(word)
 
-    def _word(self, node: Node) -> str:
+    def _word(self, node: SyntaxNode) -> str:
         self._take("")
         start = self._at
         while True:
@@ -216,13 +218,13 @@ class _Parser:
             else:
                 return self._text[start : self._at]
 
-    def _array_or_glob(self, node: Node) -> None:
+    def _array_or_glob(self, node: SyntaxNode) -> None:
         self._at += 1
         while not self._take(r"\)"):
             if not self._take(r"[|\n]") and not self._word(node):
                 raise self._error()
 
-    def _step(self, node: Node, *, is_quoted: bool) -> None:
+    def _step(self, node: SyntaxNode, *, is_quoted: bool) -> None:
         """Passes one character, or all of the quotation or the expansion that it opens."""
         pair = self._text[self._at : self._at + 2]
         if pair[0] == "\\" or pair == "$$":
@@ -248,7 +250,7 @@ class _Parser:
         else:
             self._at += 1
 
-    def _until(self, closer: str, node: Node, *, is_quoted: bool = False) -> None:
+    def _until(self, closer: str, node: SyntaxNode, *, is_quoted: bool = False) -> None:
         while (character := self._text[self._at : self._at + 1]) != closer:
             if not character:
                 raise self._error()
@@ -259,7 +261,7 @@ class _Parser:
                 self._step(node, is_quoted=is_quoted)
         self._at += 1
 
-    def _substitution(self, node: Node) -> None:
+    def _substitution(self, node: SyntaxNode) -> None:
         opener = self._expect(r".\(")
         outer, self._documents = self._documents, []
         node.substitutions.append(self._list())

@@ -64,9 +64,9 @@ class SharedProcess:
         """Returns what the trial does that keeps another from running here, if anything."""
         if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.main_thread()):
             return "leaves a thread running"
-        patience = _LAST_STEPS if self._exit_handlers.are_waiting else 0
+        seconds = _LAST_STEPS if self._exit_handlers.are_waiting else 0
         self._run_exit_handlers()
-        return self._imports.problem or self._left_running(patience) or self._lasting_change() or self._put_back()
+        return self._imports.problem or self._left_running(seconds) or self._lasting_change() or self._put_back()
 
     def _run_exit_handlers(self) -> None:
         self._exit_handlers.run()
@@ -84,8 +84,8 @@ class SharedProcess:
         if logging := sys.modules.get("logging"):
             logging.shutdown(self._snapshot.additions(logging._handlerList))
 
-    def _left_running(self, patience: float) -> str | None:
-        deadline = time.monotonic() + patience
+    def _left_running(self, seconds: float) -> str | None:
+        deadline = time.monotonic() + seconds
         for thread in threading.enumerate():
             if thread.ident not in self._imports.threads:  # an exit handler may have told it to end, as tqdm's does
                 with contextlib.suppress(RuntimeError, AssertionError):  # `threading` did not start it

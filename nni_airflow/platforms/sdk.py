@@ -1,0 +1,29 @@
+"""The public names for a platform of your own. `docs/platforms.md` shows how they fit together."""
+
+from nni_airflow.config.fields import LocalPath, Megabytes, PositiveCount, Seconds, Secret, Text
+from nni_airflow.config.training_service import Role, ServiceBlock
+from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables
+from nni_airflow.platforms.cluster import ClusterService, NodeCommand
+from nni_airflow.platforms.cluster_config import ClusterBlock, MountPoints
+from nni_airflow.runner.messages import RunnerState, Status
+
+__all__ = [
+    "ClusterBlock",
+    "ClusterService",
+    "EnvironmentService",
+    "LocalPath",
+    "Megabytes",
+    "MountPoints",
+    "NodeCommand",
+    "PositiveCount",
+    "Role",
+    "RunnerState",
+    "Seconds",
+    "Secret",
+    "ServiceBlock",
+    "ServiceContext",
+    "StartError",
+    "Status",
+    "Text",
+    "Variables",
+]
