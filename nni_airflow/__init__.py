@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "SweepError", "build_dag", "build_dags", "load_champion", "load_trials", "sweep"]
-_MODULES = {"load_champion": "champions", "load_trials": "trials"}
+_MODULES = {"load_champion": "results", "load_trials": "results"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""A sweep's champion, for whatever serves or deploys it."""
+"""What sweeps have found, for the tasks and jobs that use it. The engine is imported only when it is needed."""
 
 import os
 from collections.abc import Mapping

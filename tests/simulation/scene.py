@@ -76,7 +76,7 @@ class Scene:
         self._is_replacement_due = True
 
     def note_batch(self, data):
-        self.records += json.loads(data)["records"]
+        self.records += json.loads(data).get("records", [])  # the history's files have none
 
     def note_start(self, start):
         assert start.job not in self._started, f"1: the job {start.job} runs twice"

@@ -59,6 +59,9 @@ class WaitMonitor:
         quiet_since = max([self._last_decision, *(one.connected_at for one in environments)])
         if self._clock.monotonic() - quiet_since < after or self._active.collector.is_busy or self._sender.unsent:
             return False
+        # The trigger wakes a dispatcher for a silent runner, and that one must stay until it has found the silence too.
+        if any(one.health.may_be_silent for one in environments):
+            return False
         return bool(self._state.running) and self._pool.is_settled and not any(map(self._needs_this_task, environments))
 
     def _notice(self, record: r.Record) -> None:

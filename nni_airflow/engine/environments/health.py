@@ -21,13 +21,20 @@ class Health:
         self.watched_since = self._answered = self._heard = now
         self._last_beat = 0, False
         self._latest = Status(RunnerState.STARTING, "starting")
+        self._first_beat: int | None = None
         self.is_cut_off = False
+
+    @property
+    def may_be_silent(self) -> bool:
+        """Whether it has a runner whose heartbeat has not changed since the first poll."""
+        return self._last_beat == (self._first_beat, True)
 
     def after_poll(self, status: Status, now: float) -> Status:
         """`status`, or else the end that its silence or its slowness amounts to."""
         if status.state == RunnerState.OUT_OF_REACH:
             return self.after_failed_poll(OSError(status.reason), now) or self._latest
         self._latest = status
+        self._first_beat = status.beat if self._first_beat is None else self._first_beat
         has_runner = bool(status.beat or status.time)  # it writes its first status before its first beat
         if (status.beat, has_runner) != self._last_beat or self.is_cut_off:
             self._last_beat, self._heard = (status.beat, has_runner), now
