@@ -1,6 +1,7 @@
 import ast
 import graphlib
 import importlib.util
+import re
 import sys
 
 import pytest
@@ -72,3 +73,12 @@ def test_no_modules_import_each_other_not_even_inside_functions_or_for_types():
 
 def test_reading_results_imports_no_service():
     assert not [name for name in imports_of("engine/reading") if name.startswith("nni_airflow.platforms")]
+
+
+def test_every_file_that_the_architecture_page_names_exists():
+    named = re.findall(r"`((?:\w+/)+\w+\.py)`", (REPOSITORY / "docs" / "architecture.md").read_text())
+    places = (PACKAGE, REPOSITORY, PACKAGE / "runner")
+    assert (len(named) > 30, [name for name in named if not any((place / name).exists() for place in places)]) == (
+        True,
+        [],
+    )

@@ -21,6 +21,7 @@ from nni_airflow.config.schema import sweep_schema
 from nni_airflow.config.space import TYPES
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.summary import summarize
+from nni_airflow.platforms import sdk
 from nni_airflow.provider import DEFAULTS
 
 HERE = Path(__file__).parent
@@ -79,10 +80,16 @@ def results():
     yield "champion", sorted(summary["champion"])
 
 
+def platforms():
+    yield "sdk", sorted(sdk.__all__)
+    yield "ClusterService", sorted(sdk.ClusterService.__abstractmethods__)
+    yield "EnvironmentService", sorted(sdk.EnvironmentService.__abstractmethods__)
+
+
 def settings():
     yield "nni", sorted(DEFAULTS)
 
 
-@pytest.mark.parametrize("part", [python, commands, blocks, algorithms, spaces, requests, results, settings])
+@pytest.mark.parametrize("part", [python, commands, blocks, algorithms, spaces, requests, results, platforms, settings])
 def test_the_public_names_are_the_listed_ones(part):
     assert dict(part()) == yaml.safe_load((HERE / "public_surface.yml").read_text())[part.__name__]

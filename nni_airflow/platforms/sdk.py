@@ -6,11 +6,13 @@ from nni_airflow.platforms.base import EnvironmentService, ServiceContext, Start
 from nni_airflow.platforms.cluster import ClusterService, NodeCommand
 from nni_airflow.platforms.cluster_config import ClusterBlock, MountPoints
 from nni_airflow.runner.messages import RunnerState, Status
+from nni_airflow.transport.storage import Folder
 
 __all__ = [
     "ClusterBlock",
     "ClusterService",
     "EnvironmentService",
+    "Folder",
     "LocalPath",
     "Megabytes",
     "MountPoints",

@@ -37,7 +37,7 @@ from .messages import (
 )
 from .metrics.ranks import LowestRank
 
-_LEADER_FILE = "bulletin.json"  # from the leader: all addresses, and the jobs that it has called off
+_LEADER_FILE = "leader.json"  # from the leader: all addresses, and the jobs that it has called off
 _POLL_SECONDS = 0.02
 _STATUS_SECONDS = 1.0
 _LONGEST_SILENCE = 120.0

@@ -1,6 +1,6 @@
 """One seeded schedule of faults, and the guarantees that must hold through it.
 
-`python -m tests.simulation.scene 10000` runs that many.
+`python -m tests.simulation.scene 100000` runs that many.
 """
 
 import functools

@@ -29,14 +29,14 @@ def watch(frame, event, _):
             os.kill(pid, 9)
 sys.setprofile(watch)
 """
-ITSELF, GUARDIAN, BOTH = "[os.getpid()]", "[os.getppid()]", "[os.getppid(), os.getpid()]"
+ITSELF, SUPERVISOR, BOTH = "[os.getpid()]", "[os.getppid()]", "[os.getppid(), os.getpid()]"
 MOMENTS = {
     "before its claim": ("main", ITSELF),
     "before its first status": ("read_settings", ITSELF),
     "before it has a supervisor": ("guard", ITSELF),
     "the supervisor before the runner exists": ("supervise", ITSELF),
     "the runner before its first beat": ("serve", ITSELF),
-    "the supervisor before the first beat": ("serve", GUARDIAN),
+    "the supervisor before the first beat": ("serve", SUPERVISOR),
     "both before the first beat": ("serve", BOTH),
     "both when it is ready": ("receive", BOTH),
 }
@@ -78,7 +78,7 @@ def test_a_first_runner_that_is_killed_as_it_starts_is_replaced(project, spoil, 
     spoil(kill_at(moment))
     state = dispatch(project.write(maxTrialNumber=1).plan())
     assert (state.status, project.states()) == ("SUCCEEDED", ["SUCCEEDED"])
-    assert len(state.closed_environments) == (1 if MOMENTS[moment][1] == GUARDIAN else 2)
+    assert len(state.closed_environments) == (1 if MOMENTS[moment][1] == SUPERVISOR else 2)
     assert not project.processes()
 
 
