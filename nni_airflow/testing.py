@@ -5,7 +5,7 @@
         def training_service(self):
             return {"platform": "mine"}
 
-The platform's nodes must be processes on this machine that see pytest's `tmp_path`, and have `python` on their PATH.
+Each environment must be one node: a process on this machine that sees pytest's `tmp_path`, and has `python`.
 """
 
 import json
@@ -26,6 +26,7 @@ from nni_airflow.engine.environments.provisioning import new_environment_id
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.platforms.base import EnvironmentService, Variables
+from nni_airflow.platforms.cluster import ClusterService
 from nni_airflow.runner.messages import PROTOCOL, Ended, Event, Kill, Metrics, RunnerState, Start, Started, Status
 from nni_airflow.transport.channel import Channel
 
@@ -243,6 +244,15 @@ class PlatformContract:
         harness.service.stop(harness.id)
         status = harness.status()
         assert (status and status.state, is_alive(setup.pid)) == (RunnerState.STOPPED, False)
+
+    def test_an_environment_that_is_stopped_before_its_runner_is_up_leaves_no_workload(self, harness: Harness) -> None:
+        service = harness.prepare().start().service
+        service.stop(harness.id)
+        if isinstance(service, ClusterService):
+            eventually(lambda: service.workload_status(harness.id, service.list_workloads()).has_ended)
+        status = harness.status()
+        assert status
+        assert status.has_ended
 
     def test_another_protocol_version_is_refused_with_both_named(
         self, harness: Harness, monkeypatch: pytest.MonkeyPatch

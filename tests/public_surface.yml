@@ -125,7 +125,7 @@ results:
   champion: [candidates, challenger, change, date, defender, heritage, metric, mode, output, pValue, parameters, promoted,
     promotion, reason, record, repeat, restoredFrom, runId, seed, spread, stored, upstream, value, version]
 platforms:
-  sdk: [ClusterBlock, ClusterService, EnvironmentService, Folder, LocalPath, Megabytes, MountPoints, NodeCommand, PositiveCount,
+  sdk: [ClusterBlock, ClusterService, EnvironmentService, Folder, InputError, LocalPath, Megabytes, MountPoints, NodeCommand, PositiveCount,
     Role, RunnerState, Seconds, Secret, ServiceBlock, ServiceContext, StartError, Status, Text, Variables]
   ClusterService: [cancel, list_workloads, submit, workload_status]
   EnvironmentService: [start, status, stop]

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from nni_airflow import InputError
 from nni_airflow.platforms.sdk import (
     ClusterBlock,
     ClusterService,
+    InputError,
     LocalPath,
     MountPoints,
     PositiveCount,

@@ -1,4 +1,4 @@
-"""Ways to come by points of a space: at random, in grid order, and without repeats."""
+"""Ways to come by points of a space: at random, in grid order, without repeats, and from a trial's parameters."""
 
 import itertools
 import math

@@ -27,14 +27,14 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 class Study:
-    """An in-memory Optuna study that speaks in points. Its trials are known by provisioned."""
+    """An in-memory Optuna study that speaks in points. Its trials are known by Optuna's ids."""
 
     def __init__(self, space: Space, objectives: int = 1, *, numeric_choices: bool = False) -> None:
         self._space = space
         self._study = optuna.create_study(directions=["minimize"] * objectives, sampler=RandomSampler())
         self._objectives = objectives
         self._numeric_choices = numeric_choices
-        self._tickets = 0
+        self._trial_ids = 0
 
     def sample(self, sampler: BaseSampler) -> tuple[int, Point]:
         """Opens a trial where `sampler` wants it."""
@@ -49,12 +49,12 @@ class Study:
                 return min(int(trial.suggest_float(dimension.key, 0, count)), count - 1)
             return int(trial.suggest_categorical(dimension.key, range(count)))
 
-        return self._ticket(), self._space.point(pick)
+        return self._trial_id(), self._space.point(pick)
 
     def peek(self, sampler: BaseSampler) -> Point:
         """Where `sampler` would go, leaving no trace that a sampler looks at."""
-        provisioned, point = self.sample(sampler)
-        self.close(provisioned, Outcome(None))
+        trial_id, point = self.sample(sampler)
+        self.close(trial_id, Outcome(None))
         return point
 
     def open(self, point: Point) -> int:
@@ -62,15 +62,15 @@ class Study:
         distributions = {d.key: self._distribution(d) for d in self._space.walk() if d.key in point}
         trial = optuna.trial.create_trial(state=TrialState.RUNNING, params=point, distributions=distributions)
         self._study.add_trial(trial)
-        return self._ticket()
+        return self._trial_id()
 
-    def close(self, provisioned: int, outcome: Outcome) -> None:
+    def close(self, trial_id: int, outcome: Outcome) -> None:
         if outcome.losses:
-            self._study.tell(provisioned, outcome.losses)
+            self._study.tell(trial_id, outcome.losses)
         elif outcome.stopped_early and self._objectives == 1:
-            self._study.tell(provisioned, state=TrialState.PRUNED)  # TPE ranks these below every finished trial
+            self._study.tell(trial_id, state=TrialState.PRUNED)  # TPE ranks these below every finished trial
         else:
-            self._study.tell(provisioned, state=TrialState.FAIL)
+            self._study.tell(trial_id, state=TrialState.FAIL)
 
     def importances(self) -> dict[str, float]:
         # Here, since it imports all of scikit-learn, which would cost each dispatcher seconds.
@@ -85,9 +85,9 @@ class Study:
         count = len(dimension.options)
         return FloatDistribution(0, count) if self._numeric_choices else CategoricalDistribution(range(count))
 
-    def _ticket(self) -> int:
-        self._tickets += 1
-        return self._tickets - 1
+    def _trial_id(self) -> int:
+        self._trial_ids += 1
+        return self._trial_ids - 1
 
 
 class HistoryTuner(RandomTuner):
@@ -106,28 +106,28 @@ class HistoryTuner(RandomTuner):
         self._outcomes: dict[int, Outcome] = {}
         self._study: Study | None = None
         """Made when it is needed, since a resumed run would make and drop many."""
-        self._tickets: dict[int, int] = {}
+        self._trial_ids: dict[int, int] = {}
 
     def candidates(self, generator: random.Random) -> Iterator[Point]:
         if not self._study:
             self._study = Study(self._space, self._objectives)
-            self._tickets = {number: self._study.open(point) for number, point in self._history.items()}
+            self._trial_ids = {number: self._study.open(point) for number, point in self._history.items()}
             for number, outcome in self._outcomes.items():
-                self._study.close(self._tickets.pop(number), outcome)
+                self._study.close(self._trial_ids.pop(number), outcome)
         for _ in range(3):
             yield self._study.peek(self._sampler(generator.getrandbits(32)))
 
     def remember(self, number: int, point: Point) -> None:
         self._history[number] = point
         if self._study:
-            self._tickets[number] = self._study.open(point)
+            self._trial_ids[number] = self._study.open(point)
 
     def tell(self, number: int, outcome: Outcome) -> None:
         self._outcomes[number] = outcome
         if len(self._outcomes) > self._MOST_RESULTS:
             self._forget()
         elif self._study:
-            self._study.close(self._tickets.pop(number), outcome)
+            self._study.close(self._trial_ids.pop(number), outcome)
 
     def _forget(self) -> None:
         scored = [number for number, outcome in self._outcomes.items() if outcome.losses]
@@ -212,8 +212,8 @@ class StatefulTuner(RandomTuner):
             self._sampled = None
 
     def remember(self, number: int, point: Point) -> None:
-        provisioned = self._study.open(point) if self._sampled is None else self._sampled
-        self._open[number], self._sampled = (provisioned, self._identity(point)), None
+        trial_id = self._study.open(point) if self._sampled is None else self._sampled
+        self._open[number], self._sampled = (trial_id, self._identity(point)), None
 
     def recall(self, number: int, suggestion: Suggestion) -> None:
         if self.ask(number) != suggestion:  # another version of Optuna samples otherwise; the journal is right
@@ -222,9 +222,9 @@ class StatefulTuner(RandomTuner):
             super().recall(number, suggestion)
 
     def tell(self, number: int, outcome: Outcome) -> None:
-        provisioned, parameters = self._open.pop(number)
+        trial_id, parameters = self._open.pop(number)
         self._outcomes[parameters] = outcome
-        self._study.close(provisioned, outcome)
+        self._study.close(trial_id, outcome)
 
     def _identity(self, point: Point) -> str:
         return identity(self._space.parameters(point))

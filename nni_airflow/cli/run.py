@@ -17,7 +17,6 @@ from nni_airflow.engine.dispatch.closing import describe_crash, release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.environments.provisioning import resolve_variables
 from nni_airflow.engine.planning.claiming import Claim, ClaimLostError, choose_history, claimant_of
-from nni_airflow.engine.planning.debugging import DebuggedRun
 from nni_airflow.engine.planning.planner import Resumption, RunContext, plan_run
 from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.batches import FencedError
@@ -131,17 +130,24 @@ def _choose_run_id(claim: Claim, root: str, options: argparse.Namespace) -> str:
 
 
 def _dispatch(run: Run) -> State:
-    dispatcher = Dispatcher(run, lookup)
+    dispatcher: Dispatcher | None = None
+    was_interrupted = False
 
     def interrupt(*_: object) -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
-        dispatcher.interrupt()
+        if dispatcher:
+            dispatcher.interrupt()
 
     handled = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]  # nohup
     previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, *handled)}
     advice = f"Go on with --run-id {shlex.quote(run.plan.run_id)} --resume."
     try:
-        if isinstance(run, DebuggedRun):  # a display would draw over the debugger's prompt
+        dispatcher = Dispatcher(run, lookup)
+        if was_interrupted:
+            dispatcher.interrupt()
+        if run.is_debugged:  # a display would draw over the debugger's prompt
             is_over = dispatcher.dispatch()
         else:
             with Progress(dispatcher) as progress:
@@ -154,7 +160,8 @@ def _dispatch(run: Run) -> State:
         raise
     except Exception as error:  # there is no retry here to adopt the trials
         with suppress(OSError, SweepError):
-            _release_own(dispatcher, f"Its dispatcher failed: {describe_crash(error)}. {advice}", "FAILED")
+            if dispatcher:
+                _release_own(dispatcher, f"Its dispatcher failed: {describe_crash(error)}. {advice}", "FAILED")
         raise
     finally:
         for number, handler in previous.items():

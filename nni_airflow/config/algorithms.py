@@ -174,7 +174,7 @@ class Algorithm(Block):
 
 class TunerBlock(Algorithm):
     @property
-    def is_blind(self) -> bool:
+    def ignores_results(self) -> bool:
         """Whether it takes no notice of results."""
         return self.name in ("Random", "GridSearch", "Batch", "Sobol")
 

@@ -41,7 +41,7 @@ def note(info: ValidationInfo, text: str) -> None:
 
 
 def fold(key: object) -> str:
-    """NNI's spelling rule: submission case and underscores do not matter."""
+    """NNI's spelling rule: letter case and underscores do not matter."""
     return str(key).lower().replace("_", "")
 
 

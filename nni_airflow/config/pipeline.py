@@ -106,7 +106,9 @@ def pipeline_of(sweep: Sweep) -> dict[str, Stage]:
     for name in order:
         stage, is_last = stages[name], name == order[-1]
         own = stage.sweep
-        is_ranked = own.reduce or own.assessor or ("stages", name, "value") in links or not own.algorithm.is_blind
+        is_ranked = (
+            own.reduce or own.assessor or ("stages", name, "value") in links or not own.algorithm.ignores_results
+        )
         ancestors = frozenset(stage.parents).union(*(placed[parent].ancestors for parent in stage.parents))
         has_rivals = any(stages[other].sweep.search_space for other in (name, *ancestors))
         for objective in own.objective if not has_rivals and not (is_last and own.champion) else ():

@@ -1,4 +1,4 @@
-"""Finds secrets that are written where they would be stored. Only `env` can keep one out of a run's files."""
+"""Finds secrets that are written where they would be stored, and values that would choose code to run."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -137,5 +137,7 @@ def _block_of(platform: str) -> type[ServiceBlock] | None:
             raise InputError(
                 f"platform {platform}: {entry_point.value} cannot be loaded ({error}). Reinstall it."
             ) from None
+        if missing := sorted(block.__abstractmethods__):
+            raise InputError(f"platform {platform}: {entry_point.value} lacks {', '.join(missing)}. Implement that.")
         return block
     return None

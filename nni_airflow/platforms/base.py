@@ -3,10 +3,13 @@
 import functools
 import hashlib
 import importlib.util
+import inspect
 import io
 import json
+import marshal
 import pkgutil
 import socket
+import struct
 import tempfile
 import threading
 import time
@@ -16,6 +19,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,7 +31,7 @@ from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.references import Reference
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.config.training_service import MachineSettings, ServiceBlock
-from nni_airflow.errors import SweepError
+from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.runner.messages import (
     LEASE,
@@ -48,18 +52,28 @@ from nni_airflow.transport.channel import Channel
 from nni_airflow.transport.storage import Storage
 
 _PACKAGE = "nni_runner"
-Command = tuple[list[str], list[Reference]]
+_UNCHECKED_PYC = importlib.util.MAGIC_NUMBER + struct.pack("<IQ", 1, 0)  # the header that PEP 552 defines
+CommandTemplate = tuple[list[str], list[Reference]]
 """A trial command's literal pieces, and the references between them."""
 
 
 @functools.cache
 def runner_zip() -> bytes:
+    """The runner as one file that Python runs directly.
+
+    Compiling it would be most of an environment's start, so it has our bytecode too. Another Python passes that over.
+    """
     source = Path(nni_airflow.runner.__file__).parent
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("__main__.py", f"from {_PACKAGE}.main import main\n\nmain()\n")
         for path in sorted(source.rglob("*.py")):
-            archive.writestr(f"{_PACKAGE}/{path.relative_to(source).as_posix()}", path.read_bytes())
+            name, code = (
+                f"{_PACKAGE}/{path.relative_to(source).as_posix()}",
+                SourceFileLoader("", str(path)).get_code(""),
+            )
+            archive.writestr(name, path.read_bytes())
+            archive.writestr(f"{name}c", _UNCHECKED_PYC + marshal.dumps(code))
         pynvml = importlib.util.find_spec("pynvml")
         assert pynvml
         assert pynvml.origin
@@ -137,6 +151,7 @@ class EnvironmentService(ABC):
     is_elastic = False
     """Whether each environment is extra capacity, and costs its owner something while it lasts."""
     shortest_poll = 0.01
+    """The fewest seconds between two calls of `status`, which come quickly while an environment starts."""
     is_tied_to_starter = False
     """Whether a runner may die with the Airflow task that started it."""
 
@@ -147,7 +162,7 @@ class EnvironmentService(ABC):
         self.name = context.block.platform
         self.reuses = context.block.reuse_mode
         self.most_gpus = max(stage.gpus_on(context.block) or 0 for stage in context.stages)
-        self._commands: dict[str, dict[str, Command]] = {}
+        self._commands: dict[str, dict[str, CommandTemplate]] = {}
         self.logs = [TRIAL_LOG]
         """The names of each trial's logs."""
         self.nodes: list[Node] = []
@@ -222,7 +237,7 @@ class EnvironmentService(ABC):
         """Shell lines that go before each trial's command."""
         return ""
 
-    def commands_for(self, stage: Stage) -> dict[str, Command]:
+    def commands_for(self, stage: Stage) -> dict[str, CommandTemplate]:
         """What a trial of that stage runs, by the role of its nodes."""
         if stage.name not in self._commands:
             texts = stage.commands_on(self.block).items()
@@ -322,14 +337,28 @@ class EnvironmentService(ABC):
         return True
 
 
+def service_class_of(block: ServiceBlock) -> type[EnvironmentService]:
+    """Raises InputError if the platform's package is missing, or at fault."""
+    if not block.service_class:
+        raise InputError(f"trainingService.platform: {block.platform} is not installed here. Install its package.")
+    subject = f"trainingService.platform: {block.platform} names the service {block.service_class}, which"
+    try:
+        found: type[EnvironmentService] = pkgutil.resolve_name(block.service_class)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{subject} cannot be loaded ({error}). Correct its service_class.") from None
+    if not (inspect.isclass(found) and issubclass(found, EnvironmentService)):
+        raise InputError(f"{subject} is no EnvironmentService. Correct its service_class.")
+    if missing := sorted(found.__abstractmethods__):
+        raise InputError(f"{subject} lacks {', '.join(missing)}. Implement that.")
+    return found
+
+
 def make_services(contexts: Iterable[ServiceContext]) -> dict[str, EnvironmentService]:
     """By name. Where names collide, as for two entries of one host, later ones get a number."""
     services = {}
     counts: Counter[str] = Counter()
     for context in contexts:
-        if not context.block.service_class:
-            raise SweepError(f"The platform {context.block.platform} is not installed here. Install its package.")
-        for service in pkgutil.resolve_name(context.block.service_class).for_block(context):
+        for service in service_class_of(context.block).for_block(context):
             counts[service.name] += 1
             if counts[service.name] > 1:
                 service.name = f"{service.name}_{counts[service.name]}"

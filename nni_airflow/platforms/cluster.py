@@ -1,19 +1,23 @@
 """What all clusters have in common: an environment is a set of containers that a platform starts when it can."""
 
+import functools
 import json
 import logging
 import shlex
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+from pydantic import BaseModel, SecretStr
 
 from nni_airflow.config import references
+from nni_airflow.config.fields import MASK
 from nni_airflow.config.loading import read_sweep
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import (
@@ -53,6 +57,7 @@ fi
 log = logging.getLogger(__name__)
 
 Listing = TypeVar("Listing")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 # Marks in the run's folder, since a platform forgets what it has deleted.
 _ATTEMPTED, _SUBMITTED, _END = "attempted", "submitted", "end.json"
@@ -88,6 +93,29 @@ class NodeCommand(NamedTuple):
     """To be set beside those that the node has. They hold secrets."""
 
 
+def _masking_secrets(method: Method) -> Method:
+    """A platform's client may quote a token in its errors, and those are stored in the journal."""
+
+    @functools.wraps(method)
+    def masking(service: "ClusterService[Any]", *arguments: Any) -> Any:
+        try:
+            return method(service, *arguments)
+        except Exception as error:
+            if (text := service._masked(str(error))) == str(error):
+                raise
+            raise (OSError if isinstance(error, OSError) else StartError)(text) from None
+
+    return cast(Method, masking)
+
+
+def _secrets_in(value: Any) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    children = vars(value).values() if isinstance(value, BaseModel) else value if isinstance(value, list) else ()
+    for child in children:
+        yield from _secrets_in(child)
+
+
 class ClusterService(EnvironmentService, Generic[Listing]):
     """A platform that queues work. It implements `submit`, `list_workloads`, `workload_status` and `cancel`.
 
@@ -117,6 +145,7 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         self._has_run: set[str] = set()
         self._last_heard: dict[str, Status] = {}
         self._latest: tuple[float, Listing] | None = None
+        self._secrets: list[str] = []
         self._is_cut_off = False
         self._listing_mutex = threading.Lock()
 
@@ -153,6 +182,9 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             for node in self.nodes
         ]
 
+    def manifests(self, environment: str) -> list[dict[str, Any]]:
+        return [node._asdict() for node in self.node_commands(environment, MASK)]
+
     def node_variables(self) -> dict[str, str]:
         """For trials. In a value, `@3@` becomes the address of rank 3, and `@rank@` the node's own rank."""
         addresses = ",".join(f"@{rank}@" for rank in range(len(self.nodes)))
@@ -178,6 +210,7 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             node_variables=self.node_variables(),
         )
 
+    @_masking_secrets
     def start(self, environment: str, variables: Variables) -> None:
         if self._was_submitted(environment):
             return
@@ -189,6 +222,7 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         self.submit(environment, encoded_variables)
         self._write_marker(environment, _SUBMITTED)
 
+    @_masking_secrets
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
         submitted = [environment for environment in environments if self._was_submitted(environment)]
         if not submitted:
@@ -198,11 +232,13 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         def judge(environment: str) -> Status:
             if taken < self._submitted[environment]:
                 return self._merge(environment, Status(RunnerState.STARTING, "waiting for the cluster"))
-            return self._merge(environment, self.workload_status(environment, listing))
+            seen = self.workload_status(environment, listing)
+            return self._merge(environment, replace(seen, reason=self._masked(seen.reason)))
 
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
             return dict(zip(submitted, pool.map(judge, submitted), strict=True))
 
+    @_masking_secrets
     def stop(self, environment: str) -> None:
         if status := self.status([environment]).get(environment):
             if status.beat and not status.has_ended:
@@ -230,7 +266,11 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         blocks = read_sweep(self.context.source).sweep.services[position:]
         if not blocks or blocks[0].platform != self.block.platform:
             raise InputError(f"{self.context.source} no longer lists {self.name}, and only it had the secrets.")
+        self._secrets = sorted(filter(None, _secrets_in(blocks[0])), key=len, reverse=True)
         return blocks[0]
+
+    def _masked(self, text: str) -> str:
+        return functools.reduce(lambda text, secret: text.replace(secret, MASK), self._secrets, text)
 
     def install(self, environment: str) -> None:
         super().install(environment)
@@ -284,7 +324,11 @@ class ClusterService(EnvironmentService, Generic[Listing]):
                 if not self._latest or not self.site:
                     raise
                 if not self._is_cut_off:  # the runners' own beats, on the share, still tell whether they live
-                    log.warning("%s cannot be asked, so the sweep goes on with what runs: %s", self.name, error)
+                    log.warning(
+                        "%s cannot be asked, so the sweep goes on with what runs: %s",
+                        self.name,
+                        self._masked(str(error)),
+                    )
                 self._is_cut_off = True
             return self._latest
 

@@ -2,6 +2,7 @@
 
 from nni_airflow.config.fields import LocalPath, Megabytes, PositiveCount, Seconds, Secret, Text
 from nni_airflow.config.training_service import Role, ServiceBlock
+from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables
 from nni_airflow.platforms.cluster import ClusterService, NodeCommand
 from nni_airflow.platforms.cluster_config import ClusterBlock, MountPoints
@@ -13,6 +14,7 @@ __all__ = [
     "ClusterService",
     "EnvironmentService",
     "Folder",
+    "InputError",
     "LocalPath",
     "Megabytes",
     "MountPoints",

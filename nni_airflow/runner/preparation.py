@@ -7,6 +7,8 @@ import os
 import pkgutil
 import py_compile
 import threading
+from contextlib import suppress
+from importlib.util import MAGIC_NUMBER, cache_from_source
 from pathlib import Path
 from typing import Mapping
 
@@ -43,8 +45,20 @@ def install_standin(variables: Mapping[str, str], folder: Path) -> dict[str, str
     for module in (*_AT_PYTHONS_START, "nni/__init__", *(f"nni/{entry.name}" for entry in found)):
         path = package.parent / f"{module}.py"
         path.write_bytes(pkgutil.get_data(__package__, f"standin/{module}.py") or b"")
-        py_compile.compile(str(path))
+        if bytecode := _shipped_bytecode(module):
+            (cache := Path(cache_from_source(str(path)))).parent.mkdir(exist_ok=True)
+            cache.write_bytes(bytecode)
+        else:
+            py_compile.compile(str(path))
     return _prepend(variables, "PYTHONPATH", str(package.parent))
+
+
+def _shipped_bytecode(module: str) -> bytes | None:
+    """The runner's zip has it for the version of Python that Airflow runs on."""
+    with suppress(OSError):
+        if (bytecode := pkgutil.get_data(__package__, f"standin/{module}.pyc")) and bytecode.startswith(MAGIC_NUMBER):
+            return bytecode
+    return None
 
 
 def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: threading.Event) -> None:

@@ -171,7 +171,7 @@ class Runner:
                 self._execute(command)
 
     def _pause(self) -> float:
-        """Where no one can notify, look often just after an event, since that is when a command is likely."""
+        """Without a wake-up socket, it polls often just after an event, since that is when a command is likely."""
         if self._wakeup.has_clients or (self._socket and self._socket.is_connected):
             return _TICK_SECONDS
         longest = _SHARE_TICK_SECONDS if self._settings.nodes else _TICK_SECONDS
@@ -274,7 +274,7 @@ class Runner:
 
     def _emit(self, event: Event) -> None:
         self._channel.send(event)
-        if isinstance(event, Started):  # nothing waits for it, so it rides with the next
+        if isinstance(event, Started):  # nothing waits for it, so it is announced with the next event
             return
         self._last_event = time.monotonic()
         if not (self._queue.is_long and isinstance(event, (Metrics, Ended))):  # so that several share a commit

@@ -1,4 +1,4 @@
-"""The dispatcher's side of the session with one runner."""
+"""The dispatcher's side of the channel to one runner."""
 
 import socket
 import threading

@@ -140,7 +140,7 @@ class RunView:
         run, state = self.run, self._state
         is_going = state.status == "RUNNING"
         pause = max(time.time() - state.heard_at, 0) if is_going and state.has_trials else 0
-        is_awaited = state.is_paused and not is_abandoned
+        is_awaited = state.is_deferred and not is_abandoned
         return {
             "id": run.plan.run_id,
             "name": run.sweep.experiment_name,
@@ -160,11 +160,11 @@ class RunView:
         state = self._state
         if self._journal.is_torn:
             return "the journal's last batch was cut short, as by a power cut. Clear the task dispatch to go on"
-        if is_abandoned and (state.is_paused or not state.epoch):
+        if is_abandoned and (state.is_deferred or not state.epoch):
             return "its DAG run has ended without it. Clear the task dispatch to go on, or use `nni-airflow stop`"
         if not state.epoch:
             return "the first environment is starting. The tasks provision and ready show how it goes"
-        if not state.is_paused and (quiet := time.time() - state.heard_at) > _QUIET_SECONDS:
+        if not state.is_deferred and (quiet := time.time() - state.heard_at) > _QUIET_SECONDS:
             return f"no dispatcher has been heard from for {quiet / 60:.0f} minutes. See the task dispatch"
         return state.waiting_for
 

@@ -42,7 +42,7 @@ def queue(tmp_path):
 def test_it_is_short_and_uses_only_public_names():
     source = (EXAMPLE / "nni_airflow_spooler.py").read_text()
     assert len(source.splitlines()) < 150
-    assert set(re.findall(r"^from (nni_airflow\S*)", source, re.M)) == {"nni_airflow", "nni_airflow.platforms.sdk"}
+    assert set(re.findall(r"^from (nni_airflow\S*)", source, re.M)) == {"nni_airflow.platforms.sdk"}
     assert set(re.findall(r"self\.(_\w+)", source)) == set(re.findall(r"def (_\w+)", source))
 
 
@@ -50,7 +50,7 @@ def test_it_passes_the_contract_tests(installed, tmp_path):
     shutil.copy(EXAMPLE / "test_spooler.py", tmp_path)
     command = [sys.executable, "-m", "pytest", "--quiet", "--basetemp", tmp_path / "tmp"]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | installed, capture_output=True, text=True)
-    assert (done.returncode, "11 passed" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "12 passed" in done.stdout) == (0, True), done.stdout
 
 
 def test_the_commands_know_its_keys_and_its_results_can_be_read_without_it(project, installed, queue):

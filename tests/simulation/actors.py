@@ -104,7 +104,7 @@ class RepeatingChannel(Channel):
     def send(self, commands):
         self._said += commands
         self._write([*commands, *([self._world.luck.choice(self._said)] * self._world.chance(0.2))])
-        if not self._world.chance(0.2):  # a notify may be lost
+        if not self._world.chance(0.2):  # a notification may be lost
             self._machine.wake()
 
     def receive(self):

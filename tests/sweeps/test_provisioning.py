@@ -10,6 +10,7 @@ from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.dispatch.watches import ReadyWatch
 from nni_airflow.engine.environments.provisioning import provision
 from nni_airflow.engine.environments.services import Services
+from nni_airflow.engine.stored.run import Provisioned
 from nni_airflow.testing import eventually
 
 PROVISION_ELSEWHERE = """
@@ -67,3 +68,10 @@ def test_a_dispatcher_that_was_slow_to_reach_its_runner_listens_before_it_pauses
     monkeypatch.setattr(service, "status", slowly)
     assert not Dispatcher(run, lookup=None, services=services).dispatch(defer_after=0.5)
     assert time.monotonic() - answers[0] >= 0.5
+
+
+def test_a_note_of_a_service_that_the_plan_has_lost_keeps_no_run_open(project):
+    run = project.write().plan()
+    run.write_provisioned("gone", Provisioned("gone-00000000"))
+    assert Dispatcher(run, lookup=None).dispatch()
+    assert run.is_over(run.read_state())

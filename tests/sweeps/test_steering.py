@@ -187,7 +187,7 @@ def test_requests_that_are_made_before_any_dispatcher_take_effect(project):
     assert [trial["parameters"] for trial in project.trials()] == [{"x": 2}]
 
 
-def test_a_request_that_the_run_ends_before_taking_in_fails_and_is_withdrawn(project):
+def test_a_request_that_the_run_ends_before_taking_in_fails_and_is_taken_back(project):
     run = project.write().plan()
     process = project.start("--max-trial-number", "5", "--wait", "90", command="update")
     eventually(lambda: run.storage.names(INBOX))

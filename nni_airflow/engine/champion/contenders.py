@@ -1,4 +1,6 @@
-"""Who runs in a contest. Each repeat of each contender is one variant of the stage `champion`.
+"""Who runs in a contest, and which stages of a pipeline make the model.
+
+Each repeat of each contender is one variant of the stage `champion`.
 
 A variant has its `seed`, its `parameters`, and the number of the registry's `entry` that the contest began from.
 Its `contender` is a trial's number, or None for the champion. It builds on this run's `upstream` trials, and on the
@@ -131,7 +133,7 @@ def has_settings(lineage: dict[str, Trial], settings: Json) -> bool:
     )
 
 
-def line_up(run: Run, state: State, latest: Entry) -> list[Variant]:
+def contest_variants(run: Run, state: State, latest: Entry) -> list[Variant]:
     settings, trials = run.sweep.champion, finalists(state.searches[run.last.name].trials, run.last.sweep)
     if not trials:
         return []

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from nni_airflow.engine.champion.contenders import (
     contest_id,
+    contest_variants,
     defending_settings,
     defending_version,
     has_settings,
-    line_up,
     why_no_contest,
 )
 from nni_airflow.engine.champion.entries import Version
@@ -27,9 +27,9 @@ _ADDED_BY = "the champion's contest"
 class UpstreamSearch(Search):
     """A stage that the last one builds on. If no trial of it had the champion's settings, it runs one more that has."""
 
-    def _conclusion(self) -> Verdict | None:
+    def conclude(self) -> Verdict | None:
         if not (trial := self._champions_trial()):
-            return super()._conclusion()
+            return super().conclude()
         self._record(trial)
         return None
 
@@ -42,8 +42,8 @@ class UpstreamSearch(Search):
         if why_no_contest(self.run, latest) or not (champion := defending_version(self.run, latest)):
             return None
         settings = defending_settings(self.run, state, champion)
-        if self.name not in settings or any(
-            has_settings(t.upstream | {self.name: t}, settings) for t in progress.trials
+        if self.stage.name not in settings or any(
+            has_settings(t.upstream | {self.stage.name: t}, settings) for t in progress.trials
         ):
             return None
         for index, variant in enumerate(progress.variants):
@@ -51,34 +51,34 @@ class UpstreamSearch(Search):
                 {name: state.searches[name].trials[n] for name, n in variant["upstream"].items()}, settings
             ):
                 return Suggested(
-                    self.key, len(progress.trials), settings[self.name], None, index, state.elapsed, _ADDED_BY
+                    self.key, len(progress.trials), settings[self.stage.name], None, index, state.elapsed, _ADDED_BY
                 )
         return None
 
 
 class ContestSearch(Search):
-    def _can_use(self, parent: Search) -> bool:
+    def can_build_on(self, parent: Search) -> bool:
         return parent.verdict is not None
 
-    def _failure(self) -> Verdict | None:
+    def early_verdict(self) -> Verdict | None:
         """A repeat that fails counts against its contender, and not against the sweep."""
         verdict = self.parents[0].verdict
-        return super()._failure() if verdict and verdict.status != "SUCCEEDED" else None
+        return super().early_verdict() if verdict and verdict.status != "SUCCEEDED" else None
 
-    def _conclusion(self) -> Verdict | None:
+    def conclude(self) -> Verdict | None:
         if any(self._state.searches[name].status == "RUNNING" for name in self.run.pipeline):
             return None  # the decision is made as the run ends, and the champion must still be standing then
-        if self.progress.variants == list(self._new_variants()):
+        if self.progress.variants == list(self.new_variants()):
             return Verdict("SUCCEEDED", None)
         self.start_over(OVERTAKEN)
         return self._take_variants()
 
-    def _new_variants(self) -> Iterator[Variant]:
+    def new_variants(self) -> Iterator[Variant]:
         registry, held = Registry(self.run.history), self.progress.variants
         if self._is_still_valid(registry, held):
             return iter(held)
         latest = registry.latest()
-        variants = [] if why_no_contest(self.run, latest) else line_up(self.run, self._state, latest)
+        variants = [] if why_no_contest(self.run, latest) else contest_variants(self.run, self._state, latest)
         if variants and not held and (champion := defending_version(self.run, latest)):
             self._warn_of_lost_parameters(champion)
         return iter(variants)
@@ -96,7 +96,7 @@ class ContestSearch(Search):
         is_decided = self._state.decision or any(entry.contest_id == own for entry in registry.entries(start.number))
         if not is_decided and start.version_to_beat != registry.latest().version_to_beat:
             return False
-        return _challengers(held) == _challengers(line_up(self.run, self._state, start))
+        return _challengers(held) == _challengers(contest_variants(self.run, self._state, start))
 
 
 def _challengers(variants: list[Variant]) -> set[int]:

@@ -1,4 +1,4 @@
-"""The champion as users get it: in a run's summary, from `load_champion`, and in an Asset event."""
+"""The champion as users get it: in a summary, from `load_champion`, and in the Asset event that is due for it."""
 
 from datetime import UTC, datetime
 

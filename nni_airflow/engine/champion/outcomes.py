@@ -40,7 +40,7 @@ class Repeats(Contender):
         }
 
 
-class Outcome:
+class ContestResults:
     def __init__(self, run: Run, state: State, champion: Version | None) -> None:
         self._run, self._champion = run, champion
         groups: dict[int | str, list[Trial]] = defaultdict(list)

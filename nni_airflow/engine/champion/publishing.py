@@ -1,11 +1,11 @@
-"""Has a run's contest decided, and stores the outcome: the winner's files first, and then the registry's entry."""
+"""Has a run's contest decided, and stores the outcome: the winner's files and record, then the registry's entry."""
 
 from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.champion import files
 from nni_airflow.engine.champion.contenders import contest_id, defending_version, earlier_stages, why_no_contest
 from nni_airflow.engine.champion.decision import Decision, decide
 from nni_airflow.engine.champion.entries import Entry, Score, Version
-from nni_airflow.engine.champion.outcomes import Outcome, Repeats
+from nni_airflow.engine.champion.outcomes import ContestResults, Repeats
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.reading.results import describe_trial
 from nni_airflow.engine.stored.format import Json
@@ -57,10 +57,10 @@ def publish(run: Run, state: State) -> Json:
 
 
 def _next_entry(run: Run, state: State, registry: Registry, latest: Entry) -> Entry:
-    outcome, objective = Outcome(run, state, defending_version(run, latest)), run.last.sweep.objective[0]
-    contest = outcome.contest(latest)
+    results, objective = ContestResults(run, state, defending_version(run, latest)), run.last.sweep.objective[0]
+    contest = results.contest(latest)
     decision = decide(contest)
-    report, winner = outcome.describe(contest, decision), decision.winner
+    report, winner = results.describe(contest, decision), decision.winner
     entry = latest.followed_by(decision.change, contest_id=contest_id(run, state), contested=run.plan.date)
     entry = entry.but(score=latest.score.for_objective(objective))
     if isinstance(winner, Repeats) and winner.best:

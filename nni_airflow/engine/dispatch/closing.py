@@ -24,8 +24,9 @@ _WAIT_FOR_WINNER = 300.0
 
 
 def close(active: ActiveRun, verdict: Verdict) -> None:
-    """Trials that are cut short will be rerun if the run is ever resumed.
+    """Stops all environments, publishes the champion, adds the run to its history, and records the verdict.
 
+    Trials that are cut short will be rerun if the run is ever resumed.
     Raises OvertakenError, with the run still open and its sites as they were.
     """
     run, state, journal, collector = active.run, active.state, active.journal, active.collector

@@ -65,7 +65,7 @@ class Dispatcher:
                 if on_turn:
                     on_turn()
                 if defer_after is not None and self._waiting.can_defer(defer_after):
-                    self.active.journal.record(r.Paused(self.active.clock.time()))
+                    self.active.journal.record(r.Deferred(self.active.clock.time()))
                     self.active.commit()
                     break
             return False
@@ -98,7 +98,7 @@ class Dispatcher:
             return Verdict("CANCELED", f"{self.state.canceled_by} stopped it.")
 
         while not (verdict := searches.advance()) and self._placement.fill_slots():
-            pass
+            pass  # a tuner had nothing, which may end its search and let another begin
         if verdict := verdict or self._waiting.lack_of_environments():
             return verdict
         active.pool.scale(searches.demand, may_grow=searches.may_grow)
@@ -124,7 +124,7 @@ class Dispatcher:
             log.info("Going on from %d finished trials, with %d to adopt.", ended, self.state.running)
 
     def _end_with(self, verdict: Verdict) -> bool:
-        """False if the contest must be held again. Stopping the environments leaves time for the champion to change."""
+        """False if the contest must be held again. The champion may change while the environments stop."""
         try:
             close(self.active, verdict)
         except OvertakenError:

@@ -23,6 +23,8 @@ class Slot:
 
 
 class Placement:
+    """Finds a slot for each waiting search, asks that for a trial, and records the assignment."""
+
     def __init__(self, active: ActiveRun, searches: Searches) -> None:
         self._active, self._run, self._state, self._searches = active, active.run, active.state, searches
 
@@ -101,7 +103,7 @@ class Placement:
         # With trials on the card, the list is no guide: in a container, their pids look foreign too.
         if card.foreign and not trials_on_gpu and not settings.use_active_gpu:
             return f"is used by {', '.join(card.foreign[:3])} (set useActiveGpu: true to share it)"
-        claims = [self._run.stages[tenant.stage].sweep.trial_gpu_memory or 0 for tenant in trials_on_gpu]
+        claims = [self._run.stages[other.stage].sweep.trial_gpu_memory or 0 for other in trials_on_gpu]
         is_exclusive = any(other and other.reruns["memory"] for other in (_next_of(search), *trials_on_gpu))
         limit = 1 if is_exclusive else settings.max_trial_number_per_gpu or (math.inf if memory and all(claims) else 1)
         if len(trials_on_gpu) >= limit:
@@ -129,7 +131,7 @@ def _slot_in_queue(environments: Collection[Environment], search: Search, concur
     if sweep.trial_reuse == "environment" or len(environments) != 1:
         return None
     (environment,) = environments
-    is_independent = sweep.algorithm.is_blind and not (search.run.sweep.stages or sweep.assessor)
+    is_independent = sweep.algorithm.ignores_results and not (search.run.sweep.stages or sweep.assessor)
     if (
         not is_independent
         or sweep.max_experiment_duration

@@ -37,12 +37,12 @@ def _give_next_trial(active: ActiveRun, searches: Searches, trial: Trial, reques
         return
     search.advance(active.elapsed)  # a new dispatcher may hear this before it has opened the search
     end = Ended(attempt.job, request.at, "exit", 0, output=request.output, has_written=request.has_written)
-    verdict = judge(trial, end, search.stage)
+    result = judge(trial, end, search.stage)
     may_go_on = attempt.final and not attempt.stop_reason and not search.parents
     has_a_slot = active.state.running <= searches.concurrency
-    if may_go_on and has_a_slot and isinstance(verdict, r.Finished) and searches.suggest(search):
+    if may_go_on and has_a_slot and isinstance(result, r.Finished) and searches.suggest(search):
         successor = search.progress.trials[-1]
-        record(verdict)
+        record(result)
         place = attempt.environment, attempt.job, attempt.gpus, attempt.folder, request.phase, attempt.code
         record(r.Assigned(search.key, successor.number, *place))
         record(r.Began(search.key, successor.number, request.at))

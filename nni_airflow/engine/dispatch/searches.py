@@ -22,6 +22,8 @@ _REVIEW_SECONDS = 1.0  # a stop rule may depend on the time alone
 
 
 class Searches:
+    """Knows which searches want a slot, how many trials should run in all, and when the sweep is over."""
+
     def __init__(self, active: ActiveRun, cleanup: ExitStack) -> None:
         self._run, self._state, self._active = active.run, active.state, active
         self.concurrency = concurrency_of(self._run, self._state)
@@ -34,7 +36,7 @@ class Searches:
         """The items whose searches must be looked at again, in order."""
         self._next_review = 0.0
         self._unfinished = set(self.by_key.values())
-        self._failed: dict[Search, None] = {}
+        self._failed: set[Search] = set()
         self._growing: set[Search] = set()
         self._demands = dict.fromkeys(self.by_key.values(), 0)
         self._total_demand = 0
@@ -79,7 +81,8 @@ class Searches:
         if self._unfinished and not (self._failed and self._run.sweep.stop_on_failure):
             return None
         has_stages = bool(self._run.sweep.stages)
-        reasons = [f"Stage {search.key}: " * has_stages + str(search.progress.reason) for search in self._failed]
+        failed = filter(self._failed.__contains__, self.by_key.values())
+        reasons = [f"Stage {search.key}: " * has_stages + str(search.progress.reason) for search in failed]
         return Verdict("FAILED", "\n".join(reasons)) if reasons else Verdict("SUCCEEDED", None)
 
     def suggest(self, search: Search) -> bool:
@@ -126,10 +129,7 @@ class Searches:
         (self._unfinished.discard if verdict else self._unfinished.add)(search)
         may_grow = not verdict and (progress.is_stalled or not progress.has_all_variants)
         (self._growing.add if may_grow else self._growing.discard)(search)
-        if verdict and verdict.status == "FAILED":
-            self._failed[search] = None
-        else:
-            self._failed.pop(search, None)
+        (self._failed.add if verdict and verdict.status == "FAILED" else self._failed.discard)(search)
 
 
 class _SlotQueue:
@@ -145,7 +145,7 @@ class _SlotQueue:
         """`running` is how many trials it runs, or None if it wants no more. Its older entries are dropped lazily."""
         position = self._positions[search]
         if running is not None and self._running.get(position) != running:
-            heapq.heappush(self._heaps[search.name], (running, position))
+            heapq.heappush(self._heaps[search.stage.name], (running, position))
         self._running[position] = running
 
     def firsts(self) -> list[Search]:

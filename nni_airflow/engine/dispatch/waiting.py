@@ -17,6 +17,8 @@ _EXPLAIN_AFTER = 2.0
 
 
 class WaitMonitor:
+    """Follows the journal to know for how long nothing has run, or needed deciding."""
+
     def __init__(self, active: ActiveRun, searches: Searches, placement: Placement, sender: CommandSender) -> None:
         self._active, self._searches, self._placement, self._sender = active, searches, placement, sender
         self._pool, self._state, self._clock = active.pool, active.state, active.clock

@@ -130,13 +130,13 @@ class TrialWatch(Watch):
 
 
 class DecisionWatch(Watch):
-    """Stands in for a paused dispatcher: renews the leases, until something needs a decision."""
+    """Stands in for a dispatcher that has deferred: renews the leases, until something needs a decision."""
 
     def __init__(self, run: Run, epoch: int, short_of_room: bool, awaited: Sequence[str] = ()) -> None:
         super().__init__(run)
         self.journal.refresh()
         self._epoch = epoch
-        self._short_of_room = short_of_room
+        self._wants_a_slot = short_of_room
         self._awaited = awaited
         self._services = Services(run)
         self._mirror = TailMirror(run, self._services)
@@ -160,7 +160,7 @@ class DecisionWatch(Watch):
         by_service = defaultdict(list)
         for id, environment in self.state.environments.items():
             by_service[environment.service].append(id)
-        lacks_environments = len(by_service) < len(self._services) or self._short_of_room
+        lacks_environments = len(by_service) < len(self._services) or self._wants_a_slot
         if lacks_environments and now - self._began > _RETRY_STARTING_AFTER:
             return True
         return any(self._needs_decision(self._services[name], ids, renew) for name, ids in by_service.items())
@@ -190,7 +190,7 @@ class DecisionWatch(Watch):
     def _matters(self, event: Event) -> bool:
         if isinstance(event, Metrics):
             return any(stage.sweep.assessor for stage in self.run.pipeline.values())
-        return self._short_of_room if isinstance(event, GpuReport) else not isinstance(event, Started)
+        return self._wants_a_slot if isinstance(event, GpuReport) else not isinstance(event, Started)
 
 
 WATCHES: dict[str, Callable[..., Watch]] = {

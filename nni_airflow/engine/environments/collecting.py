@@ -113,7 +113,7 @@ class Collector:
                 queue.copying = self._clock.in_background(functools.partial(self._copy, queue.due[0]))
 
     def clear_sites(self, in_use: Collection[str]) -> None:
-        """Blocks. A site that still has something of ours to give is kept, for a resumed run to fetch."""
+        """Removes the services' sites as the run ends. One that still has files to fetch is kept for a resumed run."""
         owing = [name for name, queue in self._queues.items() if queue.due or queue.given_up]
         for name in owing:
             log.warning("Some logs or outputs are still on %s. Resume the run to fetch them.", name)
@@ -184,7 +184,7 @@ class Collector:
             queue.retry_at = self._clock.monotonic() + _RETRY_SECONDS
 
     def _copy(self, fetch: _Fetch) -> bool:
-        """Blocks. Returns whether the output came too."""
+        """Copies a trial's logs, and its output if that is wanted. Returns whether the output came. It blocks."""
         attempt, results = fetch.trial.current, self._run.storage
         service = self._services[attempt.service]
         site = service.site_of(attempt.environment)

@@ -16,7 +16,7 @@ from nni_airflow.transport.channel import Channel, read_events
 _RECONNECT_SECONDS = 8.0
 
 
-class Phase(enum.Enum):
+class EnvironmentState(enum.Enum):
     ADOPTED = enum.auto()
     """The journal or the provision task knows it, and no poll has yet shown whether it was ever started."""
     PENDING = enum.auto()
@@ -35,16 +35,21 @@ class Phase(enum.Enum):
 
 
 TRANSITIONS = {
-    Phase.ADOPTED: {Phase.PENDING, Phase.PREPARING, Phase.READY, Phase.RETIRED},
-    Phase.PENDING: {Phase.LAUNCHING, Phase.RETIRED},
-    Phase.LAUNCHING: {Phase.PREPARING, Phase.RETIRED},
-    Phase.PREPARING: {Phase.READY, Phase.RETIRED},
-    Phase.READY: {Phase.RETIRED},
-    Phase.RETIRED: {Phase.STOPPING},
-    Phase.STOPPING: {Phase.CLOSED, Phase.RETIRED},  # the second, to try again
-    Phase.CLOSED: set(),
+    EnvironmentState.ADOPTED: {
+        EnvironmentState.PENDING,
+        EnvironmentState.PREPARING,
+        EnvironmentState.READY,
+        EnvironmentState.RETIRED,
+    },
+    EnvironmentState.PENDING: {EnvironmentState.LAUNCHING, EnvironmentState.RETIRED},
+    EnvironmentState.LAUNCHING: {EnvironmentState.PREPARING, EnvironmentState.RETIRED},
+    EnvironmentState.PREPARING: {EnvironmentState.READY, EnvironmentState.RETIRED},
+    EnvironmentState.READY: {EnvironmentState.RETIRED},
+    EnvironmentState.RETIRED: {EnvironmentState.STOPPING},
+    EnvironmentState.STOPPING: {EnvironmentState.CLOSED, EnvironmentState.RETIRED},  # the second, to try again
+    EnvironmentState.CLOSED: set(),
 }
-POLLED = {Phase.ADOPTED, Phase.PREPARING, Phase.READY}
+POLLED = {EnvironmentState.ADOPTED, EnvironmentState.PREPARING, EnvironmentState.READY}
 
 
 @dataclass
@@ -64,13 +69,13 @@ class StopResult:
 
 @dataclass
 class Environment:
-    """Only `Pool` changes its `phase`. The journal has its opening, its retirement and its trials."""
+    """Only `Pool` changes its `state`. The journal has its opening, its retirement and its trials."""
 
     id: str
     service: EnvironmentService
     recorded: RecordedEnvironment
     health: Health
-    phase: Phase
+    state: EnvironmentState
     is_retry: bool
     """Whether its service had just failed to start another."""
     failed_polls_allowed: int = 0
@@ -88,17 +93,17 @@ class Environment:
     outbox: list[Command] = field(default_factory=list)
     """What is sent after the next commit."""
 
-    def move_to(self, phase: Phase) -> None:
-        assert phase in TRANSITIONS[self.phase], f"{self.id} cannot go from {self.phase.name} to {phase.name}"
-        self.phase = phase
+    def move_to(self, state: EnvironmentState) -> None:
+        assert state in TRANSITIONS[self.state], f"{self.id} cannot go from {self.state.name} to {state.name}"
+        self.state = state
 
     @property
     def is_ready(self) -> bool:
-        return self.phase is Phase.READY
+        return self.state is EnvironmentState.READY
 
     @property
     def is_retired(self) -> bool:
-        return self.phase in (Phase.RETIRED, Phase.STOPPING, Phase.CLOSED)
+        return self.state in (EnvironmentState.RETIRED, EnvironmentState.STOPPING, EnvironmentState.CLOSED)
 
     @property
     def is_used_up(self) -> bool:

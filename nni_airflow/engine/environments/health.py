@@ -16,6 +16,8 @@ def lease_interval(sweep: Sweep) -> float:
 
 
 class Health:
+    """One environment's polls so far. The pool and the triggers give it each new one."""
+
     def __init__(self, sweep: Sweep, now: float) -> None:
         self._sweep = sweep
         self.watched_since = self._answered = self._heard = now

@@ -41,7 +41,7 @@ class TailMirror:
         return [running[job] for job in sorted(running.keys() & known.keys(), key=lambda job: known[job][0])][:_AT_ONCE]
 
     def copy(self, trials: Sequence[Trial]) -> None:
-        """Blocks."""
+        """Copies the end of each trial's log into the run's folder. It blocks."""
         for attempt in [trial.current for trial in trials]:
             with suppress(OSError):
                 site = self._services.of_open_environment(attempt.service).site_of(attempt.environment)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nni_airflow.config.fields import format_duration
 from nni_airflow.engine.environments.clock import Clock
-from nni_airflow.engine.environments.environment import POLLED, Environment, Phase, StopResult
+from nni_airflow.engine.environments.environment import POLLED, Environment, EnvironmentState, StopResult
 from nni_airflow.engine.environments.health import Health, lease_interval, poll_interval
 from nni_airflow.engine.environments.monitor import ServiceMonitor, environments_wanted
 from nni_airflow.engine.environments.provisioning import new_environment_id
@@ -49,12 +49,16 @@ class Pool:
         self.is_closing = False
         self._take_concurrency()
         journal.subscribe(lambda record: self._take_concurrency() if isinstance(record, r.Amended) else None)
-        provisioned = {name: one for name, one in run.unadopted(journal.state).items() if name in services}
+        if not run.is_debugged:
+            run.forget_provisioned_except(services)
+        provisioned = run.unadopted(journal.state, services)
         for name, one in provisioned.items():
             self._record_opening(one.environment, name, one.at, by_dispatcher=False)
         known_bad = {one.environment for one in provisioned.values() if one.error}
         for id in journal.state.environments:
-            self._add(id, Phase.ADOPTED).failed_polls_allowed = 0 if id in known_bad else _FAILED_POLLS_ALLOWED
+            self._add(id, EnvironmentState.ADOPTED).failed_polls_allowed = (
+                0 if id in known_bad else _FAILED_POLLS_ALLOWED
+            )
 
     @property
     def is_settled(self) -> bool:
@@ -118,12 +122,12 @@ class Pool:
                 missing = 0 if is_trying or now < monitor.next_start else min(missing, 1)
             for _ in range(missing):
                 self._record_opening(id := new_environment_id(name), name, self._clock.time(), by_dispatcher=True)
-                self._add(id, Phase.PENDING)
+                self._add(id, EnvironmentState.PENDING)
 
     def retire(self, environment: Environment, reason: str) -> None:
         if not environment.is_retired:
             self._journal.record(r.EnvironmentRetired(environment.id, reason))
-            environment.move_to(Phase.RETIRED)
+            environment.move_to(EnvironmentState.RETIRED)
 
     def close(self) -> None:
         """Retires every environment. Further turns stop them."""
@@ -143,11 +147,11 @@ class Pool:
     def act(self, has_files_to_fetch: Callable[[str], bool]) -> float:
         """Carries out what has been committed: starts, stops and commands. Returns how long the next turn can wait."""
         for one in self.environments.values():
-            if one.phase is Phase.PENDING:
+            if one.state is EnvironmentState.PENDING:
                 self._start(one)
-            elif one.phase is Phase.RETIRED and not has_files_to_fetch(one.id):
+            elif one.state is EnvironmentState.RETIRED and not has_files_to_fetch(one.id):
                 self._stop(one)
-            elif one.phase is Phase.READY and one.channel and one.outbox:
+            elif one.state is EnvironmentState.READY and one.channel and one.outbox:
                 one.channel.send(one.outbox)
                 one.outbox = []
         return min(map(self._poll, self.monitors.values()))
@@ -182,12 +186,12 @@ class Pool:
         facts = service.context.code.describe(), service.site is self._run.storage
         self._journal.record(r.EnvironmentOpened(id, name, by_dispatcher, at, *facts))
 
-    def _add(self, id: str, phase: Phase) -> Environment:
+    def _add(self, id: str, state: EnvironmentState) -> Environment:
         recorded = self._journal.state.environments[id]
         service, monitor = self._services.of_open_environment(recorded.service), self.monitors.get(recorded.service)
-        phase = phase if recorded.retired_because is None else Phase.RETIRED
+        state = state if recorded.retired_because is None else EnvironmentState.RETIRED
         health, is_retry = Health(self._sweep, self._clock.monotonic()), bool(monitor and monitor.failures)
-        environment = self.environments[id] = Environment(id, service, recorded, health, phase, is_retry)
+        environment = self.environments[id] = Environment(id, service, recorded, health, state, is_retry)
         if not monitor:
             self.retire(environment, "it was started for debugging")
         return environment
@@ -201,7 +205,7 @@ class Pool:
 
     def _start(self, environment: Environment) -> None:
         start = functools.partial(environment.service.start, environment.id, self._variables())
-        environment.move_to(Phase.LAUNCHING)
+        environment.move_to(EnvironmentState.LAUNCHING)
         environment.started_here, environment.start_call = True, self._clock.in_background(start)
 
     def _take_start(self, environment: Environment) -> None:
@@ -214,7 +218,7 @@ class Pool:
             environment.started_here = False
             self._lose(environment, Status(RunnerState.UNREACHABLE, str(error)))
         if not environment.is_retired:
-            environment.move_to(Phase.PREPARING)
+            environment.move_to(EnvironmentState.PREPARING)
 
     def _stop(self, environment: Environment) -> None:
         if environment.start_call or (self._clock.monotonic() < environment.next_stop and not self.is_closing):
@@ -223,30 +227,30 @@ class Pool:
         if environment.channel:
             environment.channel.close()
             offset, environment.channel = environment.channel.offset, None
-        environment.move_to(Phase.STOPPING)
+        environment.move_to(EnvironmentState.STOPPING)
         environment.stop_call = self._clock.in_background(lambda: environment.stop(offset))
 
     def _take_stop(self, environment: Environment, result: StopResult) -> Iterator[Event | Gone]:
         environment.stop_call = None
         yield from result.events
-        is_costly = result.problem and environment.service.is_elastic
-        if self.is_closing and (is_costly or (result.problem and environment.may_have_a_runner)):
+        may_still_cost = result.problem and environment.service.is_elastic
+        if self.is_closing and (may_still_cost or (result.problem and environment.may_have_a_runner)):
             # It stays open in the journal, so that a resumed run stops it before rerunning its trials.
             log.warning("%s cannot be stopped, and will end with its lease: %s", environment.id, result.problem)
-            self.environments.pop(environment.id).move_to(Phase.CLOSED)
+            self.environments.pop(environment.id).move_to(EnvironmentState.CLOSED)
             return
         yield Gone(result.own_end or Status(RunnerState.LOST, str(environment.recorded.retired_because)))
-        if is_costly:  # it may have no runner, and so no lease to end it
+        if may_still_cost:  # it may have no runner, and so no lease to end it
             environment.next_stop = self._clock.monotonic() + _IDLE_SECONDS
-            environment.move_to(Phase.RETIRED)
+            environment.move_to(EnvironmentState.RETIRED)
         else:
-            self.environments.pop(environment.id).move_to(Phase.CLOSED)
+            self.environments.pop(environment.id).move_to(EnvironmentState.CLOSED)
             self._journal.record(r.EnvironmentClosed(environment.id))
 
     def _poll(self, monitor: ServiceMonitor) -> float:
         """Asks the service for its environments' statuses, if that is due. Returns how long until it is due again."""
         now, interval = self._clock.monotonic(), poll_interval(self._sweep)
-        own = [one for one in self.environments.values() if one.service is monitor.service and one.phase in POLLED]
+        own = [one for one in self.environments.values() if one.service is monitor.service and one.state in POLLED]
         if monitor.polling or not own:
             return interval
         if now < monitor.next_poll:
@@ -269,7 +273,7 @@ class Pool:
         except OSError as error:
             statuses = dict.fromkeys(monitor.polled, Status(RunnerState.OUT_OF_REACH, str(error)))
         for environment in filter(None, map(self.environments.get, monitor.polled)):
-            if environment.phase in POLLED:
+            if environment.state in POLLED:
                 self._take_status(environment, statuses.get(environment.id))
 
     def _take_status(self, environment: Environment, status: Status | None) -> None:
@@ -279,7 +283,7 @@ class Pool:
         if environment.health.is_cut_off:
             log.info("%s answers again.", environment.service.name)
         if not status and not environment.may_have_a_runner:
-            environment.move_to(Phase.PENDING)
+            environment.move_to(EnvironmentState.PENDING)
             return
         missing = Status(RunnerState.LOST, "its files are gone")
         if (status := environment.health.after_poll(status or missing, self._clock.monotonic())).has_ended:
@@ -288,8 +292,8 @@ class Pool:
         environment.status = status
         if status.state == RunnerState.READY and not environment.is_ready:
             self._connect(environment, status)
-        elif environment.phase is Phase.ADOPTED:
-            environment.move_to(Phase.PREPARING)
+        elif environment.state is EnvironmentState.ADOPTED:
+            environment.move_to(EnvironmentState.PREPARING)
 
     def _take_failed_poll(self, environment: Environment, error: OSError) -> None:
         if not environment.may_have_a_runner:
@@ -306,7 +310,7 @@ class Pool:
     def _connect(self, environment: Environment, status: Status) -> None:
         service, recorded, epoch = environment.service, environment.recorded, self._journal.state.epoch
         environment.channel = service.connect(environment.id, status, epoch, recorded.offset, self._clock.wake)
-        environment.move_to(Phase.READY)
+        environment.move_to(EnvironmentState.READY)
         environment.connected_at = self._clock.monotonic()
         environment.cards = [Card(**card) for card in status.cards]
         self.monitors[service.name].note_ready()

@@ -53,7 +53,7 @@ def provision(run: Run, service: EnvironmentService, lookup: Lookup) -> Provisio
     variables = resolve_variables(run.sweep, run.plan.source, lookup)
     state = run.read_state()
     candidates = [id for id, known in state.environments.items() if known.service == name and not known.retired_because]
-    if earlier := run.unadopted(state).get(name):
+    if earlier := run.unadopted(state, [name]).get(name):
         candidates.insert(0, earlier.environment)
     environment = candidates[0] if candidates else new_environment_id(name)
     try:

@@ -26,7 +26,7 @@ def linker_for(run: Run, service: EnvironmentService) -> Linker:
 
 
 class UploadError(SweepError):
-    """The message follows "it"."""
+    """A trial's input cannot be brought to its site. The message completes the sentence "It ..."."""
 
 
 @dataclass

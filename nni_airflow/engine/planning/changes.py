@@ -20,10 +20,10 @@ from nni_airflow.errors import SweepError
 
 
 class Changes:
-    """What differs between an existing run and a inputs. Each is in words, such as `data/a.csv is edited`."""
+    """What differs between an existing run and today's files. Each is in words, such as `data/a.csv is edited`."""
 
     def __init__(self, old: Run, state: State, inputs: DraftInputs, staging: Path) -> None:
-        self._old, self._state, self._survey, self._staging = old, state, inputs, staging
+        self._old, self._state, self._inputs, self._staging = old, state, inputs, staging
         self._folders = [Path(folder) for folder in sorted(inputs.draft.plan.code)]
         self._opened: dict[str, zipfile.ZipFile | None] = {}
         self._baselines: dict[str, Baseline] = {}
@@ -35,11 +35,11 @@ class Changes:
     def standing(self, stage: str) -> Baseline:
         """The baseline that an unchanged stage goes on with."""
         stored = Baseline.read(self._old, stage)
-        return stored or replace(self._survey.baseline(stage), archives=self._baseline(stage).archives)
+        return stored or replace(self._inputs.baseline(stage), archives=self._baseline(stage).archives)
 
     def in_code(self, stage: str) -> list[str] | None:
         """None if it has changed, and the run no longer has the listing that would tell how."""
-        old, new = self._old.code_version(stage), self._survey.draft.code_version(stage)
+        old, new = self._old.code_version(stage), self._inputs.draft.code_version(stage)
         if old == new:
             return []
         if (before := self._old.storage.read(listing_path(old))) is None:
@@ -48,7 +48,7 @@ class Changes:
         return [words for name, words in found.items() if not self._is_harmless(stage, name)]
 
     def in_modules(self, stage: str) -> list[str]:
-        baseline, now = self._baseline(stage), self._survey.modules[stage]
+        baseline, now = self._baseline(stage), self._inputs.modules[stage]
         names = (name for name in sorted({*baseline.modules, *now}) if baseline.modules.get(name) != now.get(name))
         is_listed = Baseline.read(self._old, stage) is not None
         return [
@@ -58,7 +58,7 @@ class Changes:
         ]
 
     def in_data(self, stage: str) -> list[str]:
-        before, now = self._baseline(stage).withheld, self._survey.withheld
+        before, now = self._baseline(stage).withheld, self._inputs.withheld
         settings = (describe_change(name, True, True) for name in now if before.get(name, now[name]) != now[name])
         return [*self._in_snapshot(stage), *self._in_linked_files(stage), *settings]
 
@@ -68,19 +68,19 @@ class Changes:
             return True
         if is_source(name):
             return False
-        before, after = (self._start_of(name, each) for each in (self._baseline(stage).archives, self._survey.archives))
+        before, after = (self._start_of(name, each) for each in (self._baseline(stage).archives, self._inputs.archives))
         is_ours = incidental.is_our_output(self._path(name), (before or b"") if after is None else after)
-        return (is_ours or (before == b"" and after is None and "/" not in name)) and not self._survey.mentions[
+        return (is_ours or (before == b"" and after is None and "/" not in name)) and not self._inputs.mentions[
             stage
         ].names(name)
 
     def _is_only_left_out(self, stage: str, name: str) -> bool:
         """Whether it is as it was, though today's snapshot does not hold it. A credential may also be rotated."""
-        if self._start_of(name, self._survey.archives) is not None or not (path := self._path(name)).is_file():
+        if self._start_of(name, self._inputs.archives) is not None or not (path := self._path(name)).is_file():
             return False
-        if name in self._survey.withheld:
+        if name in self._inputs.withheld:
             before = self._start_of(name, self._baseline(stage).archives) or b""
-            return incidental.public_part(name, before) == self._survey.withheld[name]
+            return incidental.public_part(name, before) == self._inputs.withheld[name]
         checksum = 0
         with path.open("rb") as file:
             while chunk := file.read(2**20):
@@ -93,14 +93,14 @@ class Changes:
         if stage not in self._baselines:
             plan, trials = self._old.plan, self._state.searches[stage].trials
             began = min((t.attempt.started for t in trials if t.attempt and t.attempt.started), default=time.time())
-            has_moved = plan.code.keys() != self._survey.draft.plan.code.keys()  # and so the times tell nothing
+            has_moved = plan.code.keys() != self._inputs.draft.plan.code.keys()  # and so the times tell nothing
             archives = sorted({code.archive for code in plan.code.values()})
             inferred = Baseline(archives, {}, {}, time.time() if has_moved else began)
             self._baselines[stage] = Baseline.read(self._old, stage) or inferred
         return self._baselines[stage]
 
     def _in_snapshot(self, stage: str) -> Iterator[str]:
-        inputs, archives = self._survey, self._baseline(stage).archives
+        inputs, archives = self._inputs, self._baseline(stage).archives
         if archives == inputs.archives or not all(map(self._open, archives)):
             return
         before, after, mentions = self._checksums(archives), self._checksums(inputs.archives), inputs.mentions[stage]
@@ -114,9 +114,9 @@ class Changes:
                 yield describe_change(name, name in before, self._path(name).exists())
 
     def _in_linked_files(self, stage: str) -> Iterator[str]:
-        baseline, mentions, seen = self._baseline(stage), self._survey.mentions[stage], set()
+        baseline, mentions, seen = self._baseline(stage), self._inputs.mentions[stage], set()
         kinds = set(map(_kind, baseline.linked))
-        for name, path, mark in self._survey.linked(stage):
+        for name, path, mark in self._inputs.linked(stage):
             is_settled = name in seen or baseline.linked.get(name) == mark
             seen.add(name)
             if is_settled or incidental.is_no_data(name, mentions):

@@ -98,11 +98,13 @@ def find_leftovers(root: str, experiment: str) -> Iterator[Leftover | Finding]:
         except SweepError as error:
             yield Finding(f"the run {run.plan.run_id}", False, str(error))
             continue
+        services = Services(run)
         open_ones = {id: environment.service for id, environment in state.environments.items()}
-        open_ones |= {provisioned.environment: service for service, provisioned in run.unadopted(state).items()}
+        open_ones |= {
+            provisioned.environment: service for service, provisioned in run.unadopted(state, services).items()
+        }
         if not open_ones and (state.status != "RUNNING" or not state.epoch):
             continue
-        services = Services(run)
         renewals = (_last_renewal(run, services.of_open_environment(service), id) for id, service in open_ones.items())
         quiet_for = time.time() - max(state.heard_at, run.plan.created, *renewals)
         # Until its leases have ended, a dispatch task that waits for a worker slot could still adopt it all.
@@ -113,11 +115,11 @@ def find_leftovers(root: str, experiment: str) -> Iterator[Leftover | Finding]:
 
 
 def _last_renewal(run: Run, service: EnvironmentService, environment: str) -> float:
-    """While a dispatcher is paused, only its leases show that the run is looked after."""
+    """While a dispatcher is deferred, only its leases show that the run is looked after."""
     try:
         lease = service.site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
     except OSError:  # out of reach from here, which is no sign of death
-        return time.time() if run.read_state().is_paused else 0
+        return time.time() if run.read_state().is_deferred else 0
     with suppress(ValueError):
         return int(lease or 0) / 1e9
     return 0

@@ -7,6 +7,7 @@ from nni_airflow.config.loading import SweepFile
 from nni_airflow.config.space import is_architecture_search
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError
+from nni_airflow.platforms.base import service_class_of
 
 _NESTED_CHOICES = "Describe the architecture's options as a search space of nested choices, and use TPE."
 _ARCHITECTURE_TUNERS = ("PPO", "RegularizedEvolutionTuner", "NetworkMorphism")
@@ -23,6 +24,11 @@ def unsupported(file: SweepFile) -> Iterator[str]:
             f"trainingService.platform: {platform} is not supported. Use platform: kubernetes, "
             "or platform: remote, which needs only SSH and Python on each machine."
         )
+    for block in (block for block in file.sweep.services if block.service_class):
+        try:
+            service_class_of(block)
+        except InputError as error:
+            yield str(error)
     yield from dict.fromkeys(problem for stage in file.pipeline.values() for problem in _in_stage(stage.sweep))
 
 

@@ -18,7 +18,7 @@ from nni_airflow.transport.storage import Folder, Storage
 
 
 class UnknownReferenceError(SweepError):
-    """The message follows "it"."""
+    """A trial refers to a value that does not exist. The message completes the sentence "It ..."."""
 
 
 class Upload(NamedTuple):

@@ -1,4 +1,4 @@
-"""From what a trial reported to the numbers that rank it."""
+"""From what a trial reported to its scores, and the one ranking of trials that everything else uses."""
 
 import itertools
 from collections.abc import Iterable, Sequence

@@ -61,7 +61,10 @@ class TimedCalls:
         return result
 
     def cancel(self) -> None:
-        """Makes the `call` that is waiting raise at once, or else the next one. A signal handler may call it."""
+        """Called when the dispatcher is interrupted, also from a signal handler.
+
+        The `call` that is waiting raises NoAnswerError. If none is waiting, the next one does.
+        """
         self._answers.put((None, NoAnswerError()))
         self._calls.put(None)
 
@@ -259,7 +262,7 @@ class Algorithms:
         todays = {identity(heritage): index for index, heritage in enumerate(heritages)}
 
         def as_choices(trial: dict[str, Any]) -> Any:
-            """With the variant that is today's like of its ancestors, if there is one."""
+            """With today's variant whose ancestors have the same parameters as its own, if there is one."""
             variant = todays.get(identity(trial["heritage"])) if len(todays) > 1 else None
             return trial["parameters"] if variant is None else {VARIANT_KEY: variant, **trial["parameters"]}
 

@@ -19,7 +19,7 @@ from nni_airflow.runner.messages import Ended, RunnerState, Status
 _OUT_OF_GPU_MEMORY = re.compile(
     r"out of memory|OutOfMemory|ResourceExhaustedError|RESOURCE_EXHAUSTED|CUBLAS_STATUS_ALLOC_FAILED", re.I
 )
-_NEEDS_AN_INTEGER = re.compile(r"^\S.*?(\b|_)(ints?|int\d+|integers?|integral)\b", re.I | re.M)  # in no line of source
+_NEEDS_AN_INTEGER = re.compile(r"^\S.*?(\b|_)(ints?|int\d+|integers?|integral)\b", re.I | re.M)  # not in indented lines
 
 
 def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
@@ -46,7 +46,7 @@ def _judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
         case "broken":
             return _failed(trial, end, sweep, f"it {end.problem}")
     # A multi-phase script may well crash on being given no more parameters. Its result came before that.
-    if end.exit_code and not trial.current.was_dismissed:
+    if end.exit_code and not trial.current.was_refused_after_result:
         if trial.current.shared_a_gpu and _OUT_OF_GPU_MEMORY.search(end.tail):
             return rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
         return _failed(trial, end, sweep, f"it {end.problem}{_advice_on_integers(trial, end.tail, sweep)}")

@@ -60,6 +60,7 @@ class Search:
     """It joins its parents' surviving trials into *variants*, journals those, and has its tuner suggest trials on them.
 
     It is *open* once this dispatcher has worked the variants out again, and has found that the journal's are the same.
+    A subclass may change `can_build_on`, `new_variants`, `early_verdict` and `conclude`, which `advance` calls.
     """
 
     def __init__(self, context: SearchContext, key: str, parents: list["Search"]) -> None:
@@ -67,7 +68,6 @@ class Search:
         self.descendants: list[Search] = []
         self.run, self._context, self._state, self._record = context.run, context, context.state, context.record
         self._planned = self.stage = context.run.searches[key]
-        self.name = self.stage.name
         self._reset()
 
     def _reset(self) -> None:
@@ -77,7 +77,7 @@ class Search:
         self.verdict: Verdict | None = None
         self.is_open = False
         self._has_all_variants = False
-        self._join = Join({parent.name: parent.stage for parent in self.parents})
+        self._join = Join({parent.stage.name: parent.stage for parent in self.parents})
         self._taken = dict.fromkeys(self.parents, 0)
 
     def take_amendments(self) -> None:
@@ -96,7 +96,7 @@ class Search:
         progress = self.progress
         if not self.is_open or self.verdict or self.algorithms.failure:
             return 0
-        was_finished_by_a_user = progress.finished_under == limits_of(self._planned)
+        was_finished_by_a_user = progress.limits_when_finished_early == limits_of(self._planned)
         if was_finished_by_a_user or any(rule(progress, self.stage, elapsed) for rule in STOP_RULES):
             return 0
         return max(self.budget - len(progress.trials), 0)
@@ -123,9 +123,9 @@ class Search:
         """Takes in what its parents have come to, and ends it if it is over."""
         if self.verdict:
             return
-        self.verdict = self._failure() or self._take_variants()
+        self.verdict = self.early_verdict() or self._take_variants()
         if not self.verdict and self._has_all_variants and not self.demand(elapsed):
-            self.verdict = self._conclusion()
+            self.verdict = self.conclude()
         if self.verdict and self.verdict != (self.progress.status, self.progress.reason):
             self._record(r.SearchEnded(self.key, *self.verdict))
 
@@ -146,18 +146,20 @@ class Search:
             search._reset()
         return True
 
-    def _failure(self) -> Verdict | None:
+    def early_verdict(self) -> Verdict | None:
+        """Its end, if that has come before its trials have all run."""
         for parent in self.parents:
             if parent.verdict and parent.verdict.status != "SUCCEEDED":
-                return Verdict("CANCELED", f"It needs the stage {parent.name}, which did not succeed.")
+                return Verdict("CANCELED", f"It needs the stage {parent.stage.name}, which did not succeed.")
         if self.algorithms.failure:
             return Verdict("FAILED", self.algorithms.failure)
         return failure_limit_verdict(self.progress, self.stage.sweep)
 
-    def _conclusion(self) -> Verdict | None:
+    def conclude(self) -> Verdict | None:
+        """Called once it has nothing left to run. Returns its end, or None if it is to go on after all."""
         if self.progress.variants:
             return final_verdict(self.progress, self.stage)
-        passed = (f"{p.name} passed on {_list(p.survivors())}" for p in self.parents)
+        passed = (f"{p.stage.name} passed on {_list(p.survivors())}" for p in self.parents)
         return Verdict(
             "FAILED",
             f"It has nothing to run on: {'; '.join(passed)}. No combination of these has the same ancestors. "
@@ -165,17 +167,20 @@ class Search:
         )
 
     def _take_variants(self) -> Verdict | None:
-        if self._has_all_variants or not all(map(self._can_use, self.parents)):
+        if self._has_all_variants or not all(map(self.can_build_on, self.parents)):
             return None
         is_final = all(parent.verdict for parent in self.parents)
-        new = list(itertools.islice(self._new_variants(), MAX_VARIANTS + 1))
-        if len(new) + len(self.progress.variants) * self.is_open > MAX_VARIANTS:
+        new = list(itertools.islice(self.new_variants(), MAX_VARIANTS + 1))
+        if len(new) + (len(self.progress.variants) if self.is_open else 0) > MAX_VARIANTS:
             return Verdict("FAILED", f"It has more than {MAX_VARIANTS:,} upstream variants. Use reduce before it.")
         if not self.is_open:
             known, wanted = set(map(_identity, self.progress.variants)), set(map(_identity, new))
             if known - wanted or (known and wanted - known and not self.stage.is_exhaustive):
                 has_restarted = self.start_over("what it builds on has changed")
-                self._join, self._taken = Join({p.name: p.stage for p in self.parents}), dict.fromkeys(self.parents, 0)
+                self._join, self._taken = (
+                    Join({p.stage.name: p.stage for p in self.parents}),
+                    dict.fromkeys(self.parents, 0),
+                )
                 return self._take_variants() if has_restarted else None
             new = [variant for variant in new if _identity(variant) not in known]
         if new or is_final != self.progress.has_all_variants:
@@ -183,13 +188,14 @@ class Search:
         self.is_open, self._has_all_variants = True, is_final
         return None
 
-    def _can_use(self, parent: "Search") -> bool:
-        """A stage that will run every variant anyway need not wait for its parent's slowest trial."""
+    def can_build_on(self, parent: "Search") -> bool:
+        """Whether to take that parent's trials now. A search that runs every variant need not wait for the slowest."""
         sweep = self.stage.sweep
         can_stream = self.stage.is_exhaustive and not (sweep.max_trial_number or sweep.stop_on_failure)
         return bool(parent.verdict or (can_stream and parent.is_open and not parent.stage.sweep.reduce))
 
-    def _new_variants(self) -> Iterator[r.Variant]:
+    def new_variants(self) -> Iterator[r.Variant]:
+        """Those that its parents' trials have given since the last call."""
         if not self.parents:
             yield {"upstream": {}}
         for parent in self.parents:

@@ -30,6 +30,8 @@ _INBOX_SECONDS = 0.5
 
 
 class Steering:
+    """The dispatcher's part that takes in users' requests."""
+
     def __init__(
         self, run: Run, journal: Journal, searches: dict[str, Search], clock: Clock, commit: Callable[[], None]
     ) -> None:

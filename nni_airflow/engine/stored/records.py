@@ -30,7 +30,7 @@ class Elapsed:
 
 
 @dataclass
-class Paused:
+class Deferred:
     """The dispatcher left its trials running, and a trigger watches them."""
 
     at: float
@@ -265,7 +265,7 @@ class Collected(TrialRecord):
 Record = (
     TookOver
     | Elapsed
-    | Paused
+    | Deferred
     | Concluded
     | Waiting
     | EventsConsumed
@@ -280,7 +280,7 @@ CODEC: Codec[Record] = Codec(
     {
         "TookOver": TookOver,
         "Elapsed": Elapsed,
-        "Paused": Paused,
+        "Paused": Deferred,
         "Concluded": Concluded,
         "Waiting": Waiting,
         "EventsConsumed": EventsConsumed,

@@ -2,10 +2,10 @@
 
 import json
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
-from urllib.parse import unquote
 
 from nni_airflow.config.pipeline import CHAMPION, contest_stage, last_of, pipeline_of
 from nni_airflow.config.sweep import STAGE, Sweep
@@ -47,7 +47,7 @@ class Run:
         self.last = last_of(self.pipeline)
         has_contest = self.sweep.champion and not plan.is_debug
         self.stages = self.pipeline | ({CHAMPION: contest_stage(self.last)} if has_contest else {})
-        """All that have trials."""
+        """The pipeline's stages, and the champion's contest if there is one."""
         self.searches = {search_key(name): stage for name, stage in self.stages.items()}
         """By key, the stage of each search. Each comes after those that it builds on."""
         self.experiment, _, self.folder = storage.address().rpartition("/")
@@ -154,17 +154,22 @@ class Run:
     def write_provisioned(self, service: str, provisioned: Provisioned) -> None:
         self.storage.write(f"provisioned/{folder_name(service)}.json", to_line(vars(provisioned)))
 
-    def unadopted(self, state: State) -> dict[str, Provisioned]:
-        """By service, what provision has started and the journal has not heard of."""
-        found = {
-            unquote(name.removesuffix(".json")): self._read_provisioned(name)
-            for name in self.storage.names("provisioned")
-        }
+    def unadopted(self, state: State, services: Iterable[str]) -> dict[str, Provisioned]:
+        """For each of those services, what provision has started on it and the journal has not heard of."""
+        found = {service: self.provisioned(service) for service in services}
         return {service: one for service, one in found.items() if one and not state.knows(one.environment)}
+
+    def forget_provisioned_except(self, services: Iterable[str]) -> None:
+        """An environment on a service that the plan has lost cannot be adopted, and ends with its lease."""
+        for name in set(self.storage.names("provisioned")) - {f"{folder_name(service)}.json" for service in services}:
+            self.storage.remove(f"provisioned/{name}")
 
     def is_over(self, state: State) -> bool:
         """A concluded run that has been provisioned again was cleared, and is about to go on."""
-        return state.status != "RUNNING" and not self.unadopted(state)
+        if state.status == "RUNNING":
+            return False
+        provisioned = filter(None, map(self._read_provisioned, self.storage.names("provisioned")))
+        return all(state.knows(one.environment) for one in provisioned)
 
     def _read_provisioned(self, name: str) -> Provisioned | None:
         data = self.storage.read(f"provisioned/{name}")

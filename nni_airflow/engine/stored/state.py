@@ -46,7 +46,7 @@ class SearchState:
     recent_failures: list[Trial] = field(default_factory=list)
     """Since the run was last reopened, so that a resumed sweep gets a fresh allowance."""
     is_stalled: bool = False
-    finished_under: list[Any] | None = None
+    limits_when_finished_early: list[Any] | None = None
     """If a user has finished it early, the limits that it was planned with then."""
     added: int = 0
     """How many of its trials users have added, on top of its budget."""
@@ -83,7 +83,7 @@ class State:
         """When a dispatcher last committed."""
         self.torn_batches = 0
         self.has_trials = False
-        self._paused_at: float | None = None
+        self._deferred_at: float | None = None
 
     def all_trials(self) -> list[Trial]:
         return [*self.set_aside, *(trial for search in self.searches.values() for trial in search.trials)]
@@ -102,8 +102,8 @@ class State:
         return [trial for e in environments for trial in e.jobs.values() if gpu in (trial.current.gpus or ())]
 
     @property
-    def is_paused(self) -> bool:
-        return self._paused_at is not None
+    def is_deferred(self) -> bool:
+        return self._deferred_at is not None
 
     def apply(self, record: Record) -> None:
         match record:
@@ -126,8 +126,8 @@ class State:
         match record:
             case r.TookOver():
                 self._take_over(record.at, record.torn)
-            case r.Paused():
-                self._paused_at = record.at
+            case r.Deferred():
+                self._deferred_at = record.at
             case r.Waiting():
                 self.waiting_for = record.reason
             case r.Steered():
@@ -168,9 +168,9 @@ class State:
         self.torn_batches += torn
         for environment in self.environments.values() if torn else ():
             environment.retired_because = "it may have commands that a torn batch of the journal held"
-        if self._paused_at is not None:
-            self.elapsed += max(at - self._paused_at, 0)
-            self._paused_at = None
+        if self._deferred_at is not None:
+            self.elapsed += max(at - self._deferred_at, 0)
+            self._deferred_at = None
         if self.status != "RUNNING":
             self.status, self.reason = "RUNNING", None
             for search in self.searches.values():
@@ -205,7 +205,7 @@ class State:
     def _apply_to_search(self, record: r.SearchRecord, search: SearchState) -> None:
         match record:
             case r.Finishing():
-                search.finished_under = record.limits
+                search.limits_when_finished_early = record.limits
             case r.TunerStalled():
                 search.is_stalled = True
             case r.Offered():
@@ -238,7 +238,7 @@ class State:
                 trial.current.final = record
             case r.RefusedParameters():
                 trial.current.refused_phase = record.phase
-                trial.current.was_dismissed = trial.current.final is not None
+                trial.current.was_refused_after_result = trial.current.final is not None
             case r.StopRequested():
                 trial.current.stop_reason, trial.current.stop_state = record.reason, record.state
             case r.Requeued():

@@ -45,7 +45,7 @@ class Attempt:
     """How many of those are from earlier attempts."""
     final: r.ReportedFinal | None = None
     refused_phase: int = 0
-    was_dismissed: bool = False
+    was_refused_after_result: bool = False
     """Whether it asked for more after its final result, and there was no more."""
     stop_reason: str | None = None
     stop_state: TrialState = "EARLY_STOPPED"

@@ -48,7 +48,7 @@ class WakeupSocket:
 
 
 def notify(connection: socket.socket) -> None:
-    with suppress(OSError):  # a full buffer has notified already, and a closed one has no listener
+    with suppress(OSError):  # a full buffer already holds a notification, and a closed one has no listener
         connection.send(b"!", getattr(socket, "MSG_DONTWAIT", 0))
 
 

@@ -100,7 +100,7 @@ class Layout:
         self._guarded: dict[str, tuple[str, int, int]] = {}
         """For each large file, its original with that one's size and time."""
         for name in names:
-            self._survey(name)
+            self._scan(name)
         for name in list(self._too_large()):
             status = self._files.pop(name)
             self._guarded[name] = self._path(name), status.st_size, status.st_mtime_ns
@@ -135,7 +135,7 @@ class Layout:
     def _path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.source, name))
 
-    def _survey(self, top: str) -> None:
+    def _scan(self, top: str) -> None:
         due = [top]
         while due:
             path = self._path(name := due.pop())
@@ -145,7 +145,7 @@ class Layout:
                 ):
                     self.plain_links[name] = path
                 elif stat.S_ISLNK(status.st_mode):
-                    self._survey_link(name, path)
+                    self._scan_link(name, path)
                 elif stat.S_ISDIR(status.st_mode):
                     due += (f"{name}/{child}" for child in os.listdir(path) if child != "__pycache__")
                     self._folders[name] = status
@@ -163,7 +163,7 @@ class Layout:
                     "own. List it in sharedPaths, or for a resource write {remote: PATH}"
                 )
 
-    def _survey_link(self, name: str, path: str) -> None:
+    def _scan_link(self, name: str, path: str) -> None:
         written = os.readlink(path)
         target = os.path.normpath(os.path.join(os.path.dirname(path), written))
         if os.path.isabs(written) and LINK_MARK in written:

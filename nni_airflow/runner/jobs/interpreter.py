@@ -28,7 +28,7 @@ from ..system.current import ProcessTree, command_line
 from .call import Call, InterpreterKey, UnfitError
 from .process import OnOutput, Process
 
-_PATIENCE = 5.0  # for an answer that takes no work
+_ANSWER_SECONDS = 5.0  # for an answer that takes no work
 
 
 class AnswerParser:
@@ -104,9 +104,9 @@ class Interpreter:
 
     def end(self, grace_period: float) -> int | None:
         """Ends the trial, and returns its exit code. That may close the interpreter too."""
-        if self.kind.mode == "imports" and "is_idle" not in self._said and self._await("pid", _PATIENCE):
+        if self.kind.mode == "imports" and "is_idle" not in self._said and self._await("pid", _ANSWER_SECONDS):
             self._process.tree.end_offspring(self._said["pid"], grace_period)
-            self._await("is_idle", _PATIENCE)
+            self._await("is_idle", _ANSWER_SECONDS)
         # On Windows a process cannot tell whether it has children.
         has_strays = sys.platform == "win32" and self._process.tree.process_count() > self._process_count
         own_code = self.close(grace_period) if has_strays or "is_idle" not in self._said else None

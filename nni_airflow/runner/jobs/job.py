@@ -149,7 +149,7 @@ class Job:
             "NNI_TRIAL_SEQ_ID": str(start.number),
             **start.variables,
         }
-        if start.patterns and not re.search(r"\bRANK=", "".join(parts[::2])):  # the user's own may be a LoRA's
+        if start.patterns and not re.search(r"\bRANK=", "".join(parts[::2])):  # the user's may be a LoRA's rank
             variables.update(variables_for_ranks(self._inherited))
         if start.records_software and not host.rank:
             variables["NNI_AIRFLOW_SOFTWARE"] = str(host.site / start.folder / TRIAL_SOFTWARE)
@@ -188,7 +188,7 @@ class Job:
         return failure or (self._script.exit_code(code) if self._script else code)
 
     def _recover(self) -> None:
-        """What an evicted Pod said last is on the share, though the way to it went with that Pod."""
+        """Sends an evicted Pod's last metrics. They are on the share, but the dispatcher read that through the Pod."""
         if not self.start.predecessor or self._host.rank:
             return
         environment, job = self.start.predecessor

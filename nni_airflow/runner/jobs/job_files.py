@@ -1,4 +1,4 @@
-"""A job's working folder and its output, from before its start until what it has written is kept."""
+"""A job's folders: its working folder, its output, and NNI_SYS_DIR, through which parameters and metrics pass."""
 
 from __future__ import annotations
 

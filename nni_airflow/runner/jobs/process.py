@@ -1,4 +1,4 @@
-"""A running command as its starter hears of it: by calls from other threads."""
+"""A running command: its output and its end, which arrive from other threads, and what its processes show."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which rank is heard when several run one trial, on one machine or on several nodes."""
+"""Which rank's metrics count when several run one trial, and what the other ranks print."""
 
 from __future__ import annotations
 
