@@ -56,12 +56,12 @@ _WITH_CHILDREN_THAT_IGNORE_SIGTERM = """
 """
 
 
-def eventually(probe: Callable[[], T | None], timeout: float = 90) -> T:
+def eventually(probe: Callable[[], T | None], timeout: float = 90, pause: float = 0.05) -> T:
     """Waits until `probe` returns something true, and returns that. The timeout only ends a broken test."""
     deadline = time.monotonic() + timeout
     while not (result := probe()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
@@ -249,7 +249,7 @@ class PlatformContract:
         service = harness.prepare().start().service
         service.stop(harness.id)
         if isinstance(service, ClusterService):
-            eventually(lambda: service.workload_status(harness.id, service.list_workloads()).has_ended)
+            eventually(lambda: service.workload_status(harness.id, service.list_workloads()).has_ended, pause=0.5)
         status = harness.status()
         assert status
         assert status.has_ended

@@ -60,3 +60,15 @@ def set_cards(project, nvml_library, tmp_path, monkeypatch):
         (tmp_path / "draft").replace(tmp_path / "cards")
 
     return set_cards
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The long runs of tests that share a server begin first, so that no core is idle at the end."""
+    groups = ["airflow", "airflow_2", "cluster", "celery", "demo", "wine", "plugin", "packaging"]
+
+    def position(item):
+        mark = item.get_closest_marker("xdist_group")
+        return groups.index(mark.args[0]) if mark else len(groups)
+
+    items.sort(key=position)

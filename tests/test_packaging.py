@@ -32,7 +32,7 @@ def run(*command, **options):
 def clone(tmp_path):
     """A repository of the working tree, so that uncommitted changes are tested too."""
     clone = tmp_path / "clone"
-    left_out = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    left_out = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "node_modules")
     shutil.copytree(REPOSITORY, clone, ignore=left_out)
     run("git", "init", cwd=clone)
     run("git", "add", ".", cwd=clone)
@@ -53,6 +53,7 @@ def contents(packages):
     return {path.relative_to(packages): path.read_bytes() for path in files if path.name not in OF_ONE_INSTALLATION}
 
 
+@pytest.mark.xdist_group("packaging")
 def test_a_wheel_and_a_git_url_install_the_same_and_that_runs_a_sweep(project, clone, tmp_path):
     needs.server()  # a package index
     run(sys.executable, "-m", "build", "--outdir", tmp_path, clone)  # by way of an sdist

@@ -46,9 +46,9 @@ def test_a_secret_of_the_block_is_masked_in_errors_and_reasons(project, monkeypa
         "talkative"
     ]
     service.start("a", sdk.Variables())
-    assert service.status(["a"])["a"].reason == "*** has expired"
+    assert service.status(["a"])["a"].reason == "********** has expired"
     service.failure = failure
-    with pytest.raises((OSError, sdk.StartError), match=r"401 for \?token=\*\*\*$"):
+    with pytest.raises((OSError, sdk.StartError), match=r"401 for \?token=\*{10}$"):
         service.start("b", sdk.Variables())
 
 

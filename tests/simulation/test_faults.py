@@ -79,6 +79,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "owner", "name", "fault", "words"), FAULTS.values(), ids=FAULTS)
 def test_a_planted_fault_is_caught(monkeypatch, scenario, owner, name, fault, words):
     monkeypatch.setattr(owner, name, fault)

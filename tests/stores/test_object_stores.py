@@ -1,4 +1,3 @@
-import os
 import shutil
 import signal
 import tempfile
@@ -14,7 +13,6 @@ from nni_airflow.testing import eventually
 from nni_airflow.transport import open_storage
 from tests.champion.test_contest import night
 from tests.transport.contract import StorageContract
-from tools.local_airflow import LocalAirflow, free_port
 
 SCRIPT = """
     note("began", number)
@@ -105,19 +103,17 @@ def test_a_store_that_cannot_create_only_if_absent_is_refused(project, minio, mo
         project.write().plan()
 
 
-def test_under_a_real_scheduler_the_root_can_be_a_store(project, minio, tmp_path):
-    project.root = minio.new_root()
-    project.write(SCRIPT).add("dag.py", f"from nni_airflow import build_dag\nbuild_dag({str(project.file)!r})")
-    variables = {"AIRFLOW__NNI__ROOT": project.root}
-    with LocalAirflow(tmp_path / "home", project.folder, free_port(), variables) as airflow:
-        airflow.add_connection("minio", os.environ["AIRFLOW_CONN_MINIO"])
-        run = airflow.trigger("test", dag_run_id="one")
-        last_trial = f"{run}/taskInstances/search.trial/2"
-        airflow.wait_for(lambda: airflow.api("GET", last_trial)["state"] == "deferred", "a trial task to defer")
-        project.signal("go")
-        assert airflow.final_state(run) == "success"
-        assert airflow.xcom(run, "search.trial", 2)["state"] == "SUCCEEDED"
-        assert_whole(project, airflow.xcom(run, "result"), 3)
+def test_under_a_real_scheduler_the_root_can_be_a_store(project, airflow):
+    project.root = airflow.root
+    project.write(SCRIPT)
+    (airflow.dags / "dag.py").write_text(f"from nni_airflow import build_dag\nbuild_dag({str(project.file)!r})")
+    run = airflow.trigger("test", dag_run_id="one")
+    last_trial = f"{run}/taskInstances/search.trial/2"
+    airflow.wait_for(lambda: airflow.api("GET", last_trial)["state"] == "deferred", "a trial task to defer")
+    project.signal("go")
+    assert airflow.final_state(run) == "success"
+    assert airflow.xcom(run, "search.trial", 2)["state"] == "SUCCEEDED"
+    assert_whole(project, airflow.xcom(run, "result"), 3)
 
 
 def test_a_champion_in_a_store_is_refreshed_loaded_and_restored(project, store):

@@ -9,7 +9,6 @@ import pytest
 from nni_airflow import load_trials
 from nni_airflow.transport import open_storage
 from tests.support.needs import REPOSITORY
-from tools.local_airflow import LocalAirflow, free_port
 
 CARELESS = """
 def fit(learning_rate, max_leaf_nodes, partition, experiment, careful=fit):
@@ -21,7 +20,7 @@ def fit(learning_rate, max_leaf_nodes, partition, experiment, careful=fit):
 """
 
 
-def test_the_days_winner_is_registered_and_a_printed_secret_is_stored_nowhere(minio, tmp_path, monkeypatch):
+def test_the_days_winner_is_registered_and_a_printed_secret_is_stored_nowhere(airflow, tmp_path, monkeypatch):
     import mlflow
     from sklearn.datasets import load_breast_cancer
 
@@ -29,19 +28,18 @@ def test_the_days_winner_is_registered_and_a_printed_secret_is_stored_nowhere(mi
     lake = open_storage("s3://minio@lake")
     lake._fs.mkdir("lake")
     lake.write("churn/2026-03-01.csv", load_breast_cancer(as_frame=True).frame.to_csv(index=False).encode())
-    shutil.copytree(REPOSITORY / "dags" / "retrain", tmp_path / "dags" / "retrain")
-    shutil.copy(REPOSITORY / "dags" / "retrain.py", tmp_path / "dags")
-    with (tmp_path / "dags" / "retrain" / "train.py").open("a") as script:
+    shutil.copytree(REPOSITORY / "dags" / "retrain", airflow.dags / "retrain")
+    shutil.copy(REPOSITORY / "dags" / "retrain.py", airflow.dags)
+    with (airflow.dags / "retrain" / "train.py").open("a") as script:
         script.write(CARELESS)
     (store := tmp_path / "mlflow").mkdir()
 
-    with LocalAirflow(tmp_path / "home", tmp_path / "dags", free_port()) as airflow:
-        airflow.add_connection("lake", os.environ["AIRFLOW_CONN_MINIO"])
-        airflow.api("POST", "variables", key="mlflow_store", value=str(store))
-        run = airflow.trigger("retrain", logical_date="2026-03-01T04:00:00Z", conf={"tune_maxTrialNumber": 3})
-        assert airflow.final_state(run) == "success"
-        summary = airflow.xcom(run, "tune.result")
-        assert "the key is ***" in airflow.log(run, "tune.search.trial", 0)
+    airflow.add_connection("lake", os.environ["AIRFLOW_CONN_MINIO"])
+    airflow.api("POST", "variables", key="mlflow_store", value=str(store))
+    run = airflow.trigger("retrain", logical_date="2026-03-01T04:00:00Z", conf={"tune_maxTrialNumber": 3})
+    assert airflow.final_state(run) == "success"
+    summary = airflow.xcom(run, "tune.result")
+    assert "the key is ***" in airflow.log(run, "tune.search.trial", 0)
 
     assert "PermissionError: {'key': '***'}" in load_trials(summary)[1]["reason"]
     client = mlflow.MlflowClient(f"sqlite:///{store}/mlflow.db")
@@ -52,6 +50,8 @@ def test_the_days_winner_is_registered_and_a_printed_secret_is_stored_nowhere(mi
     assert [file.path for file in client.list_artifacts(version.run_id, "model")] == ["model/model.joblib"]
 
     secret = json.loads(os.environ["AIRFLOW_CONN_MINIO"])["password"].encode()
-    stored = [path for path in airflow.home.rglob("*") if path.is_file()]
-    assert {"airflow.db", "plan.json", "trial.log"} <= {path.name for path in stored}
-    assert not [path for path in stored if secret in path.read_bytes()]
+    results = open_storage(airflow.root)
+    stored = {str(path): path.read_bytes() for path in airflow.home.rglob("*") if path.is_file()}
+    stored |= {path: results.read(path) for name in results.names("") for path in results.files(name)}
+    assert {"airflow.db", "plan.json", "trial.log"} <= {os.path.basename(path) for path in stored}
+    assert not [path for path, content in stored.items() if secret in content]

@@ -196,7 +196,7 @@ def test_a_torn_last_batch_costs_only_what_it_held(project):
     script = "open(os.environ['NNI_OUTPUT_DIR'] + '/model', 'x'); nni.report_final_result(1)"
     project.write(script).run()
     batches = sorted((project.root / "test" / "one" / "journal").glob("*.json"))
-    last = next(batch for batch in batches if '"Suggested","stage":"search","number":2' in batch.read_text())
+    last = next(batch for batch in batches if '"Suggested","search":"search","number":2' in batch.read_text())
     for batch in batches[batches.index(last) + 1 :]:
         batch.unlink()
     last.write_bytes(last.read_bytes()[:70])

@@ -23,7 +23,7 @@ from tests.support.hosts import remote
 KILL_AT = """\
 import os, sys
 def watch(frame, event, _):
-    if event == "call" and frame.f_code.co_name == {function!r} and "nni_runner" in frame.f_code.co_filename:
+    if event == "call" and frame.f_code.co_name == {function!r} and "nni_runner" in frame.f_globals.get("__name__", ""):
         sys.setprofile(None)
         for pid in {victims}:
             os.kill(pid, 9)
