@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 PINNED := --python .venv --constraint constraints.txt
 JS := tools/javascript
 
-.PHONY: demo check test test-stores test-others test-programs lint format bench schema clean
+.PHONY: demo check test test-programs lint format bench schema clean
 
 demo: .venv/.examples
 	@exec $(BIN)/python -m tools.demo
@@ -22,14 +22,9 @@ test: .venv/.dev .peers/nni/.installed test-programs
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
-	@$(MAKE) --no-print-directory --jobs 2 --output-sync=target test-stores test-others
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder --durations 10 --ignore tests/stores
+	tools/offline $(BIN)/pytest --numprocesses 2 --dist loadgroup tests/stores
 endif
-
-test-stores:
-	tools/offline $(BIN)/pytest -p no:cacheprovider tests/stores
-
-test-others:
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder --durations 10 --ignore tests/stores
 
 test-programs:
 	tools/install-test-programs

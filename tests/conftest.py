@@ -65,7 +65,7 @@ def set_cards(project, nvml_library, tmp_path, monkeypatch):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """The long runs of tests that share a server begin first, so that no core is idle at the end."""
-    groups = ["airflow", "airflow_2", "cluster", "celery", "demo", "wine", "plugin", "packaging"]
+    groups = ["airflow", "cluster", "celery", "demo", "wine", "plugin", "packaging"]
 
     def position(item):
         mark = item.get_closest_marker("xdist_group")

@@ -39,7 +39,6 @@ from .messages import (
 from .nodes import node_folder, read_status
 from .runner import Runner, write_status
 from .system.current import guard, hand_off, try_lock
-from .system.posix import supervise
 
 _TERMINATION_LOG = "/dev/termination-log"  # Kubernetes shows the first 4 KB of it in the Pod's status
 
@@ -129,6 +128,8 @@ def _leave(status: Status, exit_code: int) -> NoReturn:
 
 
 def _serve_in_container(folder: Path, identifier: str) -> Status:
+    from .system.posix import supervise  # Windows cannot import it
+
     settings = read_settings(folder)
     if isinstance(settings, Status):
         write_status(folder, settings)

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.project import choice
 
-pytestmark = pytest.mark.xdist_group("airflow_2")
+pytestmark = pytest.mark.xdist_group("airflow")
 
 
 def test_values_typed_into_the_trigger_form_reach_the_trial_unchanged(airflow, projects, page):

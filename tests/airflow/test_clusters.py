@@ -10,7 +10,7 @@ from nni_airflow.testing import eventually
 from tests.support.clusters import Team, need_containers, running_cluster
 from tests.support.openpai import OpenPai
 
-pytestmark = pytest.mark.xdist_group("airflow_2")
+pytestmark = pytest.mark.xdist_group("airflow")
 
 
 @pytest.fixture(scope="module")

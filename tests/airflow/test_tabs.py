@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from nni_airflow.testing import eventually
 
-pytestmark = pytest.mark.xdist_group("airflow_2")
+pytestmark = pytest.mark.xdist_group("airflow")
 
 
 @pytest.fixture(scope="module")

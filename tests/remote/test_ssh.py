@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
-from nni_airflow.testing import eventually, is_alive
+from nni_airflow.testing import Harness, eventually, is_alive
 from tests.support import needs
 from tests.support.hosts import bare_host, machine, remote
 from tests.support.project import choice
@@ -338,3 +338,15 @@ def test_asking_for_outputs_that_are_gone_invents_none_and_keeps_the_logs(projec
 def test_a_misspelt_python_path_is_not_passed_over(project, host):
     service = on(project, host, pythonPath="/no/such/bin")
     assert "pythonPath /no/such/bin is not a folder" in project.write(trainingService=service).run(code=1)["reason"]
+
+
+def test_a_runner_that_does_not_heed_its_stop_file_is_killed(project, host, tmp_path, monkeypatch):
+    block = remote(machine(host, "box", variables := {}))
+    monkeypatch.setenv(*variables.popitem())
+    harness = Harness(tmp_path, block)
+    project.environments.add(harness.id)
+    harness.prepare().start().await_state("ready")
+    monkeypatch.setattr(harness.service, "ask_to_stop", lambda environment: False)
+    project.runner().suspend()
+    harness.close()
+    eventually(lambda: not project.processes())

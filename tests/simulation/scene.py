@@ -1,9 +1,10 @@
 """One seeded schedule of faults, and the guarantees that must hold through it.
 
-`python -m tests.simulation.scene 100000` runs that many.
+`python -m tests.simulation.scene 100000` runs that many, and `... 500 501` only the seed 500.
 """
 
 import functools
+import gc
 import json
 import logging
 import os
@@ -167,7 +168,22 @@ def play(seed, scenario=None):
         shutil.rmtree(folder)
 
 
+def failure_of(seed):
+    try:
+        play(seed)
+    except Exception as error:
+        return f"Seed {seed}: {error!r}"
+    return None
+
+
 if __name__ == "__main__":
-    with Pool(maxtasksperchild=5) as pool:
-        played = sum(1 for _ in pool.imap_unordered(play, range(int(sys.argv[1])), 20))
-    print(f"The guarantees held through {played:,} schedules.")
+    seeds, failed = range(*map(int, sys.argv[1:])), 0
+    list(map(play, range(len(SCENARIOS))))  # so that the workers inherit what these import
+    gc.freeze()
+    with Pool(maxtasksperchild=5) as pool:  # the greenlets of killed processes are never freed
+        for played, failure in enumerate(pool.imap(failure_of, seeds, 50), 1):
+            failed += bool(failure)
+            if failure or played % 5000 == 0:
+                print(failure or f"{played:,} schedules are done.", flush=True)
+    print(f"The guarantees held through {len(seeds) - failed:,} of {len(seeds):,} schedules.")
+    sys.exit(bool(failed))

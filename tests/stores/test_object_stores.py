@@ -103,6 +103,7 @@ def test_a_store_that_cannot_create_only_if_absent_is_refused(project, minio, mo
         project.write().plan()
 
 
+@pytest.mark.xdist_group("airflow")
 def test_under_a_real_scheduler_the_root_can_be_a_store(project, airflow):
     project.root = airflow.root
     project.write(SCRIPT)

@@ -20,6 +20,7 @@ def fit(learning_rate, max_leaf_nodes, partition, experiment, careful=fit):
 """
 
 
+@pytest.mark.xdist_group("airflow")
 def test_the_days_winner_is_registered_and_a_printed_secret_is_stored_nowhere(airflow, tmp_path, monkeypatch):
     import mlflow
     from sklearn.datasets import load_breast_cancer

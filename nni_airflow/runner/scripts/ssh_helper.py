@@ -31,7 +31,7 @@ def launch(runner, owner_variable, given):  # type: (str, dict[str, str], object
 
 def kill(runner, owner):  # type: (str, str) -> None
     sys.path.insert(0, runner)
-    __import__("nni_runner.system").system.kill_owned(owner)
+    __import__("nni_runner.system.current").system.current.kill_owned(owner)
 
 
 def remove(folder):  # type: (str) -> None
