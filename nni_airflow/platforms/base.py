@@ -10,7 +10,6 @@ import marshal
 import pkgutil
 import socket
 import struct
-import tempfile
 import threading
 import time
 import zipfile
@@ -49,6 +48,7 @@ from nni_airflow.runner.messages import (
     check_protocol,
 )
 from nni_airflow.transport.channel import Channel
+from nni_airflow.transport.copying import copy_file
 from nni_airflow.transport.storage import Storage
 
 _PACKAGE = "nni_runner"
@@ -290,9 +290,7 @@ class EnvironmentService(ABC):
         archive = self.context.code.archive
         with self._installing if self.site else nullcontext():
             if self.site_of(environment).read(archive, limit=1) is None:
-                with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
-                    self.context.results.download(archive, Path(scratch, "code.zip"))
-                    self.site_of(environment).upload(archive, Path(scratch, "code.zip"))
+                copy_file(self.context.results, archive, self.site_of(environment), archive)
         self.site_of(environment).write(f"{folder_of(environment)}/{RUNNER}", runner_zip())
         self.site_of(environment).write(f"{folder_of(environment)}/{SETTINGS}", to_line(vars(self.render(environment))))
 

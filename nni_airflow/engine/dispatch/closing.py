@@ -1,6 +1,5 @@
 """Ends a run: stops its environments, fetches what is still to be had, and records how it has ended."""
 
-import logging
 from collections.abc import Callable
 
 from nni_airflow.config.pipeline import CHAMPION
@@ -17,8 +16,6 @@ from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import SweepError
-
-log = logging.getLogger(__name__)
 
 _WAIT_FOR_WINNER = 300.0
 
