@@ -25,6 +25,8 @@ THROUGH_CMD = (
     "import os, subprocess; e = os.environ; "
     "os._exit(subprocess.call(e['SSH_ORIGINAL_COMMAND'], shell=True, stderr=subprocess.STDOUT))"
 )
+# Debian's Wine needs one fixed address, where a randomly placed heap now and then lies. That process then cannot start.
+WITHOUT_ASLR = ["setarch", "--addr-no-randomize"]
 
 
 def on_drive_z(path):
@@ -43,7 +45,8 @@ def wine(tmp_path_factory):
     }
 
     def run(*command):
-        subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        subprocess.run([*WITHOUT_ASLR, *command], env=os.environ | variables, **quiet)
 
     for command in (["wineboot", "-i"], ["wine", "winecfg", "-v", "win10"], ["wineserver", "-w"], ["wineserver", "-p"]):
         run(*command)
@@ -61,7 +64,7 @@ def windows(wine, tmp_path):
         export {shlex.join(f"{name}={value}" for name, value in wine.items())}
         cd {shlex.quote(str(home))}
         [ "$SSH_ORIGINAL_COMMAND" = {SFTP_SERVER} ] && exec {SFTP_SERVER}
-        exec wine {shlex.quote(python)} -c {shlex.quote(THROUGH_CMD)} 2>/dev/null
+        exec {shlex.join(WITHOUT_ASLR)} wine {shlex.quote(python)} -c {shlex.quote(THROUGH_CMD)} 2>/dev/null
     """
     with LocalSshd(tmp_path / "host", login) as host:
         host.home, host.python_path = home, python.rpartition("\\")[0]
