@@ -105,7 +105,8 @@ class Scene:
             run.history = History(actors.FaultyFolder(self._root.with_name(HISTORY), self, process))
             dispatcher = Dispatcher(run, None, process)
             if dispatcher.dispatch(self.scenario.defer_after):
-                self._is_over = True
+                # A dispatcher that was slow to return does not end a run that another has taken over since.
+                self._is_over |= self.records[-1]["type"] == "Concluded"
             else:
                 self._watch(process, run, dispatcher.watch_arguments())
         process.kill()
