@@ -246,7 +246,7 @@ class ClusterService(EnvironmentService, Generic[Listing]):
                     self.ask_to_stop(environment)
                 status = self.status([environment])[environment]
             end = status if status.has_ended else Status(RunnerState.STOPPED, "it was released")
-            self._write_marker(environment, _END, to_line(vars(end)))
+            self._write_marker(environment, _END, to_line({"state": end.state, "reason": end.reason}))
         if self._read_marker(environment, _ATTEMPTED) is not None:
             self.cancel(environment)
 
@@ -290,7 +290,8 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         elif seen.state == RunnerState.STARTING and environment in self._has_run:
             seen = Status(RunnerState.LOST, "the cluster took it back")
         if seen.state != RunnerState.READY and (end := self._read_marker(environment, _END)):
-            return Status(**json.loads(end))
+            fields = json.loads(end)
+            return Status(fields["state"], fields["reason"])
         try:
             own = self._runner_status(environment, seen)
         except OSError as error:  # one node's silence is not the cluster's

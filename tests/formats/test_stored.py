@@ -1,5 +1,6 @@
 """What each format version stored must go on opening. A folder here is never written again."""
 
+from nni_airflow.engine.environments.services import Services
 import json
 import math
 import shutil
@@ -192,3 +193,14 @@ def test_a_trial_on_a_runner_of_an_earlier_release_is_rerun_at_no_cost(project):
     (status,) = project.root.glob("test/one/environments/*/status.json")
     status.write_text(json.dumps({"state": "ready", "protocol": 1}))
     assert project.run("--resume")["best"]["attempts"] == 2
+
+
+def test_how_a_clusters_environment_ended_is_read_as_format_1_marked_it(project, share):
+    storage = {"storageType": "nfs", "server": "files", "path": "/", "localMountPoint": str(share)}
+    run = project.write(trainingService={"platform": "kubernetes", "dockerImage": "python", "storage": storage}).plan()
+    run.storage.write("environments/old/submitted", b"")
+    run.storage.write("environments/old/end.json", (FORMAT_1 / "end.json").read_bytes())
+    (service,) = Services(run).values()
+    service.list_workloads = dict
+    status = service.status(["old"])["old"]
+    assert (status.state, status.reason) == ("stopped", "it was released")
