@@ -47,19 +47,19 @@ def nvml_library(tmp_path_factory):
 
 
 @pytest.fixture
-def set_cards(project, nvml_library, tmp_path, monkeypatch):
+def set_gpus(project, nvml_library, tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     project.variables = {
         "LD_LIBRARY_PATH": str(nvml_library),
-        "FAKE_NVML": str(tmp_path / "cards"),
+        "FAKE_NVML": str(tmp_path / "gpus"),
         "NNI_AIRFLOW_GPU_LOCKS": str(tmp_path),
     }
 
-    def set_cards(*lines):
+    def set_gpus(*lines):
         (tmp_path / "draft").write_text("\n".join(lines))
-        (tmp_path / "draft").replace(tmp_path / "cards")
+        (tmp_path / "draft").replace(tmp_path / "gpus")
 
-    return set_cards
+    return set_gpus
 
 
 @pytest.hookimpl(trylast=True)

@@ -190,8 +190,8 @@ class Sweep(Block):
     trial_reuse: Annotated[Literal["environment", "imports", "process"], AnyCase] = Field(
         "environment", description="What trials share: only the machine, the script's imports, or one interpreter."
     )
-    trial_gpu_number: Count | None = Field(None, description="Cards for each trial; 0 hides them all.")
-    trial_gpu_memory: Megabytes | None = Field(None, description="What one trial needs on each card.")
+    trial_gpu_number: Count | None = Field(None, description="GPUs for each trial; 0 hides them all.")
+    trial_gpu_memory: Megabytes | None = Field(None, description="What one trial needs on each GPU.")
 
     trial_concurrency: PositiveCount = Field(1, le=MAX_CONCURRENCY, description="Trials that run at once.")
     max_trial_number: PositiveCount | None = Field(None, description="The budget of trials.")

@@ -56,11 +56,11 @@ class MachineSettings(Block):
     """How one machine may be used."""
 
     trial_concurrency: PositiveCount | None = Field(None, description="The most trials at once on this machine.")
-    use_active_gpu: bool = Field(False, description="Use cards that other programs are using.")
+    use_active_gpu: bool = Field(False, description="Use GPUs that other programs are using.")
     max_trial_number_per_gpu: PositiveCount | None = Field(
-        None, description="Trials that may share a card: 1, or as many as trialGpuMemory allows."
+        None, description="Trials that may share a GPU: 1, or as many as trialGpuMemory allows."
     )
-    gpu_indices: GpuIndices | None = Field(None, description="The cards to use, as nvidia-smi numbers them.")
+    gpu_indices: GpuIndices | None = Field(None, description="The GPUs to use, as nvidia-smi numbers them.")
 
 
 class ServiceBlock(Block):
@@ -82,7 +82,7 @@ class ServiceBlock(Block):
 
     @property
     def machines(self) -> list[MachineSettings]:
-        """The machines whose cards we share out ourselves."""
+        """The machines whose GPUs we share out ourselves."""
         return []
 
     def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:

@@ -1,4 +1,4 @@
-"""The host's GPUs through NVML, and the locks that keep two sweeps off one card."""
+"""The host's GPUs through NVML, and the locks that keep two sweeps off one GPU."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
-from .messages import Card, Settings
+from .messages import Gpu, Settings
 from .system.current import LOCK_FOLDER, owned_by, try_lock, unlock
 
 LOCK_FOLDER_VARIABLE = "NNI_AIRFLOW_GPU_LOCKS"
@@ -20,7 +20,7 @@ class GpuError(Exception):
     pass
 
 
-class Gpus:
+class HostGpus:
     def __init__(self, settings: Settings, variables: Mapping[str, str]) -> None:
         import pynvml  # a quarter of a megabyte of source, which CPU sweeps never load
 
@@ -47,25 +47,25 @@ class Gpus:
         needed, memory = self._settings.gpus_per_trial, self._settings.gpu_memory
         if beyond := [index for index in self._settings.gpu_indices or () if index >= self._count]:
             raise GpuError(f"gpuIndices names GPU {beyond[0]}, but there are {self._count}, numbered from 0.")
-        cards = self.query()
-        if len(cards) < needed:
-            limits = " within gpuIndices and CUDA_VISIBLE_DEVICES" if len(cards) < self._count else ""
-            raise GpuError(f"trialGpuNumber is {needed}, but there are {len(cards)} GPUs{limits}. Ask for fewer.")
-        sizes = sorted((card.memory_total or float("inf") for card in cards), reverse=True)
+        gpus = self.query()
+        if len(gpus) < needed:
+            limits = " within gpuIndices and CUDA_VISIBLE_DEVICES" if len(gpus) < self._count else ""
+            raise GpuError(f"trialGpuNumber is {needed}, but there are {len(gpus)} GPUs{limits}. Ask for fewer.")
+        sizes = sorted((gpu.memory_total or float("inf") for gpu in gpus), reverse=True)
         if memory and sizes[needed - 1] < memory:
-            raise GpuError(f"trialGpuMemory is {memory:g} MB, but the cards have {sizes} MB. Ask for less.")
+            raise GpuError(f"trialGpuMemory is {memory:g} MB, but the GPUs have {sizes} MB. Ask for less.")
 
-    def query(self) -> list[Card]:
-        """The cards that trials may use. One that no longer answers is left out."""
+    def query(self) -> list[Gpu]:
+        """The GPUs that trials may use. One that no longer answers is left out."""
         ours = set(owned_by(self._settings.environment))
-        cards = (self._optional(self._describe, index, ours) for index in range(self._count))
-        return [card for card in cards if card]
+        gpus = (self._optional(self._describe, index, ours) for index in range(self._count))
+        return [gpu for gpu in gpus if gpu]
 
     def acquire(self, indices: Sequence[int]) -> bool:
         with self._mutex:
             for position, index in enumerate(indices):
                 if index not in self._locks:
-                    lock = _lock_card(
+                    lock = _lock_gpu(
                         self._lock_folder / f"nni-airflow-{self._uuids[index]}.lock", self._settings.gpu_holder
                     )
                     if lock is None:
@@ -82,7 +82,7 @@ class Gpus:
                 if not self._trials[index]:
                     os.close(self._locks.pop(index))
 
-    def _describe(self, index: int, ours: set[int]) -> Card | None:
+    def _describe(self, index: int, ours: set[int]) -> Gpu | None:
         nvml = self._nvml
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
         uuid = self._uuids[index] = nvml.nvmlDeviceGetUUID(handle)
@@ -97,7 +97,7 @@ class Gpus:
         is_free = self.acquire([index])
         if is_free:
             self.release([index])
-        return Card(
+        return Gpu(
             index=index,
             uuid=uuid,
             name=self._optional(nvml.nvmlDeviceGetName, handle) or "unknown",
@@ -129,7 +129,7 @@ class Gpus:
             return None
 
 
-def _lock_card(path: Path, holder: str) -> int | None:
+def _lock_gpu(path: Path, holder: str) -> int | None:
     """Runners of one `holder` share the lock. Its name is written only under an exclusive one."""
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL))
@@ -145,6 +145,6 @@ def _lock_card(path: Path, holder: str) -> int | None:
     return None
 
 
-def stable_fields(cards: Sequence[Card]) -> list[Any]:
+def stable_fields(gpus: Sequence[Gpu]) -> list[Any]:
     """What placement depends on. A report is sent when this changes, not at every flicker of utilisation."""
-    return [(card.index, card.foreign, card.locked, (card.memory_free or 0) // 256) for card in cards]
+    return [(gpu.index, gpu.foreign, gpu.locked, (gpu.memory_free or 0) // 256) for gpu in gpus]

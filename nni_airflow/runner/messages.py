@@ -95,7 +95,7 @@ class Settings:
     grace_period: float
     gpus_per_trial: int = 0
     gpu_holder: str = ""
-    """Runners with the same holder may share a card, since one dispatcher counts their trials."""
+    """Runners with the same holder may share a GPU, since one dispatcher counts their trials."""
     gpu_memory: float | None = None
     gpu_indices: list[int] | None = None
     websocket: bool = False
@@ -162,7 +162,7 @@ class Status:
     ready_since: float = 0.0
     wakeup_socket: str | None = None
     port: int | None = None
-    cards: list[dict[str, Any]] = field(default_factory=list)
+    gpus: list[dict[str, Any]] = field(default_factory=list)
     protocol: int = PROTOCOL
 
     def __post_init__(self) -> None:
@@ -174,8 +174,8 @@ class Status:
 
 
 @dataclass
-class Card:
-    """One GPU. Memory is in megabytes; None is what the driver would not tell."""
+class Gpu:
+    """Memory is in megabytes; None is what the driver would not tell."""
 
     index: int
     uuid: str
@@ -294,7 +294,7 @@ class Advice:
 
 @dataclass
 class GpuReport:
-    cards: list[dict[str, Any]]
+    gpus: list[dict[str, Any]]
 
 
 Command = Union[Start, Kill, NewParameters]

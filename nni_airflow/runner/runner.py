@@ -20,7 +20,7 @@ from .channel.websocket import WebSocketServer
 from .codec import to_line
 from .files import replace_file
 from .folders.workspace import Workspace
-from .gpus import GpuError, Gpus, stable_fields
+from .gpus import GpuError, HostGpus, stable_fields
 from .host import Host
 from .jobs.job import Job
 from .jobs.log import Masker
@@ -122,8 +122,8 @@ class Runner:
             self._socket = WebSocketServer(folder, self._wakeup.interrupt, 0o644 if settings.nodes else 0o600)
         self._status.port = self._socket.port if self._socket else None
         self._last_event = time.monotonic()
-        self._gpus: Gpus | None = None
-        self._reported_cards: list[Any] | None = None
+        self._gpus: HostGpus | None = None
+        self._reported_gpus: list[Any] | None = None
         self._gpu_mutex = threading.Lock()
         self._jobs: dict[str, Job] = {}
         self._queue, self._queue_mutex = JobQueue(), threading.Lock()
@@ -181,7 +181,7 @@ class Runner:
         try:
             check_python_path(self._settings.path_prefix)
             if self._settings.gpus_per_trial:
-                gpus = Gpus(self._settings, self._host.variables)
+                gpus = HostGpus(self._settings, self._host.variables)
                 gpus.check_enough()
                 self._gpus = gpus
             self._workspace.create()
@@ -207,7 +207,7 @@ class Runner:
         self._next_beat = time.monotonic() + min(_BEAT_SECONDS, self._settings.orphan_timeout / 5)
         self._status.beat += 1
         if self._gpus:
-            self._host.interpreters.release_cards()
+            self._host.interpreters.release_gpus()
         self._report_gpus()
         with suppress(OSError):  # a full disk costs a beat, and so does a reader on Windows
             write_status(self._own, self._status)
@@ -247,16 +247,16 @@ class Runner:
             job = self._next_job(after_another=True)
 
     def _run(self, job: Job) -> None:
-        cards = job.start.gpus or ()
-        if self._gpus and not self._gpus.acquire(cards):
+        indices = job.start.gpus or ()
+        if self._gpus and not self._gpus.acquire(indices):
             ended = Ended(job.start.job, time.time(), "declined")
-            self._reported_cards = None
+            self._reported_gpus = None
         else:
             ended = job.run()
             if self._ending.is_set() and ended.cause == "exit":
                 ended.cause = "shutdown"  # a machine that shuts down signals all its processes at once
             if self._gpus:
-                self._gpus.release(cards)
+                self._gpus.release(indices)
         self._report_gpus()  # first, so that the next trial is placed by what is true now
         self._emit(ended)
         del self._jobs[job.start.job]
@@ -266,11 +266,11 @@ class Runner:
         if not self._gpus:
             return
         with self._gpu_mutex:
-            cards = self._gpus.query()
-            self._status.cards = [vars(card) for card in cards]
-            if stable_fields(cards) != self._reported_cards:
-                self._reported_cards = stable_fields(cards)
-                self._emit(GpuReport(self._status.cards))
+            gpus = self._gpus.query()
+            self._status.gpus = [vars(gpu) for gpu in gpus]
+            if stable_fields(gpus) != self._reported_gpus:
+                self._reported_gpus = stable_fields(gpus)
+                self._emit(GpuReport(self._status.gpus))
 
     def _emit(self, event: Event) -> None:
         self._channel.send(event)

@@ -239,7 +239,7 @@ class RunView:
             "reason": environment.retired_because,
             "opened": environment.opened_at,
             "ready": environment.ready_at,
-            "cards": environment.cards,
+            "gpus": environment.gpus,
         }
 
 

@@ -233,9 +233,9 @@ def test_without_port_forwarding_the_files_carry_the_messages(project, tmp_path)
 
 
 def test_each_machine_has_its_own_gpu_settings(project, host, tmp_path, nvml_library):
-    (tmp_path / "cards").write_text("1024 0 0 ok\n" * 3)
+    (tmp_path / "gpus").write_text("1024 0 0 ok\n" * 3)
     login = host.folder / "login"
-    variables = f"LD_LIBRARY_PATH={nvml_library} FAKE_NVML={tmp_path}/cards NNI_AIRFLOW_GPU_LOCKS={tmp_path}"
+    variables = f"LD_LIBRARY_PATH={nvml_library} FAKE_NVML={tmp_path}/gpus NNI_AIRFLOW_GPU_LOCKS={tmp_path}"
     login.write_text(f"export {variables}\n{login.read_text()}")
     script = "note('began', os.environ['CUDA_VISIBLE_DEVICES']); wait_for('go'); nni.report_final_result(1)"
     a = machine(host, "box", project.variables, gpuIndices=0)

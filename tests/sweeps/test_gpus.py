@@ -8,7 +8,7 @@ import pytest
 from nni_airflow.testing import eventually
 
 IDLE = "16384 0 0 ok"
-HOLD = "note('cards', os.environ['CUDA_VISIBLE_DEVICES']); wait_for('go'); nni.report_final_result(1)"
+HOLD = "note('gpus', os.environ['CUDA_VISIBLE_DEVICES']); wait_for('go'); nni.report_final_result(1)"
 
 
 def write(project, script=HOLD, local=(), **keys):
@@ -16,59 +16,59 @@ def write(project, script=HOLD, local=(), **keys):
     return project.write(script, trainingService={"platform": "local", **dict(local)}, **keys)
 
 
-def cards_while_full(project, count, process):
+def gpus_while_full(project, count, process):
     """What the trials hold once the dispatcher says that no more fit. Then lets the sweep finish."""
-    project.await_notes("cards", count)
+    project.await_notes("gpus", count)
     eventually(lambda: count == 4 or "Trials are waiting: GPU" in process.errors())
-    held = sorted(project.notes("cards"))
+    held = sorted(project.notes("gpus"))
     project.signal("go")
     assert process.wait() == 0
     return held
 
 
-def reported_cards(project):
+def reported_gpus(project):
     (status,) = project.root.glob("*/*/environments/*/status.json")
-    return json.loads(status.read_text())["cards"]
+    return json.loads(status.read_text())["gpus"]
 
 
 @pytest.mark.slow
-def test_a_busy_card_is_named_with_the_setting_that_shares_it(project, set_cards):
-    set_cards("8192 400 4242 ok")
+def test_a_busy_gpu_is_named_with_the_setting_that_shares_it(project, set_gpus):
+    set_gpus("8192 400 4242 ok")
     process = write(project, maxTrialNumber=1).start()
     eventually(lambda: "used by process 4242 (Xorg) (set useActiveGpu: true" in process.errors())
-    (card,) = reported_cards(project)
-    assert card == card | {
+    (gpu,) = reported_gpus(project)
+    assert gpu == gpu | {
         "name": "Stand-in GPU",
         "memory_total": 8192,
         "memory_used": 400,
         "memory_free": 7792,
         "utilization": 17,
     }
-    set_cards("8192 0 0 ok")
+    set_gpus("8192 0 0 ok")
     project.signal("go")
     assert process.wait() == 0
 
 
 @pytest.mark.slow
-def test_the_wait_for_a_busy_card_has_a_deadline(project, set_cards):
-    set_cards("8192 400 4242 ok")
+def test_the_wait_for_a_busy_gpu_has_a_deadline(project, set_gpus):
+    set_gpus("8192 400 4242 ok")
     reason = write(project, capacityTimeout=2).run(code=1)["reason"]
     assert "capacityTimeout, 2s" in reason
     assert "process 4242" in reason
 
 
 @pytest.mark.parametrize(
-    ("cards", "keys", "reason"),
+    ("gpus", "keys", "reason"),
     [
         ([IDLE] * 2, {"trialGpuNumber": 4}, "trialGpuNumber is 4, but there are 2 GPUs"),
         ([IDLE] * 2, {"local": {"gpuIndices": "0,5"}}, "names GPU 5, but there are 2"),
-        ([IDLE], {"trialGpuMemory": "24gb"}, "trialGpuMemory is 24576 MB, but the cards have [16384] MB"),
+        ([IDLE], {"trialGpuMemory": "24gb"}, "trialGpuMemory is 24576 MB, but the GPUs have [16384] MB"),
         (None, {}, "nvmlInit: Driver Not Loaded"),
     ],
 )
-def test_a_request_that_can_never_be_met_fails_before_any_trial(project, set_cards, cards, keys, reason):
-    if cards:
-        set_cards(*cards)
+def test_a_request_that_can_never_be_met_fails_before_any_trial(project, set_gpus, gpus, keys, reason):
+    if gpus:
+        set_gpus(*gpus)
     summary = write(project, **keys).run(code=1)
     assert reason in summary["reason"]
     assert socket.gethostname() in summary["reason"]
@@ -76,7 +76,7 @@ def test_a_request_that_can_never_be_met_fails_before_any_trial(project, set_car
 
 
 @pytest.mark.parametrize(
-    ("cards", "keys", "expected"),
+    ("gpus", "keys", "expected"),
     [
         ([IDLE] * 2, {"local": {"maxTrialNumberPerGpu": 2}}, ["0", "0", "1", "1"]),
         ([IDLE] * 2, {"local": {"maxTrialNumberPerGpu": 2, "reuseMode": False}}, ["0", "0", "1", "1"]),
@@ -92,14 +92,14 @@ def test_a_request_that_can_never_be_met_fails_before_any_trial(project, set_car
     ],
 )
 @pytest.mark.slow
-def test_placement(project, set_cards, cards, keys, expected):
-    set_cards(*cards)
-    assert cards_while_full(project, len(expected), write(project, **keys).start()) == expected
+def test_placement(project, set_gpus, gpus, keys, expected):
+    set_gpus(*gpus)
+    assert gpus_while_full(project, len(expected), write(project, **keys).start()) == expected
 
 
 @pytest.mark.slow
-def test_a_trial_that_runs_out_of_memory_while_sharing_is_rerun_alone(project, set_cards):
-    set_cards(IDLE)
+def test_a_trial_that_runs_out_of_memory_while_sharing_is_rerun_alone(project, set_gpus):
+    set_gpus(IDLE)
     script = """
         marker = os.environ["NNI_OUTPUT_DIR"] + "/tried"
         if number == 0 and not os.path.exists(marker):
@@ -115,29 +115,29 @@ def test_a_trial_that_runs_out_of_memory_while_sharing_is_rerun_alone(project, s
     assert all(other["ended"] <= rerun["started"] or other["started"] >= rerun["ended"] for other in others)
 
 
-def test_running_out_of_memory_alone_is_a_failure(project, set_cards):
-    set_cards(IDLE)
+def test_running_out_of_memory_alone_is_a_failure(project, set_gpus):
+    set_gpus(IDLE)
     write(project, "sys.exit('CUDA out of memory')", maxTrialNumber=1).run(code=1)
     assert project.trials()[0]["attempts"] == 1
 
 
-def test_a_card_that_disappears_gets_no_more_trials(project, set_cards):
-    set_cards(IDLE, IDLE)
+def test_a_gpu_that_disappears_gets_no_more_trials(project, set_gpus):
+    set_gpus(IDLE, IDLE)
     process = write(project, trialConcurrency=1, maxTrialNumber=2).start()
-    project.await_notes("cards")
-    set_cards("0 0 0 lost", IDLE)
+    project.await_notes("gpus")
+    set_gpus("0 0 0 lost", IDLE)
     project.signal("go")
     assert process.wait() == 0
-    assert project.notes("cards") == ["0", "1"]
+    assert project.notes("gpus") == ["0", "1"]
 
 
 @pytest.mark.slow
-def test_two_sweeps_on_one_host_never_take_the_same_card(project, set_cards):
-    set_cards(IDLE, IDLE)
+def test_two_sweeps_on_one_host_never_take_the_same_gpu(project, set_gpus):
+    set_gpus(IDLE, IDLE)
     write(project, maxTrialNumber=1, local={"maxTrialNumberPerGpu": 2})
     processes = [project.start(run_id=name) for name in "abc"]
     eventually(lambda: any("held by another sweep" in process.errors() for process in processes))
-    assert sorted(project.await_notes("cards", 2)) == ["0", "1"]
+    assert sorted(project.await_notes("gpus", 2)) == ["0", "1"]
     project.signal("go")
     assert [process.wait() for process in processes] == [0, 0, 0]
     assert [trial["attempts"] for name in "abc" for trial in project.trials(name)] == [1, 1, 1]

@@ -141,9 +141,9 @@ def test_stages_overlap_within_one_concurrency_and_do_not_wait_for_the_slowest_t
     assert "slow: 1 of 2 trials done" in process.errors()
 
 
-def test_each_stage_has_its_own_command_objective_and_gpus(project, set_cards):
-    set_cards(*["16384 0 0 ok"] * 2)
-    show = "echo cards=[$CUDA_VISIBLE_DEVICES] loss=<% $parameters.A %> from <% $resources.mounted %>"
+def test_each_stage_has_its_own_command_objective_and_gpus(project, set_gpus):
+    set_gpus(*["16384 0 0 ok"] * 2)
+    show = "echo gpus=[$CUDA_VISIBLE_DEVICES] loss=<% $parameters.A %> from <% $resources.mounted %>"
     stages = {
         "cpu": stage(A=[2, 1], trialCommand=show, trialGpuNumber=0, reduce=1)
         | {"objective": {"pattern": r"loss=(\S+)", "mode": "minimize"}},
@@ -151,7 +151,7 @@ def test_each_stage_has_its_own_command_objective_and_gpus(project, set_cards):
     }
     script = "print(os.environ['CUDA_VISIBLE_DEVICES'], parameters)"
     pipeline(project, stages, script, resources={"mounted": {"remote": "/mnt/a b"}}).run()
-    assert project.log(0, stage="cpu") == "cards=[] loss=2 from /mnt/a b\n"
+    assert project.log(0, stage="cpu") == "gpus=[] loss=2 from /mnt/a b\n"
     assert project.log(0, stage="gpu") == "0,1 {'a': [{'deep': 1}]}\n"
 
 

@@ -236,8 +236,8 @@ def test_a_function_gets_it_too_on_python_38(project, host, mode):
 
 
 @MODES
-def test_each_trial_sees_its_own_gpu(project, set_cards, mode):
-    set_cards("16384 0 0 ok", "16384 0 0 ok")
+def test_each_trial_sees_its_own_gpu(project, set_gpus, mode):
+    set_gpus("16384 0 0 ok", "16384 0 0 ok")
     script = """
         note("began")
         while len(open(os.environ["NOTES"] + "/began").readlines()) < 2:

@@ -322,8 +322,8 @@ def test_logs_follow_a_trial_on_another_machine_and_the_run(project, host):
     assert "there is no trial 7" in project.refusal("--trial", "7", command="logs")
 
 
-def test_doctor_checks_each_machine_and_says_how_to_fix_what_fails(project, host, set_cards):
-    set_cards("16384 0 0 ok")
+def test_doctor_checks_each_machine_and_says_how_to_fix_what_fails(project, host, set_gpus):
+    set_gpus("16384 0 0 ok")
     machines = [
         machine(host, "good", project.variables),
         machine(host, "odd", project.variables, pythonPath="/nowhere"),

@@ -113,15 +113,15 @@ def test_a_run_that_failed_or_has_not_begun_says_why(project, page, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_refresh_has_only_what_is_new_from_any_server_and_says_why_trials_wait(project, set_cards):
-    set_cards("16384 0 0 ok")
+def test_a_refresh_has_only_what_is_new_from_any_server_and_says_why_trials_wait(project, set_gpus):
+    set_gpus("16384 0 0 ok")
     script = "note('began'); number < 5 or wait_for('go'); nni.report_final_result(parameters['x'])"
     process = project.write(script, maxTrialNumber=7, trialGpuNumber=1, trialConcurrency=2).start()
     project.await_notes("began", 6)
     view = RunView(project.open())
     first = eventually(lambda: (news := view.news())["run"]["waiting"] and news["trials"][-1].get("started") and news)
     assert "GPU 0 of local is full" in first["run"]["waiting"]
-    assert (len(first["trials"]), first["environments"][0]["cards"][0]["memory_total"]) == (6, 16384)
+    assert (len(first["trials"]), first["environments"][0]["gpus"][0]["memory_total"]) == (6, 16384)
     assert RunView(project.open()).news(first["cursor"])["trials"] == []
     project.cli("--trial", "5", command="stop")
     project.await_notes("began", 7)

@@ -9,7 +9,7 @@ from nni_airflow.engine.reading.ranking import beyond, has_steps
 from nni_airflow.engine.searches.attempts import judge, judge_loss, rerun
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.runner.messages import Advice, Card, Ended, Event, GpuReport, Metrics, RunnerState, Started, Status
+from nni_airflow.runner.messages import Advice, Ended, Event, Gpu, GpuReport, Metrics, RunnerState, Started, Status
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ def record_events(active: ActiveRun) -> Iterator[tuple[Trial, Event]]:
             for orphan in list(environment.recorded.jobs.values()):
                 active.journal.record(_after_loss(active, orphan, event.end, had_a_queue))
         elif isinstance(event, GpuReport):
-            environment.cards = [Card(**card) for card in event.cards]
-            active.journal.record(r.CardsSeen(environment.id, event.cards))
+            environment.gpus = [Gpu(**gpu) for gpu in event.gpus]
+            active.journal.record(r.GpusSeen(environment.id, event.gpus))
         elif isinstance(event, Advice):
             log.warning("On %s: %s", environment.service.name, event.text)
         elif isinstance(event, Ended) and event.cause == "shutdown" and event.job in environment.recorded.jobs:

@@ -10,7 +10,7 @@ from nni_airflow.engine.environments.environment import Environment
 from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.runner.messages import Card
+from nni_airflow.runner.messages import Gpu
 
 _BRIEF_SECONDS, _TRIALS_TO_JUDGE_BY = 0.25, 20
 _QUEUED_PER_SLOT = 5
@@ -59,20 +59,18 @@ class Placement:
             if not environment.has_free_slot:
                 continue
             needed = environment.service.gpus_for(search.stage)
-            cards = [card for card in environment.cards if needed and not self._obstacle(environment, card, search)]
-            if len(cards) < (needed or 0):
+            gpus = [gpu for gpu in environment.gpus if needed and not self._obstacle(environment, gpu, search)]
+            if len(gpus) < (needed or 0):
                 continue
-            sharing = {
-                card.index: len(self._state.trials_on_gpu(environment.service.name, card.index)) for card in cards
-            }
-            cards = sorted(cards, key=lambda card: (sharing[card.index], bool(card.foreign)))[:needed]
+            sharing = {gpu.index: len(self._state.trials_on_gpu(environment.service.name, gpu.index)) for gpu in gpus}
+            gpus = sorted(gpus, key=lambda gpu: (sharing[gpu.index], bool(gpu.foreign)))[:needed]
             load = (
-                sum(sharing[card.index] for card in cards),
+                sum(sharing[gpu.index] for gpu in gpus),
                 len(environment.recorded.jobs),
                 environment.service.name not in homes,
             )
             if not best or load < best[0]:
-                best = load, Slot(environment, None if needed is None else sorted(card.index for card in cards))
+                best = load, Slot(environment, None if needed is None else sorted(gpu.index for gpu in gpus))
         return best[1] if best else None
 
     def why_no_slot(self, environments: Iterable[Environment], search: Search) -> Iterator[str]:
@@ -83,10 +81,10 @@ class Placement:
             elif not environment.is_ready and not environment.is_retired and environment.status:
                 yield f"{name} is {environment.status.reason}"
             elif environment.has_free_slot and (needed := environment.service.gpus_for(search.stage)):
-                if len(environment.cards) < needed:
-                    yield f"{name} has {len(environment.cards)} working GPUs, and a trial needs {needed}"
-                obstacles = ((card, self._obstacle(environment, card, search)) for card in environment.cards)
-                yield from (f"GPU {card.index} of {name} {text}" for card, text in obstacles if text)
+                if len(environment.gpus) < needed:
+                    yield f"{name} has {len(environment.gpus)} working GPUs, and a trial needs {needed}"
+                obstacles = ((gpu, self._obstacle(environment, gpu, search)) for gpu in environment.gpus)
+                yield from (f"GPU {gpu.index} of {name} {text}" for gpu, text in obstacles if text)
 
     def _send_ahead(self) -> tuple[Search | None, Slot | None]:
         search = self._searches.by_key.get(self._run.last.name)
@@ -94,24 +92,24 @@ class Placement:
             return None, None
         return search, _slot_in_queue(self._active.pool.environments.values(), search, self._searches.concurrency)
 
-    def _obstacle(self, environment: Environment, card: Card, search: Search) -> str | None:
+    def _obstacle(self, environment: Environment, gpu: Gpu, search: Search) -> str | None:
         settings, memory = environment.service.machine, search.stage.sweep.trial_gpu_memory
         assert settings
-        trials_on_gpu = self._state.trials_on_gpu(environment.service.name, card.index)
-        if card.locked:
+        trials_on_gpu = self._state.trials_on_gpu(environment.service.name, gpu.index)
+        if gpu.locked:
             return "is held by another sweep"
-        # With trials on the card, the list is no guide: in a container, their pids look foreign too.
-        if card.foreign and not trials_on_gpu and not settings.use_active_gpu:
-            return f"is used by {', '.join(card.foreign[:3])} (set useActiveGpu: true to share it)"
+        # With trials on the GPU, the list is no guide: in a container, their pids look foreign too.
+        if gpu.foreign and not trials_on_gpu and not settings.use_active_gpu:
+            return f"is used by {', '.join(gpu.foreign[:3])} (set useActiveGpu: true to share it)"
         claims = [self._run.stages[other.stage].sweep.trial_gpu_memory or 0 for other in trials_on_gpu]
         is_exclusive = any(other and other.reruns["memory"] for other in (_next_of(search), *trials_on_gpu))
         limit = 1 if is_exclusive else settings.max_trial_number_per_gpu or (math.inf if memory and all(claims) else 1)
         if len(trials_on_gpu) >= limit:
             return "is full with this sweep's trials"
-        if memory and card.memory_free is not None:
+        if memory and gpu.memory_free is not None:
             # A trial that has only just started has not taken its memory yet.
-            promised = (card.memory_free_when_idle or card.memory_free) - sum(claims)
-            if min(card.memory_free, promised) < memory:
+            promised = (gpu.memory_free_when_idle or gpu.memory_free) - sum(claims)
+            if min(gpu.memory_free, promised) < memory:
                 return f"lacks the {memory:g} MB of free memory that trialGpuMemory asks for"
         elif memory and len(trials_on_gpu) >= (settings.max_trial_number_per_gpu or 1):
             return "does not report its memory, so it is not shared"
@@ -139,14 +137,14 @@ def _slot_in_queue(environments: Collection[Environment], search: Search, concur
         or len(environment.service.nodes) > 1
     ):
         return None
-    cards, latest = environment.service.gpus_for(search.stage), progress.finished[-_TRIALS_TO_JUDGE_BY:]
-    if cards or not concurrency <= len(progress.running) < concurrency * _QUEUED_PER_SLOT:
+    gpus, latest = environment.service.gpus_for(search.stage), progress.finished[-_TRIALS_TO_JUDGE_BY:]
+    if gpus or not concurrency <= len(progress.running) < concurrency * _QUEUED_PER_SLOT:
         return None
     if len(latest) < _TRIALS_TO_JUDGE_BY or not all(map(_was_brief, latest)):
         return None
     if any(trial.attempts > 1 for trial in progress.running.values()):  # it may be what ended the last environment
         return None
-    return Slot(environment, None if cards is None else [])
+    return Slot(environment, None if gpus is None else [])
 
 
 def _was_brief(trial: Trial) -> bool:

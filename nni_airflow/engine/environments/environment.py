@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from nni_airflow.engine.environments.health import Health
 from nni_airflow.engine.stored.state import RecordedEnvironment
 from nni_airflow.platforms.base import EnvironmentService, StartError, folder_of
-from nni_airflow.runner.messages import Card, Command, Event, ProtocolError, RunnerState, Status
+from nni_airflow.runner.messages import Command, Event, Gpu, ProtocolError, RunnerState, Status
 from nni_airflow.transport.channel import Channel, read_events
 
 _RECONNECT_SECONDS = 8.0
@@ -89,7 +89,7 @@ class Environment:
     status: Status | None = None
     channel: Channel | None = None
     connected_at: float = -math.inf
-    cards: list[Card] = field(default_factory=list)
+    gpus: list[Gpu] = field(default_factory=list)
     outbox: list[Command] = field(default_factory=list)
     """What is sent after the next commit."""
 

@@ -85,6 +85,6 @@ def _ability(monitor: ServiceMonitor, environments: list[Environment]) -> int:
     if monitor.failures:
         return len(ready) * service.slots
     if service.most_gpus and service.machine and ready:
-        seats = len(ready[0].cards) * (service.machine.max_trial_number_per_gpu or 1) // service.most_gpus
+        seats = len(ready[0].gpus) * (service.machine.max_trial_number_per_gpu or 1) // service.most_gpus
         return min(max(seats, sum(len(environment.recorded.jobs) for environment in ready)), service.capacity)
     return service.capacity

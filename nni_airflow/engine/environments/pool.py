@@ -21,7 +21,7 @@ from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.platforms.base import StartError, Variables
-from nni_airflow.runner.messages import Card, Event, ProtocolError, RunnerState, Status
+from nni_airflow.runner.messages import Event, Gpu, ProtocolError, RunnerState, Status
 
 log = logging.getLogger(__name__)
 
@@ -312,7 +312,7 @@ class Pool:
         environment.channel = service.connect(environment.id, status, epoch, recorded.offset, self._clock.wake)
         environment.move_to(EnvironmentState.READY)
         environment.connected_at = self._clock.monotonic()
-        environment.cards = [Card(**card) for card in status.cards]
+        environment.gpus = [Gpu(**gpu) for gpu in status.gpus]
         self.monitors[service.name].note_ready()
         if not recorded.ready_at:  # by its own clock, as far as that is plausible
             since = min(max(status.ready_since, recorded.opened_at), self._clock.time())

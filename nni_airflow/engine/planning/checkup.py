@@ -74,8 +74,8 @@ def _check_service(run: Run, service: EnvironmentService, lookup: Lookup) -> Fin
 
 
 def _equipment(status: Status) -> str:
-    cards = [f"{card['name']} ({card['memory_free']} MB free)" for card in status.cards]
-    return ", ".join([f"Python {status.python}", *cards])
+    gpus = [f"{gpu['name']} ({gpu['memory_free']} MB free)" for gpu in status.gpus]
+    return ", ".join([f"Python {status.python}", *gpus])
 
 
 class Leftover(NamedTuple):

@@ -107,6 +107,8 @@ def _batch_1(batch: Json) -> None:
             record["search"] = record.pop("stage")
         if record["type"] == "Amended" and record["key"] == "search_space":
             record["was"], record["value"] = _space_1(record["was"]), _space_1(record["value"])
+        elif record["type"] == "CardsSeen":
+            record |= {"type": "GpusSeen", "gpus": record.pop("cards")}
         elif record["type"] == "Decided":
             _decision_1(record["champion"])
         elif record["type"] == "Offered" and record["search"] == "champion":

@@ -79,8 +79,8 @@ class EnvironmentReady(EnvironmentRecord):
 
 
 @dataclass
-class CardsSeen(EnvironmentRecord):
-    cards: list[dict[str, Any]]
+class GpusSeen(EnvironmentRecord):
+    gpus: list[dict[str, Any]]
 
 
 @dataclass
@@ -286,7 +286,7 @@ CODEC: Codec[Record] = Codec(
         "EventsConsumed": EventsConsumed,
         "EnvironmentOpened": EnvironmentOpened,
         "EnvironmentReady": EnvironmentReady,
-        "CardsSeen": CardsSeen,
+        "GpusSeen": GpusSeen,
         "EnvironmentRetired": EnvironmentRetired,
         "EnvironmentClosed": EnvironmentClosed,
         "Steered": Steered,

@@ -17,7 +17,7 @@ class RecordedEnvironment:
     snapshot: dict[str, Any] | None = None
     is_in_place: bool | None = None
     ready_at: float | None = None
-    cards: list[dict[str, Any]] = field(default_factory=list)
+    gpus: list[dict[str, Any]] = field(default_factory=list)
     offset: int = 0
     jobs: dict[str, Trial] = field(default_factory=dict)
     was_used: bool = False
@@ -97,7 +97,7 @@ class State:
         return environment in self.environments or environment in self.closed_environments
 
     def trials_on_gpu(self, service: str, gpu: int) -> list[Trial]:
-        """The trials on one card of a machine."""
+        """The trials on one GPU of a machine."""
         environments = (environment for environment in self.environments.values() if environment.service == service)
         return [trial for e in environments for trial in e.jobs.values() if gpu in (trial.current.gpus or ())]
 
@@ -156,8 +156,8 @@ class State:
                 self.environments[record.environment] = opened
             case r.EnvironmentReady():
                 self.environments[record.environment].ready_at = record.at
-            case r.CardsSeen():
-                self.environments[record.environment].cards = record.cards
+            case r.GpusSeen():
+                self.environments[record.environment].gpus = record.gpus
             case r.EnvironmentRetired():
                 self.environments[record.environment].retired_because = record.reason
             case r.EnvironmentClosed():

@@ -68,7 +68,7 @@ def build_pod(plan: PodPlan, template: Manifest) -> Manifest:
     env = dict(plan.env)
     has_device = any("/" in resource for resource in container["resources"].get("limits", ()))
     if not has_device and "NVIDIA_VISIBLE_DEVICES" not in [entry["name"] for entry in container.get("env", ())]:
-        env["NVIDIA_VISIBLE_DEVICES"] = "none"  # CUDA images ask for every card of the node
+        env["NVIDIA_VISIBLE_DEVICES"] = "none"  # CUDA images ask for every GPU of the node
     container["env"] = [*(entry for entry in container.get("env", ()) if entry["name"] not in env), *_variables(env)]
     size = {"sizeLimit": f"{math.ceil(plan.role.shared_memory)}Mi"} if plan.role.shared_memory else {}
     mounts = {"/dev/shm": {"name": "dshm", "emptyDir": {"medium": "Memory", **size}}, **plan.mounts}

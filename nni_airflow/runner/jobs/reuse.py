@@ -75,8 +75,8 @@ class Interpreters:
             if not interpreter.is_closed:
                 self._idle[interpreter] = time.monotonic()
 
-    def release_cards(self) -> None:
-        """An idle interpreter keeps its memory on a card, and might so keep away the very trial that it waits for."""
+    def release_gpus(self) -> None:
+        """An idle interpreter keeps its memory on a GPU, and might so keep away the very trial that it waits for."""
         lately = time.monotonic() - 1
         self._close_idle(lambda idle, since: idle.kind.mode == "process" and bool(idle.kind.gpus) and since < lately)
 
@@ -136,7 +136,7 @@ class Interpreters:
                     del self._idle[idle]
                     return idle
             are_many = len({idle.kind for idle in self._idle}) >= _MOST_IDLE_KINDS
-        # One that has run trials may hold memory on a card that is now another's.
+        # One that has run trials may hold memory on a GPU that is now another's.
         self._close_idle(
             lambda idle, since: are_many or not idle.is_alive or bool(idle.kind.gpus and idle.kind != kind)
         )

@@ -115,7 +115,7 @@ def describe_exit(code: int) -> str:
 
 
 def owned_by(owner: str) -> list[int]:
-    """Not known here, so a card with one of our trials on it lists that as foreign, which placement ignores."""
+    """Not known here, so a GPU with one of our trials on it lists that as foreign, which placement ignores."""
     return []
 
 

@@ -200,17 +200,17 @@ class SweepPage {
     const trials = Map.groupBy([...this.stages.values()].flatMap((stage) => stage.trials), (trial) => trial.environment);
     const all = [...this.environments.values()].sort((a, b) => (a.state === "ended") - (b.state === "ended") || b.opened - a.opened);
     const tones = { ready: "SUCCEEDED", starting: "RUNNING", stopping: "EARLY_STOPPED", ended: "CANCELED" };
-    const row = ({ id, service, state, reason, opened, ready, cards }) => {
+    const row = ({ id, service, state, reason, opened, ready, gpus }) => {
       const running = (trials.get(id) ?? []).filter((trial) => trial.state === "RUNNING");
-      const describe = (card) => {
-        const users = [...running.filter((trial) => trial.gpus?.includes(card.index)).map((trial) => `trial ${trial.number}`), ...card.foreign];
-        const use = state === "ready" ? `: ${card.memory_used ?? "?"} of ${card.memory_total ?? "?"} MB, ${users.join(", ") || "free"}` : "";
-        return `${card.index} ${card.name}${use}`;
+      const describe = (gpu) => {
+        const users = [...running.filter((trial) => trial.gpus?.includes(gpu.index)).map((trial) => `trial ${trial.number}`), ...gpu.foreign];
+        const use = state === "ready" ? `: ${gpu.memory_used ?? "?"} of ${gpu.memory_total ?? "?"} MB, ${users.join(", ") || "free"}` : "";
+        return `${gpu.index} ${gpu.name}${use}`;
       };
-      const notes = [...cards.map(describe), reason].filter(Boolean).join("\n");
+      const notes = [...gpus.map(describe), reason].filter(Boolean).join("\n");
       return [id, service, badge(tones[state], state), ready ? duration(ready - opened) : "", (trials.get(id) ?? []).length, h("td", { class: "text" }, notes)];
     };
-    const headings = ["environment", "on", "state", "start took", "trials", all.some(({ cards }) => cards.length) ? "GPUs" : "note"];
+    const headings = ["environment", "on", "state", "start took", "trials", all.some(({ gpus }) => gpus.length) ? "GPUs" : "note"];
     return [h("h2", {}, "Environments ", all.length > 50 && h("small", {}, `50 of ${all.length}`)), h("div", { class: "scroll" }, table(headings, all.slice(0, 50).map(row)))];
   }
 }

@@ -24,7 +24,7 @@ from ._late_imports import LateImports
 from ._settings import ProcessSettings
 from ._snapshot import Snapshot
 from ._source import is_own_module
-from ._system import footprint, has_a_card, has_children, open_files
+from ._system import footprint, has_children, has_started_cuda, open_files
 
 _LEAKED_BYTES, _LEAKED_FILES = 256 * 2**20, 100
 _LAST_STEPS = 0.5  # seconds for the threads of a trial that has run exit handlers
@@ -129,7 +129,7 @@ class SharedProcess:
         if self._imports.files - files:
             return "closes a file that a library had opened"
         new = files - self._imports.files
-        if new and not (all(is_socket for _, _, is_socket in new) and has_a_card()):  # CUDA keeps a socket
+        if new and not (all(is_socket for _, _, is_socket in new) and has_started_cuda()):  # CUDA keeps a socket
             return "leaves a file or a socket open"
         self._imports.files = files
         return None

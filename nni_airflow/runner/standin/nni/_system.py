@@ -54,7 +54,7 @@ def open_files() -> set[tuple[int, int, bool]]:
     return found
 
 
-def has_a_card() -> bool:
+def has_started_cuda() -> bool:
     cuda = sys.modules.get("torch.cuda")
     devices = (os.path.realpath(f"/proc/self/fd/{number}") for number in _listing("/proc/self/fd"))
     return bool(cuda and cuda.is_initialized()) or any("/dev/nvidia" in device for device in devices)
@@ -79,7 +79,7 @@ def fork_hazard() -> str | None:
     threads = [_read(f"/proc/self/task/{task}/comm") for task in _listing("/proc/self/task")]
     if threading.active_count() > 1 or sum(name not in (*_SAFE_THREADS, "") for name in threads) > 1:
         return "starts threads"
-    return "starts CUDA" if has_a_card() else None
+    return "starts CUDA" if has_started_cuda() else None
 
 
 class _Memory(ctypes.Structure):
