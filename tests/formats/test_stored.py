@@ -1,6 +1,5 @@
 """What each format version stored must go on opening. A folder here is never written again."""
 
-from nni_airflow.engine.environments.services import Services
 import json
 import math
 import shutil
@@ -14,6 +13,7 @@ from nni_airflow.config.masking import masked
 from nni_airflow.config.pipeline import pipeline_of
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.planning.versions import config_version
 from nni_airflow.engine.reading.results import describe_trials
 from nni_airflow.engine.stored import records as r
