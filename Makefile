@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 PINNED := --python .venv --constraint constraints.txt
 JS := tools/javascript
 
-.PHONY: demo check test test-programs lint format bench schema clean
+.PHONY: demo check test test-stores test-rest test-programs lint format bench schema clean
 
 demo: .venv/.examples
 	@exec $(BIN)/python -m tools.demo
@@ -22,9 +22,14 @@ test: .venv/.dev .peers/nni/.installed test-programs
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder --durations 10 --ignore tests/stores
-	tools/offline $(BIN)/pytest --numprocesses 2 --dist loadgroup tests/stores
+	$(MAKE) --jobs 2 --output-sync=target test-stores test-rest
 endif
+
+test-stores:
+	tools/offline $(BIN)/pytest tests/stores
+
+test-rest:
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder --durations 10 --ignore tests/stores
 
 test-programs:
 	tools/install-test-programs

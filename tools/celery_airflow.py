@@ -17,10 +17,10 @@ _AS_ANOTHER_MACHINE = 'hostname "$0" && exec "$@"'
 class CeleryAirflow(LocalAirflow):
     """Each worker has two slots, and its own host name, processes and temporary folder."""
 
-    def __init__(self, home: Path, dags: Path) -> None:
+    def __init__(self, home: Path, dags: Path, variables: dict[str, str]) -> None:
         self._database_port = free_port()
         database = f"postgresql+psycopg2://airflow@127.0.0.1:{self._database_port}/postgres"
-        variables = {
+        variables = variables | {
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": database,
             "AIRFLOW__CORE__EXECUTOR": "CeleryExecutor",
             "AIRFLOW__CORE__PARALLELISM": "4",

@@ -4,6 +4,7 @@ import pytest
 
 from tests.airflow.sweeps import write_dags
 from tests.support import needs
+from tests.support.airflow import QUICKER
 from tests.support.browser import browsing
 from tests.support.needs import REPOSITORY
 from tools.local_airflow import LocalAirflow, free_port
@@ -29,12 +30,10 @@ def projects(site):
 def airflow(site):
     """A real scheduler, API server, DAG processor and triggerer, with two worker slots."""
     needs.server()
-    quicker = {
+    quicker = QUICKER | {
         "AIRFLOW__NNI__DEFER_AFTER": "3",
-        "AIRFLOW__NNI__POLL_INTERVAL": "0.5",
         "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
         "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "3600",
-        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
     }
     users = {
         "AIRFLOW__CORE__AUTH_MANAGER": "tests.airflow.auth_manager.AuthManager",

@@ -119,11 +119,15 @@ DAG_FILE = """\
 from datetime import datetime
 from pathlib import Path
 from airflow.sdk import DAG, task
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.exceptions import AirflowSkipException
 from nni_airflow import build_dag, build_dags, sweep
 
 folder = Path(__file__).parent / "sweeps"
-build_dags(folder)
+"""
+
+OTHER_DAGS = """\
+build_dags(folder.parent / "mixed_up")
+
 build_dag(folder.parent / "nightly" / "config.yml", dag_id="overdue", start_date=datetime(2020, 1, 1))
 
 with DAG("two_sweeps"):
@@ -155,11 +159,15 @@ def write_dags(home):
         project = projects[name] = Project(home / "dags" / "sweeps" / name, home / "results", home / "notes" / name)
         project.name = name
         project.write(**keys)
+        (home / "dags" / f"of_{name}.py").write_text(f"{DAG_FILE}build_dags(folder / {name!r})")
     unnamed = projects["customers"] = Project(
         home / "dags" / "customers", home / "results", home / "notes" / "customers"
     )
     unnamed.name = "customers_config"
     unnamed.write(experimentName=None, maxTrialNumber=1, champion={"repeats": 2}, airflow=NO_TRIAL_TASKS)
-    (home / "dags" / "sweeps" / "broken.yml").write_text("experimentName: broken\ntrialCommand: x\ntunr: {}\n")
-    (home / "dags" / "tests.py").write_text(DAG_FILE)
+    (broken := home / "dags" / "mixed_up" / "broken.yml").parent.mkdir()
+    broken.write_text("experimentName: broken\ntrialCommand: x\ntunr: {}\n")
+    broken.with_name("sound.yml").write_text(projects["twice"].file.read_text().replace("twice", "sound", 1))
+    for number, dags in enumerate(OTHER_DAGS.split("\n\n")):  # in a file each, since every task parses its file
+        (home / "dags" / f"other_{number}.py").write_text(DAG_FILE + dags)
     return projects

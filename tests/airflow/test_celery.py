@@ -9,6 +9,7 @@ from nni_airflow.engine.environments.provisioning import provision
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.testing import eventually
 from tests.support import needs
+from tests.support.airflow import QUICKER
 from tests.support.project import Project
 from tools.celery_airflow import CeleryAirflow
 
@@ -20,7 +21,7 @@ def test_ten_sweeps_at_once_finish_on_two_workers_with_four_slots(tmp_path):
     script = "note('hosts', os.uname().nodename); nni.report_final_result(parameters['x'])"
     project.write(script, maxTrialNumber=2, airflow={"trialTasks": 0})
     project.add("dag.py", f"from nni_airflow import build_dag\ndag = build_dag({str(project.file)!r})\n")
-    with CeleryAirflow(tmp_path / "home", project.folder) as airflow:
+    with CeleryAirflow(tmp_path / "home", project.folder, QUICKER) as airflow:
         airflow.start_worker("worker-1")
         airflow.start_worker("worker-2")
         runs = [airflow.trigger("test") for _ in range(10)]

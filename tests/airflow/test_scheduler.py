@@ -87,6 +87,7 @@ def test_a_bad_value_in_the_form_fails_the_plan_by_name(airflow):
 def test_a_broken_file_shows_its_problem_and_spares_the_others(airflow):
     airflow.unpause("broken")
     assert "Did you mean 'tuner'?" in airflow.api("GET", "dags/broken")["description"]
+    airflow.unpause("sound")
     assert airflow.api("GET", "importErrors")["total_entries"] == 0
 
 

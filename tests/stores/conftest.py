@@ -12,6 +12,7 @@ import pytest
 from nni_airflow.testing import eventually
 from nni_airflow.transport import open_storage
 from tests.support import needs
+from tests.support.airflow import QUICKER
 from tools.local_airflow import LocalAirflow, free_port
 
 
@@ -86,7 +87,7 @@ def airflow(minio, tmp_path_factory):
     """A real scheduler whose results root is in MinIO. A test puts its DAG into `dags`."""
     home, root = tmp_path_factory.mktemp("airflow"), minio.new_root()
     dags = tmp_path_factory.mktemp("dags")
-    with LocalAirflow(home, dags, free_port(), {"AIRFLOW__NNI__ROOT": root}) as airflow:
+    with LocalAirflow(home, dags, free_port(), QUICKER | {"AIRFLOW__NNI__ROOT": root}) as airflow:
         airflow.add_connection("minio", os.environ["AIRFLOW_CONN_MINIO"])
         airflow.dags, airflow.root = dags, root
         yield airflow
