@@ -4,8 +4,12 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 PINNED := --python .venv --constraint constraints.txt
 JS := tools/javascript
+MATRIX := 3.0.6 3.2.1 3.3.1 newest
+OF_AIRFLOW := tests/airflow tests/remote/test_ssh.py tests/clusters/test_kubernetes.py
+# Where Airflow publishes the constraints of the version %. A path works too.
+CONSTRAINTS ?= https://raw.githubusercontent.com/apache/airflow/constraints-%/constraints-3.12.txt
 
-.PHONY: demo check test test-stores test-rest test-programs lint format bench schema clean
+.PHONY: demo check test test-stores test-rest test-oldest matrix test-programs lint format bench schema clean
 
 demo: .venv/.examples
 	@exec $(BIN)/python -m tools.demo
@@ -17,12 +21,12 @@ check: lint
 		--ignore tests/stores --ignore tests/clusters --ignore tests/remote $(ARGS)
 
 # ARGS goes to pytest: make test ARGS="tests/config -x"
-test: .venv/.dev .peers/nni/.installed test-programs
+test: .venv/.dev .peers/nni/.installed .peers/airflow-oldest/.installed test-programs
 	$(BIN)/python -m compileall -q nni_airflow operators sensors tools
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
-	$(MAKE) --jobs 2 --output-sync=target test-stores test-rest
+	$(MAKE) --jobs 2 --output-sync=target test-rest test-stores test-oldest
 endif
 
 test-stores:
@@ -30,6 +34,15 @@ test-stores:
 
 test-rest:
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder --durations 10 --ignore tests/stores
+
+# Only what the tests import of another Airflow is compiled.
+test-oldest:
+	PYTHONDONTWRITEBYTECODE= .peers/airflow-oldest/bin/pytest -m oldest $(OF_AIRFLOW)
+
+matrix: $(MATRIX:%=matrix-%)
+
+matrix-%: .peers/airflow-%/.installed test-programs
+	PYTHONDONTWRITEBYTECODE= .peers/airflow-$*/bin/pytest --numprocesses 2 --dist loadgroup -m "oldest or matrix" $(OF_AIRFLOW) $(ARGS)
 
 test-programs:
 	tools/install-test-programs
@@ -72,6 +85,16 @@ clean:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt torch
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import torch._dynamo'
 	@touch $@
+
+.PRECIOUS: .peers/airflow-%/.installed
+.peers/airflow-%/.installed: setup.cfg | .venv/.examples
+	tools/install-airflow $* 3.12 $(subst %,$*,$(CONSTRAINTS))
+
+.peers/airflow-oldest/.installed: setup.cfg tools/oldest-constraints.txt | .venv/.examples
+	tools/install-airflow oldest 3.12 tools/oldest-constraints.txt
+
+.peers/airflow-newest/.installed: setup.cfg | .venv/.examples
+	tools/install-airflow newest 3.13 /dev/null
 
 $(JS)/node_modules/.installed: $(JS)/package.json
 	npm install --silent --no-package-lock --prefix $(JS)

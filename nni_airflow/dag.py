@@ -1,33 +1,36 @@
 """Puts sweeps into DAGs. Parsing reads the sweep's files and nothing else."""
 
 import os
+import textwrap
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup, TriggerRule, XComArg
+from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup, XComArg
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
-from airflow.sdk.exceptions import AirflowTimetableInvalid
 
-from nni_airflow.airflow_internals import dag_in_context
-from nni_airflow.config.discovery import find_sweep_files, guess_dag_id
+from nni_airflow.compat import AirflowTimetableInvalid, dag_in_context, is_supervised
+from nni_airflow.config.discovery import find_sweep_files
 from nni_airflow.config.distributions import in_nni_format
-from nni_airflow.config.loading import SweepFile, as_dag_id, load_sweep
+from nni_airflow.config.loading import SweepFile, as_dag_id, full_path, load_sweep
 from nni_airflow.config.pipeline import last_of
 from nni_airflow.config.safety import exposed_inputs
 from nni_airflow.errors import InputError, brief
 from nni_airflow.form import form_fields
 from nni_airflow.operators.dispatch import DispatchOperator
 from nni_airflow.operators.environments import ProvisionOperator, ReleaseOperator
-from nni_airflow.operators.plan import BrokenFileOperator, PlanOperator
+from nni_airflow.operators.plan import PlanOperator
 from nni_airflow.operators.result import ResultOperator
+from nni_airflow.operators.watcher import WatcherOperator
 from nni_airflow.sensors.ready import ReadySensor
 from nni_airflow.sensors.trials import BeginSensor, TrialSensor
 
 # With few worker slots, dozens of trial sensors must not come before the tasks that they wait for.
 _URGENT: dict[str, Any] = {"priority_weight": 100, "weight_rule": "absolute"}
+_BROKEN = "broken sweep file"
 _PER_SERVICE = {**_URGENT, "map_index_template": "{{ task.service }}"}
 
 
@@ -63,7 +66,7 @@ def sweep(
     :param experiment_name: Replaces the file's `experimentName`, so that this sweep has a history of its own.
     :param read_only_history: Replaces the file's `readOnlyHistory`.
     """
-    loaded = load_sweep(file, complete=inputs is None and search_space is None)
+    loaded = _load(file, complete=inputs is None and search_space is None)
     for problem in exposed_inputs(inputs):  # now, since Airflow stores a task's arguments
         raise InputError(f"{loaded.path}: sweep(): {problem}")
     loaded = _with_history(loaded, experiment_name, read_only_history, "sweep()")
@@ -71,7 +74,25 @@ def sweep(
     return add_sweep(dag, group, loaded, inputs, in_nni_format(search_space))
 
 
+def _load(file: str | os.PathLike[str], *, complete: bool = True) -> SweepFile:
+    try:
+        return load_sweep(file, complete=complete)
+    except InputError as error:
+        if not is_supervised():
+            raise
+        return _broken(full_path(file), error)
+
+
+def _broken(path: Path, error: InputError) -> SweepFile:
+    """It gives the tasks that the file gave, so a run that has its plan goes on. An import error would halt that."""
+    from nni_airflow.config.salvaging import salvage
+
+    return replace(salvage(path), problem=str(error))
+
+
 def _with_history(file: SweepFile, name: str | None, is_read_only: bool | None, asker: str) -> SweepFile:
+    if file.problem:
+        return file.named(name) if name else file
     given = {"experimentName": name, "readOnlyHistory": is_read_only}
     changes = {key: value for key, value in given.items() if value is not None}
     return file.with_changes(changes, asker) if changes else file
@@ -95,7 +116,13 @@ def build_dag(
     **dag_arguments: Any,
 ) -> DAG:
     """A DAG that runs the sweep in `file`. Keywords win over the file, and those that `sweep` lacks go to the DAG."""
-    return _build(_with_history(load_sweep(file), experiment_name, read_only_history, "build_dag()"), dag_arguments)
+    loaded = _with_history(_load(file), experiment_name, read_only_history, "build_dag()")
+    try:
+        return _build(loaded, dag_arguments)
+    except InputError as error:
+        if not is_supervised():
+            raise
+        return _build(replace(loaded, problem=str(error)), dag_arguments)
 
 
 def build_dags(folder: str | os.PathLike[str], **dag_arguments: Any) -> list[DAG]:
@@ -111,10 +138,9 @@ def build_dags(folder: str | os.PathLike[str], **dag_arguments: Any) -> list[DAG
                 )
             dags.append(_build(loaded, dag_arguments))
         except InputError as error:
-            dag_id = guess_dag_id(path)
-            if dag_id in owners:
-                dag_id = as_dag_id(str(path.relative_to(folder)))
-            dags.append(_build_broken(dag_id, str(error)))
+            broken = _broken(path, error)
+            dag_id = as_dag_id(str(path.relative_to(folder))) if broken.dag_id in owners else broken.dag_id
+            dags.append(_build(broken, dag_arguments | {"dag_id": dag_id}))
         owners[dags[-1].dag_id] = path
     return dags
 
@@ -136,33 +162,31 @@ def _build(file: SweepFile, arguments: dict[str, Any]) -> DAG:
         dag = DAG(**defaults | arguments)
         dag.timetable.validate()
     except (AirflowTimetableInvalid, ValueError) as error:
-        given = brief((defaults | arguments)["schedule"])
-        raise InputError(
-            f"{file.path}: airflow: the DAG with schedule {given} is refused: {error} "
-            "A schedule is a cron expression such as '0 3 * * *', or a preset such as @daily."
-        ) from None
+        if not file.problem:
+            given = brief((defaults | arguments)["schedule"])
+            raise InputError(
+                f"{file.path}: airflow: the DAG with schedule {given} is refused: {error} "
+                "A schedule is a cron expression such as '0 3 * * *', or a preset such as @daily."
+            ) from None
+        unscheduled: dict[str, Any] = {**defaults, **arguments, "schedule": None}
+        dag = DAG(**unscheduled)
     with dag:
         add_sweep(dag, None, file, None, None)
     return dag
 
 
-def _build_broken(dag_id: str, problem: str) -> DAG:
-    # Raising would mark every DAG of the same Python file as broken.
-    listing = "\n".join(f"    {line}" for line in problem.splitlines())
-    with DAG(
-        dag_id,
-        dag_display_name=f"{dag_id} (broken sweep file)",
-        description=problem[:2000],
-        doc_md=f"This sweep cannot run until its file is fixed:\n\n{listing}",
-        tags=["broken sweep file"],
-    ) as dag:
-        BrokenFileOperator(task_id="fix_the_sweep_file", problem=problem, retries=0)
-    return dag
+def _show_problem(dag: DAG, problem: str) -> None:
+    dag.dag_display_name = f"{dag.dag_id} ({_BROKEN})"
+    dag.tags.add(_BROKEN)
+    dag.description = problem[:2000]
+    dag.doc_md = f"No run can begin until this sweep file is fixed:\n\n{textwrap.indent(problem, '    ')}"
 
 
 def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, search_space: Any) -> XComArg:
     settings = file.sweep.airflow
     prefix = f"{group.group_id}_" if group else ""
+    if file.problem:
+        _show_problem(dag, file.problem)
     for name, field in form_fields(file.sweep, prefix, with_space=search_space is None).items():
         if name not in dag.params:
             dag.params[name] = field
@@ -185,16 +209,19 @@ def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, s
         ready = ReadySensor.partial(
             task_id="ready", timeout=file.sweep.start_timeout + 60, **waiting, **_PER_SERVICE
         ).expand(service=plan.output)
-        dispatch = DispatchOperator(task_id="dispatch", trigger_rule=TriggerRule.ONE_SUCCESS, **waiting, **_URGENT)
-        release = ReleaseOperator(task_id="release", ready_task_id=ready.task_id, **common, **_URGENT)
-        result = ResultOperator(task_id="result", asset=file.asset, trigger_rule=TriggerRule.ALL_DONE, **common)
+        dispatch = DispatchOperator(task_id="dispatch", trigger_rule="one_success", **waiting, **_URGENT)
+        release = ReleaseOperator(task_id="release", **common, **_URGENT)
+        result = ResultOperator(task_id="result", asset=file.asset, trigger_rule="all_done", **common)
+        watcher = WatcherOperator(task_id="watcher", **common)
         provision.as_setup() >> release.as_teardown()
         provision >> ready >> dispatch >> release >> result
         dispatch >> result
+        release >> watcher.as_teardown(on_failure_fail_dagrun=True)
         if settings.trial_tasks:
             # `airflow dags test` runs a round's tasks one by one, so these must be a hop behind dispatch.
-            started = EmptyOperator(task_id="started", trigger_rule=TriggerRule.ONE_SUCCESS)
-            ready >> started
+            started = EmptyOperator(task_id="started", trigger_rule="one_success")
+            # Ready is enough for it. The edge from dispatch has the trial tasks cleared with that.
+            started.set_upstream([ready, dispatch])
             begins: dict[str, BeginSensor] = {}
             for name, stage in file.pipeline.items():
                 with TaskGroup(name):
@@ -202,6 +229,7 @@ def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, s
                     trials = TrialSensor.partial(
                         task_id="trial", stage=name, map_index_template="{{ task.grid_label(ti) }}", **waiting
                     ).expand(number=begins[name].output)
-                begins[name].set_upstream([begins[parent] for parent in stage.parents] or [started])
+                # A cleared run counts as over until provision has run again.
+                begins[name].set_upstream([begins[parent] for parent in stage.parents] or [started, provision])
                 trials >> result
     return Summary(plan, result)

@@ -23,6 +23,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
         "title": "Time limit",
         "description": "No trial starts after this: 90s, 30m, 1.5h or 2d. Empty means no limit.",
         "type": ["string", "null"],
+        "pattern": r"^$|^\s*(?=[\d.]*[1-9])(\d{1,15}\.?\d*|\.\d+)\s*[smhdSMHD]\s*$",
     },
     "trialConcurrency": {
         "title": "Trials at once",

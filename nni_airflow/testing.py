@@ -59,10 +59,12 @@ _WITH_CHILDREN_THAT_IGNORE_SIGTERM = """
 def eventually(probe: Callable[[], T | None], timeout: float = 90, pause: float = 0.05) -> T:
     """Waits until `probe` returns something true, and returns that. The timeout only ends a broken test."""
     deadline = time.monotonic() + timeout
-    while not (result := probe()):
+    while True:
+        began = time.thread_time()
+        if result := probe():
+            return result
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(pause)
-    return result
+        time.sleep(max(pause, min(10 * (time.thread_time() - began), 0.5)))  # a costly probe must not hog a core
 
 
 def is_alive(pid: int | str) -> bool:

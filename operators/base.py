@@ -3,8 +3,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowFailException
 
+from nni_airflow.compat import AirflowFailException
 from nni_airflow.errors import SweepError
 
 if TYPE_CHECKING:
@@ -31,7 +31,18 @@ class RunOperator(BaseOperator):
         address = context["ti"].xcom_pull(task_ids=self.plan_task_id, key=RUN_KEY)
         if not address:
             raise SweepError(f"The sweep never began. See the task {self.plan_task_id}, or those before it.")
-        return Run.open(address)
+        plan: Any = self.dag.get_task(self.plan_task_id)
+        return Run.open(address, str(plan.file.path))
+
+    def sibling(self, name: str) -> str:
+        """The id of another task of this sweep."""
+        return self.plan_task_id.removesuffix("plan") + name
+
+    def task_states(self, context: Context, *task_ids: str) -> dict[str, str | None]:
+        """In this DAG run, by task id. Without `task_ids`, of all tasks."""
+        run_id = context["run_id"]
+        states = context["ti"].get_task_states(dag_id=self.dag_id, task_ids=list(task_ids) or None, run_ids=[run_id])
+        return dict(states.get(run_id, {}))
 
 
 @contextmanager

@@ -2,8 +2,9 @@ from typing import Any
 
 from airflow.sdk import Context
 
+from nni_airflow.compat import is_executor_pod
 from nni_airflow.operators.base import RunOperator, failing_for_good
-from nni_airflow.operators.dispatch import CRASH_KEY, DispatchOperator
+from nni_airflow.operators.dispatch import CRASH_KEY
 from nni_airflow.settings import lookup
 
 PROBLEM_KEY = "problem"
@@ -27,9 +28,11 @@ class ProvisionOperator(RunOperator):
         with failing_for_good(self):
             run = self.open_run(context)
             run.restore_snapshots()
-            provisioned = provision(run, Services(run)[self.service], lookup)
+            provisioned = provision(run, Services(run)[self.service], lookup, outlives_task=not is_executor_pod())
         if provisioned.error:
             self.log.warning("No environment could start on %s: %s", self.service, provisioned.error)
+        elif provisioned.is_left_to_dispatch:
+            self.log.info("Dispatch will start the environment, since it would end with this task's Pod.")
         else:
             self.log.info("Started the environment %s.", provisioned.environment)
         return provisioned.environment
@@ -37,10 +40,6 @@ class ProvisionOperator(RunOperator):
 
 class ReleaseOperator(RunOperator):
     """Stops every environment and closes the run, which ends any sensor that still waits."""
-
-    def __init__(self, *, ready_task_id: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.ready_task_id = ready_task_id
 
     def execute(self, context: Context) -> None:
         from nni_airflow.engine.dispatch.closing import release
@@ -56,15 +55,13 @@ class ReleaseOperator(RunOperator):
 
     def _problem(self, context: Context, services: int) -> str | None:
         """Why dispatch did not end the run. None if it was marked or skipped."""
-        ti, run_id = context["ti"], context["run_id"]
-        problems = list(filter(None, ti.xcom_pull(task_ids=[self.ready_task_id], key=PROBLEM_KEY) or ()))
+        ti, ready, dispatch = context["ti"], self.sibling("ready"), self.sibling("dispatch")
+        problems = list(filter(None, ti.xcom_pull(task_ids=[ready], key=PROBLEM_KEY) or ()))
         if len(problems) == services:
             return "\n".join(problems)
-        dispatch = next(task.task_id for task in self.upstream_list if isinstance(task, DispatchOperator))
-        states = ti.get_task_states(dag_id=self.dag_id, task_ids=[dispatch], run_ids=[run_id])
-        state = states.get(run_id, {}).get(dispatch)
+        state = self.task_states(context, dispatch).get(dispatch)
         if state == "upstream_failed":
-            return "\n".join([f"No environment became ready. See the task {self.ready_task_id}.", *problems])
+            return "\n".join([f"No environment became ready. See the task {ready}.", *problems])
         if state != "failed":
             return None
         cause = ti.xcom_pull(task_ids=dispatch, key=CRASH_KEY)

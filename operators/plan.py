@@ -3,11 +3,13 @@ from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 
+from nni_airflow.compat import is_executor_pod
 from nni_airflow.config.loading import SweepFile
 from nni_airflow.errors import InputError, brief
 from nni_airflow.form import form_changes
 from nni_airflow.operators.announcing import announce, outlets_for
 from nni_airflow.operators.base import RUN_KEY, failing_for_good
+from nni_airflow.operators.links import HistoryLink, SweepLink
 from nni_airflow.settings import default_root
 
 
@@ -15,6 +17,7 @@ class PlanOperator(BaseOperator):
     """Fixes the run's config, takes a snapshot of its code, and returns the names of its machines."""
 
     template_fields: Sequence[str] = ("inputs", "search_space")
+    operator_extra_links = (SweepLink(), HistoryLink())
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class PlanOperator(BaseOperator):
         from nni_airflow.engine.environments.services import Services
         from nni_airflow.engine.planning.claiming import claim_history, claimant_of
         from nni_airflow.engine.planning.planner import RunContext, plan_run
+        from nni_airflow.engine.planning.root import check_root_lasts
         from nni_airflow.engine.stored.catalogue import claim_run_id
         from nni_airflow.engine.stored.owners import group_of
 
@@ -45,12 +49,13 @@ class PlanOperator(BaseOperator):
             for note in file.notes:
                 self.log.warning("Note: %s", note)
             root = file.sweep.experiment_working_directory or default_root()
+            bundle = getattr(context["ti"], "bundle_instance", None)
+            check_root_lasts(root, in_a_pod=is_executor_pod(), versioned=bundle and bundle.version and bundle.path)
             file = claim_history(file, root, claimant_of(file, self.dag_id, group_of(self.task_id)))
             owner = f"{self.dag_id} {self.task_id} {context['dag_run'].run_after.timestamp()} {context['run_id']}"
             dag_run = context["dag_run"]
             dates = dag_run.logical_date, dag_run.data_interval_start, dag_run.data_interval_end
             run_id = claim_run_id(root, file.name, context["run_id"], owner)
-            bundle = getattr(context["ti"], "bundle_instance", None)
             run_context = RunContext(*dates, is_scheduled=self.is_scheduled, bundle_version=bundle and bundle.version)
             run = plan_run(file, root, run_id, run_context)
             self.log.info("This run's results are in %s", run.address)
@@ -60,7 +65,8 @@ class PlanOperator(BaseOperator):
         return list(Services(run))
 
     def _load(self, context: Context) -> SweepFile:
-        file = self.file
+        if (file := self.file).problem:
+            raise InputError(file.problem)
         from_form = form_changes(file.sweep, self.form_prefix, context["params"])
         from_dag = {}
         if self.inputs is not None:
@@ -71,15 +77,3 @@ class PlanOperator(BaseOperator):
             from_form.pop("searchSpace", None)
             from_dag["searchSpace"] = self.search_space
         return file.with_changes(from_dag, "sweep()").with_changes(from_form, "The trigger form")
-
-
-class BrokenFileOperator(BaseOperator):
-    """Stands in for a sweep whose file cannot be read, and fails with the reason."""
-
-    def __init__(self, *, problem: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.problem = problem
-
-    def execute(self, context: Context) -> None:
-        with failing_for_good(self):
-            raise InputError(self.problem)

@@ -1,8 +1,8 @@
 from typing import Any
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowSkipException
 
+from nni_airflow.compat import AirflowSkipException
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.announcing import announce, outlets_for
 from nni_airflow.operators.base import RunOperator, failing_for_good
@@ -21,7 +21,7 @@ class ResultOperator(RunOperator):
         from nni_airflow.engine.reading.abridging import abridged
         from nni_airflow.engine.summary import summarize, summary_lines
 
-        if self._plan_was_skipped(context):
+        if self.task_states(context, self.plan_task_id).get(self.plan_task_id) == "skipped":
             raise AirflowSkipException("The sweep was skipped.")
         with failing_for_good(self):
             run = self.open_run(context)
@@ -34,8 +34,3 @@ class ResultOperator(RunOperator):
             if self.asset:
                 announce(self, context, run, self.asset)
         return abridged(summary)
-
-    def _plan_was_skipped(self, context: Context) -> bool:
-        run_id = context["run_id"]
-        states = context["ti"].get_task_states(dag_id=self.dag_id, task_ids=[self.plan_task_id], run_ids=[run_id])
-        return bool(states.get(run_id, {}).get(self.plan_task_id) == "skipped")

@@ -27,6 +27,8 @@ class ReadySensor(RunSensor):
         from nni_airflow.engine.dispatch.watches import ReadyWatch
 
         watch = ReadyWatch(run, self.service)
+        if watch.is_left_to_dispatch:
+            return {"state": "left"}
         if outcome := watch.poll():
             return outcome
         if not watch.service.accepts_trials(watch.status):
@@ -41,5 +43,7 @@ class ReadySensor(RunSensor):
             raise SweepError(problem)
         if outcome["state"] == "ready":
             self.log.info("The environment on %s is ready.", self.service)
+        elif "reason" not in outcome:
+            self.log.info("Dispatch will see to the environment on %s.", self.service)
         else:
             self.log.warning("Dispatch will start another environment on %s: %s.", self.service, outcome["reason"])

@@ -1,10 +1,10 @@
 from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import quote, urlencode
 
-from airflow.sdk import BaseOperatorLink, Context, conf
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk import Context
 
+from nni_airflow.compat import AirflowSkipException
 from nni_airflow.errors import SweepError
+from nni_airflow.operators.links import TrialLink
 from nni_airflow.sensors.base import RunSensor
 
 if TYPE_CHECKING:
@@ -15,17 +15,6 @@ if TYPE_CHECKING:
 
 _LOG_BYTES = 256 * 2**10
 _LABEL_AFTER = 30.0  # a label costs a turn on a worker, so a shorter trial gets it when it ends
-
-
-class TrialLink(BaseOperatorLink):
-    """From a trial's task to that trial in the Sweep tab."""
-
-    name = "Open in the Sweep tab"
-
-    def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        base = str(conf.get("api", "base_url", fallback="") or "").rstrip("/")
-        place = urlencode({"sweep": operator.plan_task_id, "stage": operator.stage, "trial": operator.number})
-        return f"{base}/dags/{quote(ti_key.dag_id)}/runs/{quote(ti_key.run_id, safe='')}/plugin/sweep#{place}"
 
 
 class BeginSensor(RunSensor):
@@ -47,7 +36,7 @@ class BeginSensor(RunSensor):
         if not outcome:
             self.log.info(
                 "Trials become tasks once the stage's budget is known. If that is above airflow.trialTasks, only the "
-                "best do, when it ends. Until then, the log of dispatch shows each trial."
+                "best and some that failed do, when it ends. Until then, the log of dispatch shows each trial."
             )
         return outcome
 
@@ -95,7 +84,7 @@ class TrialSensor(RunSensor):
     def conclude(self, run: "Run", context: Context, outcome: "Json") -> dict[str, Any]:
         from nni_airflow.engine.reading.abridging import abridged
         from nni_airflow.engine.reading.results import describe_trial
-        from nni_airflow.engine.reading.wording import headline, without_tail
+        from nni_airflow.engine.reading.wording import headline, in_one_line
 
         if not outcome["ended"]:
             self._has_parameters = True
@@ -110,7 +99,7 @@ class TrialSensor(RunSensor):
             return description
         context["ti"].xcom_push("return_value", description)
         if trial.state == "FAILED":
-            raise SweepError(without_tail(headline(trial)))
+            raise SweepError(in_one_line(headline(trial)))
         raise AirflowSkipException(f"The sweep ended before trial {self.number} did.")
 
     def _read(self, run: "Run") -> "TrialWatch":

@@ -4,11 +4,15 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
+from nni_airflow.compat import ask_airflow_through_this_loop
 from nni_airflow.engine.dispatch.watches import WATCHES, Watch
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.settings import setting
+
+UNSEEN = "unseen"
+"""An outcome's state where the triggerer cannot log in to a platform, since it lacks the run's sweep file."""
 
 
 class WatchTrigger(BaseTrigger):
@@ -26,6 +30,7 @@ class WatchTrigger(BaseTrigger):
         return "nni_airflow.sensors.trigger.WatchTrigger", fields
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        ask_airflow_through_this_loop()
         interval = float(setting("poll_interval"))
         while not (event := await asyncio.to_thread(self._poll)):
             await asyncio.sleep(min(interval, self._watch.run.sweep.orphan_timeout / 5) if self._watch else interval)
@@ -39,6 +44,8 @@ class WatchTrigger(BaseTrigger):
         try:
             self._watch = self._watch or WATCHES[self.watch](Run.open(self.address), **self.arguments)
             outcome = self._watch.poll()
+            if self._watch.run.source.has_lacked_a_secret:
+                outcome = {"state": UNSEEN}
         except SweepError as error:
             return {"error": f"In the triggerer: {error}"}
         except OSError as error:  # storage comes back, and the task's timeout ends a wait that it does not

@@ -1,6 +1,9 @@
 import logging
 import os
+import site
 import subprocess
+import sys
+import venv
 
 import pytest
 from hypothesis import settings
@@ -23,6 +26,15 @@ def _private_airflow_home(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
         del os.environ[name]
     os.environ["AIRFLOW_HOME"] = str(tmp_path_factory.mktemp("airflow-home"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _python_that_starts_quickly(tmp_path_factory):
+    """For trials. It has our dependencies, but not the editable install, which is half of a start."""
+    venv.create(folder := tmp_path_factory.mktemp("python"), symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    os.environ["PATH"] = os.pathsep.join([str(folder / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])
 
 
 @pytest.fixture

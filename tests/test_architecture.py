@@ -13,9 +13,9 @@ MAY_IMPORT = {
     "runner": set(),
     "config": {"errors", "runner"},
     "algorithms": {"errors", "config"},
-    "transport": {"errors", "runner"},
-    "hooks": {"transport"},
-    "platforms": {"errors", "runner", "config", "transport", "hooks"},
+    "transport": {"errors", "runner", "compat"},
+    "hooks": {"transport", "compat"},
+    "platforms": {"errors", "runner", "config", "transport", "hooks", "compat"},
     "engine": {"errors", "runner", "config", "transport", "platforms", "algorithms"},
 }
 ENGINE = ["stored", "reading", "searches", "champion", "environments", "steering", "dispatch", "planning"]

@@ -17,7 +17,7 @@ _AS_ANOTHER_MACHINE = 'hostname "$0" && exec "$@"'
 class CeleryAirflow(LocalAirflow):
     """Each worker has two slots, and its own host name, processes and temporary folder."""
 
-    def __init__(self, home: Path, dags: Path, variables: dict[str, str]) -> None:
+    def __init__(self, home: Path, dags: Path, variables: dict[str, str], prefix: str = "") -> None:
         self._database_port = free_port()
         database = f"postgresql+psycopg2://airflow@127.0.0.1:{self._database_port}/postgres"
         variables = variables | {
@@ -29,7 +29,7 @@ class CeleryAirflow(LocalAirflow):
             "AIRFLOW__CELERY__SYNC_PARALLELISM": "1",
             "C_FORCE_ROOT": "true",
         }
-        super().__init__(home, dags, free_port(), variables)
+        super().__init__(home, dags, free_port(), variables, prefix)
         self._data = Path(tempfile.mkdtemp(prefix="postgres-"))
 
     def migrate(self) -> None:

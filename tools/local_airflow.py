@@ -122,7 +122,7 @@ class LocalAirflow:
     def api(self, method: str, path: str, **body: Any) -> Any:
         response = self._client.request(method, f"/api/v2/{path}", json=body or None)
         response.raise_for_status()
-        return response.json()
+        return response.json() if response.content else None
 
     def wait_for(self, probe: Callable[[], T | None], what: str, timeout: float = 300) -> T:
         deadline = time.monotonic() + timeout
@@ -157,12 +157,12 @@ class LocalAirflow:
         path = f"{run}/taskInstances/{task_id}/xcomEntries/{key}?map_index={map_index}&deserialize=true"
         return self.api("GET", path)["value"]
 
-    def log(self, run: str, task_id: str, map_index: int = -1) -> str:
+    def log(self, run: str, task_id: str, map_index: int = -1, level: str | None = None) -> str:
         """Of all tries, since a busy scheduler may count a new one while the first goes on to succeed."""
         task = f"{run}/taskInstances/{task_id}"
         tries = self.api("GET", task if map_index < 0 else f"{task}/{map_index}")["try_number"]
         logs = (self.api("GET", f"{task}/logs/{number + 1}?map_index={map_index}") for number in range(tries))
-        return "\n".join(line["event"] for log in logs for line in log["content"])
+        return "\n".join(line["event"] for log in logs for line in log["content"] if level in (None, line.get("level")))
 
     def log_in(self) -> None:
         self._client.headers["Authorization"] = f"Bearer {self.token('admin')}"

@@ -1,10 +1,11 @@
-"""Check a sweep's storage, machines and clusters, and find environments that dead runs have left."""
+"""Check Airflow and a sweep's storage and machines, and find environments that dead runs have left."""
 
 import argparse
 import logging
 from collections.abc import Iterator
 
 from nni_airflow.cli.common import add_file_arguments, lookup, root_of, stdout_to_stderr
+from nni_airflow.cli.installation import check_airflow
 from nni_airflow.config.loading import load_sweep
 from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.planning.checkup import Finding, check_root, check_services, find_leftovers
@@ -33,6 +34,7 @@ def execute(options: argparse.Namespace) -> int:
 def _findings(options: argparse.Namespace) -> Iterator[Finding]:
     file = load_sweep(options.file)
     root = root_of(options, file)
+    yield check_airflow(root)
     yield (storage := check_root(root, file.name))
     try:
         yield from check_services(file, lookup, options.timeout)

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 
 from nni_airflow import __version__
-from nni_airflow.airflow_internals import use_the_database_outside_a_task
 from nni_airflow.cli import (
     champion,
     doctor,
@@ -22,6 +21,7 @@ from nni_airflow.cli import (
     update,
     validate,
 )
+from nni_airflow.compat import use_the_database_outside_a_task
 from nni_airflow.errors import InputError, SweepError
 
 _COMMANDS = (

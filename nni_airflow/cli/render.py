@@ -8,6 +8,7 @@ from nni_airflow.cli.common import print_notes, print_yaml
 from nni_airflow.config.loading import load_sweep
 from nni_airflow.config.masking import masked
 from nni_airflow.config.pipeline import pipeline_of
+from nni_airflow.config.source import Source
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.planning.support import check_supported
 from nni_airflow.platforms.base import Code, ServiceContext, make_services
@@ -26,7 +27,8 @@ def execute(options: argparse.Namespace) -> int:
     check_supported(file)
     sweep, code = Sweep.model_validate(masked(file.sweep)), Code("code/HASH.zip", [])
     stages = list(pipeline_of(sweep).values())
-    contexts = (ServiceContext(sweep, block, _EXAMPLE_ID, code, Folder(Path()), "", stages) for block in sweep.services)
+    rest = code, Folder(Path()), Source(str(file.path)), stages
+    contexts = (ServiceContext(sweep, block, _EXAMPLE_ID, *rest) for block in sweep.services)
     for name, service in make_services(contexts).items():
         print(f"One environment on {name}:", file=sys.stderr)
         for manifest in service.manifests(f"example-{_EXAMPLE_ID}"):

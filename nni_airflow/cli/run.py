@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from nni_airflow.cli.common import add_run_arguments, lookup, print_json, print_notes, root_of, stdout_to_stderr
 from nni_airflow.cli.progress import Progress, logging_to_stderr
 from nni_airflow.config.loading import SweepFile, load_sweep
+from nni_airflow.config.source import Source
 from nni_airflow.engine.dispatch.closing import describe_crash, release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.environments.provisioning import resolve_variables
@@ -80,7 +81,7 @@ def _date(text: str) -> datetime:
 
 def _plan(file: SweepFile, options: argparse.Namespace) -> Run:
     root = root_of(options, file)
-    resolve_variables(file.sweep, str(file.path), lookup)  # a missing secret is known before anything is touched
+    resolve_variables(file.sweep, Source(str(file.path)), lookup)  # so that a missing secret touches nothing
     context = RunContext(options.logical_date, is_debug=options.debug)
     resumption = Resumption(options.force, options.resume or (), options.rerun_failed)
     try:

@@ -2,12 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
-from nni_airflow.config.documents import MAX_BYTES, read_document
-from nni_airflow.config.fields import lookup
-from nni_airflow.config.loading import as_dag_id, name_from_path
+from nni_airflow.config.documents import MAX_BYTES
 from nni_airflow.errors import InputError
 
 # By text, since a file with a syntax error must be found too. Dropping NULs lets UTF-16 match.
@@ -25,15 +22,6 @@ def find_sweep_files(folder: Path) -> list[Path]:
         subfolders[:] = [] if is_run_or_virtualenv else [name for name in subfolders if name[0] != "."]
         found += [Path(parent, name) for name in names if name.lower().endswith((".yml", ".yaml"))]
     return sorted(filter(_looks_like_sweep, found))
-
-
-def guess_dag_id(path: Path) -> str:
-    """The id that a broken file's DAG would have, so that the problem shows where users look."""
-    with suppress(InputError):
-        document = read_document(path, [])
-        if name := lookup(lookup(document, "airflow"), "dagId") or lookup(document, "experimentName"):
-            return as_dag_id(str(name))
-    return as_dag_id(name_from_path(path))
 
 
 def _looks_like_sweep(path: Path) -> bool:

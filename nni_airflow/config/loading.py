@@ -13,12 +13,12 @@ from pydantic import ValidationError
 
 from nni_airflow.config import legacy
 from nni_airflow.config.consistency import problems_of
-from nni_airflow.config.documents import plain
+from nni_airflow.config.documents import plain, read_with_syntax
 from nni_airflow.config.fields import FileContext, lookup
 from nni_airflow.config.functions import signature_problems, source_path
 from nni_airflow.config.pipeline import Stage, pipeline_of
 from nni_airflow.config.problems import describe
-from nni_airflow.config.spelling import read_sweep_document, read_values
+from nni_airflow.config.spelling import read_values, sweep_content
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError, brief
 
@@ -33,6 +33,8 @@ class SweepFile:
     """Code that a DAG file has put together, by its path in the code's folder."""
     ships_folder: bool = True
     """Whether that folder's own files are code too."""
+    problem: str | None = None
+    """Why it is broken, if it is. Then `sweep` is only what gives its DAG a shape."""
 
     @property
     def name(self) -> str:
@@ -88,6 +90,10 @@ def asset_of(sweep: Sweep, experiment: str) -> str | None:
     return (sweep.champion.asset or f"{experiment}.champion") if sweep.champion else None
 
 
+def full_path(file: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(file)))
+
+
 def name_from_path(path: Path) -> str:
     return f"{path.parent.name}_{path.stem}"
 
@@ -106,11 +112,11 @@ def load_sweep(file: str | os.PathLike[str], *, complete: bool = True) -> SweepF
 
 def read_sweep(file: str | os.PathLike[str], problems: list[str] | None = None) -> SweepFile:
     """Checks only its form. That is enough to find its runs and their secrets, even if it would be refused today."""
-    path = Path(os.path.abspath(os.path.expanduser(file)))
+    path = full_path(file)
     if path.suffix == ".py":
         raise InputError(f"{path}: is Python, not a sweep file. For @task.sweep, name its folder under the root.")
     reading = FileContext(path.parent)
-    document = read_sweep_document(path, reading.notes, [] if problems is None else problems)
+    document = sweep_content(read_with_syntax(path, reading.notes), [] if problems is None else problems)
     reading.is_legacy = legacy.is_legacy(document)
     try:
         document = _as_v2(document, reading.notes)

@@ -25,9 +25,8 @@ _LIKE_A_HASH = re.compile(r"\d{3,}e\d+")
 _WORDS_FOR_BOOLEANS = ("yes", "no", "on", "off")
 
 
-def read_sweep_document(path: Path, notes: list[str], problems: list[str]) -> Any:
+def sweep_content(document: Document, problems: list[str]) -> Any:
     """A sweep file's content. Its ambiguous values are added to `problems`."""
-    document = read_with_syntax(path, notes)
     if not isinstance(content := document.content, dict):
         return content
     if document.syntax:

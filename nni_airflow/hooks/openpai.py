@@ -13,8 +13,8 @@ from urllib.parse import quote
 
 import httpx
 import yaml
-from airflow.sdk import BaseHook
 
+from nni_airflow.compat import BaseHook, get_connection
 from nni_airflow.transport.retrying import retrying
 
 _PAGE = 500
@@ -123,7 +123,7 @@ class OpenPaiHook(BaseHook):
         (host, user, token), port = self._given, None
         try:
             if self.openpai_conn_id:
-                saved = self.get_connection(self.openpai_conn_id)
+                saved = get_connection(self.openpai_conn_id)
                 address = f"{saved.schema}://{saved.host}" if saved.schema in ("http", "https") else saved.host
                 port = None if host else saved.port
                 host, user, token = host or address, user or saved.login, token or saved.password

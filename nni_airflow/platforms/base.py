@@ -28,16 +28,19 @@ from nni_airflow.config.functions import command_for
 from nni_airflow.config.masking import metric_names
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.references import Reference
+from nni_airflow.config.source import Source
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.config.training_service import MachineSettings, ServiceBlock
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.runner.messages import (
+    FINISH,
     LEASE,
     PROTOCOL,
     RUNNER,
     SETTINGS,
     STATUS,
+    STAY,
     STOP,
     TRIAL_LOG,
     Node,
@@ -120,8 +123,8 @@ class ServiceContext:
     experiment_id: str
     code: Code
     results: Storage
-    source: str
-    """The sweep file, for secrets that are masked in `sweep`."""
+    source: Source
+    """The sweep file, for the secrets that are masked in `sweep`, and for the files beside it."""
     stages: list[Stage]
     is_debug: bool = False
 
@@ -275,9 +278,13 @@ class EnvironmentService(ABC):
         dial = functools.partial(self.dial, environment, status.port) if status.port else None
         return RelayChannel(self.site_of(environment), folder_of(environment), epoch, offset, wake, dial)
 
-    def renew_lease(self, environment: str) -> None:
-        """Tells the runner that the run is still looked after. Without that, it ends after `orphanTimeout`."""
-        self.site_of(environment).write(f"{folder_of(environment)}/{LEASE}", str(time.time_ns()).encode())
+    def renew_lease(self, environment: str, *, until_resumed: bool = False) -> None:
+        """Tells the runner that the run is still looked after. Without that, it ends after `orphanTimeout`.
+
+        With `until_resumed` it finishes its trials first, and stays if their files would end with it.
+        """
+        term = f" {FINISH if self.site else STAY}" if until_resumed else ""
+        self.site_of(environment).write(f"{folder_of(environment)}/{LEASE}", f"{time.time_ns()}{term}".encode())
 
     def dial(self, environment: str, port: int) -> socket.socket:
         """A connection to a port on the runners' loopback."""

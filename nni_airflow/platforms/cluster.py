@@ -18,7 +18,6 @@ from pydantic import BaseModel, SecretStr
 
 from nni_airflow.config import references
 from nni_airflow.config.fields import MASK
-from nni_airflow.config.loading import read_sweep
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import (
     EnvironmentService,
@@ -263,9 +262,9 @@ class ClusterService(EnvironmentService, Generic[Listing]):
     def block_with_secrets(self) -> Any:
         """This service's block as the sweep file has it, with the secrets that the stored plan lacks."""
         position = self.context.sweep.services.index(self.block)
-        blocks = read_sweep(self.context.source).sweep.services[position:]
+        blocks = self.context.source.read().services[position:]
         if not blocks or blocks[0].platform != self.block.platform:
-            raise InputError(f"{self.context.source} no longer lists {self.name}, and only it had the secrets.")
+            raise self.context.source.lacking(f"a secret of {self.name}")
         self._secrets = sorted(filter(None, _secrets_in(blocks[0])), key=len, reverse=True)
         return blocks[0]
 

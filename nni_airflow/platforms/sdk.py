@@ -1,5 +1,6 @@
 """The public names for a platform of your own. `docs/platforms.md` shows how they fit together."""
 
+from nni_airflow.compat import ask_airflow
 from nni_airflow.config.fields import LocalPath, Megabytes, PositiveCount, Seconds, Secret, Text
 from nni_airflow.config.training_service import Role, ServiceBlock
 from nni_airflow.errors import InputError
@@ -30,4 +31,5 @@ __all__ = [
     "Status",
     "Text",
     "Variables",
+    "ask_airflow",
 ]

@@ -33,6 +33,11 @@ SETUP_LOG = "setup.log"
 ENTRY = "entry.sh"  # what a container runs
 NODES = "nodes"  # holds a folder for each node but the first, with its own status, events and set-up log
 
+# A trigger's last renewal of a lease ends in one of these words, since its task may not be scheduled for days.
+FINISH = "finish"  # the lease lasts while trials run
+STAY = "stay"  # it also lasts afterwards, since their files would end with the runner
+LONGEST_LEASE = 7 * 86400.0
+
 # The files of a trial's folder.
 TRIAL_LOG = "trial.log"
 NODE_LOG = "rank-{}.log"  # for each node but the first

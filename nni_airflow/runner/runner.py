@@ -72,6 +72,10 @@ class JobQueue:
         """Whether every slot has its next trial, with one to spare."""
         return len(self._waiting) > self._slots
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running or self._waiting)
+
     def add(self, start: Start) -> None:
         """A repeated command adds no second job, but may bring another limit."""
         self._slots = start.slots or math.inf
@@ -142,7 +146,9 @@ class Runner:
                 self._read_commands()
             except OSError as error:  # a share fails now and then, and the lease limits for how long it may
                 print(error, file=sys.stderr)
-            if self._lease.has_expired():
+            with self._queue_mutex:
+                is_busy = self._queue.is_busy
+            if self._lease.has_expired(is_busy):
                 self.end(RunnerState.STOPPED, f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
             self._wakeup.wait(self._pause())
         with self._queue_mutex:

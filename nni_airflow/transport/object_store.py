@@ -1,21 +1,49 @@
-"""A prefix in an object store, through Airflow's `ObjectStoragePath`: `s3://CONNECTION@BUCKET/PREFIX`."""
+"""A prefix in an object store, through Airflow's file systems: `s3://CONNECTION@BUCKET/PREFIX`."""
 
+import functools
 import logging
+import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
-from airflow.sdk import ObjectStoragePath
-from airflow.sdk.io.store import attach
-
+from nni_airflow.compat import ask_airflow, get_connection, get_fs
 from nni_airflow.errors import InputError
 from nni_airflow.transport.storage import Storage
+
+T = TypeVar("T")
 
 # fsspec's own way to create a file only if absent is to look and then write. These ask the store instead.
 _WITH_CONDITIONAL_WRITES = ("s3", "s3a", "abfs", "abfss", "az", "adl", "gs", "gcs")
 
 logging.getLogger("azure").setLevel(logging.WARNING)  # it logs thirty lines for each poll
+
+
+class _Client:
+    """The file system of one connection. A triggerer or an API server keeps it for weeks, while keys are rotated."""
+
+    def __init__(self, scheme: str, conn_id: str | None) -> None:
+        self._scheme, self._conn_id, self._mutex = scheme, conn_id, threading.Lock()
+        self._login: object = self._current_login()
+        self.fs: Any = ask_airflow(lambda: get_fs(scheme, conn_id))
+
+    def replace(self, failed: Any) -> bool:
+        """Called when that file system has failed. True if the connection has changed, and `fs` is a new one."""
+        with self._mutex, suppress(Exception):  # the store's own error says more than the connection's would
+            if self.fs is failed and (login := self._current_login()) != self._login:
+                self.fs, self._login = ask_airflow(lambda: get_fs(self._scheme, self._conn_id)), login
+        return self.fs is not failed
+
+    def _current_login(self) -> object:
+        with suppress(Exception):  # the provider decides what a missing connection means
+            found = get_connection(self._conn_id) if self._conn_id else None
+            return found and (found.host, found.port, found.login, found.password, found.extra)
+        return None
+
+
+_client_for = functools.cache(_Client)
 
 
 class ObjectStore(Storage):
@@ -31,8 +59,7 @@ class ObjectStore(Storage):
         connection, _, bucket = bucket.rpartition("@")
         self._prefix = bucket + slash + prefix
         try:
-            attach(scheme, connection or None).fs  # noqa: B018  (ObjectStoragePath would swallow this error)
-            self._fs = ObjectStoragePath(f"{scheme}://{bucket}/", conn_id=connection or None).fs
+            self._client = _client_for(scheme, connection or None)
         except Exception as error:
             raise InputError(
                 f"{url} cannot be opened: {error}. Check the connection, and that its Airflow provider is installed."
@@ -56,23 +83,24 @@ class ObjectStore(Storage):
             self.remove(probe)
 
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
-        with self._at(path) as key, suppress(FileNotFoundError):
-            if not offset and limit is None:
-                return bytes(self._fs.cat_file(key))
-            size = self._fs.size(key)
-            start = offset if offset >= 0 else max(size + offset, 0)
-            end = size if limit is None else min(start + limit, size)
-            return bytes(self._fs.cat_file(key, start=start, end=end)) if start < end else b""
-        return None
+        def read(fs: Any, key: str) -> bytes | None:
+            with suppress(FileNotFoundError):
+                if not offset and limit is None:
+                    return bytes(fs.cat_file(key))
+                size = fs.size(key)
+                start = offset if offset >= 0 else max(size + offset, 0)
+                end = size if limit is None else min(start + limit, size)
+                return bytes(fs.cat_file(key, start=start, end=end)) if start < end else b""
+            return None
+
+        return self._at(path, read)
 
     def write(self, path: str, data: bytes) -> None:
-        with self._at(path) as key:
-            self._fs.pipe_file(key, data)
+        self._at(path, lambda fs, key: fs.pipe_file(key, data))
 
     def create(self, path: str, data: bytes) -> None:
         try:
-            with self._at(path) as key:
-                self._fs.pipe_file(key, data, mode="create")
+            self._at(path, lambda fs, key: fs.pipe_file(key, data, mode="create"))
         except OSError:
             if self.read(path) not in (None, data):  # stores differ in how they say that it exists
                 raise FileExistsError(self.address(path)) from None
@@ -83,33 +111,38 @@ class ObjectStore(Storage):
         self.write(path, old[:offset] + data + old[offset + len(data) :])
 
     def names(self, folder: str) -> list[str]:
-        with self._at(folder) as key, suppress(FileNotFoundError):
-            inside = (entry.removeprefix(key).strip("/") for entry in self._fs.ls(key, detail=False))
-            return sorted(name for name in inside if name and not name.startswith("."))
-        return []
+        def names(fs: Any, key: str) -> list[str]:
+            with suppress(FileNotFoundError):
+                inside = (entry.removeprefix(key).strip("/") for entry in fs.ls(key, detail=False))
+                return sorted(name for name in inside if name and not name.startswith("."))
+            return []
+
+        return self._at(folder, names)
 
     def entries(self, folder: str) -> dict[str, str | None]:
-        with self._at(folder) as key:
-            found = self._fs.find(key)
-        return {entry.removeprefix(f"{self._prefix}/"): None for entry in found if entry.startswith(f"{key}/")}
+        found = self._at(folder, lambda fs, key: [entry for entry in fs.find(key) if entry.startswith(f"{key}/")])
+        return {entry.removeprefix(f"{self._prefix}/"): None for entry in found}
 
     def upload(self, path: str, source: Path) -> None:
-        with self._at(path) as key:
-            self._fs.put_file(str(source), key)
+        self._at(path, lambda fs, key: fs.put_file(str(source), key))
 
     def download(self, path: str, target: Path) -> None:
-        with self._at(path) as key:
-            self._fs.get_file(key, str(target))
+        self._at(path, lambda fs, key: fs.get_file(key, str(target)))
 
     def remove(self, path: str) -> None:
-        for file in self.files(path) or [path]:  # one by one, since fsspec's rm takes a name for a pattern
-            with self._at(file) as key, suppress(FileNotFoundError):
-                self._fs.rm_file(key)
+        def remove(fs: Any, key: str) -> None:
+            with suppress(FileNotFoundError):
+                fs.rm_file(key)
 
-    @contextmanager
-    def _at(self, path: str) -> Iterator[str]:
-        self._fs.invalidate_cache()  # others write here too
-        try:
-            yield f"{self._prefix}/{path}".rstrip("/")
-        except Exception as error:  # each store's client has its own family of exceptions
-            raise OSError(f"{self.address(path)}: {str(error) or type(error).__name__}") from None
+        for file in self.files(path) or [path]:  # one by one, since fsspec's rm takes a name for a pattern
+            self._at(file, remove)
+
+    def _at(self, path: str, operation: Callable[[Any, str], T]) -> T:
+        """Calls `operation` with the file system and the path's key, and again if it fails on an outdated login."""
+        while True:
+            (fs := self._client.fs).invalidate_cache()  # others write here too
+            try:
+                return operation(fs, f"{self._prefix}/{path}".rstrip("/"))
+            except Exception as error:  # each store's client has its own family of exceptions
+                if not self._client.replace(fs):
+                    raise OSError(f"{self.address(path)}: {str(error) or type(error).__name__}") from None

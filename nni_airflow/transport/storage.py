@@ -4,12 +4,15 @@ import os
 import posixpath
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
 
 from nni_airflow.runner.files import write_at
 from nni_airflow.runner.scripts.file_server import entries_under
+
+T = TypeVar("T")
 
 _FILE_MODE, _FOLDER_MODE = 0o660, 0o770  # the umask then decides what the group keeps
 
@@ -79,9 +82,9 @@ class Folder(Storage):
 
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
         try:
-            with open(os.path.join(self.root, path), "rb") as file:
+            with _looking_twice(_open_for_reading, os.path.join(self.root, path)) as file:
                 file.seek(offset if offset >= 0 else max(file.seek(0, os.SEEK_END) + offset, 0))
-                return file.read(limit)
+                return file.read(-1 if limit is None else limit)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -108,11 +111,12 @@ class Folder(Storage):
 
     def names(self, folder: str) -> list[str]:
         try:
-            return sorted(name for name in os.listdir(self.root / folder) if not name.startswith("."))
+            return sorted(name for name in _looking_twice(os.listdir, self.address(folder)) if not name.startswith("."))
         except (FileNotFoundError, NotADirectoryError):
             return []
 
     def entries(self, folder: str) -> dict[str, str | None]:
+        _refresh_lookups(self.address(folder))
         return {posixpath.join(folder, path): target for path, target in entries_under(self.address(folder)).items()}
 
     def link(self, path: str, target: str) -> None:
@@ -124,10 +128,11 @@ class Folder(Storage):
             draft.replace(self.root / path)
 
     def download(self, path: str, target: Path) -> None:
-        shutil.copyfile(self.root / path, target)
+        _looking_twice(shutil.copyfile, self.address(path), target)
 
     def remove(self, path: str) -> None:
         target = self.root / path
+        _refresh_lookups(str(target))
         if target.is_dir() and not target.is_symlink():
             shutil.rmtree(target)
         else:
@@ -136,6 +141,7 @@ class Folder(Storage):
     def _with_parents(self, path: str) -> Path:
         target = self.root / path
         if not os.path.isdir(os.path.dirname(target)):
+            _refresh_lookups(str(target))
             for folder in reversed([folder for folder in target.parents if not folder.is_dir()]):
                 self._make_folder(folder)
         return target
@@ -173,6 +179,26 @@ class SharedFolder(Folder):
         with super()._draft(path) as draft:
             _open_up(draft, 0o666)
             yield draft
+
+
+def _open_for_reading(path: str) -> BinaryIO:
+    return open(path, "rb")
+
+
+def _looking_twice(operation: Callable[..., T], path: str, *arguments: Any) -> T:
+    """Raises FileNotFoundError only if `path` is absent now. The journal's readers and its fence depend on that."""
+    try:
+        return operation(path, *arguments)
+    except FileNotFoundError:
+        _refresh_lookups(path)
+        return operation(path, *arguments)
+
+
+def _refresh_lookups(path: str) -> None:
+    """An NFS client remembers for up to a minute that a name is absent. Opening its folder makes it ask the server."""
+    if (folder := os.path.dirname(path)) not in (path, ""):
+        with suppress(OSError):
+            _looking_twice(os.scandir, folder).close()
 
 
 def _open_up(path: Path, mode: int) -> None:

@@ -1,12 +1,14 @@
 """From a DAG run to its sweeps' folders."""
 
 import functools
+from typing import Any
 
 from airflow.models.dagrun import DagRun
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
+from nni_airflow.compat import xcom_value
 from nni_airflow.engine.stored.ownership import OWNER
 from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import Run
@@ -24,7 +26,17 @@ def addresses(dag_id: str, run_id: str | None) -> dict[str, str]:
     query = query if run_id is None else query.where(XComModel.run_id == run_id)
     with create_session() as session:
         rows = session.execute(query.order_by(XComModel.timestamp.desc()).limit(_RECENT)).all()
-    return dict(sorted({row.task_id: str(XComModel.deserialize_value(row)) for row in reversed(rows)}.items()))
+    return {row.task_id: _address(row) for row in sorted({row.task_id: row for row in reversed(rows)}.values())}
+
+
+def _address(row: Any) -> str:
+    try:
+        return str(xcom_value(XComModel.deserialize_value(row)))
+    except Exception as error:  # each backend has its own family of exceptions
+        raise SweepError(
+            f"The API server cannot read the XCom of the task {row.task_id} from the XCom backend: {error}. "
+            "Give it the workers' settings for that backend."
+        ) from None
 
 
 def dag_run_state(dag_id: str, run_id: str) -> str | None:

@@ -22,13 +22,15 @@ def static_files() -> dict[str, int]:
     return {path.relative_to(STATIC).as_posix(): zlib.crc32(path.read_bytes()) for path in paths}
 
 
-def online_page(name: str) -> str:
+def online_page(name: str, *, has_login_cookie: bool) -> str:
     def address(file: str) -> str:
         return f"static/{file}?v={static_files()[file]}"
 
     scripts = [f'<script defer src="{address(file)}"></script>' for file in _SCRIPTS[name]]
     charts = f'<script async id="chart-library" src="{address(_CHARTS)}"></script>'  # the numbers need not wait for it
-    return _page(name, f'<link rel="stylesheet" href="{address("style.css")}">', "".join([*scripts, charts]))
+    login = "" if has_login_cookie else '<meta name="token-login">'
+    head = f'<link rel="stylesheet" href="{address("style.css")}">{login}'
+    return _page(name, head, "".join([*scripts, charts]))
 
 
 def offline_page(view: RunView) -> str:

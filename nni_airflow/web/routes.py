@@ -1,4 +1,4 @@
-"""The routes, under /nni/dags/DAG. Each needs Airflow's permission for that DAG."""
+"""The routes, under /nni/dags/DAG. All data needs Airflow's permission for that DAG."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -9,6 +9,7 @@ from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_da
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
+from nni_airflow.compat import has_login_cookie
 from nni_airflow.config.documents import MAX_BYTES
 from nni_airflow.engine.stored.history import history_in
 from nni_airflow.errors import InputError, SweepError
@@ -26,6 +27,8 @@ _may_read_logs = requires_access_dag("GET", DagAccessEntity.TASK_LOGS)
 
 app = FastAPI(openapi_url=None)
 router = APIRouter(prefix="/dags/{dag_id}", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
+# Without a cookie, a browser cannot say who asks for a page. Pages and scripts hold no data.
+files = APIRouter(prefix=router.prefix, dependencies=router.dependencies if has_login_cookie() else None)
 
 
 def _view(dag_id: str, run: str, sweep: str) -> RunView:
@@ -73,13 +76,13 @@ Experiment = Annotated[str, Depends(_experiment)]
 Change = Annotated[Any, Depends(_change)]
 
 
-@router.get("/sweep")
-@router.get("/history")
+@files.get("/sweep")
+@files.get("/history")
 def page(request: Request) -> Response:
-    return HTMLResponse(pages.online_page(request.url.path.rpartition("/")[2]))
+    return HTMLResponse(pages.online_page(request.url.path.rpartition("/")[2], has_login_cookie=has_login_cookie()))
 
 
-@router.get("/static/{name:path}")
+@files.get("/static/{name:path}")
 def static_file(name: str) -> Response:
     if name not in pages.static_files():
         raise HTTPException(404)
@@ -149,3 +152,4 @@ async def add_headers(request: Request, call_next: Callable[[Request], Awaitable
 
 
 app.include_router(router)
+app.include_router(files)

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from nni_airflow import compat
 from tests.airflow.sweeps import write_dags
 from tests.support import needs
 from tests.support.airflow import QUICKER
@@ -48,4 +49,7 @@ def airflow(site):
 def page(airflow):
     with browsing(permissions=["clipboard-read", "clipboard-write"]) as page:
         page.context.add_cookies([{"name": "_token", "value": airflow.token("admin"), "url": f"{airflow.url}/"}])
+        if not compat.has_login_cookie():  # the UI moves the token from that cookie to the browser's storage
+            page.goto(airflow.url)
+            page.wait_for_function("localStorage.token")
         yield page

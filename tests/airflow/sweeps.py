@@ -27,7 +27,7 @@ SWEEPS = {
         "maxTrialNumber": None,
         "env": {"WORDS": "<% $connections.vault.password %>-<% $variables.suffix %>"},
     },
-    "failing": {"script": "1 / 0", "maxTrialNumber": 1},
+    "failing": {"script": "import atexit; atexit.register(print, 'bye', file=sys.stderr); 1 / 0", "maxTrialNumber": 1},
     "bad_setup": {"setupCommand": "echo no such package; false"},
     "rescheduling": {
         "script": "wait_for('go'); nni.report_final_result(1)",
@@ -45,7 +45,16 @@ SWEEPS = {
     "crashing": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
     "failed_running": {"script": HOLD, "airflow": {"deferrable": False, **NO_TRIAL_TASKS}},
     "failed_deferred": {"script": HOLD},
-    "paused": {"script": HOLD, "airflow": NO_TRIAL_TASKS},
+    "quiet": {"script": HOLD, "airflow": NO_TRIAL_TASKS},
+    "paused": {
+        "script": "note('pids', os.getpid()); wait_for(f'go{number}'); nni.report_final_result(1)",
+        "maxTrialNumber": 2,
+        "trialConcurrency": 2,
+        "orphanTimeout": 15,
+        "airflow": NO_TRIAL_TASKS,
+    },
+    "ended": {"script": HOLD, "airflow": NO_TRIAL_TASKS},
+    "mistyped": {"script": HOLD, "maxTrialNumber": 2},
     "remote": {
         "script": HOLD,
         "setupCommand": 'until [ -e "$NOTES/set-up" ]; do sleep 0.1; done',
@@ -119,7 +128,7 @@ DAG_FILE = """\
 from datetime import datetime
 from pathlib import Path
 from airflow.sdk import DAG, task
-from airflow.exceptions import AirflowSkipException
+from nni_airflow.compat import AirflowSkipException
 from nni_airflow import build_dag, build_dags, sweep
 
 folder = Path(__file__).parent / "sweeps"
@@ -145,6 +154,13 @@ with DAG("staging"):
 with DAG("reading"):
     sweep(folder / "guarded" / "config.yml", search_space={"x": [9]}, read_only_history=True)
 
+with DAG("ended_early"):
+    @task
+    def prepare():
+        import time
+        time.sleep(600)
+    task(lambda summary: None, task_id="register")(sweep(folder / "twice" / "config.yml", inputs={"data": prepare()}))
+
 with DAG("skipped"):
     @task
     def no_data():
@@ -159,7 +175,7 @@ def write_dags(home):
         project = projects[name] = Project(home / "dags" / "sweeps" / name, home / "results", home / "notes" / name)
         project.name = name
         project.write(**keys)
-        (home / "dags" / f"of_{name}.py").write_text(f"{DAG_FILE}build_dags(folder / {name!r})")
+        (home / "dags" / f"of_{name}.py").write_text(f"{DAG_FILE}build_dag(folder / {name!r} / 'config.yml')")
     unnamed = projects["customers"] = Project(
         home / "dags" / "customers", home / "results", home / "notes" / "customers"
     )

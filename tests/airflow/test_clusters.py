@@ -36,6 +36,7 @@ def test_an_example_runs_on_kubernetes(airflow, team, platform):
     eventually(lambda: not team.leftovers())
 
 
+@pytest.mark.matrix
 def test_the_openpai_example_runs(airflow, share):
     need_containers()
     file = airflow.home / "dags" / "clusters" / "openpai.yml"
@@ -46,6 +47,7 @@ def test_the_openpai_example_runs(airflow, share):
         assert [job.is_stopped for job in server.jobs.values()] == [True]
 
 
+@pytest.mark.matrix
 def test_dispatch_defers_while_a_pod_waits_for_a_node(airflow, team, projects, monkeypatch):
     project = projects["crowded"]
     monkeypatch.setattr(team.node, "everywhere", {str(project.notes_folder): project.notes_folder})

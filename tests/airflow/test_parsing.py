@@ -5,13 +5,18 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nni_airflow.config.loading import load_sweep
+from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError
 from tests.support import needs
 from tests.support.needs import REPOSITORY
 from tests.support.project import choice
 from tools.local_airflow import LocalAirflow, free_port
+
+pytestmark = pytest.mark.oldest
 
 
 def test_the_dag_has_the_designed_shape(project):
@@ -26,8 +31,9 @@ def test_the_dag_has_the_designed_shape(project):
         "ready": {"plan", "provision"},
         "dispatch": {"ready"},
         "release": {"provision", "dispatch"},
-        "started": {"ready"},
-        "search.begin": {"started"},
+        "watcher": {"release"},
+        "started": {"ready", "dispatch"},
+        "search.begin": {"started", "provision"},
         "search.trial": {"search.begin"},
         "result": {"dispatch", "release", "search.trial"},
     }
@@ -70,6 +76,22 @@ def test_a_sweep_outside_a_dag_is_refused(project):
         sweep(project.write().file)
 
 
+@given(st.text("01.9 smhdHx-e", max_size=6) | st.sampled_from(["soon", "90", "1.5h", " 2 D ", "0s", "1h30m"]))
+def test_the_form_refuses_exactly_the_time_limits_that_the_plan_would(text):
+    from nni_airflow.form import form_fields
+
+    def accepts(check):
+        try:
+            check()
+        except Exception:
+            return False
+        return True
+
+    field = form_fields(Sweep.model_validate({}), "", with_space=False)["maxExperimentDuration"]
+    is_valid = accepts(lambda: Sweep.model_validate({"maxExperimentDuration": text or None}))
+    assert accepts(lambda: field.resolve(text)) == is_valid
+
+
 def test_the_form_leaves_untouched_parameters_as_the_file_has_them(project):
     from nni_airflow.form import form_changes
 
@@ -98,13 +120,14 @@ def test_the_form_cannot_feed_code_to_a_command_that_evaluates_its_parameters(pr
 
 
 def test_a_serialised_dag_holds_no_secret(project):
-    from airflow.serialization.serialized_objects import DagSerialization
+    from airflow.serialization import serialized_objects
 
     from nni_airflow import build_dag
 
     machines = {"platform": "remote", "machineList": [{"host": "h", "user": "u", "password": "hunter2"}]}
     dag = build_dag(project.write(env={"TOKEN": "hunter2"}, trainingService=machines).file)
-    assert "hunter2" not in json.dumps(DagSerialization.to_dict(dag))
+    serializer = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
+    assert "hunter2" not in json.dumps(serializer.to_dict(dag))
 
 
 PARSE = """

@@ -33,6 +33,7 @@ def run_id(run):
     return run.rpartition("/")[2]
 
 
+@pytest.mark.oldest
 def test_trials_show_as_tasks_and_a_failed_one_leaves_the_run_green(airflow):
     airflow.api("POST", "connections", connection_id="vault", conn_type="generic", password="pa55-of-the-vault")
     airflow.api("POST", "variables", key="suffix", value="text-of-the-variable")
@@ -66,6 +67,9 @@ def test_a_failed_sweep_is_red_though_its_teardown_succeeds(airflow, dag_id, cul
         ["failed"],
     ]
     assert reason in airflow.log(run, "result")
+    if culprit == "dispatch":
+        error = airflow.log(run, "search.trial", 0, level="error").splitlines()[0]
+        assert error.endswith("It raised ZeroDivisionError: division by zero")
     assert airflow.xcom(run, "result")["status"] == "FAILED"
 
 
@@ -78,10 +82,14 @@ def test_the_right_trial_wins(airflow):
     assert airflow.xcom(directed, "result")["best"]["parameters"] == {"optimizer": {"kind": "sgd", "lr": 0.3}}
 
 
-def test_a_bad_value_in_the_form_fails_the_plan_by_name(airflow):
-    run = airflow.trigger("form", conf={"maxExperimentDuration": "soon"})
+@pytest.mark.matrix
+def test_a_bad_value_is_refused_by_the_form_or_else_fails_the_plan_by_name(airflow):
+    with pytest.raises(httpx.HTTPStatusError) as refusal:
+        airflow.trigger("form", conf={"maxExperimentDuration": "soon"})
+    assert (refusal.value.response.status_code, "'soon'" in refusal.value.response.text) == (400, True)
+    run = airflow.trigger("form", conf={"searchSpace": {"x": {"_type": "unform", "_value": [0, 1]}}})
     assert airflow.final_state(run) == "failed"
-    assert "The trigger form: maxExperimentDuration: 'soon'" in airflow.log(run, "plan")
+    assert "The trigger form: searchSpace" in airflow.log(run, "plan")
 
 
 def test_a_broken_file_shows_its_problem_and_spares_the_others(airflow):
@@ -106,7 +114,7 @@ def test_a_large_sweep_has_as_many_tasks_as_a_smaller_one(airflow):
         assert summary["trials"]["SUCCEEDED"] == budget
         assert len(json.dumps(summary)) < 16_000
         assert airflow.xcom(run, "search.trial", 0)["number"] == summary["best"]["number"]
-        assert len(instances(airflow, run)) == 8 + 10
+        assert len(instances(airflow, run)) == 9 + 10
 
 
 def test_a_retry_adopts_the_trials_of_a_killed_dispatch_task(airflow, projects):
@@ -142,6 +150,7 @@ def test_a_dispatch_task_that_crashes_on_every_try_is_recorded_with_its_cause(ai
 
 
 @pytest.mark.parametrize("state", ["running", "deferred"])
+@pytest.mark.matrix
 def test_mark_failed_leaves_nothing_running_and_clear_goes_on(airflow, projects, state):
     dag_id = f"failed_{state}"
     project, run = projects[dag_id], airflow.trigger(dag_id)
@@ -159,14 +168,58 @@ def test_mark_failed_leaves_nothing_running_and_clear_goes_on(airflow, projects,
     airflow.api("POST", f"dags/{dag_id}/clearTaskInstances", dag_run_id=run_id(run), task_ids=["dispatch"], **clear)
     assert airflow.final_state(run) == "success"
     assert project.notes("finished") == ["0", "1", "2"]
+    assert states(airflow, run, "search.trial") == ["success"] * 3 * (state == "deferred")
+    assert not project.processes()
+
+
+@pytest.mark.matrix
+def test_a_dag_run_that_is_marked_failed_stays_failed_with_nothing_running(airflow, projects):
+    project, sweeping, preparing = projects["ended"], airflow.trigger("ended"), airflow.trigger("ended_early")
+    eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
+    await_state(airflow, preparing, "prepare", "running")
+    for run in (sweeping, preparing):
+        airflow.api("PATCH", run, state="failed")
+    assert [airflow.final_state(run) for run in (sweeping, preparing)] == ["failed"] * 2
+    assert states(airflow, sweeping, "release") == ["success"]
+    assert not project.processes()
+
+
+@pytest.mark.matrix
+def test_a_paused_dag_lets_running_trials_finish_and_keeps_their_results(airflow, projects):
+    project, run = projects["paused"], airflow.trigger("paused")
+    project.await_notes("pids", 2)
+    await_state(airflow, run, "dispatch", "deferred")
+    airflow.api("PATCH", "dags/paused", is_paused=True)
+    project.signal("go0")
+    await_state(airflow, run, "dispatch", "scheduled")
+    (status,) = project.root.glob("paused/*/environments/*/status.json")
+    lease_end = status.with_name("lease").stat().st_mtime + 15
+    eventually(lambda: (now := json.loads(status.read_text()))["time"] > lease_end + 2 or now["state"] != "ready")
+    project.signal("go1")
+    eventually(lambda: not project.processes())
+    airflow.unpause("paused")
+    assert airflow.final_state(run) == "success"
+    assert [(trial["state"], trial["attempts"]) for trial in project.trials(run_id(run))] == [("SUCCEEDED", 1)] * 2
+
+
+@pytest.mark.matrix
+def test_a_typo_in_the_sweep_file_leaves_the_run_that_is_going_alone(airflow, projects):
+    project, run = projects["mistyped"], airflow.trigger("mistyped")
+    eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
+    project.file.write_text(project.file.read_text().replace("trialCommand: ", "trialCommand: ["))
+    airflow.api("PUT", f"parseDagFile/{airflow.api('GET', 'dags/mistyped')['file_token']}")
+    airflow.wait_for(lambda: "not valid YAML" in airflow.api("GET", "dags/mistyped")["description"], "a new parse")
+    project.signal("go")
+    assert airflow.final_state(run) == "success"
+    assert states(airflow, run, "search.trial") == ["success"] * 2
     assert not project.processes()
 
 
 def test_a_quiet_dispatch_defers_and_a_triggerer_restart_kills_nothing(airflow, projects):
-    project, run = projects["paused"], airflow.trigger("paused")
+    project, run = projects["quiet"], airflow.trigger("quiet")
     eventually(lambda: len(project.notes("pids")) == 2, timeout=300)
     await_state(airflow, run, "dispatch", "deferred")
-    (lease,) = project.root.glob("paused/*/environments/*/lease")
+    (lease,) = project.root.glob("quiet/*/environments/*/lease")
     airflow.stop("triggerer")
     before = lease.read_bytes()
     airflow.start("triggerer")
@@ -217,6 +270,7 @@ def test_a_staging_copy_is_refused_or_only_reads_and_a_pruned_run_can_be_cleared
     assert states(airflow, first, "ready") == ["success"]
 
 
+@pytest.mark.matrix
 def test_a_sweep_after_a_skipped_task_is_skipped(airflow):
     run = airflow.trigger("skipped")
     assert airflow.final_state(run) == "success"
@@ -229,6 +283,7 @@ def test_the_hand_written_example_hands_its_winner_on(airflow):
     assert Path(airflow.xcom(run, "register")).stat().st_size > 1000
 
 
+@pytest.mark.matrix
 def test_the_nightly_example_deploys_its_promotion_its_refresh_and_a_restore(airflow):
     def runs_of(dag_id):
         return airflow.api("GET", f"dags/{dag_id}/dagRuns")["dag_runs"]
@@ -324,6 +379,7 @@ def test_the_ssh_example_brings_back_its_logs_and_its_model(airflow, trial_box):
     assert not list(trial_box.home.iterdir())
 
 
+@pytest.mark.matrix
 def test_triggers_poll_over_ssh_and_one_bad_host_does_not_fail_the_run(airflow, projects, trial_box, tmp_path):
     with LocalSshd(tmp_path / "host", 'PATH=/nowhere exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"') as no_python:
         airflow.add_connection("no_python", json.dumps(no_python.connection()))
@@ -338,6 +394,7 @@ def test_triggers_poll_over_ssh_and_one_bad_host_does_not_fail_the_run(airflow, 
     assert [trial["attempts"] for trial in project.trials(run_id(run))] == [1, 1, 1]
 
 
+@pytest.mark.matrix
 def test_the_function_example_fits_in_20_lines_and_hands_its_winner_on(airflow):
     assert len((airflow.home / "dags" / "tune_function.py").read_text().splitlines()) <= 20
     run = airflow.trigger("tune_function", conf={"train_maxTrialNumber": 2})

@@ -7,9 +7,10 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from nni_airflow import compat
 from nni_airflow.testing import eventually
 
-pytestmark = pytest.mark.xdist_group("airflow")
+pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.matrix]
 
 
 @pytest.fixture(scope="module")
@@ -28,12 +29,21 @@ def client_of(airflow, user):
     return client
 
 
+def frame_of(page):
+    return page.frame_locator("iframe") if compat.shows_tabs() else page
+
+
+def open_history(airflow, page, dag_id):
+    page.goto(
+        f"{airflow.url}/" + ("dags/{}/plugin/history" if compat.shows_tabs() else "nni/dags/{}/history").format(dag_id)
+    )
+    return frame_of(page)
+
+
 def test_every_route_checks_the_permission_for_its_dag(airflow, steered):
     query = {"run": steered, "sweep": "plan", "stage": "search", "number": 0}
     routes = [
-        "sweep",
-        "history",
-        "static/common.js",
+        *(["sweep", "history", "static/common.js"] * compat.has_login_cookie()),
         *(f"api/{name}" for name in ("sweeps", "run", "trials", "log", "importance", "history")),
     ]
     change = {"params": query, "json": {"action": "update"}, "headers": {"X-Requested-With": "nni-airflow"}}
@@ -70,9 +80,13 @@ def test_an_xcom_cannot_point_at_another_dags_run(airflow, steered):
 
 def test_a_sweep_is_watched_and_steered_in_its_tab(airflow, projects, steered, page):
     run, project = f"dags/steered/dagRuns/{steered}", projects["steered"]
-    page.goto(f"{airflow.url}/dags/steered/runs/{quote(steered, safe='')}")
-    page.get_by_role("link", name="Sweep").click()
-    tab = page.frame_locator("iframe")
+    if compat.shows_tabs():
+        page.goto(f"{airflow.url}/dags/steered/runs/{quote(steered, safe='')}")
+        page.get_by_role("link", name="Sweep").click()
+    else:
+        page.goto(f"{airflow.url}/dags/steered/runs/{quote(steered, safe='')}/tasks/plan/details")
+        page.goto(page.get_by_role("link", name="Sweep").get_attribute("href"))
+    tab = frame_of(page)
     expect(tab.get_by_text("2 of 4")).to_be_visible()
     page.evaluate("document.documentElement.classList.add('dark')")
     expect(tab.locator("html")).to_have_class("dark")
@@ -118,8 +132,7 @@ def test_a_sweep_is_watched_and_steered_in_its_tab(airflow, projects, steered, p
 
 
 def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, page):
-    page.goto(f"{airflow.url}/dags/compared/plugin/history")
-    tab = page.frame_locator("iframe")
+    tab = open_history(airflow, page, "compared")
     expect(tab.get_by_text("No sweep of this DAG has ended yet")).to_be_visible()
     runs = [
         airflow.trigger("compared", conf={"searchSpace": {"x": {"_type": "choice", "_value": [x]}}})
@@ -152,8 +165,7 @@ def test_the_history_tab_restores_pins_and_excludes_and_records_who_did(airflow,
     for x in (1, 2):
         run = airflow.trigger("restored", conf={"searchSpace": {"x": {"_type": "choice", "_value": [x]}}})
         assert airflow.final_state(run) == "success"
-    page.goto(f"{airflow.url}/dags/restored/plugin/history")
-    tab = page.frame_locator("iframe")
+    tab = open_history(airflow, page, "restored")
     choose(tab.get_by_role("button", name="Restore"), "Restore version 1")
     expect(tab.get_by_text("Version 3, trained for")).to_contain_text("x=1")
     choose(tab.get_by_role("button", name="Pin"), "Pin the champion")

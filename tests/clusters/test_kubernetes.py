@@ -3,12 +3,15 @@
 import json
 import os
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import yaml
 
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.dispatch.watches import DecisionWatch
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.testing import eventually
 from tests.support import needs
@@ -62,6 +65,7 @@ def test_pods_are_reused_and_leave_their_results_and_nothing_else(project, team,
     assert not list(team.share.glob("nni/*"))
 
 
+@pytest.mark.matrix
 def test_without_reuse_each_trial_has_a_pod_whose_files_are_fetched_before_it_goes(project, team):
     block = team.block(storage=None, reuseMode=False)
     project.write(SAVES, trainingService=block, trialConcurrency=2, keepOutputs="all").run()
@@ -151,6 +155,7 @@ def test_a_pod_that_never_works_fails_the_run_in_the_clusters_words(project, tea
 
 
 @pytest.mark.parametrize(("resource", "verb"), [("pods", "delete"), ("secrets", "create"), ("pods/exec", "get")])
+@pytest.mark.matrix
 def test_a_missing_permission_is_named_before_any_trial(project, team, resource, verb):
     path = team.path("roles/nni-airflow", "apis/rbac.authorization.k8s.io/v1")
     rules = team.control.get(path)["rules"]
@@ -275,6 +280,25 @@ def test_a_new_dispatcher_adopts_a_pod_and_an_orphan_ends_itself(project, team):
     assert "no dispatcher renewed its lease" in pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"]
 
 
+@pytest.mark.parametrize("is_mounted", [True, False])
+def test_a_pod_finishes_its_trial_and_keeps_its_files_while_the_dag_is_paused(project, team, monkeypatch, is_mounted):
+    script = "note('began'); wait_for('go'); print('the log'); nni.report_final_result(1); note('ended')"
+    block = team.block() if is_mounted else team.block(storage=None)
+    run = project.write(script, maxTrialNumber=1, orphanTimeout=8, trainingService=block).plan()
+    dispatcher = Dispatcher(run, None)
+    assert not dispatcher.dispatch(defer_after=0.5)
+    watch = DecisionWatch(run, **dispatcher.watch_arguments())
+    project.signal("go")
+    eventually(lambda: watch.poll() is not None, pause=0.5)
+    fired, (environment,) = time.time(), dispatcher.state.environments
+    (service,) = Services(run).values()
+    status = lambda: service.status([environment])[environment]  # noqa: E731
+    eventually(lambda: status().has_ended or status().time > fired + 10, pause=1)
+    assert status().has_ended == is_mounted
+    assert Dispatcher(run, None).dispatch()
+    assert ([trial["attempts"] for trial in project.trials()], project.log()) == ([1], "the log\n")
+
+
 def test_a_cluster_beside_a_machine_gets_its_share_of_the_trials(project, team):
     script = "note('began', 'NNI_NODE_RANK' in os.environ); wait_for('go'); nni.report_final_result(1)"
     pool = [{"platform": "local", "trialConcurrency": 1}, team.block()]
@@ -285,6 +309,7 @@ def test_a_cluster_beside_a_machine_gets_its_share_of_the_trials(project, team):
     assert process.wait(120) == 0
 
 
+@pytest.mark.matrix
 def test_a_template_gives_the_rest_and_what_is_rendered_is_accepted(project, team):
     template = {
         "metadata": {"labels": {"team": "vision"}},

@@ -1,19 +1,23 @@
 """Sweeps over a real sshd, on a host that has a bare Python 3.8."""
 
+import asyncio
 import getpass
+import json
 import os
+import shutil
 import stat
 import subprocess
 import time
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.testing import Harness, eventually, is_alive
-from tests.support import needs
+from tests.support import needs, operators
 from tests.support.hosts import bare_host, machine, remote
 from tests.support.project import choice
 from tools.local_sshd import SFTP_SERVER, LocalSshd
@@ -39,6 +43,7 @@ def second_host(tmp_path):
 
 
 @pytest.mark.parametrize("channel", ["file", "websocket"])
+@pytest.mark.matrix
 def test_a_bare_machine_runs_trials_with_no_way_back_to_us(project, host, channel):
     project.variables["AIRFLOW_VAR_KEY"] = "a-secret-value"
     script = """
@@ -76,6 +81,7 @@ def test_logs_and_the_needed_outputs_come_back(project, host, keep, kept):
 
 
 @pytest.mark.parametrize("channel", ["file", "websocket"])
+@pytest.mark.matrix
 def test_a_dropped_link_costs_nothing(project, host, channel):
     script = """
         note("pids", os.getpid())
@@ -166,6 +172,7 @@ def trust(project, host, key=None):
     (project.notes_folder / ".ssh/known_hosts").write_text(f"[127.0.0.1]:{host.link.port} {key or host.host_key}\n")
 
 
+@pytest.mark.oldest
 def test_host_keys_are_checked_and_the_error_says_how_to_add_one(project, host, second_host):
     subprocess.run(["ssh-keygen", "-q", "-p", "-P", "", "-N", "open sesame", "-f", host.key], check=True)
     project.write(trainingService=in_nnis_words(project, host, sshKeyFile=str(host.key), sshPassphrase="open sesame"))
@@ -177,7 +184,39 @@ def test_host_keys_are_checked_and_the_error_says_how_to_add_one(project, host, 
     assert not [path for path in project.root.rglob("*") if path.is_file() and b"open sesame" in path.read_bytes()]
 
 
+@pytest.mark.matrix
+@pytest.mark.parametrize(("extra", "code"), [({}, 1), ({"no_host_key_check": "true"}, 0)])
+def test_a_connection_accepts_an_unknown_host_key_only_if_it_says_so(project, host, extra, code):
+    connection = host.connection() | {"extra": {"key_file": str(host.key), **extra}}
+    project.variables = {"AIRFLOW_CONN_BOX": json.dumps(connection), "HOME": str(project.notes_folder)}
+    summary = project.write(trainingService=remote({"connId": "box"}), maxTrialNumber=1).run(code=code)
+    assert ("is not known" in str(summary["reason"])) == bool(code)
+
+
+def test_a_triggerer_without_the_sweep_file_leaves_a_written_passphrase_to_the_task(project, host, monkeypatch):
+    from nni_airflow.sensors.trigger import WatchTrigger
+
+    subprocess.run(["ssh-keygen", "-q", "-p", "-P", "", "-N", "open sesame", "-f", host.key], check=True)
+    key = shutil.copy(host.key, project.folder / "the key")
+    project.write(HOLD, trainingService=in_nnis_words(project, host, sshKeyFile=key.name, sshPassphrase="open sesame"))
+    trust(project, host)
+    monkeypatch.setenv("HOME", project.variables["HOME"])
+    dispatcher = Dispatcher(run := project.plan(), None)
+    assert not dispatcher.dispatch(defer_after=0)
+    project.file = project.folder.rename(project.folder.with_name("another version")) / "config.yml"
+    project.file.write_text(project.file.read_text() + "tunr: [")
+
+    event = asyncio.run(anext(WatchTrigger(run.address, "decision", dispatcher.watch_arguments()).run())).payload
+    project.signal("go")
+    monkeypatch.setattr("nni_airflow.dag.is_supervised", lambda: True)
+    monkeypatch.setenv("AIRFLOW__NNI__DEFER_AFTER", "0")
+    task = operators.tasks("tuning", project.file)[0].dag.get_task("tune.dispatch")
+    task.execute({"ti": mock.Mock(**{"xcom_pull.return_value": run.address})}, event)
+    assert [(trial["state"], trial["attempts"]) for trial in project.trials()] == [("SUCCEEDED", 1)] * 3
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root's sshd can check a password")
+@pytest.mark.matrix
 def test_a_password_from_the_sweep_file(project, tmp_path):
     hashed = subprocess.check_output(["openssl", "passwd", "-6", "135790"], text=True).strip()
     (tmp_path / "shadow").write_text(f"root:{hashed}:19000:0:99999:7:::\n")

@@ -22,11 +22,13 @@ class FaultyFolder(Folder):
 
     def read(self, path, offset=0, limit=None):
         data = super().read(path, offset, limit)
-        return late(self._world, data) if path.endswith(messages.EVENTS) else data
+        is_being_written = path.endswith(messages.EVENTS) and self._scene.is_running(path.split("/")[1])
+        return late(self._world, data) if is_being_written else data
 
     def create(self, path, data):
         self._risk()
         super().create(path, data)
+        self._note_made(path)
         self._scene.note_batch(data)
         self._risk()
 
@@ -35,6 +37,14 @@ class FaultyFolder(Folder):
             super().append(path, offset, data[: self._world.luck.randrange(len(data))])
         self._risk()
         super().append(path, offset, data)
+
+    def write(self, path, data):
+        super().write(path, data)
+        self._note_made(path)
+
+    def _note_made(self, path):
+        if self._process.nfs:
+            self._process.nfs.note_made(self.address(path))
 
     def _risk(self):
         world, peril = self._world, self._scene.peril

@@ -18,6 +18,8 @@ class Plain:
 
     longest_step = 0.4
     defer_after = None
+    longest_pause = 0
+    """Of the DAG, from when a trigger fires."""
 
     @classmethod
     def keys(cls):
@@ -42,10 +44,11 @@ class Plain:
 
 
 class Deferring(Plain):
-    """Trials outlast their leases, and a trigger stands in for the dispatcher meanwhile."""
+    """Trials outlast their leases, and a trigger stands in for the dispatcher meanwhile. The DAG may be paused."""
 
     longest_step = 0.6 * LEASE
     defer_after = 0.6
+    longest_pause = 2 * LEASE
 
 
 class Pipeline(Plain):

@@ -11,7 +11,7 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from multiprocessing import Pool
 from pathlib import Path
 from unittest.mock import patch
@@ -22,9 +22,10 @@ from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.history import HISTORY, History
 from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.errors import SweepError
 from nni_airflow.platforms.base import Code
 from nni_airflow.transport.storage import Folder
-from tests.simulation import actors
+from tests.simulation import actors, nfs
 from tests.simulation.scenarios import LEASE, SCENARIOS
 from tests.simulation.world import CurrentProcess, Process, World
 
@@ -51,6 +52,7 @@ class Scene:
         Folder(self._root).write(PLAN, self._plan.encode())
         Folder(self._root).write("code/code.zip", b"")
         self._longest_gap = luck.choice([0.5, 0.5, 2 * LEASE])
+        self._workers = [nfs.Client(self.world), nfs.Client(self.world)] if luck.random() < 0.3 else [None]
         self.machines, self.dispatchers, self.records, self._started = {}, [], [], set()
         self._is_over = self._is_replacement_due = False
 
@@ -76,6 +78,9 @@ class Scene:
         dispatcher.freeze(self.world.luck.uniform(0, 2 * self._longest_gap))
         self._is_replacement_due = True
 
+    def is_running(self, environment):
+        return environment in self.machines and self.machines[environment].is_alive
+
     def note_batch(self, data):
         self.records += json.loads(data).get("records", [])  # the history's files have none
 
@@ -100,7 +105,8 @@ class Scene:
 
     def _dispatch(self, process):
         """Once it has deferred, the process is its trigger. When that ends, Airflow starts a new dispatcher."""
-        with suppress(OSError, FencedError):
+        process.nfs = self.world.luck.choice(self._workers)
+        with _ending_on_faults():
             run = Run(actors.FaultyFolder(self._root, self, process), self._plan)
             run.history = History(actors.FaultyFolder(self._root.with_name(HISTORY), self, process))
             dispatcher = Dispatcher(run, None, process)
@@ -117,6 +123,8 @@ class Scene:
             process.pass_time(1)
             if self.world.chance(self.peril):  # the triggerer is restarted
                 watch = DecisionWatch(run, **arguments)
+        if self.world.chance(0.3):
+            process.pass_time(self.world.luck.uniform(0, self.scenario.longest_pause))
 
     def _check_the_results(self):
         assert self._is_over, "7: the sweep never ends"
@@ -134,6 +142,19 @@ class Scene:
 
 
 @contextmanager
+def _ending_on_faults():
+    """A dispatcher may end for a fault that was injected, or because another has taken over."""
+    try:
+        yield
+    except FencedError:
+        pass
+    except (FileExistsError, SweepError) as error:
+        raise AssertionError(f"2: a dispatcher cannot go on from the journal: {error}") from None
+    except OSError:
+        pass
+
+
+@contextmanager
 def _simulating(scene):
     replacements = {f"nni_airflow.{module}.time": CurrentProcess() for module in _KEEPS_TIME} | {
         "nni_airflow.runner.runner.WakeupSocket": actors.WakeupSocket,
@@ -148,6 +169,7 @@ def _simulating(scene):
         "os.fsync": lambda descriptor: None,
     }
     with ExitStack() as stack:
+        stack.enter_context(patch.multiple("nni_airflow.transport.storage", create=True, open=nfs.open_, os=nfs.OS))
         for name, replacement in replacements.items():
             stack.enter_context(patch(name, replacement))
         logging.disable(logging.WARNING)

@@ -9,11 +9,16 @@ from nni_airflow.engine.dispatch.watches import DecisionWatch
 from nni_airflow.engine.environments.pool import Pool
 from nni_airflow.engine.searches import search
 from nni_airflow.engine.steering import inbox
+from nni_airflow.engine.stored.batches import FencedError
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.runner.channel.file_channel import Lease
 from nni_airflow.runner.runner import JobQueue, Runner
+from nni_airflow.transport import storage
 from nni_airflow.transport.storage import Folder
+from tests.simulation import nfs
 from tests.simulation.scenarios import SCENARIOS, Contest, Deferring, Pipeline, Plain, Steering
 from tests.simulation.scene import play
+from tests.simulation.world import World
 
 execute, commit_act_and_wait, take_next = Runner._execute, ActiveRun.commit_act_and_wait, JobQueue.take_next
 has_news = DecisionWatch._has_news
@@ -30,6 +35,24 @@ def test_the_guarantees_hold_through_seeded_faults(scenario):
 
 def test_a_seed_always_gives_the_same_run():
     assert [play(seed) for seed in range(5)] == [play(seed) for seed in range(5)]
+
+
+def test_over_nfs_a_reader_and_the_fence_see_a_batch_that_was_absent_a_moment_ago(tmp_path, monkeypatch):
+    def on(client, action):
+        monkeypatch.setattr(nfs, "_client", lambda: client)
+        return action()
+
+    monkeypatch.setattr(storage, "os", nfs.OS)
+    monkeypatch.setattr(storage, "open", nfs.open_, raising=False)
+    reader, stale, newer = (Journal(Folder(tmp_path / "run")) for _ in range(3))
+    triggerer, worker = nfs.Client(World(0)), nfs.Client(World(0))
+    assert on(triggerer, reader.refresh).epoch == 0
+    on(None, lambda: stale.take_over(0))
+    on(worker, stale.check_still_in_charge)
+    on(None, lambda: newer.take_over(0))
+    assert on(triggerer, reader.refresh).epoch == 2
+    with pytest.raises(FencedError):
+        on(worker, stale.check_still_in_charge)
 
 
 def execute_repeats(runner, command):
@@ -56,9 +79,11 @@ FAULTS = {
     "sent before committed": (Plain, ActiveRun, "commit_act_and_wait", send_before_committing, "never committed"),
     "offsets forgotten": (Plain, Pool, "record_offsets", lambda pool: None, "counts twice"),
     "no fence": (Plain, Folder, "create", Folder.write, "[12][:,] "),
-    "no lease": (Plain, Lease, "has_expired", lambda lease: False, "outlives its lease"),
+    "no lease": (Plain, Lease, "has_expired", lambda lease, is_busy: False, "outlives its lease"),
     "no queue": (Plain, JobQueue, "take_next", take_at_once, "runs two trials"),
     "a trigger renews no lease": (Deferring, DecisionWatch, "_has_news", never_renew, "was not adopted"),
+    "a paused DAG lets leases end": (Deferring, DecisionWatch, "_extend_leases", lambda watch: None, "was not adopted"),
+    "NFS is believed": (Plain, storage, "_refresh_lookups", lambda path: None, "cannot go on"),
     "a trigger never fires": (Deferring, DecisionWatch, "_matters", lambda watch, event: False, "never ends"),
     "variants are not known again": (Pipeline, search, "_identity", lambda variant: object(), "has started over"),
     "requests are not known again": (

@@ -43,6 +43,8 @@ class Process:
         self.thaws_at = 0.0
         self.skew = world.luck.choice([0, 3600, -3600])
         self.threads = []
+        self.nfs = None
+        """Its machine's client, if it has the run's folder over NFS."""
         self._sleeper, self._was_woken = None, False
 
     def spawn(self, work):

@@ -5,7 +5,8 @@ import os
 import socket
 import subprocess
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from unittest import mock
 
 import pytest
 
@@ -14,6 +15,8 @@ from nni_airflow.transport import open_storage
 from tests.support import needs
 from tests.support.airflow import QUICKER
 from tools.local_airflow import LocalAirflow, free_port
+
+KEY, NEW_KEY = "dGVzdGtleQ==", "bmV3ZXJrZXk="
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,10 +39,27 @@ class Server:
         self.process.terminate()
         self.process.wait()
 
+    @contextmanager
+    def with_a_new_key(self):
+        """The server and its connection have it meanwhile. It gives that connection."""
+        name, variables = f"AIRFLOW_CONN_{self.name.upper()}", self.variables
+        connection = os.environ[name].replace(KEY, NEW_KEY)
+        self._restart({name: value.replace(KEY, NEW_KEY) for name, value in variables.items()})
+        try:
+            with mock.patch.dict(os.environ, {name: connection}):
+                yield json.loads(connection)
+        finally:
+            self._restart(variables)
+
+    def _restart(self, variables):
+        self.stop()
+        self.variables = variables
+        self.start()
+
     def new_root(self):
         bucket = uuid.uuid4().hex
         root = f"{self.scheme}://{self.name}@{bucket}/the root"
-        open_storage(root)._fs.mkdir(bucket)
+        open_storage(root)._client.fs.mkdir(bucket)
         return root
 
     def _listens(self):
@@ -53,8 +73,8 @@ def minio(tmp_path_factory, _private_airflow_home):
     port = free_port()
     command = [needs.program(".peers/minio/bin/minio"), "server", tmp_path_factory.mktemp("minio"), "--quiet"]
     extra = {"endpoint_url": f"http://127.0.0.1:{port}", "config_kwargs": {"retries": {"max_attempts": 1}}}
-    connection = {"conn_type": "aws", "login": "testkey", "password": "testsecret", "extra": extra}
-    variables = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": "testsecret", "MINIO_BROWSER": "off"}
+    connection = {"conn_type": "aws", "login": "testkey", "password": KEY, "extra": extra}
+    variables = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": KEY, "MINIO_BROWSER": "off"}
     server = Server("minio", "s3", [*command, "--address", f"127.0.0.1:{port}"], port, connection, variables)
     server.start()
     yield server
@@ -63,15 +83,15 @@ def minio(tmp_path_factory, _private_airflow_home):
 
 @pytest.fixture(scope="session")
 def azurite(tmp_path_factory, _private_airflow_home):
-    port, key = free_port(), "dGVzdGtleQ=="
+    port = free_port()
     command = [needs.program(".peers/azurite/node_modules/.bin/azurite-blob"), "--blobHost", "127.0.0.1"]
     command += ["--blobPort", str(port), "--location", tmp_path_factory.mktemp("azurite")]
     command += ["--disableTelemetry", "--silent", "--skipApiVersionCheck"]
     address = (
-        f"DefaultEndpointsProtocol=http;AccountName=test;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/test;"
+        f"DefaultEndpointsProtocol=http;AccountName=test;AccountKey={KEY};BlobEndpoint=http://127.0.0.1:{port}/test;"
     )
     connection = {"conn_type": "wasb", "extra": {"connection_string": address}}
-    server = Server("azurite", "abfs", command, port, connection, {"AZURITE_ACCOUNTS": f"test:{key}"})
+    server = Server("azurite", "abfs", command, port, connection, {"AZURITE_ACCOUNTS": f"test:{KEY}"})
     server.start()
     yield server
     server.stop()

@@ -92,11 +92,25 @@ def test_an_outage_gives_a_clear_error_and_the_run_resumes(project, minio):
     assert_whole(project, project.run("--resume"), 5)
 
 
+@pytest.mark.parametrize("first", ["read", "read a part", "names", "files", "create"])
+def test_a_process_that_lives_on_picks_up_a_connections_new_key(store, first):
+    (storage := open_storage(store.new_root())).write("folder/old", b"stored")
+    uses = {
+        "read": lambda: storage.read("folder/old") == b"stored",
+        "read a part": lambda: storage.read("folder/old", limit=1) == b"s",
+        "names": lambda: storage.names("folder") == ["old"],
+        "files": lambda: storage.files("folder") == ["folder/old"],
+        "create": lambda: storage.create("new", b"") is None,
+    }
+    with store.with_a_new_key():
+        assert uses[first]()
+
+
 def test_a_store_that_cannot_create_only_if_absent_is_refused(project, minio, monkeypatch):
     with pytest.raises(InputError, match="only if it is absent"):
         open_storage("memory://anything")
     project.root = minio.new_root()
-    store = open_storage(project.root)._fs
+    store = open_storage(project.root)._client.fs
     put = store.pipe_file
     monkeypatch.setattr(store, "pipe_file", lambda path, data, mode=None: put(path, data))  # ignores the condition
     with pytest.raises(InputError, match="If-None-Match"):

@@ -27,7 +27,7 @@ def test_the_days_winner_is_registered_and_a_printed_secret_is_stored_nowhere(ai
 
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     lake = open_storage("s3://minio@lake")
-    lake._fs.mkdir("lake")
+    lake._client.fs.mkdir("lake")
     lake.write("churn/2026-03-01.csv", load_breast_cancer(as_frame=True).frame.to_csv(index=False).encode())
     shutil.copytree(REPOSITORY / "dags" / "retrain", airflow.dags / "retrain")
     shutil.copy(REPOSITORY / "dags" / "retrain.py", airflow.dags)

@@ -329,7 +329,8 @@ def test_doctor_checks_each_machine_and_says_how_to_fix_what_fails(project, host
         machine(host, "odd", project.variables, pythonPath="/nowhere"),
     ]
     project.write(trainingService=[{"platform": "local", "trialGpuNumber": 1}, remote(*machines)])
-    root, local, good, odd = project.cli(command="doctor", run_id=None, code=1).output().splitlines()
+    airflow, root, local, good, odd = project.cli(command="doctor", run_id=None, code=1).output().splitlines()
+    assert airflow.startswith("ok    Airflow 3.")
     assert [line.split()[0] for line in (root, local, good, odd)] == ["ok", "ok", "ok", "FAIL"]
     assert "MB free" in local
     assert "Python 3.8" in good

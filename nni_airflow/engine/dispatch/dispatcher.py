@@ -35,7 +35,7 @@ class Dispatcher:
 
     def __init__(self, run: Run, lookup: Lookup, clock: Clock | None = None, services: Services | None = None) -> None:
         clock, services = clock or Clock(), services or Services(run)
-        variables = functools.partial(resolve_variables, run.sweep, run.plan.source, lookup)
+        variables = functools.partial(resolve_variables, run.sweep, run.source, lookup)
         self._earlier_records: list[r.Record] = []
         journal = take_over(run, clock.time(), self._earlier_records.append)
         self.run, self.state = run, journal.state

@@ -86,5 +86,5 @@ class WaitMonitor:
     def _needs_this_task(self, environment: Environment) -> bool:
         """Whether its runner may end with this task, or has its files where no trigger can see them."""
         recorded = environment.recorded
-        is_ours = recorded.by_dispatcher or not self._active.run.is_in_place(recorded)
+        is_ours = recorded.by_dispatcher or environment.started_here or not self._active.run.is_in_place(recorded)
         return is_ours and environment.service.is_tied_to_starter and bool(recorded.jobs or not environment.is_ready)

@@ -10,6 +10,7 @@ from nni_airflow.engine.environments.health import Health, lease_interval
 from nni_airflow.engine.environments.log_tails import TailMirror
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.wording import in_one_line
 from nni_airflow.engine.steering.inbox import unanswered
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.journal import Journal
@@ -20,7 +21,7 @@ from nni_airflow.platforms.base import EnvironmentService, folder_of
 from nni_airflow.runner.messages import Event, GpuReport, Metrics, ProtocolError, RunnerState, Started, Status
 from nni_airflow.transport.channel import read_events
 
-BEST_SHOWN = 10
+_SHOWN = 10  # of the best trials, and of the failed ones
 _RETRY_STARTING_AFTER = 600.0
 
 
@@ -59,6 +60,7 @@ class ReadyWatch(Watch):
             else Status(RunnerState.STARTING, "starting")
         )
         self._environment = provisioned.environment
+        self.is_left_to_dispatch = provisioned.is_left_to_dispatch
         self.service = Services(run)[service]
         self._health = Health(run.sweep, time.monotonic())
 
@@ -85,7 +87,7 @@ class ReadyWatch(Watch):
 
 
 class NumbersWatch(Watch):
-    """For the numbers of the trials to show as tasks: all at once if they are few, else the best at the end."""
+    """For the numbers of the trials to show as tasks: all at once if they are few, else a choice at the end."""
 
     def __init__(self, run: Run, stage: str) -> None:
         super().__init__(run)
@@ -100,8 +102,11 @@ class NumbersWatch(Watch):
             return {"numbers": list(range(int(budget)))}
         if not self._has_ended(stage.name):
             return None
-        shown = ranked(progress.trials, stage.sweep) or progress.trials
-        return {"numbers": [trial.number for trial in shown[:BEST_SHOWN]]}
+        failed = [trial for trial in progress.trials if trial.state == "FAILED"]
+        first_of_each_cause = {in_one_line(trial.reason or ""): trial.number for trial in reversed(failed)}
+        failures = dict.fromkeys([*sorted(first_of_each_cause.values()), *(trial.number for trial in failed)])
+        best = ranked(progress.trials, stage.sweep) or [trial for trial in progress.trials if trial.state != "FAILED"]
+        return {"numbers": [*(trial.number for trial in best[:_SHOWN]), *list(failures)[:_SHOWN]]}
 
 
 class TrialWatch(Watch):
@@ -145,13 +150,18 @@ class DecisionWatch(Watch):
         self._health = {id: Health(run.sweep, self._began) for id in self._offsets}
 
     def poll(self) -> Json | None:
-        return {} if self._is_needed() else None
+        if self.journal.refresh().epoch != self._epoch:
+            return {}
+        if not self._is_needed():
+            return None
+        self._extend_leases()
+        return {}
 
     def close(self) -> None:
         self._services.disconnect()
 
     def _is_needed(self) -> bool:
-        if self.journal.refresh().epoch != self._epoch or unanswered(self.run, self.state):
+        if unanswered(self.run, self.state):
             return True
         self._mirror.copy(self._mirror.due(self.state))
         now = time.monotonic()
@@ -164,6 +174,12 @@ class DecisionWatch(Watch):
         if lacks_environments and now - self._began > _RETRY_STARTING_AFTER:
             return True
         return any(self._needs_decision(self._services[name], ids, renew) for name, ids in by_service.items())
+
+    def _extend_leases(self) -> None:
+        """Nobody renews them until Airflow runs the dispatch task again, which it does not while the DAG is paused."""
+        for id, environment in self.state.environments.items():
+            with suppress(OSError):
+                self._services[environment.service].renew_lease(id, until_resumed=True)
 
     def _needs_decision(self, service: EnvironmentService, ids: list[str], renew: bool) -> bool:
         try:

@@ -204,7 +204,11 @@ class Pool:
             return []
 
     def _start(self, environment: Environment) -> None:
-        start = functools.partial(environment.service.start, environment.id, self._variables())
+        try:
+            start = functools.partial(environment.service.start, environment.id, self._variables())
+        except OSError as error:  # the sweep file has lost a secret
+            self._lose(environment, Status(RunnerState.UNREACHABLE, str(error)))
+            return
         environment.move_to(EnvironmentState.LAUNCHING)
         environment.started_here, environment.start_call = True, self._clock.in_background(start)
 

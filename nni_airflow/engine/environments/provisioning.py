@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from nni_airflow.config import references
 from nni_airflow.config.fields import MASK
-from nni_airflow.config.loading import read_sweep
 from nni_airflow.config.references import Reference
+from nni_airflow.config.source import Source
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.stored.run import Provisioned, Run
 from nni_airflow.errors import InputError
@@ -19,19 +19,21 @@ Lookup = Callable[[Reference], str]
 _PUBLIC_FIELDS = ("host", "port", "schema", "conn_type")
 
 
-def resolve_variables(sweep: Sweep, source: str, lookup: Lookup) -> Variables:
+def resolve_variables(sweep: Sweep, source: Source, lookup: Lookup) -> Variables:
     """The result is never stored. `source` is the sweep file, which has what was masked in the stored `sweep`."""
     variables = Variables()
     for name, text in sweep.env.items():
         if MASK in text:  # the runner knows such a secret as we did, by its name or its form
-            text = read_sweep(source).sweep.env.get(name, "")
+            if name not in (written := source.read().env):
+                raise source.lacking(f"env.{name}")
+            text = written[name]
         pieces, found = references.split(text)
         value = pieces[0]
         for reference, piece in zip(found, pieces[1:], strict=True):
             try:
                 resolved = lookup(reference)
             except InputError as error:
-                raise InputError(f"{source}: env.{name}: {references.show(reference)}: {error}") from None
+                raise InputError(f"{source.file}: env.{name}: {references.show(reference)}: {error}") from None
             if reference[0] == "variables" or reference[-1] not in _PUBLIC_FIELDS:
                 variables.secrets.append(resolved)
             value += resolved + piece
@@ -47,10 +49,12 @@ def new_environment_id(service: str) -> str:
     return environment_prefix(service) + secrets.token_hex(4)
 
 
-def provision(run: Run, service: EnvironmentService, lookup: Lookup) -> Provisioned:
-    """Sees to it that the service has an environment. Doing it twice starts one."""
+def provision(run: Run, service: EnvironmentService, lookup: Lookup, *, outlives_task: bool = True) -> Provisioned:
+    """Sees to it that the service has an environment. Doing it twice starts one.
+
+    Unless what this process starts `outlives_task`, one that would end with it is only named, for dispatch to start.
+    """
     name = service.name
-    variables = resolve_variables(run.sweep, run.plan.source, lookup)
     state = run.read_state()
     candidates = [id for id, known in state.environments.items() if known.service == name and not known.retired_because]
     if earlier := run.unadopted(state, [name]).get(name):
@@ -59,10 +63,13 @@ def provision(run: Run, service: EnvironmentService, lookup: Lookup) -> Provisio
     try:
         status = service.status([environment]).get(environment)
         if status and status.has_ended:
-            environment = new_environment_id(name)
-        run.write_provisioned(name, Provisioned(environment))  # first, so that a crash leaves nothing unaccounted for
-        service.start(environment, variables)
-        provisioned = Provisioned(environment)
+            environment, status = new_environment_id(name), None
+        is_left = service.is_tied_to_starter and not outlives_task
+        provisioned = Provisioned(environment, is_left_to_dispatch=is_left)
+        if not status and not is_left:
+            variables = resolve_variables(run.sweep, run.source, lookup)
+            run.write_provisioned(name, provisioned)  # first, so that a crash leaves nothing unaccounted for
+            service.start(environment, variables)
     except (StartError, OSError) as error:
         provisioned = Provisioned(environment, str(error))
     run.write_provisioned(name, provisioned)

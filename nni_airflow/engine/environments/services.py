@@ -16,7 +16,7 @@ class Services(Mapping[str, EnvironmentService]):
 
     def __init__(self, run: Run) -> None:
         self._run, sweep, plan = run, run.sweep, run.plan
-        rest = run.storage, plan.source, list(run.pipeline.values()), plan.is_debug or run.is_debugged
+        rest = run.storage, run.source, list(run.pipeline.values()), plan.is_debug or run.is_debugged
         contexts = [
             ServiceContext(sweep, block, plan.experiment_id, plan.code[sweep.code_on(block)], *rest)
             for block in sweep.services

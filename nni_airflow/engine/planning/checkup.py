@@ -118,8 +118,11 @@ def _last_renewal(run: Run, service: EnvironmentService, environment: str) -> fl
     """While a dispatcher is deferred, only its leases show that the run is looked after."""
     try:
         lease = service.site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
+        renewed, _, term = (lease or b"0").partition(b" ")
+        if term and (status := service.status([environment]).get(environment)) and not status.has_ended:
+            return time.time()  # it waits for a DAG that is paused
     except OSError:  # out of reach from here, which is no sign of death
         return time.time() if run.read_state().is_deferred else 0
     with suppress(ValueError):
-        return int(lease or 0) / 1e9
+        return int(renewed) / 1e9
     return 0

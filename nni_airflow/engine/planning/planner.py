@@ -142,6 +142,7 @@ def _draft(
             experiment_id=secrets.token_hex(4),
             created=time.time(),
             source=str(file.path),
+            source_folder=str(file.path.parent.resolve()),
             seed=secrets.randbits(32),
             sweep=masked(sweep),
             code={folder: code[folder] for folder in folders},

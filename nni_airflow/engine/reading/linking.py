@@ -66,6 +66,7 @@ class Linker:
                     return resource["remote"]
                 if not self._is_local:
                     return self._locate_input(self._run.plan.resources[name])
+                resource = self._run.source.locate(resource)
                 return as_input(resource) if self._is_for_runner else resource
             case ("trial", "output"):
                 return self._locate(trial.output_folder)
@@ -109,7 +110,7 @@ class Linker:
         for link in self._run.stages[trial.stage].links:
             if link[0] == "resources":
                 if (path := self._run.plan.resources.get(link[1])) and not self._is_local:
-                    original = Path(self._run.sweep.resources[link[1]])
+                    original = Path(self._run.source.locate(self._run.sweep.resources[link[1]]))
                     yield Upload(
                         f"the resource {link[1]}", Folder(original.parent), original.name, path, is_resource=True
                     )

@@ -1,5 +1,6 @@
 """Trials in words, for logs, the terminal and the grid."""
 
+import re
 from typing import Any
 
 from nni_airflow.config.references import as_text
@@ -59,6 +60,8 @@ def _format(value: Any, nested: bool = False) -> str:
 
 
 _TAIL_FOLLOWS = " Its log ends:\n"
+# The first line after a traceback's frames that is not indented. torchrun puts a rank before each line.
+_EXCEPTION = re.compile(r'^(?:\[\w+\]: )?  File ".*\n(?:(?:\[\w+\]: )? .*\n)*+(?:\[\w+\]: )?(\S.*)', re.M)
 
 
 def without_tail(reason: str) -> str:
@@ -66,8 +69,10 @@ def without_tail(reason: str) -> str:
 
 
 def in_one_line(reason: str) -> str:
-    """With only the last line of the log, which is usually the exception."""
+    """With only one line of the log: the exception of its last traceback, or else its last line."""
     cause, _, tail = reason.partition(_TAIL_FOLLOWS)
+    if exceptions := _EXCEPTION.findall(tail):
+        return f"{cause} It raised {exceptions[-1].strip()}"
     return f"{cause}{_TAIL_FOLLOWS.rstrip()} {tail.splitlines()[-1]}" if tail else cause
 
 

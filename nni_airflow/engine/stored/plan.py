@@ -39,6 +39,8 @@ class Plan:
     is_debug: bool
     revisions: dict[str, int] = field(default_factory=dict)
     """Raised for a stage that is to start over."""
+    source_folder: str | None = None
+    """The sweep file's folder with links resolved, as they are in the paths of `sweep`."""
 
     @property
     def archives(self) -> set[str]:

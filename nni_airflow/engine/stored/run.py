@@ -1,6 +1,7 @@
 """A run: its folder and its plan. That is enough to read its results, and it reaches no platform."""
 
 import json
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from nni_airflow.config.pipeline import CHAMPION, contest_stage, last_of, pipeline_of
+from nni_airflow.config.source import Source
 from nni_airflow.config.sweep import STAGE, Sweep
 from nni_airflow.engine.stored.addresses import folder_name
 from nni_airflow.engine.stored.history import READERS, History, history_in
@@ -33,15 +35,19 @@ class Provisioned:
     environment: str
     error: str | None = None
     at: float = field(default_factory=time.time)
+    is_left_to_dispatch: bool = False
+    """Whether it has not been started, because it would have ended with the provision task."""
 
 
 class Run:
     is_debugged = False
     """Whether this process runs its trials on a terminal here, whatever its stored plan says."""
 
-    def __init__(self, storage: Storage, plan: Plan) -> None:
+    def __init__(self, storage: Storage, plan: Plan, sweep_file: str | None = None) -> None:
+        """`sweep_file` is where this process has the plan's `source`."""
         self.storage = storage
         self.plan = plan
+        self.source = Source(sweep_file or plan.source, plan.source_folder or os.path.dirname(plan.source))
         self.sweep = Sweep.model_validate(plan.sweep)
         self.pipeline = pipeline_of(self.sweep)
         self.last = last_of(self.pipeline)
@@ -53,7 +59,7 @@ class Run:
         self.experiment, _, self.folder = storage.address().rpartition("/")
 
     @classmethod
-    def open(cls, address: str) -> Self:
+    def open(cls, address: str, sweep_file: str | None = None) -> Self:
         storage = open_storage(address)
         if not (plan := Plan.read(storage)):
             raise SweepError(
@@ -61,7 +67,7 @@ class Run:
                 "Airflow's workers and triggerer must all see the results root: set [nni] root, or "
                 "experimentWorkingDirectory, to storage that they share."
             )
-        return cls(storage, plan)
+        return cls(storage, plan, sweep_file)
 
     @property
     def address(self) -> str:

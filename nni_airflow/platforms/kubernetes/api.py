@@ -5,7 +5,7 @@ import ssl
 import threading
 from contextlib import AbstractContextManager, suppress
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import urllib3
 from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
@@ -13,6 +13,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 from websockets.typing import Subprotocol
 
+from nni_airflow.compat import ask_airflow
 from nni_airflow.platforms.kubernetes.manifests import POD, Kind, Manifest
 from nni_airflow.transport.relay import QUIET
 from nni_airflow.transport.retrying import retrying
@@ -45,7 +46,7 @@ class Namespace:
 
     def execute(self, pod: str, container: str, command: list[str]) -> "Execution":
         query = [("container", container), ("stdin", "true"), ("stdout", "true"), *(("command", w) for w in command)]
-        client, (_, url, headers, *_) = self._prepare("GET", POD, f"{pod}/exec", query)
+        client, url, headers = self._prepare(POD, f"{pod}/exec", query)
         settings, tls = client.configuration, {}
         if url.startswith("https"):
             tls = {"ssl": _tls_context(settings), "server_hostname": settings.tls_server_name}
@@ -73,14 +74,14 @@ class Namespace:
 
     def close(self) -> None:
         if self._client:
-            self._client.rest_client.close()
+            self._client.rest_client.pool_manager.clear()
 
     @retrying
     def _call(self, method: str, kind: Kind, name: str = "", body: Manifest | None = None, **query: str) -> Manifest:
-        client, request = self._prepare(method, kind, name, list(query.items()))
+        client, url, headers = self._prepare(kind, name, list(query.items()))
         try:
             response = client.rest_client.pool_manager.request(
-                method, request[1], headers=request[2], json=body, timeout=_TIMEOUT, retries=False
+                method, url, headers=headers, json=body, timeout=_TIMEOUT, retries=False
             )
         except urllib3.exceptions.HTTPError as error:
             raise ConnectionError(f"the Kubernetes API at {client.configuration.host} failed: {error}") from None
@@ -89,12 +90,13 @@ class Namespace:
         answer: Manifest = response.json()
         return answer
 
-    def _prepare(self, method: str, kind: Kind, name: str, query: list[tuple[str, str]]) -> tuple[Any, tuple[Any, ...]]:
-        """The client, and a request with a current token."""
+    def _prepare(self, kind: Kind, name: str, query: list[tuple[str, str]]) -> tuple[Any, str, dict[str, str]]:
+        """The client, a request's URL, and its headers with a current token."""
         try:
             client = self._client or self._connect()
             path = f"{kind.prefix}/namespaces/{quote(str(self._name), safe='')}/{kind.plural}/{name}".rstrip("/")
-            return client, client.param_serialize(method, path, query_params=query, auth_settings=["BearerToken"])
+            logins = {login["key"]: login["value"] for login in client.configuration.auth_settings().values()}
+            return client, f"{client.configuration.host}{path}?{urlencode(query)}", client.default_headers | logins
         except Exception as error:  # each way to log in has its own family of exceptions
             source = self._conn_id or f"{KubernetesHook.default_conn_name}, or else the kubeconfig"
             raise ConnectionError(f"the Kubernetes connection ({source}) cannot be used: {error}") from None
@@ -103,6 +105,7 @@ class Namespace:
         with _loading:
             if not self._client:
                 hook = KubernetesHook(conn_id=self._conn_id)
+                ask_airflow(lambda: hook.conn_extras)  # which the hook then keeps
                 self._name = self._name or hook.get_namespace() or hook.DEFAULT_NAMESPACE
                 self._client = hook.get_conn()
             return self._client
@@ -168,7 +171,7 @@ class _SpeakingFirst(ssl.SSLSocket):
 
 
 def _tls_context(settings: Any) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=settings.ssl_ca_cert, cadata=settings.ca_cert_data)
+    context = ssl.create_default_context(cafile=settings.ssl_ca_cert, cadata=getattr(settings, "ca_cert_data", None))
     context.sslsocket_class = _SpeakingFirst
     if not settings.verify_ssl:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

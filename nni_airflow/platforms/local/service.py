@@ -38,7 +38,7 @@ class LocalService(EnvironmentService):
         return replace(
             super().render(environment),
             path_prefix=self._path_prefix(),
-            origin=self.context.sweep.code_on(self.block),
+            origin=self.context.source.locate(self.context.sweep.code_on(self.block)),
             left_out=self.context.code.left_out,
             withheld=self.context.code.withheld,
         )

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from nni_airflow.config.loading import read_sweep
+from nni_airflow.compat import ssh_hook
 from nni_airflow.config.training_service import SharedStorage
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables, folder_of
@@ -124,27 +124,25 @@ class RemoteService(EnvironmentService):
 
     def _make_hook(self) -> "SSHHook":
         import paramiko
-        from airflow.providers.ssh.hooks.ssh import SSHHook
 
         machine = self._with_secrets()
         password = machine.password and machine.password.get_secret_value()
-        hook = SSHHook(
-            ssh_conn_id=machine.conn_id,
+        key_file = machine.ssh_key_file and self.context.source.locate(machine.ssh_key_file)
+        hook = ssh_hook(
+            machine.conn_id,
             remote_host=machine.host or "",
             username=machine.user,
             password=password or None,
-            key_file=None if password or machine.ssh_passphrase else machine.ssh_key_file,
+            key_file=None if password or machine.ssh_passphrase else key_file,
             port=machine.port,
-            conn_retry_attempts=1,
         )
         hook.conn_timeout = hook.conn_timeout or _CONNECT_SECONDS
         hook.compress = False  # it costs more time than it saves on messages this small
         if password:
             hook.look_for_keys = False
         elif machine.ssh_passphrase:
-            key_file = Path(machine.ssh_key_file or "~/.ssh/id_rsa").expanduser()
             passphrase: Any = machine.ssh_passphrase.get_secret_value().encode()  # its annotation says str
-            hook.pkey = paramiko.PKey.from_path(key_file, passphrase)
+            hook.pkey = paramiko.PKey.from_path(Path(key_file or "~/.ssh/id_rsa").expanduser(), passphrase)
         return hook
 
     def _with_secrets(self) -> Machine:
@@ -152,7 +150,7 @@ class RemoteService(EnvironmentService):
         stored = self._machine
         if not stored.password and not stored.ssh_passphrase:
             return stored
-        for block in read_sweep(self.context.source).sweep.services:
+        for block in self.context.source.read().services:
             for machine in block.machine_list if isinstance(block, RemoteBlock) else ():
                 if (machine.conn_id, machine.host, machine.port, machine.user) == (
                     stored.conn_id,
@@ -161,7 +159,7 @@ class RemoteService(EnvironmentService):
                     stored.user,
                 ):
                     return machine
-        raise InputError(f"{self.context.source} no longer lists {self.name}, and only it had the password.")
+        raise self.context.source.lacking(f"the password of {self.name}")
 
 
 def check_mounted(storage: SharedStorage) -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..files import read_if_present, write_at
-from ..messages import COMMANDS, EVENTS, LEASE, Command, Event, Hello, decode, encode
+from ..messages import COMMANDS, EVENTS, FINISH, LEASE, LONGEST_LEASE, STAY, Command, Event, Hello, decode, encode
 
 _FULL_DISK_SECONDS = 60
 
@@ -60,8 +60,10 @@ class Lease:
         self._content = b""
         self._renewed = time.monotonic()
 
-    def has_expired(self) -> bool:
+    def has_expired(self, is_busy: bool) -> bool:
         with suppress(OSError):
             if (content := read_if_present(self._file)) and content != self._content:
                 self._content, self._renewed = content, time.monotonic()
-        return time.monotonic() - self._renewed > self._duration
+        term = self._content.partition(b" ")[2]
+        is_extended = term == STAY.encode() or (term == FINISH.encode() and is_busy)
+        return time.monotonic() - self._renewed > max(self._duration, LONGEST_LEASE * is_extended)

@@ -76,13 +76,19 @@ function axisFor(values, isLogarithmic = false) {
   return { axis: { type, scale: true, axisLabel: { formatter: show, hideOverlap: true } }, place: (value) => value ?? null };
 }
 
+/** An Airflow that has no login cookie keeps its user's token in the browser's storage. */
+function loginHeader() {
+  const token = document.querySelector("meta[name=token-login]") && localStorage.getItem("token");
+  return token ? { Authorization: `Bearer ${token}` } : {};
+}
+
 async function ask(route, query = {}, body = undefined) {
   const parameters = new URLSearchParams(Object.entries(query).flatMap(([name, value]) => [value].flat().map((one) => [name, one])));
-  const options = body && { method: "POST", body: JSON.stringify(body), headers: { "X-Requested-With": "nni-airflow" } };
-  const response = await fetch(`api/${route}?${parameters}`, options);
+  const headers = { "X-Requested-With": "nni-airflow", ...loginHeader() };
+  const response = await fetch(`api/${route}?${parameters}`, { headers, ...(body && { method: "POST", body: JSON.stringify(body) }) });
   const answer = await response.json().catch(() => ({}));
   if (response.ok) return answer;
-  if (response.status === 401) throw new Error("Your Airflow session has ended. Reload the page to log in.");
+  if (response.status === 401) throw new Error("Your Airflow session has ended. Log in to Airflow, and reload this page.");
   throw new Error(typeof answer.detail === "string" ? answer.detail : `Airflow answered ${response.status}.`);
 }
 

@@ -6,6 +6,7 @@ const when = (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { d
 
 function runLink({ runId, dagRunId }) {
   if (!dagRunId) return runId;
+  if (!window.frameElement) return h("a", { href: `sweep?${new URLSearchParams({ run: dagRunId })}` }, runId);
   const dag = location.pathname.split("/").at(-2);
   const href = new URL(`../../../dags/${dag}/runs/${encodeURIComponent(dagRunId)}/plugin/sweep`, location).href;
   // Airflow's frame may not navigate the page around it, but a link of that page may.
