@@ -187,8 +187,9 @@ class Trial:
         assert not machine.is_busy, "a machine with one slot runs two trials"
         machine.is_busy = True
         self._emit(Started(job, machine.time()))
+        longest_step = machine.scene.scenario.longest_step * machine.world.luck.choice([0.3, 1])
         for is_final, value in ((False, 1), (False, 2), (True, sum(self.start.parameters.values()))):
-            machine.pass_time(machine.world.luck.uniform(0, machine.scene.scenario.longest_step))
+            machine.pass_time(machine.world.luck.uniform(0, longest_step))
             machine.risk()
             if self._cause:
                 break

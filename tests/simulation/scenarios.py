@@ -16,7 +16,7 @@ TRIALS, LEASE = 5, 8
 class Plain:
     """A trial's score is the sum of its parameters."""
 
-    longest_step = 0.4
+    longest_step = 0.6
     defer_after = None
     longest_pause = 0
     """Of the DAG, from when a trigger fires."""
@@ -46,7 +46,7 @@ class Plain:
 class Deferring(Plain):
     """Trials outlast their leases, and a trigger stands in for the dispatcher meanwhile. The DAG may be paused."""
 
-    longest_step = 0.6 * LEASE
+    longest_step = LEASE
     defer_after = 0.6
     longest_pause = 2 * LEASE
 
