@@ -212,7 +212,7 @@ def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, s
         dispatch = DispatchOperator(task_id="dispatch", trigger_rule="one_success", **waiting, **_URGENT)
         release = ReleaseOperator(task_id="release", **common, **_URGENT)
         result = ResultOperator(task_id="result", asset=file.asset, trigger_rule="all_done", **common)
-        watcher = WatcherOperator(task_id="watcher", **common)
+        watcher = WatcherOperator(task_id="release.watcher", **common)  # no stage can have that name
         provision.as_setup() >> release.as_teardown()
         provision >> ready >> dispatch >> release >> result
         dispatch >> result

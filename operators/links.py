@@ -1,11 +1,14 @@
-"""The links from a sweep's tasks to its pages. They lead to Airflow's tabs, or in Airflow 3.0 to the page itself."""
+"""The links from a sweep's tasks to its pages.
+
+They lead to the page itself and not to its tab, which Airflow 3.0 lacks, as does a user who may not read Plugins.
+"""
 
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from airflow.sdk import BaseOperatorLink
 
-from nni_airflow.compat import conf, shows_tabs
+from nni_airflow.compat import conf
 
 
 class SweepLink(BaseOperatorLink):
@@ -26,15 +29,13 @@ class HistoryLink(BaseOperatorLink):
     name = "History"
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        dag = quote(ti_key.dag_id)
-        return _url(f"dags/{dag}/plugin/history" if shows_tabs() else f"nni/dags/{dag}/history")
+        return _url(ti_key, "history")
 
 
 def _sweep_page(ti_key: Any, **place: Any) -> str:
-    dag, run = quote(ti_key.dag_id), quote(ti_key.run_id, safe="")
-    page = f"dags/{dag}/runs/{run}/plugin/sweep" if shows_tabs() else f"nni/dags/{dag}/sweep?run={run}"
-    return _url(f"{page}#{urlencode(place)}")
+    return _url(ti_key, f"sweep?{urlencode({'run': ti_key.run_id})}#{urlencode(place)}")
 
 
-def _url(path: str) -> str:
-    return f"{str(conf.get('api', 'base_url', fallback='') or '').rstrip('/')}/{path}"
+def _url(ti_key: Any, page: str) -> str:
+    base = str(conf.get("api", "base_url", fallback="") or "").rstrip("/")
+    return f"{base}/nni/dags/{quote(ti_key.dag_id)}/{page}"

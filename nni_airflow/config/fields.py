@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+from annotated_types import Ge, Gt
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
     SecretStr,
+    StringConstraints,
     ValidationInfo,
     model_validator,
 )
@@ -181,19 +182,20 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.10g}s"
 
 
+# None of these holds a `Field`. Merging two of those, pydantic 2.11 drops all validators of a kind but the last.
 AnyCase = BeforeValidator(_lowercase)
 OneOrMany = BeforeValidator(_listed)
-Count = Annotated[int, Field(ge=0), BeforeValidator(_no_boolean)]
-PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_no_boolean)]
-Seconds = Annotated[float, Field(ge=0), BeforeValidator(_seconds, json_schema_input_type=float | str)]
-PositiveSeconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=float | str)]
-Megabytes = Annotated[float, Field(gt=0), BeforeValidator(_megabytes, json_schema_input_type=float | str)]
+Count = Annotated[int, Ge(0), BeforeValidator(_no_boolean)]
+PositiveCount = Annotated[int, Ge(1), BeforeValidator(_no_boolean)]
+Seconds = Annotated[float, Ge(0), BeforeValidator(_seconds, json_schema_input_type=float | str)]
+PositiveSeconds = Annotated[float, Gt(0), BeforeValidator(_seconds, json_schema_input_type=float | str)]
+Megabytes = Annotated[float, Gt(0), BeforeValidator(_megabytes, json_schema_input_type=float | str)]
 GpuIndices = Annotated[
     list[Count],
     BeforeValidator(_gpu_indices, json_schema_input_type=int | str | list[int]),
     AfterValidator(_distinct),
 ]
-Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Text = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
 LocalPath = Annotated[Text, AfterValidator(_resolve)]
 LocalFolder = Annotated[LocalPath, AfterValidator(_existing_folder)]
 Secret = Annotated[SecretStr, BeforeValidator(_as_text, json_schema_input_type=str | int)]

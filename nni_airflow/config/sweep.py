@@ -1,6 +1,5 @@
 """The sweep file: NNI's v2 config, plus our own keys."""
 
-import operator
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -12,8 +11,10 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationInfo,
+    model_serializer,
     model_validator,
 )
 
@@ -170,7 +171,7 @@ class Sweep(Block):
     tuner: TunerBlock | None = None
     advisor: TunerBlock | None = Field(None, exclude=True, description="An older word for tuner.")
     assessor: AssessorBlock | None = None
-    objective: Annotated[list[Objective], Field(min_length=1), OneOrMany] = Field([], exclude_if=operator.not_)
+    objective: Annotated[list[Objective], Field(min_length=1), OneOrMany] = Field([])
 
     trial_command: TrialCommand | None = Field(None, description="A shell line, run in a copy of the code.")
     trial_function: Annotated[Text, AfterValidator(check_target)] | None = Field(
@@ -182,7 +183,7 @@ class Sweep(Block):
     )
     env: dict[VariableName, VariableValue] = Field({}, description="Variables for set-up and trials.")
     shared_paths: Annotated[list[Annotated[Text, AfterValidator(_inside_the_code)]], OneOrMany] = Field(
-        [], exclude_if=operator.not_, description="Files and folders in the code folder that all trials share."
+        [], description="Files and folders in the code folder that all trials share."
     )
     keep_outputs: Annotated[Literal["best", "all"], AnyCase] = Field(
         "best", description="Whose outputs are fetched from other machines, or into an object store."
@@ -219,9 +220,7 @@ class Sweep(Block):
         None, description="Promote a winner only if it beats the last one by more than noise."
     )
     keep_runs: PositiveCount | None = Field(None, description="Only so many runs that succeeded keep their outputs.")
-    read_only_history: bool = Field(
-        False, exclude_if=operator.not_, description="Learn from the history of this name, and write nothing to it."
-    )
+    read_only_history: bool = Field(False, description="Learn from the history of this name, and write nothing to it.")
 
     training_service: Annotated[Any, PlainValidator(_services), PlainSerializer(_dump_services)] = Field(
         {"platform": "local"}, validate_default=True, description="Where trials run; a list mixes platforms."
@@ -252,6 +251,11 @@ class Sweep(Block):
 
     def code_on(self, service: ServiceBlock) -> str:
         return service.trial_code_directory or self.trial_code_directory
+
+    @model_serializer(mode="wrap")
+    def _without_empty_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
+        omitted = ("objective", "sharedPaths", "readOnlyHistory")
+        return {key: value for key, value in dump(self).items() if value or key not in omitted}
 
     @model_validator(mode="after")
     def _settle_algorithms(self, info: ValidationInfo) -> Self:

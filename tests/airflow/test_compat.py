@@ -1,5 +1,7 @@
 """What differs between the versions of Airflow, and its private names, which it may change in any release."""
 
+import inspect
+import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nni_airflow import compat
+from nni_airflow.config.fields import Block
+from nni_airflow.config.schema import sweep_schema
 from tests.support.needs import REPOSITORY
 
 pytestmark = pytest.mark.oldest
@@ -53,6 +57,18 @@ def test_the_kubernetes_executors_pods_are_recognised(monkeypatch):
     for variable in PodGenerator.construct_pod(**task, **where, base_worker_pod=base).spec.containers[0].env:
         monkeypatch.setenv(variable.name, variable.value)
     assert compat.is_executor_pod()
+
+
+def test_this_pydantic_keeps_every_validator_and_constraint():
+    def blocks(base):
+        return [base, *(block for child in base.__subclasses__() for block in blocks(child))]
+
+    assert sweep_schema() == json.loads((REPOSITORY / "docs" / "sweep.schema.json").read_text())
+    for block in blocks(Block):
+        for name, annotation in inspect.get_annotations(block).items():
+            validators = {part.func for part in getattr(annotation, "__metadata__", ()) if hasattr(part, "func")}
+            if name in block.model_fields:
+                assert validators <= {getattr(part, "func", None) for part in block.model_fields[name].metadata}, name
 
 
 def test_no_other_module_imports_a_librarys_private_names():

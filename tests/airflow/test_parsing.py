@@ -31,7 +31,7 @@ def test_the_dag_has_the_designed_shape(project):
         "ready": {"plan", "provision"},
         "dispatch": {"ready"},
         "release": {"provision", "dispatch"},
-        "watcher": {"release"},
+        "release.watcher": {"release"},
         "started": {"ready", "dispatch"},
         "search.begin": {"started", "provision"},
         "search.trial": {"search.begin"},

@@ -128,7 +128,7 @@ def test_a_sweep_is_watched_and_steered_in_its_tab(airflow, projects, steered, p
     (link,) = airflow.api("GET", f"{run}/taskInstances/search.trial/links?map_index=1")["extra_links"].values()
     page.goto("about:blank")
     page.goto(link)
-    expect(tab.get_by_role("dialog").get_by_role("heading", name="Trial 1")).to_be_visible()
+    expect(page.get_by_role("dialog").get_by_role("heading", name="Trial 1")).to_be_visible()
 
 
 def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, page):

@@ -78,7 +78,7 @@ FAULTS = {
     "repeated commands are executed": (Plain, Runner, "_execute", execute_repeats, "runs twice"),
     "sent before committed": (Plain, ActiveRun, "commit_act_and_wait", send_before_committing, "never committed"),
     "offsets forgotten": (Plain, Pool, "record_offsets", lambda pool: None, "counts twice"),
-    "no fence": (Plain, Folder, "create", Folder.write, "[12][:,] "),
+    "no fence": (Plain, Folder, "create", Folder.write, "[12][:,] |never changes"),
     "no lease": (Plain, Lease, "has_expired", lambda lease, is_busy: False, "outlives its lease"),
     "no queue": (Plain, JobQueue, "take_next", take_at_once, "runs two trials"),
     "a trigger renews no lease": (Deferring, DecisionWatch, "_has_news", never_renew, "was not adopted"),

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from nni_airflow.testing import eventually
-from nni_airflow.transport import open_storage
+from nni_airflow.transport import object_store, open_storage
 from tests.support import needs
 from tests.support.airflow import QUICKER
 from tools.local_airflow import LocalAirflow, free_port
@@ -50,6 +50,7 @@ class Server:
                 yield json.loads(connection)
         finally:
             self._restart(variables)
+            object_store._client_for.cache_clear()
 
     def _restart(self, variables):
         self.stop()

@@ -10,7 +10,7 @@ from nni_airflow.engine.stored.batches import Batches
 from nni_airflow.engine.stored.records import Finished
 from nni_airflow.errors import InputError
 from nni_airflow.testing import eventually
-from nni_airflow.transport import open_storage
+from nni_airflow.transport import object_store, open_storage
 from tests.champion.test_contest import night
 from tests.transport.contract import StorageContract
 
@@ -92,18 +92,19 @@ def test_an_outage_gives_a_clear_error_and_the_run_resumes(project, minio):
     assert_whole(project, project.run("--resume"), 5)
 
 
-@pytest.mark.parametrize("first", ["read", "read a part", "names", "files", "create"])
-def test_a_process_that_lives_on_picks_up_a_connections_new_key(store, first):
-    (storage := open_storage(store.new_root())).write("folder/old", b"stored")
-    uses = {
-        "read": lambda: storage.read("folder/old") == b"stored",
-        "read a part": lambda: storage.read("folder/old", limit=1) == b"s",
-        "names": lambda: storage.names("folder") == ["old"],
-        "files": lambda: storage.files("folder") == ["folder/old"],
-        "create": lambda: storage.create("new", b"") is None,
-    }
+def test_a_process_that_lives_on_picks_up_a_connections_new_key_whatever_it_does_first(store):
+    def in_another_process():
+        object_store._client_for.cache_clear()
+        return open_storage(root)
+
+    open_storage(root := store.new_root()).write("folder/old", b"stored")
+    storages = [in_another_process() for _ in range(5)]
     with store.with_a_new_key():
-        assert uses[first]()
+        assert storages.pop().read("folder/old") == b"stored"
+        assert storages.pop().read("folder/old", limit=1) == b"s"
+        assert storages.pop().names("folder") == ["old"]
+        assert storages.pop().files("folder") == ["folder/old"]
+        storages.pop().create("new", b"")
 
 
 def test_a_store_that_cannot_create_only_if_absent_is_refused(project, minio, monkeypatch):

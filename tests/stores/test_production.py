@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-from urllib.parse import quote
 
 import httpx
 from playwright.sync_api import expect
@@ -51,7 +50,7 @@ class Production(CeleryAirflow):
 
     def migrate(self):
         super().migrate()
-        for user, role in (("admin", "Admin"), ("viewer", "Viewer"), ("editor", "User")):
+        for user, role in (("admin", "Admin"), ("viewer", "Viewer"), ("editor", "Op")):
             names = ["--username", user, "--firstname", user, "--lastname", "", "--email", f"{user}@example.com"]
             created = self.cli("users", "create", *names, "--role", role, f"--password={self.password}")
             assert created.returncode == 0, created.stdout
@@ -64,15 +63,13 @@ def commit(folder):
     return subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=folder, text=True).strip()
 
 
-def open_tab(airflow, page, user, run):
+def log_in(airflow, page, user):
     page.context.clear_cookies()
     page.goto(f"{airflow.url}/auth/login/")
     page.locator("#username").fill(user)
     page.locator("#password").fill(airflow.password)
     page.locator("#password").press("Enter")
     page.wait_for_url(f"{airflow.url}/")
-    page.goto(f"{airflow.url}/dags/test/runs/{quote(run.rpartition('/')[2], safe='')}/plugin/sweep")
-    return page.frame_locator("iframe")
 
 
 def test_a_sweep_is_watched_and_steered_and_outlives_a_commit_a_worker_and_a_key(project, minio, tmp_path):
@@ -89,10 +86,14 @@ def test_a_sweep_is_watched_and_steered_and_outlives_a_commit_a_worker_and_a_key
         worker = airflow.wait_for(lambda: project.notes("hosts")[1:], "the second trial")[0]
 
         with browsing() as page:
-            tab = open_tab(airflow, page, "viewer", run)
-            expect(tab.get_by_text("1 of 2")).to_be_visible()
-            expect(tab.get_by_role("button", name="Add a trial")).to_have_count(0)
-            tab = open_tab(airflow, page, "editor", run)
+            log_in(airflow, page, "viewer")  # whose role may not read Plugins, and so has no tabs
+            page.goto(f"{airflow.url}/dags/test/runs/one/tasks/plan/details")
+            page.goto(page.get_by_role("link", name="Sweep").get_attribute("href"))
+            expect(page.get_by_text("1 of 2")).to_be_visible()
+            expect(page.get_by_role("button", name="Add a trial")).to_have_count(0)
+            log_in(airflow, page, "editor")
+            page.goto(f"{airflow.url}/dags/test/runs/one/plugin/sweep")
+            tab = page.frame_locator("iframe")
             tab.get_by_role("button", name="Add a trial").click()
             tab.locator("dialog.narrow").get_by_label("x").fill("100")
             tab.locator("dialog.narrow").get_by_label("x").press("Enter")
@@ -112,9 +113,9 @@ def test_a_sweep_is_watched_and_steered_and_outlives_a_commit_a_worker_and_a_key
         assert set(project.notes("hosts")) == {"worker-1", "worker-2"}
         assert airflow.xcom(run, "plan", key="nni_run").startswith("file://")
 
+        airflow.wait_for(lambda: open_storage(logs).files("dag_id=test/run_id=one/task_id=result"), "an upload")
         shutil.rmtree(airflow.home / "logs")
         assert "Best: trial 2" in airflow.log(run, "result")
-        assert open_storage(logs).files("dag_id=test")
 
         with minio.with_a_new_key() as connection:
             airflow.api("DELETE", "connections/minio")
