@@ -126,7 +126,7 @@ results:
     promotion, reason, record, repeat, restoredFrom, runId, seed, spread, stored, upstream, value, version]
 platforms:
   sdk: [ClusterBlock, ClusterService, EnvironmentService, Folder, InputError, LocalPath, Megabytes, MountPoints, NodeCommand, PositiveCount,
-    Role, RunnerState, Seconds, Secret, ServiceBlock, ServiceContext, StartError, Status, Text, Variables]
+    Role, RunnerState, Seconds, Secret, ServiceBlock, ServiceContext, StartError, Status, Text, Variables, ask_airflow]
   ClusterService: [cancel, list_workloads, submit, workload_status]
   EnvironmentService: [start, status, stop]
 settings:
