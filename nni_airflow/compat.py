@@ -73,6 +73,11 @@ def has_login_cookie() -> bool:
     return airflow_version() >= (3, 1, 1)
 
 
+def stores_null_xcoms() -> bool:
+    """If not, pushing None fails the task."""
+    return airflow_version() >= (3, 1, 1)
+
+
 def is_supervised() -> bool:
     """Whether this process is a task, a trigger's host or the DAG processor's parser, and no program of the user's."""
     return getattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS", None) is not None

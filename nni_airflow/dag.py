@@ -175,18 +175,19 @@ def _build(file: SweepFile, arguments: dict[str, Any]) -> DAG:
     return dag
 
 
-def _show_problem(dag: DAG, problem: str) -> None:
-    dag.dag_display_name = f"{dag.dag_id} ({_BROKEN})"
+def _show_problem(dag: DAG, problem: str, *, is_all_of_the_dag: bool) -> None:
     dag.tags.add(_BROKEN)
-    dag.description = problem[:2000]
-    dag.doc_md = f"No run can begin until this sweep file is fixed:\n\n{textwrap.indent(problem, '    ')}"
+    notice = f"This sweep cannot begin a run until its file is fixed:\n\n{textwrap.indent(problem, '    ')}"
+    dag.doc_md = "\n\n".join(filter(None, [dag.doc_md, notice]))
+    if is_all_of_the_dag:
+        dag.dag_display_name, dag.description = f"{dag.dag_id} ({_BROKEN})", problem[:2000]
 
 
 def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, search_space: Any) -> XComArg:
     settings = file.sweep.airflow
     prefix = f"{group.group_id}_" if group else ""
     if file.problem:
-        _show_problem(dag, file.problem)
+        _show_problem(dag, file.problem, is_all_of_the_dag=group is None)
     for name, field in form_fields(file.sweep, prefix, with_space=search_space is None).items():
         if name not in dag.params:
             dag.params[name] = field

@@ -39,9 +39,9 @@ class RunOperator(BaseOperator):
         return self.plan_task_id.removesuffix("plan") + name
 
     def task_states(self, context: Context, *task_ids: str) -> dict[str, str | None]:
-        """In this DAG run, by task id. Without `task_ids`, of all tasks."""
+        """In this DAG run, by task id."""
         run_id = context["run_id"]
-        states = context["ti"].get_task_states(dag_id=self.dag_id, task_ids=list(task_ids) or None, run_ids=[run_id])
+        states = context["ti"].get_task_states(dag_id=self.dag_id, task_ids=list(task_ids), run_ids=[run_id])
         return dict(states.get(run_id, {}))
 
 

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 
-from nni_airflow.compat import AirflowException, AirflowFailException, AirflowTaskTimeout, redact
+from nni_airflow.compat import AirflowException, AirflowFailException, AirflowTaskTimeout, ask_airflow, redact
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.base import RunOperator, failing_for_good
 from nni_airflow.settings import lookup, setting
@@ -36,19 +36,21 @@ class DispatchOperator(RunOperator):
         except (Exception, AirflowTaskTimeout) as error:
             if not self._was_killed or isinstance(error, AirflowTaskTimeout):
                 cause = error.__context__ if isinstance(error, AirflowFailException) else None
-                ti.xcom_push(CRASH_KEY, redact(describe_crash(cause or error)))  # Airflow masks no XCom
+                crash = redact(describe_crash(cause or error))  # Airflow masks no XCom
+                ask_airflow(lambda: ti.xcom_push(CRASH_KEY, crash))  # a thread may still be logging in somewhere
             raise
 
     def _dispatch(self, context: Context, event: dict[str, Any] | None) -> None:
         from nni_airflow.engine.dispatch.dispatcher import Dispatcher
-        from nni_airflow.sensors.trigger import UNSEEN, WatchTrigger, outcome_of
+        from nni_airflow.engine.dispatch.watches import UNSEEN
+        from nni_airflow.sensors.trigger import WatchTrigger, outcome_of
 
         with failing_for_good(self):
             if event and outcome_of(event).get("state") == UNSEEN:
                 self.deferrable = False
                 self.log.warning(
-                    "This task keeps its worker slot, because the triggerer cannot read a password that is written "
-                    "out in the sweep file. With connId in its place, the task could wait without one."
+                    "This task keeps its worker slot, because the triggerer could not reach the environments. "
+                    "Give it the workers' network, keys and known hosts, and use connId in place of a password."
                 )
             run = self.open_run(context)
             if event and (state := run.read_state()).status == "CANCELED":  # by `nni-airflow stop`, while this waited

@@ -50,7 +50,8 @@ class PlanOperator(BaseOperator):
                 self.log.warning("Note: %s", note)
             root = file.sweep.experiment_working_directory or default_root()
             bundle = getattr(context["ti"], "bundle_instance", None)
-            check_root_lasts(root, in_a_pod=is_executor_pod(), versioned=bundle and bundle.version and bundle.path)
+            checkout = getattr(bundle, "repo_path", bundle.path) if bundle and bundle.version else None
+            check_root_lasts(root, in_a_pod=is_executor_pod(), versioned=checkout)
             file = claim_history(file, root, claimant_of(file, self.dag_id, group_of(self.task_id)))
             owner = f"{self.dag_id} {self.task_id} {context['dag_run'].run_after.timestamp()} {context['run_id']}"
             dag_run = context["dag_run"]

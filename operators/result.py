@@ -2,10 +2,13 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from nni_airflow.compat import AirflowSkipException
+from nni_airflow.compat import AirflowSkipException, stores_null_xcoms
 from nni_airflow.errors import SweepError
 from nni_airflow.operators.announcing import announce, outlets_for
 from nni_airflow.operators.base import RunOperator, failing_for_good
+
+SKIPPED_KEY = "sweep_was_skipped"
+"""The XCom by which the watcher knows that this task has skipped itself."""
 
 
 class ResultOperator(RunOperator):
@@ -22,6 +25,7 @@ class ResultOperator(RunOperator):
         from nni_airflow.engine.summary import summarize, summary_lines
 
         if self.task_states(context, self.plan_task_id).get(self.plan_task_id) == "skipped":
+            context["ti"].xcom_push(SKIPPED_KEY, True)
             raise AirflowSkipException("The sweep was skipped.")
         with failing_for_good(self):
             run = self.open_run(context)
@@ -33,4 +37,9 @@ class ResultOperator(RunOperator):
                 raise SweepError(summary["reason"] or "The sweep did not run to its end. See the failed task.")
             if self.asset:
                 announce(self, context, run, self.asset)
-        return abridged(summary)
+        summary = abridged(summary)
+        if not stores_null_xcoms():  # there, a key that was not pushed reads as None
+            self.multiple_outputs = False
+            for key in (key for key, value in summary.items() if value is not None):
+                context["ti"].xcom_push(key, summary[key])
+        return summary

@@ -11,9 +11,6 @@ from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.settings import setting
 
-UNSEEN = "unseen"
-"""An outcome's state where the triggerer cannot log in to a platform, since it lacks the run's sweep file."""
-
 
 class WatchTrigger(BaseTrigger):
     """Polls one of the engine's watches. Restarting it, or the whole triggerer, stops nothing."""
@@ -44,8 +41,6 @@ class WatchTrigger(BaseTrigger):
         try:
             self._watch = self._watch or WATCHES[self.watch](Run.open(self.address), **self.arguments)
             outcome = self._watch.poll()
-            if self._watch.run.source.has_lacked_a_secret:
-                outcome = {"state": UNSEEN}
         except SweepError as error:
             return {"error": f"In the triggerer: {error}"}
         except OSError as error:  # storage comes back, and the task's timeout ends a wait that it does not

@@ -1,5 +1,7 @@
 """Turns pydantic's errors into lines that name the field, the value and the fix."""
 
+import re
+
 from pydantic import ValidationError
 
 from nni_airflow.errors import brief
@@ -21,7 +23,7 @@ _WORDING = {
 def describe(error: ValidationError, within: tuple[str, ...] = ()) -> list[str]:
     lines = []
     for problem in error.errors(include_url=False):
-        path = (*within, *problem["loc"])
+        path = tuple(_without_a_value(part) for part in (*within, *problem["loc"]))
         if problem["type"] == "value_error":
             texts = str(problem["ctx"]["error"]).splitlines()
         elif problem["type"] == "missing":
@@ -40,3 +42,8 @@ def describe(error: ValidationError, within: tuple[str, ...] = ()) -> list[str]:
 
 def _shows_a_secret(block: object) -> bool:
     return any(is_secret_variable(name, value) or any(secrets_within(value)) for _, name, value in leaves(block))
+
+
+def _without_a_value(key: str | int) -> str | int:
+    """Where the space after a colon is missing, as in {TOKEN:abc}, the value is read as a part of the key."""
+    return re.sub(r"(?s)(?<=[:=]).+", "…", key) if isinstance(key, str) else key

@@ -17,7 +17,7 @@ from nni_airflow.config.spelling import sweep_content
 from nni_airflow.config.sweep import AirflowBlock, Sweep
 from nni_airflow.errors import closest
 
-_KEY = re.compile(rb"""\s*["']?([\w.-]+)""")
+_KEY_AND_VALUE = re.compile(rb"""\s*["']?([\w.-]+)["']?\s*:?([^#]*)""")
 _ONLY_WHOLE = ("env", "trainingservice", "machinelist")  # a part of one could give an environment wrong settings
 _DEEPEST = 3
 
@@ -45,13 +45,17 @@ def salvage(path: Path) -> SweepFile:
 def _pieces(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each is kept or dropped by itself."""
     found = _respelled(document, Sweep.model_fields)
-    yield from ((key, found.get(fold(key))) for key in ("experimentName", "env", "trainingService"))
+    yield from ((key, found.get(fold(key))) for key in ("experimentName", "startTimeout", "env", "trainingService"))
     for key, value in _respelled(found.get("airflow"), AirflowBlock.model_fields).items():
         yield "airflow", {key: value}
     if champion := found.get("champion"):
         yield "champion", champion is True or {"asset": lookup(champion, "asset")}
     if isinstance(stages := found.get("stages"), dict):
-        yield "stages", {name: {} for name in stages}
+        keys = set(map(fold, Sweep.model_fields))  # one that has lost its indentation is no stage
+        yield (
+            "stages",
+            {name: {} for name, block in stages.items() if isinstance(block, dict) and fold(name) not in keys},
+        )
 
 
 def _respelled(block: Any, known: Iterable[str]) -> dict[str, Any]:
@@ -71,16 +75,21 @@ def _read(data: bytes, depth: int = 0) -> dict[str, Any]:
     if len(entries) > 1:
         return {key: value for entry in entries for key, value in _read(entry, depth).items()}
     first, _, rest = (entries or [b""])[0].partition(b"\n")
-    if not (key := _KEY.match(first)) or depth == _DEEPEST:
+    if not (line := _KEY_AND_VALUE.match(first)) or depth == _DEEPEST:
         return {}
-    name = key[1].decode()
-    return {name: None if fold(name) in _ONLY_WHOLE else _read(rest, depth + 1)}
+    key, value = line[1].decode(), line[2].strip(b"\"', ").decode(errors="replace")
+    if fold(key) in _ONLY_WHOLE:
+        return {key: None}
+    under = _read(rest, depth + 1)
+    if value and value[0] not in "{[":  # nothing can be under it, so what follows is only indented too far
+        return {key: value} | under
+    return {key: under}
 
 
 def _entries(data: bytes) -> Iterator[bytes]:
-    """Each begins with a key that is indented no further than the first, and has the lines under that."""
+    """Each begins with a key that is indented like the first, give or take a space, and has the lines under that."""
     lines = [line for line in data.expandtabs(2).splitlines() if line.strip() and not line.lstrip().startswith(b"#")]
     indents = [len(line) - len(line.lstrip()) for line in lines]
-    starts = [n for n, line in enumerate(lines) if indents[n] <= indents[0] and not line.lstrip().startswith(b"- ")]
+    starts = [n for n, line in enumerate(lines) if indents[n] <= indents[0] + 1 and line.split()[0] != b"-"]
     for start, end in zip(starts, [*starts[1:], None], strict=False):
         yield b"\n".join(lines[start:end])

@@ -17,7 +17,6 @@ class Source:
         self._planned_folder = planned_folder or os.path.dirname(file)
         self._last_read: Sweep | None = None
         self._problem = ""
-        self.has_lacked_a_secret = False
 
     def locate(self, path: str) -> str:
         """A path of the plan. If that does not exist here, it is looked for at the same distance from `file`."""
@@ -37,7 +36,6 @@ class Source:
 
     def lacking(self, secret: str) -> OSError:
         """The error for a secret that `read` did not give. As an OSError, it ends nothing that runs already."""
-        self.has_lacked_a_secret = True
         cause = self._problem.rstrip(".") or f"{self.file} no longer has it"
         return OSError(
             f"{secret} is written out in the sweep file, and a run does not store it. {cause}. "

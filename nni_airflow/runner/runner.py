@@ -65,16 +65,12 @@ class JobQueue:
     def __init__(self) -> None:
         self._waiting: dict[str, Start] = {}
         self._seen: set[str] = set()
-        self._running, self._slots = 0, math.inf
+        self.running, self._slots = 0, math.inf
 
     @property
     def is_long(self) -> bool:
         """Whether every slot has its next trial, with one to spare."""
         return len(self._waiting) > self._slots
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._running or self._waiting)
 
     def add(self, start: Start) -> None:
         """A repeated command adds no second job, but may bring another limit."""
@@ -88,13 +84,13 @@ class JobQueue:
         return self._waiting.pop(job, None) is not None
 
     def take_next(self) -> Start | None:
-        if not self._waiting or self._running >= self._slots:
+        if not self._waiting or self.running >= self._slots:
             return None
-        self._running += 1
+        self.running += 1
         return self._waiting.pop(next(iter(self._waiting)))
 
     def free_a_slot(self) -> None:
-        self._running -= 1
+        self.running -= 1
 
 
 def write_status(folder: Path, status: Status) -> None:
@@ -146,9 +142,7 @@ class Runner:
                 self._read_commands()
             except OSError as error:  # a share fails now and then, and the lease limits for how long it may
                 print(error, file=sys.stderr)
-            with self._queue_mutex:
-                is_busy = self._queue.is_busy
-            if self._lease.has_expired(is_busy):
+            if self._lease.has_expired(self._is_busy()):
                 self.end(RunnerState.STOPPED, f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
             self._wakeup.wait(self._pause())
         with self._queue_mutex:
@@ -166,6 +160,12 @@ class Runner:
             self._end = Status(state, self._host.masker.mask_text(reason))
             self._ending.set()
             self._wakeup.interrupt()
+
+    def _is_busy(self) -> bool:
+        """Whether a trial runs that needs no dispatcher to go on. Rank 0 decides that for all nodes."""
+        with self._queue_mutex:
+            waiting = sum(job.awaits_parameters for job in list(self._jobs.values()))
+            return bool(self._host.rank) or self._queue.running > waiting
 
     def _read_commands(self) -> None:
         if (self._folder / STOP).exists():

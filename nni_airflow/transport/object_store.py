@@ -32,7 +32,7 @@ class _Client:
     def replace(self, failed: Any) -> bool:
         """Called when that file system has failed. True if the connection has changed, and `fs` is a new one."""
         with self._mutex, suppress(Exception):  # the store's own error says more than the connection's would
-            if self.fs is failed and (login := self._current_login()) != self._login:
+            if self.fs is failed and (login := self._current_login()) and login != self._login:
                 self.fs, self._login = ask_airflow(lambda: get_fs(self._scheme, self._conn_id)), login
         return self.fs is not failed
 
@@ -138,11 +138,14 @@ class ObjectStore(Storage):
             self._at(file, remove)
 
     def _at(self, path: str, operation: Callable[[Any, str], T]) -> T:
-        """Calls `operation` with the file system and the path's key, and again if it fails on an outdated login."""
-        while True:
+        """Calls `operation` with the file system and the path's key, and once more if its login was outdated."""
+        key = f"{self._prefix}/{path}".rstrip("/")
+        for is_last_try in (False, True):
             (fs := self._client.fs).invalidate_cache()  # others write here too
             try:
-                return operation(fs, f"{self._prefix}/{path}".rstrip("/"))
+                return operation(fs, key)
             except Exception as error:  # each store's client has its own family of exceptions
-                if not self._client.replace(fs):
-                    raise OSError(f"{self.address(path)}: {str(error) or type(error).__name__}") from None
+                problem = str(error) or type(error).__name__
+                if is_last_try or not self._client.replace(fs):
+                    break
+        raise OSError(f"{self.address(path)}: {problem}")

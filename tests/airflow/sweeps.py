@@ -161,6 +161,9 @@ with DAG("ended_early"):
         time.sleep(600)
     task(lambda summary: None, task_id="register")(sweep(folder / "twice" / "config.yml", inputs={"data": prepare()}))
 
+with DAG("cut_short"):
+    task.short_circuit(lambda: False, task_id="has_data")() >> sweep(folder / "twice" / "config.yml")
+
 with DAG("skipped"):
     @task
     def no_data():

@@ -39,6 +39,11 @@ TYPOS = {
     "a lost colon": ("  train:", "  train"),
     "a tab": ("    inputs:", "\t  inputs:"),
     "one space too many": ("trialConcurrency", " trialConcurrency"),
+    "a space after the name": ("airflow:", " airflow:"),
+    "a name without its colon": ("experimentName:", "experimentName"),
+    "a name with an open quote": (": churn", ': "churn'),
+    "a stage one space too far": ("  train:", "   train:"),
+    "a key of a stage one level too high": ("    searchSpace: {width", "  maxTrialNumber: 2\n  searchSpace: {width"),
     "a reference to nothing": ("stages.features", "stages.feature"),
     "a merge conflict": (
         "trialConcurrency: 2",
@@ -78,7 +83,7 @@ def test_a_typo_keeps_the_shape_and_shows_the_problem(project, in_airflow, right
     project.file.write_bytes(saved_as(FILE.replace(right, wrong)))
     after = dags_of(project.file)
     assert list(map(shape, after)) == before
-    assert all("broken sweep file" in dag.tags and "config.yml" in dag.description for dag in after)
+    assert all("broken sweep file" in dag.tags and "config.yml" in dag.doc_md for dag in after)
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff\xfe\0", b"- a", b"[" * 5000, b"- a\nb: [", b"stages: [a]\nairflow: 3"])
@@ -93,6 +98,22 @@ def test_a_new_run_of_a_broken_file_fails_in_plan_with_the_problem(project, in_a
     plan, _ = operators.tasks("churn", project.write(tunr={}).file)
     with pytest.raises(Exception, match="Did you mean 'tuner'"):
         operators.plan(plan)
+
+
+def test_the_problem_holds_no_secret_and_leaves_a_users_own_documentation(project, in_airflow):
+    from airflow.sdk import DAG
+
+    from nni_airflow import sweep
+
+    project.file.write_text(FILE + "env: {API_TOKEN:hunter2}")
+    with DAG("own", doc_md="Our manual.", description="Ours") as dag:
+        sweep(project.file)
+    assert (dag.description, dag.doc_md.startswith("Our manual."), "env.API_TOKEN" in dag.doc_md) == (
+        "Ours",
+        True,
+        True,
+    )
+    assert "hunter2" not in dag.doc_md
 
 
 def test_a_users_own_program_still_gets_the_error(project):

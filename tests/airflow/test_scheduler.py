@@ -271,8 +271,9 @@ def test_a_staging_copy_is_refused_or_only_reads_and_a_pruned_run_can_be_cleared
 
 
 @pytest.mark.matrix
-def test_a_sweep_after_a_skipped_task_is_skipped(airflow):
-    run = airflow.trigger("skipped")
+@pytest.mark.parametrize("dag_id", ["skipped", "cut_short"])
+def test_a_sweep_after_a_skipped_task_is_skipped(airflow, dag_id):
+    run = airflow.trigger(dag_id)
     assert airflow.final_state(run) == "success"
     assert states(airflow, run, "twice.result") == ["skipped"]
 

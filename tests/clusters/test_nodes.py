@@ -1,10 +1,13 @@
 """Trials on several nodes."""
 
 import json
+import time
 
 import psutil
 import pytest
 
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.testing import eventually
 from tests.support.clusters import IMAGE, ON_A_CLUSTER
 from tests.sweeps.test_working_folders import files_in
@@ -37,6 +40,19 @@ def test_nodes_find_each_other_and_their_metrics_count_once(project, team, platf
     assert [(trial["value"], trial["intermediates"]) for trial in project.trials()] == [(10, [0])] * 2
     assert len({trial["environment"] for trial in project.trials()}) == 1
     assert project.open().storage.read("trials/search/1/rank-2.log") == b"I am 2\n"
+
+
+def test_in_a_paused_dag_a_node_that_has_done_its_part_waits_for_rank_0(project, team):
+    script = "os.environ['RANK'] == '0' and (wait_for('go'), nni.report_final_result(1))"
+    run = project.write(script, trainingService=team.block(nodes=2), maxTrialNumber=1, orphanTimeout=8).plan()
+    dispatcher = Dispatcher(run, None)
+    assert not dispatcher.dispatch(defer_after=0.5)
+    (service,), (environment,), fired = Services(run).values(), dispatcher.state.environments, time.time()
+    service.renew_lease(environment, until_resumed=True)
+    eventually(lambda: (now := service.read_status(environment)).has_ended or now.time > fired + 11, pause=1)
+    project.signal("go")
+    assert Dispatcher(run, None).dispatch()
+    assert [(trial["state"], trial["attempts"]) for trial in project.trials()] == [("SUCCEEDED", 1)]
 
 
 def test_one_nodes_failure_ends_the_trial_everywhere_and_the_same_nodes_go_on(project, team):

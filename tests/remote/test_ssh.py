@@ -198,7 +198,11 @@ def test_a_triggerer_without_the_sweep_file_leaves_a_written_passphrase_to_the_t
 
     subprocess.run(["ssh-keygen", "-q", "-p", "-P", "", "-N", "open sesame", "-f", host.key], check=True)
     key = shutil.copy(host.key, project.folder / "the key")
-    project.write(HOLD, trainingService=in_nnis_words(project, host, sshKeyFile=key.name, sshPassphrase="open sesame"))
+    project.write(
+        HOLD,
+        trainingService=in_nnis_words(project, host, sshKeyFile=key.name, sshPassphrase="open sesame"),
+        orphanTimeout=20,
+    )
     trust(project, host)
     monkeypatch.setenv("HOME", project.variables["HOME"])
     dispatcher = Dispatcher(run := project.plan(), None)

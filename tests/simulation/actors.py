@@ -175,6 +175,8 @@ class WakeupSocket:
 
 
 class Trial:
+    awaits_parameters = False
+
     def __init__(self, start, emit):
         self.start, self._emit, self._cause, self._machine = start, emit, None, getcurrent().process
 

@@ -61,7 +61,7 @@ def execute_repeats(runner, command):
 
 
 def take_at_once(queue):
-    queue._running = 0
+    queue.running = 0
     return take_next(queue)
 
 

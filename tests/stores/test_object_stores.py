@@ -1,7 +1,9 @@
+import os
 import shutil
 import signal
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -105,6 +107,17 @@ def test_a_process_that_lives_on_picks_up_a_connections_new_key_whatever_it_does
         assert storages.pop().names("folder") == ["old"]
         assert storages.pop().files("folder") == ["folder/old"]
         storages.pop().create("new", b"")
+
+
+def test_a_connection_that_is_missing_for_a_moment_or_always_new_does_no_harm(minio, monkeypatch):
+    (storage := open_storage(minio.new_root())).create("taken", b"first")
+    with mock.patch.dict(os.environ):
+        del os.environ["AIRFLOW_CONN_MINIO"]
+        with pytest.raises(FileExistsError):
+            storage.create("taken", b"second")
+    monkeypatch.setattr(storage._client, "_current_login", object)
+    with pytest.raises(FileExistsError):
+        storage.create("taken", b"third")
 
 
 def test_a_store_that_cannot_create_only_if_absent_is_refused(project, minio, monkeypatch):

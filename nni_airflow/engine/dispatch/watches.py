@@ -23,6 +23,8 @@ from nni_airflow.transport.channel import read_events
 
 _SHOWN = 10  # of the best trials, and of the failed ones
 _RETRY_STARTING_AFTER = 600.0
+UNSEEN = "unseen"
+"""The state in an outcome where this machine cannot reach a service. A triggerer may lack a key or the sweep file."""
 
 
 class Watch(ABC):
@@ -76,6 +78,8 @@ class ReadyWatch(Watch):
                 )
             except OSError as error:
                 self.status = self._health.after_failed_poll(error, time.monotonic()) or self.status
+            if self._health.was_never_reached(time.monotonic()):
+                return {"state": UNSEEN}
         return (
             None
             if self.status.state == RunnerState.STARTING
@@ -152,10 +156,12 @@ class DecisionWatch(Watch):
     def poll(self) -> Json | None:
         if self.journal.refresh().epoch != self._epoch:
             return {}
-        if not self._is_needed():
+        is_needed = self._is_needed()
+        is_blind = any(health.was_never_reached(time.monotonic()) for health in self._health.values())
+        if not is_needed and not is_blind:
             return None
         self._extend_leases()
-        return {}
+        return {"state": UNSEEN} if is_blind else {}
 
     def close(self) -> None:
         self._services.disconnect()

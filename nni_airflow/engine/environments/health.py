@@ -31,6 +31,11 @@ class Health:
         """Whether it has a runner whose heartbeat has not changed since the first poll."""
         return self._last_beat == (self._first_beat, True)
 
+    def was_never_reached(self, now: float) -> bool:
+        """Whether every poll has failed, for as long as a lease should go without renewal."""
+        has_no_answer = self.is_cut_off and self._first_beat is None
+        return has_no_answer and now - self.watched_since > lease_interval(self._sweep)
+
     def after_poll(self, status: Status, now: float) -> Status:
         """`status`, or else the end that its silence or its slowness amounts to."""
         if status.state == RunnerState.OUT_OF_REACH:
@@ -55,7 +60,7 @@ class Health:
         return status
 
     def after_failed_poll(self, error: Exception, now: float) -> Status | None:
-        """A failed poll is no loss, until the runner must have ended itself for want of a lease."""
+        """A failed poll is no loss, until a lease of the usual length must have ended."""
         self.is_cut_off = True
         if now - self._answered > self._sweep.orphan_timeout + self._sweep.stop_grace_period:
             return Status(RunnerState.LOST, f"it has been out of reach for longer than orphanTimeout: {error}")

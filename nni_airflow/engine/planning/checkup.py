@@ -91,7 +91,7 @@ class Leftover(NamedTuple):
 
 
 def find_leftovers(root: str, experiment: str) -> Iterator[Leftover | Finding]:
-    """A finding is about a run that cannot be read."""
+    """A finding is about a run that cannot be read, or whose trials go on."""
     for run in all_runs(root, experiment):
         try:
             state = run.read_state()
@@ -109,20 +109,27 @@ def find_leftovers(root: str, experiment: str) -> Iterator[Leftover | Finding]:
         quiet_for = time.time() - max(state.heard_at, run.plan.created, *renewals)
         # Until its leases have ended, a dispatch task that waits for a worker slot could still adopt it all.
         seconds = run.sweep.orphan_timeout + (0 if state.epoch else run.sweep.start_timeout)
-        if run.is_over(state) or quiet_for > seconds:
+        if quiet_for > seconds and state.is_deferred and _has_a_runner(services, open_ones):
+            waited = f"has waited {format_duration(round(quiet_for))} for Airflow, as in a paused DAG"
+            yield Finding(f"the run {run.plan.run_id}", False, f"{waited}. Unpause it, or use `nni-airflow stop`.")
+        elif run.is_over(state) or quiet_for > seconds:
             yield Leftover(run, list(open_ones), quiet_for)
         services.disconnect()
+
+
+def _has_a_runner(services: Services, environments: dict[str, str]) -> bool:
+    with suppress(OSError):
+        statuses = (services.of_open_environment(name).status([id]).get(id) for id, name in environments.items())
+        return any(status and not status.has_ended for status in statuses)
+    return False
 
 
 def _last_renewal(run: Run, service: EnvironmentService, environment: str) -> float:
     """While a dispatcher is deferred, only its leases show that the run is looked after."""
     try:
         lease = service.site_of(environment).read(f"{folder_of(environment)}/{LEASE}")
-        renewed, _, term = (lease or b"0").partition(b" ")
-        if term and (status := service.status([environment]).get(environment)) and not status.has_ended:
-            return time.time()  # it waits for a DAG that is paused
     except OSError:  # out of reach from here, which is no sign of death
         return time.time() if run.read_state().is_deferred else 0
     with suppress(ValueError):
-        return int(renewed) / 1e9
+        return int((lease or b"0").split()[0]) / 1e9
     return 0

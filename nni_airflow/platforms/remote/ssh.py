@@ -81,7 +81,7 @@ class SshLink:
         """A connection to the machine's own loopback."""
         with self._in_use() as transport:
             channel = transport.open_channel("direct-tcpip", ("127.0.0.1", port), ("127.0.0.1", 0), timeout=TIMEOUT)
-        vars(channel)["family"] = socket.AF_UNSPEC  # all that it lacks to pass for a socket
+        vars(channel).update(family=socket.AF_UNSPEC, setsockopt=lambda *_: None)  # all that it lacks to be a socket
         return channel
 
     def close(self) -> None:

@@ -57,7 +57,7 @@ class Job:
         self._script: Script | None = None
         self._scan: ProcessScan
         self._files: JobFiles
-        self._phase = 0
+        self._phase = self._asked_for = 0
         self._phase_began = time.monotonic()
         self._stop_cause: str | None = None
         self._should_end = threading.Event()
@@ -69,6 +69,10 @@ class Job:
         if not self._should_end.is_set():
             self._stop_cause = cause
             self._should_end.set()
+
+    @property
+    def awaits_parameters(self) -> bool:
+        return self._asked_for > self._phase
 
     def give(self, answer: NewParameters) -> None:
         if answer.phase > self._phase and not self._should_end.is_set():  # its folder may be another's by now
@@ -249,6 +253,7 @@ class Job:
             raise ReportError(f"wrote files that could not be kept: {error}") from None
         if kept.problem:
             raise UnfairError(kept.problem)
+        self._asked_for = phase
         self._host.emit(ParameterRequest(self.start.job, phase, time.time(), kept.output, kept.has_written))
 
     def _catching(self, step: Callable[[], None]) -> str:
