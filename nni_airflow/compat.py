@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from airflow.providers.ssh.hooks.ssh import SSHHook
-    from airflow.sdk import DAG
+    from airflow.sdk import DAG, BaseOperator, Context
     from airflow.sdk import BaseHook as BaseHook
     from airflow.sdk import conf as conf
     from airflow.sdk._shared.secrets_masker import redact as redact
@@ -135,6 +135,25 @@ def ssh_hook(conn_id: str | None, **arguments: Any) -> "SSHHook":
         hook.no_host_key_check = str(wish).lower() == "true"
     hook.conn_retry_attempts = 1  # the engine retries. Older providers make three attempts all the same.
     return hook
+
+
+def emit_asset_event(operator: "BaseOperator", context: "Context", name: str, extra: dict[str, Any]) -> None:
+    """Through the AssetAlias that is the operator's outlet.
+
+    Before 3.2, a list or a mapping in such an event fails the task. There, an Asset that some DAG uses becomes an
+    outlet itself. For any other, nobody waits, and its event has only the plain values.
+    """
+    from airflow.sdk import Asset
+    from airflow.sdk.exceptions import AirflowRuntimeError
+
+    events = context["outlet_events"]
+    if airflow_version() < (3, 2):
+        with suppress(AirflowRuntimeError):  # no DAG uses it
+            events[Asset.ref(name=name)].extra = extra  # type: ignore[index]
+            operator.outlets = [*operator.outlets, Asset.ref(name=name)]
+            return
+        extra = {key: value for key, value in extra.items() if not isinstance(value, dict | list)}
+    events[operator.outlets[0]].add(Asset(name), extra=extra)
 
 
 def xcom_value(stored: Any) -> Any:

@@ -1,6 +1,6 @@
 """The trigger form: the four keys that whoever starts a run may change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from airflow.sdk import Param
@@ -10,7 +10,7 @@ from nni_airflow.config.pipeline import pipeline_of
 from nni_airflow.config.safety import refuse_code
 from nni_airflow.config.space import as_before, is_same
 from nni_airflow.config.sweep import MAX_CONCURRENCY, Sweep
-from nni_airflow.errors import InputError
+from nni_airflow.errors import InputError, closest
 
 _FIELDS: dict[str, dict[str, Any]] = {
     "maxTrialNumber": {
@@ -23,7 +23,8 @@ _FIELDS: dict[str, dict[str, Any]] = {
         "title": "Time limit",
         "description": "No trial starts after this: 90s, 30m, 1.5h or 2d. Empty means no limit.",
         "type": ["string", "null"],
-        "pattern": r"^$|^\s*(?=[\d.]*[1-9])(\d{1,15}\.?\d*|\.\d+)\s*[smhdSMHD]\s*$",
+        # Airflow's refusal quotes this, so it begins with examples.
+        "pattern": r"^(90s|30m|12h|2d)$|^$|^\s*(?=[\d.]*[1-9])(\d{1,15}\.?\d*|\.\d+)\s*[smhdSMHD]\s*$",
     },
     "trialConcurrency": {
         "title": "Trials at once",
@@ -70,3 +71,11 @@ def form_changes(sweep: Sweep, prefix: str, params: Mapping[str, Any]) -> dict[s
         except InputError as error:
             raise InputError(f"The trigger form: searchSpace: {error}") from None
     return changes
+
+
+def unread_keys(prefix: str, keys: Iterable[str]) -> Iterator[str]:
+    """A warning for each of `keys`, which no task declares, that seems to be meant for this form."""
+    known = {spelling: prefix + key for key in _FIELDS for spelling in (key, prefix + key)}
+    for key in keys:
+        if meant := closest(key, known, cutoff=0.85):
+            yield f"The run's conf has {key!r}, which this sweep does not read. Did you mean {known[meant]!r}?"

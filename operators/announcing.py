@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
+from airflow.sdk import AssetAlias, BaseOperator, Context
 
+from nni_airflow.compat import emit_asset_event
 from nni_airflow.config.loading import asset_of
 
 if TYPE_CHECKING:
@@ -25,6 +26,6 @@ def announce(operator: BaseOperator, context: Context, run: "Run", asset: str, *
         # Where the default name was taken, only plan has found out which name the sweep has.
         name = run.sweep.experiment_name
         asset = (name and asset_of(run.sweep, name)) or asset
-        context["outlet_events"][operator.outlets[0]].add(Asset(asset), extra=event)
+        emit_asset_event(operator, context, asset, event)
         note_announced(registry, event, announcer)
         operator.log.info("Version %d of the champion is announced on the Asset %s.", event["version"], asset)

@@ -6,7 +6,7 @@ from airflow.sdk import BaseOperator, Context
 from nni_airflow.compat import is_executor_pod
 from nni_airflow.config.loading import SweepFile
 from nni_airflow.errors import InputError, brief
-from nni_airflow.form import form_changes
+from nni_airflow.form import form_changes, unread_keys
 from nni_airflow.operators.announcing import announce, outlets_for
 from nni_airflow.operators.base import RUN_KEY, failing_for_good
 from nni_airflow.operators.links import HistoryLink, SweepLink
@@ -46,7 +46,8 @@ class PlanOperator(BaseOperator):
 
         with failing_for_good(self):
             file = self._load(context)
-            for note in file.notes:
+            undeclared = [key for key in context["params"] if key not in self.dag.params]
+            for note in (*file.notes, *unread_keys(self.form_prefix, undeclared)):
                 self.log.warning("Note: %s", note)
             root = file.sweep.experiment_working_directory or default_root()
             bundle = getattr(context["ti"], "bundle_instance", None)

@@ -69,7 +69,10 @@ def latest_run_of(file: SweepFile, folders: list[str]) -> Run | None:
 
 def find_run(options: argparse.Namespace) -> Run:
     if not names_a_run(options):
-        file = read_sweep(options.file)
+        try:
+            file = read_sweep(options.file)
+        except InputError as error:
+            raise InputError(f"{error}\nIn its place, you can name a run's folder: ROOT/EXPERIMENT/RUN_ID.") from None
         folders = folders_of(file, root_of(options, file))
         if options.run_id is None and (own := latest_run_of(file, folders)):
             return own

@@ -52,10 +52,8 @@ def _pieces(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         yield "champion", champion is True or {"asset": lookup(champion, "asset")}
     if isinstance(stages := found.get("stages"), dict):
         keys = set(map(fold, Sweep.model_fields))  # one that has lost its indentation is no stage
-        yield (
-            "stages",
-            {name: {} for name, block in stages.items() if isinstance(block, dict) and fold(name) not in keys},
-        )
+        names = (name for name, block in stages.items() if isinstance(block, dict | None) and fold(name) not in keys)
+        yield "stages", {name: {} for name in names}
 
 
 def _respelled(block: Any, known: Iterable[str]) -> dict[str, Any]:

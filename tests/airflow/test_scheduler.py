@@ -231,8 +231,9 @@ def test_a_quiet_dispatch_defers_and_a_triggerer_restart_kills_nothing(airflow, 
 
 
 def test_two_sweeps_share_a_dag_but_not_a_history(airflow):
-    run = airflow.trigger("two_sweeps", conf={"twice__1_maxTrialNumber": 2})
+    run = airflow.trigger("two_sweeps", conf={"twice__1_maxTrialNumber": 2, "maxTrialNumber": 5})
     assert airflow.final_state(run) == "success"
+    assert "Did you mean 'twice_maxTrialNumber'?" in airflow.log(run, "twice.plan")
     first, second = airflow.xcom(run, "twice.result"), airflow.xcom(run, "twice__1.result")
     assert (first["trials"]["SUCCEEDED"], second["trials"]["SUCCEEDED"]) == (1, 2)
     assert [Path(summary["run"]).parent.name for summary in (first, second)] == ["twice", "again"]

@@ -23,7 +23,7 @@ PACK_SIZE = 128
 
 class FencedError(SweepError):
     def __init__(self) -> None:
-        super().__init__("Another dispatcher has taken over this run, so this one stops.")
+        super().__init__("Another dispatcher has taken over this run, perhaps to end it, so this one stops.")
 
 
 class Batches:
