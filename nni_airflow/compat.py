@@ -149,7 +149,7 @@ def emit_asset_event(operator: "BaseOperator", context: "Context", name: str, ex
     events = context["outlet_events"]
     if airflow_version() < (3, 2):
         with suppress(AirflowRuntimeError):  # no DAG uses it
-            events[Asset.ref(name=name)].extra = extra  # type: ignore[index]
+            events[Asset.ref(name=name)].extra = extra
             operator.outlets = [*operator.outlets, Asset.ref(name=name)]
             return
         extra = {key: value for key, value in extra.items() if not isinstance(value, dict | list)}

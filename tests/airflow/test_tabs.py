@@ -177,8 +177,8 @@ def test_the_history_tab_restores_pins_and_excludes_and_records_who_did(airflow,
     expect(actions).to_contain_text(
         ["unpinned version 3", "excluded the run manual", "pinned version 3", "restored version 1"]
     )
-    events = airflow.api("GET", "assets/events?name_pattern=restored.champion")["asset_events"]
-    assert sorted(event["extra"]["version"] for event in events) == [1, 2, 3]
+    events = airflow.api("GET", "assets/events?limit=100")["asset_events"]
+    assert sorted(event["extra"]["version"] for event in events if event["name"] == "restored.champion") == [1, 2, 3]
 
     change = {"params": {"sweep": "plan"}, "headers": {"X-Requested-With": "nni-airflow"}}
     for request in (
