@@ -5,6 +5,8 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 PINNED := --python .venv --constraint constraints.txt
 JS := tools/javascript
 MATRIX := 3.0.6 3.2.1 3.3.1 newest
+# Its Python comes from micromamba. Without that its tests are left out, except in CI.
+HAS_OLDEST := $(CI)$(shell command -v micromamba)
 OF_AIRFLOW := tests/airflow tests/remote/test_ssh.py tests/clusters/test_kubernetes.py
 # Where Airflow publishes the constraints of the version %. A path works too.
 CONSTRAINTS ?= https://raw.githubusercontent.com/apache/airflow/constraints-%/constraints-3.12.txt
@@ -26,7 +28,7 @@ test: .venv/.dev .peers/nni/.installed .peers/airflow-oldest/.installed test-pro
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
-	$(MAKE) --jobs 2 --output-sync=target test-rest test-stores test-oldest
+	$(MAKE) --jobs 2 --output-sync=target test-rest test-stores $(if $(HAS_OLDEST),test-oldest)
 endif
 
 test-stores:
@@ -90,8 +92,8 @@ clean:
 .peers/airflow-%/.installed: setup.cfg | .venv/.examples
 	tools/install-airflow $* 3.12 $(subst %,$*,$(CONSTRAINTS))
 
-.peers/airflow-oldest/.installed: setup.cfg tools/oldest-constraints.txt | .venv/.examples
-	tools/install-airflow oldest 3.12 tools/oldest-constraints.txt
+.peers/airflow-oldest/.installed: setup.cfg tools/oldest-constraints.txt | .venv/.dev
+	$(if $(HAS_OLDEST),tools/install-airflow oldest 3.12 tools/oldest-constraints.txt)
 
 .peers/airflow-newest/.installed: setup.cfg | .venv/.examples
 	tools/install-airflow newest 3.13 /dev/null

@@ -50,7 +50,7 @@ SWEEPS = {
         "script": "note('pids', os.getpid()); wait_for(f'go{number}'); nni.report_final_result(1)",
         "maxTrialNumber": 2,
         "trialConcurrency": 2,
-        "orphanTimeout": 15,
+        "orphanTimeout": 30,
         "airflow": NO_TRIAL_TASKS,
     },
     "ended": {"script": HOLD, "airflow": NO_TRIAL_TASKS},

@@ -193,7 +193,7 @@ def test_a_paused_dag_lets_running_trials_finish_and_keeps_their_results(airflow
     project.signal("go0")
     await_state(airflow, run, "dispatch", "scheduled")
     (status,) = project.root.glob("paused/*/environments/*/status.json")
-    lease_end = status.with_name("lease").stat().st_mtime + 15
+    lease_end = status.with_name("lease").stat().st_mtime + 30
     eventually(lambda: (now := json.loads(status.read_text()))["time"] > lease_end + 2 or now["state"] != "ready")
     project.signal("go1")
     eventually(lambda: not project.processes())

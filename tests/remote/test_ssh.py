@@ -201,7 +201,7 @@ def test_a_triggerer_without_the_sweep_file_leaves_a_written_passphrase_to_the_t
     project.write(
         HOLD,
         trainingService=in_nnis_words(project, host, sshKeyFile=key.name, sshPassphrase="open sesame"),
-        orphanTimeout=20,
+        orphanTimeout=40,
     )
     trust(project, host)
     monkeypatch.setenv("HOME", project.variables["HOME"])
