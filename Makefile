@@ -35,7 +35,7 @@ test-stores:
 	tools/offline $(BIN)/pytest tests/stores
 
 test-rest:
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder --durations 10 --ignore tests/stores
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder --durations 10 --ignore tests/stores
 
 # Only what the tests import of another Airflow is compiled.
 test-oldest:

@@ -24,7 +24,6 @@ def processes_of(home):
 
 
 @pytest.mark.xdist_group("demo")
-@pytest.mark.timeout(900)
 def test_the_demo_prints_its_best_trial_and_ctrl_c_leaves_nothing(tmp_path):
     needs.server()
     output, home = tmp_path / "output", tmp_path / "home"

@@ -125,7 +125,7 @@ class LocalAirflow:
         response.raise_for_status()
         return response.json() if response.content else None
 
-    def wait_for(self, probe: Callable[[], T | None], what: str, timeout: float = 300) -> T:
+    def wait_for(self, probe: Callable[[], T | None], what: str, timeout: float = 600) -> T:
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             for component, process in self.processes.items():

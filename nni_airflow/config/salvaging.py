@@ -19,7 +19,7 @@ from nni_airflow.errors import closest
 
 _KEY_AND_VALUE = re.compile(rb"""\s*["']?([\w.-]+)["']?\s*:?([^#]*)""")
 _ONLY_WHOLE = ("env", "trainingservice", "machinelist")  # a part of one could give an environment wrong settings
-_DEEPEST = 3
+_DEEPEST, _MOST_KEYS = 3, 200
 
 
 def salvage(path: Path) -> SweepFile:
@@ -60,7 +60,7 @@ def _respelled(block: Any, known: Iterable[str]) -> dict[str, Any]:
     """By folded key. A misspelt key counts as the one that it is close to, unless that is there too."""
     given = {fold(key): value for key, value in block.items()} if isinstance(block, dict) else {}
     names = [fold(name) for name in known]
-    meant = {key: key if key in names else closest(key, names, cutoff=0.8) for key in given}
+    meant = {key: key if key in names else closest(key, names, cutoff=0.8) for key in list(given)[:_MOST_KEYS]}
     return {name: given.get(name, given[key]) for key, name in meant.items() if name}
 
 
@@ -85,9 +85,10 @@ def _read(data: bytes, depth: int = 0) -> dict[str, Any]:
 
 
 def _entries(data: bytes) -> Iterator[bytes]:
-    """Each begins with a key that is indented like the first, give or take a space, and has the lines under that."""
+    """Each begins with a key that is indented the least, or by one space more, and has the lines under that."""
     lines = [line for line in data.expandtabs(2).splitlines() if line.strip() and not line.lstrip().startswith(b"#")]
     indents = [len(line) - len(line.lstrip()) for line in lines]
-    starts = [n for n, line in enumerate(lines) if indents[n] <= indents[0] + 1 and line.split()[0] != b"-"]
+    least = min(indents, default=0)
+    starts = [n for n, line in enumerate(lines) if indents[n] <= least + 1 and line.split()[0] != b"-"]
     for start, end in zip(starts, [*starts[1:], None], strict=False):
         yield b"\n".join(lines[start:end])

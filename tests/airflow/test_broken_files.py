@@ -40,6 +40,7 @@ TYPOS = {
     "a tab": ("    inputs:", "\t  inputs:"),
     "one space too many": ("trialConcurrency", " trialConcurrency"),
     "a space after the name": ("airflow:", " airflow:"),
+    "a space before the first key": ("experimentName", " experimentName"),
     "a name without its colon": ("experimentName:", "experimentName"),
     "a name with an open quote": (": churn", ': "churn'),
     "a stage one space too far": ("  train:", "   train:"),

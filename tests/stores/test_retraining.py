@@ -30,7 +30,9 @@ def test_the_days_winner_is_registered_and_a_printed_secret_is_stored_nowhere(ai
     lake._client.fs.mkdir("lake")
     lake.write("churn/2026-03-01.csv", load_breast_cancer(as_frame=True).frame.to_csv(index=False).encode())
     shutil.copytree(REPOSITORY / "dags" / "retrain", airflow.dags / "retrain")
-    shutil.copy(REPOSITORY / "dags" / "retrain.py", airflow.dags)
+    # Just after four o'clock, a scheduled run would take the one place that the DAG has.
+    unscheduled = (REPOSITORY / "dags" / "retrain.py").read_text().replace('"0 4 * * *"', "None")
+    (airflow.dags / "retrain.py").write_text(unscheduled)
     with (airflow.dags / "retrain" / "train.py").open("a") as script:
         script.write(CARELESS)
     (store := tmp_path / "mlflow").mkdir()
