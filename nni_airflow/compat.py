@@ -49,13 +49,16 @@ _MOVED = {
 _one_request_at_a_time = threading.Lock()
 _triggerer = SimpleNamespace(loop=None)
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
-        for module in _MOVED.get(name, ()):
-            with suppress(ModuleNotFoundError, AttributeError):
-                return getattr(importlib.import_module(module), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def _find_moved(name: str) -> Any:
+    for module in _MOVED.get(name, ()):
+        with suppress(ModuleNotFoundError, AttributeError):
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _find_moved
 
 
 def airflow_version() -> tuple[int, ...]:
@@ -108,7 +111,7 @@ def ask_airflow_through_this_loop() -> None:
 
 def get_connection(conn_id: str) -> Any:
     """Raises AirflowNotFoundException if there is none."""
-    hook = sys.modules[__name__].BaseHook
+    hook = _find_moved("BaseHook")
     return ask_airflow(lambda: hook.get_connection(conn_id))
 
 

@@ -27,8 +27,6 @@ class ReadySensor(RunSensor):
         from nni_airflow.engine.dispatch.watches import ReadyWatch
 
         watch = ReadyWatch(run, self.service)
-        if watch.is_left_to_dispatch:
-            return {"state": "left"}
         if outcome := watch.poll():
             return outcome
         if not watch.service.accepts_trials(watch.status):

@@ -62,11 +62,13 @@ class ReadyWatch(Watch):
             else Status(RunnerState.STARTING, "starting")
         )
         self._environment = provisioned.environment
-        self.is_left_to_dispatch = provisioned.is_left_to_dispatch
+        self._is_left_to_dispatch = provisioned.is_left_to_dispatch
         self.service = Services(run)[service]
         self._health = Health(run.sweep, time.monotonic())
 
     def poll(self) -> Json | None:
+        if self._is_left_to_dispatch:
+            return {"state": "left"}
         if self.status.state == RunnerState.STARTING:
             try:
                 status = self.service.status([self._environment]).get(self._environment)
