@@ -33,6 +33,10 @@ def test_the_guarantees_hold_through_seeded_faults(scenario):
     assert sum(its_mark in run for run in runs) > 5
 
 
+def test_a_lease_whose_renewal_fell_on_a_failed_poll_is_renewed_at_the_next():
+    assert "Requeued" not in [record["type"] for record in play(72221)]
+
+
 def test_a_seed_always_gives_the_same_run():
     assert [play(seed) for seed in range(5)] == [play(seed) for seed in range(5)]
 

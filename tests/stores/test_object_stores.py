@@ -8,6 +8,9 @@ from unittest import mock
 import pytest
 
 from nni_airflow import load_champion
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.environments.provisioning import provision
+from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.stored.batches import Batches
 from nni_airflow.engine.stored.records import Finished
 from nni_airflow.errors import InputError
@@ -73,6 +76,28 @@ def test_of_two_dispatchers_on_a_store_one_is_fenced_and_nothing_is_lost(project
     assert "taken over" in first.errors()
     assert_whole(project, second.json(), 12)
     assert len(project.cli("--format", "json", command="trials", run_id=None).json()) == 12
+
+
+@pytest.mark.parametrize("last_machine", ["provision's", "another"])
+def test_machines_that_share_only_a_store_never_start_two_runners_under_one_id(project, minio, tmp_path, last_machine):
+    def on_machine(name):
+        (tmp_path / name).mkdir(exist_ok=True)
+        return mock.patch.object(tempfile, "tempdir", str(tmp_path / name))
+
+    project.root = minio.new_root()
+    run = project.write(SCRIPT, maxTrialNumber=4).plan()
+    with on_machine("provision's"):
+        provisioned = provision(run, Services(run)["local"], lookup=None).environment
+    with on_machine("dispatch's"):
+        first = Dispatcher(run, lookup=None)
+        assert not first.dispatch(on_turn=lambda: "2" in project.notes("began") and first.interrupt())
+    assert provisioned not in {trial["environment"] for trial in project.trials()}
+    project.signal("go")
+    with on_machine(last_machine):
+        assert Dispatcher(run, lookup=None).dispatch()
+    assert [(trial["state"], trial["attempts"]) for trial in project.trials()] == [
+        ("SUCCEEDED", attempts) for attempts in (1, 1, 2, 1)
+    ]
 
 
 def test_an_outage_gives_a_clear_error_and_the_run_resumes(project, minio):

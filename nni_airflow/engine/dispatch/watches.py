@@ -196,6 +196,7 @@ class DecisionWatch(Watch):
         except ProtocolError:
             return True
         except OSError as error:
+            self._next_renewal = 0  # this poll may have been the one to renew the leases
             return any(self._health[id].after_failed_poll(error, time.monotonic()) for id in ids)
 
     def _has_news(self, service: EnvironmentService, id: str, status: Status | None, renew: bool) -> bool:

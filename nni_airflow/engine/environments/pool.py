@@ -275,6 +275,7 @@ class Pool:
         try:
             statuses = call.result()
         except OSError as error:
+            monitor.next_renewal = 0  # this poll may have been the one to renew the leases
             statuses = dict.fromkeys(monitor.polled, Status(RunnerState.OUT_OF_REACH, str(error)))
         for environment in filter(None, map(self.environments.get, monitor.polled)):
             if environment.state in POLLED:

@@ -2,11 +2,13 @@
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from nni_airflow.transport.channel import Channel, FileChannel
 from nni_airflow.transport.storage import Folder, Storage
 
 _NOT_INHERITED = ("AIRFLOW", "_AIRFLOW", "__AIRFLOW")
+_SITE_ID = "site-id"
 
 
 class LocalService(EnvironmentService):
@@ -47,6 +50,8 @@ class LocalService(EnvironmentService):
         if self.read_status(environment):
             return
         self._make_site()
+        if not self._claim(environment):
+            return
         self.install(environment)
         terminal = [os.dup(0), os.dup(2)] if self.context.is_debug else []
         launch = subprocess.run(
@@ -72,6 +77,8 @@ class LocalService(EnvironmentService):
             if status and not status.has_ended and self.accepts_trials(status) and not self._lives(environment):
                 status = self.read_status(environment)  # it may have ended in order just now
                 status = status if status and status.has_ended else Status(RunnerState.LOST, "its runner is gone")
+            if not status and self._is_claimed_elsewhere(environment):
+                status = Status(RunnerState.STOPPED, "it was started on another machine, or its files are gone")
             if status:
                 statuses[environment] = status
         return statuses
@@ -109,6 +116,20 @@ class LocalService(EnvironmentService):
     def _make_site(self) -> None:
         if self.site is not self.context.results:
             self._scratch.mkdir(mode=0o700, exist_ok=True)
+
+    def _claim(self, environment: str) -> bool:
+        """Each machine has its own scratch folder, so the results say in which one an id has its only runner."""
+        if self.site is not self.context.results:
+            with suppress(FileExistsError):
+                self.site.create(_SITE_ID, secrets.token_hex(8).encode())
+            with suppress(FileExistsError):
+                self.context.results.create(f"{folder_of(environment)}/{_SITE_ID}", self.site.read(_SITE_ID) or b"")
+        return not self._is_claimed_elsewhere(environment)
+
+    def _is_claimed_elsewhere(self, environment: str) -> bool:
+        if self.site is self.context.results:
+            return False
+        return self.context.results.read(f"{folder_of(environment)}/{_SITE_ID}") not in (None, self.site.read(_SITE_ID))
 
     def _path_prefix(self) -> str | None:
         """`python` is Airflow's own even when its virtual environment was never activated."""
