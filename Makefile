@@ -1,4 +1,6 @@
-PYTHON ?= python3
+MICROMAMBA := $(shell command -v micromamba)
+# conda-forge's Python is built with optimisations, which pyenv's lacks. It runs the tests in a quarter less time.
+PYTHON ?= $(if $(MICROMAMBA),.peers/python3.11/bin/python,python3)
 BIN := .venv/bin
 # uv installs several times as fast as pip.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
@@ -6,7 +8,7 @@ PINNED := --python .venv --constraint constraints.txt
 JS := tools/javascript
 MATRIX := 3.0.6 3.2.1 3.3.1 newest
 # Its Python comes from micromamba. Without that its tests are left out, except in CI.
-HAS_OLDEST := $(CI)$(shell command -v micromamba)
+HAS_OLDEST := $(CI)$(MICROMAMBA)
 OF_AIRFLOW := tests/airflow tests/remote/test_ssh.py tests/clusters/test_kubernetes.py
 # Where Airflow publishes the constraints of the version %. A path works too.
 CONSTRAINTS ?= https://raw.githubusercontent.com/apache/airflow/constraints-%/constraints-3.12.txt
@@ -74,9 +76,13 @@ schema: .venv/.examples
 clean:
 	rm -rf .venv .peers .demo build *.egg-info $(JS)/node_modules
 
-.venv/.examples: setup.cfg constraints.txt
+.PRECIOUS: .peers/python%/bin/python
+.peers/python%/bin/python:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.peers/python$*" --channel conda-forge python=$* >/dev/null
+
+.venv/.examples: setup.cfg constraints.txt | $(filter .peers/%,$(PYTHON))
 	@echo "Installing Airflow and nni-airflow into .venv. This takes a minute or two, once."
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 	$(INSTALL) $(PINNED) --editable '.[examples]'
 	@touch $@
@@ -89,13 +95,13 @@ clean:
 	@touch $@
 
 .PRECIOUS: .peers/airflow-%/.installed
-.peers/airflow-%/.installed: setup.cfg | .venv/.examples
+.peers/airflow-%/.installed: setup.cfg | .venv/.examples .peers/python3.12/bin/python
 	tools/install-airflow $* 3.12 $(subst %,$*,$(CONSTRAINTS))
 
-.peers/airflow-oldest/.installed: setup.cfg tools/oldest-constraints.txt | .venv/.dev
+.peers/airflow-oldest/.installed: setup.cfg tools/oldest-constraints.txt | .venv/.dev $(if $(HAS_OLDEST),.peers/python3.12/bin/python)
 	$(if $(HAS_OLDEST),tools/install-airflow oldest 3.12 tools/oldest-constraints.txt)
 
-.peers/airflow-newest/.installed: setup.cfg | .venv/.examples
+.peers/airflow-newest/.installed: setup.cfg | .venv/.examples .peers/python3.13/bin/python
 	tools/install-airflow newest 3.13 /dev/null
 
 $(JS)/node_modules/.installed: $(JS)/package.json

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import site
@@ -14,6 +15,7 @@ from tests.support.project import Project
 
 logging.getLogger("httpx").setLevel(logging.WARNING)
 os.environ["OMP_NUM_THREADS"] = "1"  # on busy cores, a BLAS's spinning threads slow everything
+gc.set_threshold(50_000)  # with Airflow imported, each full collection is slow
 pytest_plugins = ["tests.support.clusters"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -74,13 +76,21 @@ def set_gpus(project, nvml_library, tmp_path, monkeypatch):
     return set_gpus
 
 
+def group_of(item):
+    mark = item.get_closest_marker("xdist_group")
+    return mark and mark.args[0]
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """The long runs of tests that share a server begin first, so that no core is idle at the end."""
-    groups = ["airflow", "cluster", "celery", "demo", "wine", "plugin", "packaging"]
+    groups = ["airflow", "cluster", "celery", "demo", "wine", "plugin", "packaging", None]
+    items.sort(key=lambda item: groups.index(group_of(item)))
 
-    def position(item):
-        mark = item.get_closest_marker("xdist_group")
-        return groups.index(mark.args[0]) if mark else len(groups)
 
-    items.sort(key=position)
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    """A group's last test is run as if it were the last of all, which stops the servers. An idle one keeps polling."""
+    if nextitem and group_of(item) not in (None, group_of(nextitem)):
+        return item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+    return None
