@@ -40,6 +40,13 @@ class Server:
         self.process.wait()
 
     @contextmanager
+    def running(self):
+        self.start()
+        yield
+        self.stop()
+        object_store._client_for.cache_clear()  # the next server has another port
+
+    @contextmanager
     def with_a_new_key(self):
         """The server and its connection have it meanwhile. It gives that connection."""
         name, variables = f"AIRFLOW_CONN_{self.name.upper()}", self.variables
@@ -77,9 +84,8 @@ def minio(tmp_path_factory, _private_airflow_home):
     connection = {"conn_type": "aws", "login": "testkey", "password": KEY, "extra": extra}
     variables = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": KEY, "MINIO_BROWSER": "off"}
     server = Server("minio", "s3", [*command, "--address", f"127.0.0.1:{port}"], port, connection, variables)
-    server.start()
-    yield server
-    server.stop()
+    with server.running():
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -93,9 +99,8 @@ def azurite(tmp_path_factory, _private_airflow_home):
     )
     connection = {"conn_type": "wasb", "extra": {"connection_string": address}}
     server = Server("azurite", "abfs", command, port, connection, {"AZURITE_ACCOUNTS": f"test:{KEY}"})
-    server.start()
-    yield server
-    server.stop()
+    with server.running():
+        yield server
 
 
 @pytest.fixture(params=["minio", "azurite"])
