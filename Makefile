@@ -91,6 +91,7 @@ clean:
 .venv/.dev: .venv/.examples
 	$(INSTALL) $(PINNED) --editable '.[dev]'
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt torch
+	$(INSTALL) $(PINNED) lightning
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import torch._dynamo'
 	@touch $@
 

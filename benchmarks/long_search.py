@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 from benchmarks.common import report
 from benchmarks.problems import PROBLEMS
 from benchmarks.quality import best_loss
-from nni_airflow.algorithms.studies import HistoryTuner
+from nni_airflow.algorithms import studies
 
 SEEDS, TRIALS = 10, 1000
 _TITLES = ("Rosenbrock, 4-d", "Rastrigin, 4-d", "Ackley, 8-d", "Nested choice")
@@ -20,7 +20,7 @@ def regret(title: str, seed: int) -> float:
 
 
 def forget_nothing() -> None:
-    HistoryTuner._MOST_RESULTS = sys.maxsize
+    studies.MOST_RESULTS = sys.maxsize
 
 
 def main() -> bool:

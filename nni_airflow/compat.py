@@ -5,7 +5,9 @@ version that Airflow 3.0 pins has none of these names. Importing this module doe
 """
 
 import asyncio
+import base64
 import importlib
+import io
 import os
 import re
 import sys
@@ -45,6 +47,8 @@ _MOVED = {
     "redact": ("airflow.sdk._shared.secrets_masker", "airflow.sdk.execution_time.secrets_masker"),
 }
 """For each name, the module that has it now, and the one that had it in Airflow 3.0."""
+
+_ARRAY = "numpy.ndarray"
 
 _one_request_at_a_time = threading.Lock()
 _triggerer = SimpleNamespace(loop=None)
@@ -164,6 +168,26 @@ def xcom_value(stored: Any) -> Any:
     from airflow.sdk.execution_time.xcom import XCom
 
     return XCom.deserialize_value(SimpleNamespace(value=stored))
+
+
+def let_xcoms_carry_arrays() -> None:
+    """Airflow fails a task that returns a NumPy array, and has no public way to add a serializer."""
+    serde = importlib.import_module(
+        "airflow.sdk.serde" if airflow_version() >= (3, 2) else "airflow.serialization.serde"
+    )
+    serializer = SimpleNamespace(serialize=_serialize_array, deserialize=_deserialize_array)
+    serde._serializers.setdefault(_ARRAY, serializer)
+    serde._deserializers.setdefault(_ARRAY, serializer)
+    serde._extra_allowed.add(_ARRAY)
+
+
+def _serialize_array(array: Any) -> tuple[str, str, int, bool]:
+    sys.modules["numpy"].save(buffer := io.BytesIO(), array, allow_pickle=False)
+    return base64.b64encode(buffer.getbuffer()).decode(), _ARRAY, 1, True
+
+
+def _deserialize_array(kind: object, version: int, data: str) -> Any:
+    return importlib.import_module("numpy").load(io.BytesIO(base64.b64decode(data)), allow_pickle=False)
 
 
 def dag_in_context() -> "DAG | None":

@@ -12,7 +12,7 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup, XComArg
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
 
-from nni_airflow.compat import AirflowTimetableInvalid, dag_in_context, is_supervised
+from nni_airflow.compat import AirflowTimetableInvalid, dag_in_context, is_supervised, let_xcoms_carry_arrays
 from nni_airflow.config.discovery import find_sweep_files
 from nni_airflow.config.distributions import in_nni_format
 from nni_airflow.config.loading import SweepFile, as_dag_id, full_path, load_sweep
@@ -186,6 +186,8 @@ def _show_problem(dag: DAG, problem: str, *, is_all_of_the_dag: bool) -> None:
 def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, search_space: Any) -> XComArg:
     settings = file.sweep.airflow
     prefix = f"{group.group_id}_" if group else ""
+    if inputs is not None:
+        let_xcoms_carry_arrays()  # each task parses this file, and so does the one that returns an input
     if file.problem:
         _show_problem(dag, file.problem, is_all_of_the_dag=group is None)
     for name, field in form_fields(file.sweep, prefix, with_space=search_space is None).items():

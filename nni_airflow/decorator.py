@@ -1,8 +1,10 @@
 """`@task.sweep`: the sweep file is the decorator's keywords, and the trial is the function."""
 
 import functools
+import inspect
 import json
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 from airflow.sdk import XComArg
 
 from nni_airflow.config.distributions import in_nni_format
-from nni_airflow.config.extraction import ship
+from nni_airflow.config.extraction import ExtractedFunction, extract
 from nni_airflow.config.fields import MASK, fold
 from nni_airflow.config.loading import SweepFile, sweep_from
 from nni_airflow.config.masking import masked
@@ -28,21 +30,22 @@ _KEEP_IT_SECRET = "Use conn_id, or in env <% $connections.ID.password %> or <% $
 def sweep_task(function: Any = None, /, **keys: Any) -> Callable[..., Any]:
     """Tunes a function. Calling it in a DAG adds the sweep, with the arguments as inputs, and gives its summary.
 
+    :param function: One that takes the parameters of `space`, or an Optuna objective. `"module:function"` names one.
     :param keys: `space`, `trials`, `mode`, `metric`, `task_id`, and any key of a sweep file, like `trial_concurrency`.
     """
-    return SweepTask(function, keys) if function else functools.partial(sweep_task, **keys)
+    return functools.partial(sweep_task, **keys) if function is None else SweepTask(function, extract(function), keys)
 
 
 class SweepTask:
-    def __init__(self, function: Callable[..., Any], keys: dict[str, Any]) -> None:
-        self.function, self._keys, self._extracted = function, keys, ship(function)
+    def __init__(self, function: Any, extracted: ExtractedFunction, keys: dict[str, Any]) -> None:
+        self.function, self._extracted, self._keys = function, extracted, keys
 
     def override(self, **keys: Any) -> "SweepTask":
-        return SweepTask(self.function, self._keys | keys)
+        return SweepTask(self.function, self._extracted, self._keys | keys)
 
     def __call__(self, *arguments: Any, **inputs: Any) -> XComArg:
         keys, extracted = dict(self._keys), self._extracted
-        dag, group = current_dag("@task.sweep"), new_group(keys.pop("task_id", self.function.__name__))
+        dag, group = current_dag("@task.sweep"), new_group(keys.pop("task_id", extracted.name))
         with self._naming_the_file():
             document = {"experimentname": f"{dag.dag_id}.{group.group_id}", **_document(keys)}
         late_space = document.pop("searchspace") if isinstance(document.get("searchspace"), XComArg) else None
@@ -57,10 +60,15 @@ class SweepTask:
 
     def _by_name(self, arguments: tuple[Any, ...], inputs: dict[str, Any], file: SweepFile) -> dict[str, Any]:
         """Positional arguments go to the parameters that nothing else sets."""
-        code, taken = self.function.__code__, set(inputs).union(*(stage.tuned for stage in file.pipeline.values()))
-        free = [name for name in code.co_varnames[: code.co_argcount] if name not in taken]
-        if len(arguments) > len(free):
-            raise InputError(f"{code.co_name} is given too many arguments. Give its inputs by name.")
+        taken = set(inputs).union(*(stage.tuned for stage in file.pipeline.values()))
+        parameters = (
+            inspect.signature(self.function).parameters.values() if arguments and callable(self.function) else ()
+        )
+        names = [parameter.name for parameter in parameters if parameter.kind == parameter.POSITIONAL_OR_KEYWORD]
+        if any(stage.takes_a_trial for stage in file.pipeline.values()):
+            taken.update(["trial"] if "trial" in names else names[:1])
+        if len(arguments) > len(free := [name for name in names if name not in taken]):
+            raise InputError(f"{self._extracted.name} is given too many arguments. Give its inputs by name.")
         return dict(zip(free, arguments, strict=False)) | inputs
 
     @contextmanager
@@ -68,7 +76,7 @@ class SweepTask:
         try:
             yield
         except InputError as error:
-            raise InputError(f"{self._extracted.origin}: {self.function.__name__}: {error}") from None
+            raise InputError(f"{self._extracted.origin}: {self._extracted.name}: {error}") from None
 
 
 def _document(keys: dict[str, Any]) -> dict[str, Any]:
@@ -85,6 +93,8 @@ def _document(keys: dict[str, Any]) -> dict[str, Any]:
             document[block] = given | {key: value}
         else:
             document[meant] = _as_in_a_file(meant, value)
+    if isinstance(objective := document.get("objective"), dict) and isinstance(objective.get("mode"), list | tuple):
+        document["objective"] = [objective | {"mode": mode} for mode in objective["mode"]]
     return document
 
 
@@ -92,7 +102,12 @@ def _as_in_a_file(key: str, value: Any) -> Any:
     if key == "stages" and isinstance(value, dict):
         return {name: {k: _as_in_a_file(fold(k), v) for k, v in dict(block).items()} for name, block in value.items()}
     if key in ("tuner", "assessor") and isinstance(value, str):
-        return {"name": value}
+        return {"className" if "." in value else "name": value}
+    if key in ("tuner", "assessor") and type(value).__module__.startswith("optuna."):
+        name = ".".join([*type(value).__module__.split(".")[:2], type(value).__name__])
+        raise InputError(
+            f"{key}: a run cannot store an object. Write {{'class_name': {name!r}, 'class_args': {{...}}}}."
+        )
     return in_nni_format(value) if key == "searchspace" else value
 
 
@@ -103,5 +118,6 @@ def _check(file: SweepFile, inputs: dict[str, Any]) -> None:
         raise InputError(problem)
     for stage in file.pipeline.values():
         is_endless = math.isinf(stage.budget()) and not stage.sweep.max_experiment_duration
-        if is_endless and stage.sweep.algorithm.is_built_in and not stage.is_exhaustive:
+        tuner = stage.sweep.algorithm
+        if is_endless and tuner.is_built_in and not re.search("Grid|Batch|BruteForce", tuner.label):
             raise InputError("nothing would end this sweep. Give trials, or max_experiment_duration.")

@@ -2,9 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nni_airflow.errors import InputError, SweepError, brief
+
+if TYPE_CHECKING:
+    import optuna
+
+    from nni_airflow.engine.stored.run import Run
 
 
 def load_trials(summary: Mapping[str, Any] | str | os.PathLike[str]) -> list[dict[str, Any]]:
@@ -12,17 +17,36 @@ def load_trials(summary: Mapping[str, Any] | str | os.PathLike[str]) -> list[dic
 
     Each also has a key for each parameter and metric, like `parameters.lr` and `metrics.auc`.
     """
-    from nni_airflow.config.fields import absolute_address
     from nni_airflow.engine.reading.results import as_columns, describe_trials
-    from nni_airflow.engine.stored.run import Run
 
-    address = summary.get("run") if isinstance(summary, Mapping) else summary
-    if not isinstance(address, str | os.PathLike):
-        raise InputError(
-            f"load_trials: {brief(summary)} is not a sweep's summary. Call it inside a task that takes one."
-        )
-    run = Run.open(absolute_address(str(address)))
+    run = _run_of(summary, "load_trials")
     return [trial | as_columns(trial, "parameters", "metrics") for trial in describe_trials(run.read_state(), run)]
+
+
+def load_study(summary: Mapping[str, Any] | str | os.PathLike[str], stage: str | None = None) -> "optuna.Study":
+    """The run that gave `summary`, or the one in that folder, as a study in memory. Of a pipeline, the last `stage`."""
+    from nni_airflow.engine.reading.study import as_study
+
+    return as_study(_run_of(summary, "load_study"), stage)
+
+
+def load_output(trial: Mapping[str, Any], name: str) -> Any:
+    """What a function returned under `name`, such as its model. `trial` is a summary's `best`, or a champion.
+
+    It unpickles, which can run any code that the trial chose. So it belongs in a task that trusts the sweep's code.
+    """
+    from nni_airflow.engine.reading.outputs import read_output
+
+    if not isinstance(trial, Mapping) or "output" not in trial:
+        raise InputError(
+            f'load_output: {brief(trial)} is no trial and no champion. Inside a task, give it summary["best"].'
+        )
+    if not trial["output"]:
+        raise SweepError(
+            "load_output: the files of that trial are not kept. From other machines only the best's are fetched, "
+            "unless keepOutputs is all, and keepRuns removes those of old runs."
+        )
+    return read_output(trial["output"], name)
 
 
 def load_champion(
@@ -55,3 +79,13 @@ def load_champion(
             "Put them back, or restore another version: nni-airflow champion FILE --restore N."
         )
     return champion
+
+
+def _run_of(summary: Any, asker: str) -> "Run":
+    from nni_airflow.config.fields import absolute_address
+    from nni_airflow.engine.stored.run import Run
+
+    address = summary.get("run") if isinstance(summary, Mapping) else summary
+    if not isinstance(address, str | os.PathLike):
+        raise InputError(f"{asker}: {brief(summary)} is not a sweep's summary. Call it inside a task that takes one.")
+    return Run.open(absolute_address(str(address)))

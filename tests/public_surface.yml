@@ -5,6 +5,8 @@ python:
   build_dag: [file, experiment_name = None, read_only_history = None, '**dag_arguments']
   build_dags: [folder, '**dag_arguments']
   load_champion: [name, root = None, version = None]
+  load_output: [trial, name]
+  load_study: [summary, stage = None]
   load_trials: [summary]
   sweep: [file, inputs = None, search_space = None, group_id = None, experiment_name = None, read_only_history = None]
   OpenPaiHook.__init__: [self, openpai_conn_id = 'openpai_default', host = None, username = None, token
@@ -26,7 +28,8 @@ commands:
   stop: [--finish, --root, --run-id, --stage, --trial, --wait]
   update: [--add-trial, --max-experiment-duration, --max-trial-number, --root, --run-id, --search-space,
     --stage, --trial-concurrency, --wait]
-  import: [--root, --run-id, --stage, --wait]
+  import: [--root, --run-id, --stage, --storage, --study, --wait]
+  export: [--force, --root, --run-id, --stage, --storage, --study]
   champion: [--json, --pin, --restore, --retire, --root, --unpin, --version]
   history: [--exclude, --include, --json, --root]
   handover: [--group, --to-dag, --to-file]
@@ -38,7 +41,8 @@ blocks:
   Sweep: [advisor, airflow, assessor, capacityTimeout, champion, debug, env, experimentName, experimentType,
     experimentWorkingDirectory, inputs, keepOutputs, keepRuns, logLevel, maxExperimentDuration, maxFailedTrials,
     maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, multiPhase, nniManagerIp,
-    objective, orphanTimeout, readOnlyHistory, reduce, resources, searchSpace, searchSpaceFile, setupCommand, sharedPaths, sharedStorage,
+    objective, orphanTimeout, python, readOnlyHistory, reduce, requirements, resources,
+    searchSpace, searchSpaceFile, setupCommand, sharedPaths, sharedStorage,
     stages, startTimeout, stopGracePeriod, stopOnFailure, trainingService, trialCodeDirectory, trialCommand,
     trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber, trialReuse, tuner, tunerGpuIndices,
     useAnnotation, warmStart]
@@ -69,7 +73,7 @@ blocks:
     trialCodeDirectory, trialCommand, trialConcurrency, trialGpuNumber, useActiveGpu]
   Machine: [connId, gpuIndices, host, maxTrialNumberPerGpu, password, port, pythonPath, sshKeyFile, sshPassphrase,
     trialConcurrency, useActiveGpu, user, workDirectory]
-  Objective: [metric, mode, pattern, scoreLastIntermediate]
+  Objective: [file, metric, mode, pattern, scoreLastIntermediate, tensorboard]
   OpenpaiBlock: [channel, connId, containerStorageMountPoint, debug, dockerImage, host, localStorageMountPoint,
     nniManagerIp, openpaiConfig, openpaiConfigFile, platform, reuseMode, storageConfigName, token, trialCodeDirectory,
     trialCommand, trialConcurrency, trialCpuNumber, trialGpuNumber, trialMemorySize, username, virtualCluster]

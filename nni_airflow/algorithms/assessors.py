@@ -23,7 +23,7 @@ class CurveAssessor(Assessor):
         for loss, report in zip(losses, reported, strict=True):
             self.curves[number].add(loss, report)
 
-    def close(self, number: int, succeeded: bool) -> None:
+    def close(self, number: int, succeeded: bool, loss: float | None = None) -> None:
         if (curve := self.curves.pop(number, None)) and curve.steps and succeeded:
             self.learn(curve)
 
@@ -54,7 +54,7 @@ class AshaAssessor(CurveAssessor):
     def should_stop(self, number: int) -> bool:
         return number in self._stopped
 
-    def close(self, number: int, succeeded: bool) -> None:
+    def close(self, number: int, succeeded: bool, loss: float | None = None) -> None:
         if succeeded:
             self._pass_rungs(number, is_last_step_settled=True)
         super().close(number, succeeded)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nni_airflow.config.declared import Declaration, Distribution
 from nni_airflow.config.space import Point
 
 
@@ -32,6 +33,8 @@ class Outcome:
     latest_loss: float | None = None
     """From the last usable intermediate."""
     stopped_early: bool = False
+    steps: int = 0
+    """How many intermediates it has."""
 
     @property
     def loss(self) -> float:
@@ -57,6 +60,13 @@ class Tuner(ABC):
         That may be the result of a trial which it was told had failed, and which has been run again.
         """
 
+    def answer(self, number: int, name: str, distribution: Distribution) -> Any:
+        """A value for a running trial's Optuna objective, which has asked for one that `ask` did not propose."""
+        raise NotImplementedError
+
+    def declare(self, number: int, parameters: dict[str, Declaration]) -> None:  # noqa: B027
+        """Learns of more parameters that a trial's objective has used. The trial may be one that it did not suggest."""
+
     @abstractmethod
     def tell(self, number: int, outcome: Outcome) -> None:
         """Called once for each suggestion, in the order that trials end."""
@@ -72,8 +82,8 @@ class Assessor(ABC):
         """Must not change the assessor: it is not called again after a crash."""
 
     @abstractmethod
-    def close(self, number: int, succeeded: bool) -> None:
-        """The curve is over. If the trial is rerun after this, its intermediates start afresh."""
+    def close(self, number: int, succeeded: bool, loss: float | None = None) -> None:
+        """The curve is over, with that final `loss` if any. A rerun after this starts its intermediates afresh."""
 
 
 def random_for(*seeds: int | str) -> random.Random:

@@ -7,6 +7,7 @@ import inspect
 import random
 import sys
 import traceback
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ import numpy as np
 from nni_airflow.algorithms.base import Assessor, Outcome, Suggestion, Tuner, random_for
 from nni_airflow.config.algorithms import Algorithm
 from nni_airflow.config.documents import plain
+from nni_airflow.config.fields import lookup
 from nni_airflow.config.space import Point
 from nni_airflow.errors import InputError, brief, suggest
 
@@ -57,6 +59,33 @@ def with_direction(block: Algorithm, kind: Any, mode: str | None) -> dict[str, A
     """Its `classArgs`, with the sweep's direction if the class takes one and they give none."""
     takes_one = block.name or direction_parameter(kind)
     return {"optimize_mode": mode, **block.class_args} if mode and takes_one else block.class_args
+
+
+def optuna_base_of(kind: Any) -> str | None:
+    """`BaseSampler` or `BasePruner`, for one of Optuna's classes or the user's own subclass of one."""
+    bases = inspect.getmro(kind) if inspect.isclass(kind) else ()
+    names = (base.__name__ for base in bases if base.__module__.startswith("optuna."))
+    return next((name for name in names if name in ("BaseSampler", "BasePruner")), None)
+
+
+def make_optunas(block: Algorithm, code: Path | None, seed: int | None = None) -> Any:
+    """A sampler or a pruner. An argument with a `className` is another, as `PatientPruner` takes one."""
+    kind = load_class(block, code)
+    arguments = {
+        name: make_optunas(type(block).model_validate(value), code, seed) if lookup(value, "className") else value
+        for name, value in block.class_args.items()
+        if name != "optimize_mode"
+    }
+    if seed is not None and "seed" in inspect.signature(kind).parameters and arguments.get("seed") is None:
+        arguments["seed"] = seed
+    try:
+        with warnings.catch_warnings(action="ignore"):  # half of them are called experimental
+            return kind(**arguments)
+    except (TypeError, ValueError, ImportError) as error:
+        known = ", ".join(inspect.signature(kind).parameters)
+        raise InputError(
+            f"{block.label}: classArgs: {brief(arguments)} is refused: {error}. It takes: {known}."
+        ) from None
 
 
 def direction_parameter(kind: Any) -> inspect.Parameter | None:
@@ -185,7 +214,7 @@ class ForeignAssessor(Assessor):
     def should_stop(self, number: int) -> bool:
         return number in self._bad
 
-    def close(self, number: int, succeeded: bool) -> None:
+    def close(self, number: int, succeeded: bool, loss: float | None = None) -> None:
         self._bad.discard(number)
         if self._histories.pop(number, None):
             self._assessor.trial_end(str(number), succeeded)

@@ -23,6 +23,10 @@ from nni_airflow.config.space import Choice, Dimension, Point, Space, identity
 SamplerFactory = Callable[[int], BaseSampler]
 """Makes a sampler from a seed."""
 
+WITHOUT_STATE = ("TPE", "GP", "Random")
+"""The tuners whose samplers know nothing but the history."""
+MOST_RESULTS, _BEST_KEPT, _LATEST_KEPT = 300, 25, 200
+
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
@@ -91,13 +95,7 @@ class Study:
 
 
 class HistoryTuner(RandomTuner):
-    """For samplers whose only state is the history: each ask gets a fresh one, so resuming asks nothing.
-
-    A sampler's work grows with the history, so it sees only the best and the latest of a long one. TPE takes
-    25 for good, so any more of the best would be its examples of what to avoid.
-    """
-
-    _MOST_RESULTS, _BEST_KEPT, _LATEST_KEPT = 300, 25, 200
+    """For samplers whose only state is the history: each ask gets a fresh one, so resuming asks nothing."""
 
     def __init__(self, space: Space, seed: int, objectives: int, sampler: SamplerFactory) -> None:
         super().__init__(space, seed)
@@ -124,19 +122,26 @@ class HistoryTuner(RandomTuner):
 
     def tell(self, number: int, outcome: Outcome) -> None:
         self._outcomes[number] = outcome
-        if len(self._outcomes) > self._MOST_RESULTS:
-            self._forget()
+        if forgotten := to_forget(self._outcomes):
+            for old in forgotten:
+                del self._history[old], self._outcomes[old]
+            self._study = None
         elif self._study:
             self._study.close(self._trial_ids.pop(number), outcome)
 
-    def _forget(self) -> None:
-        scored = [number for number, outcome in self._outcomes.items() if outcome.losses]
-        losses = np.array([self._outcomes[number].losses for number in scored]).reshape(-1, self._objectives)
-        as_good = (losses[:, None] >= losses[None, :]).all(axis=2).sum(axis=1)
-        best = (scored[index] for index in np.argsort(as_good, kind="stable")[: self._BEST_KEPT])
-        for number in self._outcomes.keys() - {*best, *list(self._outcomes)[-self._LATEST_KEPT :]}:
-            del self._history[number], self._outcomes[number]
-        self._study = None
+
+def to_forget(outcomes: dict[int, Outcome]) -> set[int]:
+    """A sampler's work grows with the history, so it sees only the best and the latest of a long one.
+
+    TPE takes 25 for good, so any more of the best would be its examples of what to avoid.
+    """
+    if len(outcomes) <= MOST_RESULTS:
+        return set()
+    scored = [number for number, outcome in outcomes.items() if outcome.losses]
+    losses = np.array([outcomes[number].losses for number in scored] or [(0.0,)])
+    as_good = (losses[:, None] >= losses[None, :]).all(axis=2).sum(axis=1)
+    best = (scored[index] for index in np.argsort(as_good, kind="stable")[: min(_BEST_KEPT, len(scored))])
+    return outcomes.keys() - {*best, *list(outcomes)[-_LATEST_KEPT:]}
 
 
 class RefiningTuner(HistoryTuner):
@@ -231,31 +236,32 @@ class StatefulTuner(RandomTuner):
 
 
 def sampler_tuner(name: str, arguments: Any, space: Space, seed: int, objectives: int) -> Tuner:
+    sampler = sampler_named(name, arguments)
+    if name == "TPE" and objectives == 1:
+        return RefiningTuner(space, seed, sampler)
+    if name in WITHOUT_STATE:
+        return HistoryTuner(space, seed, objectives, sampler)
+    return StatefulTuner(space, seed, objectives, sampler, numeric_choices=name == "CMA-ES")
+
+
+def sampler_named(name: str, arguments: Any) -> SamplerFactory:
+    """Optuna's counterpart of a built-in tuner."""
+    quiet = {"warn_independent_sampling": False}
     match name:
         case "TPE":
-            sampler = tpe(arguments.tpe_args or TpeSettings())
-            if objectives == 1:
-                return RefiningTuner(space, seed, sampler)
-            return HistoryTuner(space, seed, objectives, sampler)
+            return tpe(arguments.tpe_args or TpeSettings())
         case "GP":
-            gp = _factory(
-                samplers.GPSampler, n_startup_trials=arguments.cold_start_num, warn_independent_sampling=False
-            )
-            return HistoryTuner(space, seed, objectives, gp)
+            return _factory(samplers.GPSampler, n_startup_trials=arguments.cold_start_num, **quiet)
         case "CMA-ES":
-            cma = _factory(
-                samplers.CmaEsSampler,
-                popsize=arguments.population_size,
-                sigma0=arguments.sigma0,
-                warn_independent_sampling=False,
-            )
-            return StatefulTuner(space, seed, objectives, cma, numeric_choices=True)
+            return _factory(samplers.CmaEsSampler, popsize=arguments.population_size, sigma0=arguments.sigma0, **quiet)
         case "Sobol":
-            sobol = _factory(samplers.QMCSampler, scramble=True, warn_independent_sampling=False)
-            return StatefulTuner(space, seed, objectives, sobol)
+            return _factory(samplers.QMCSampler, scramble=True, **quiet)
+        case "Random":
+            return _factory(RandomSampler)
+        case "GridSearch":
+            return _factory(samplers.BruteForceSampler, avoid_premature_stop=True)
     # With one objective, NSGA-II is what Evolution stands for: tournaments and mutation in a population.
-    genetic = _factory(samplers.NSGAIISampler, population_size=arguments.population_size)
-    return StatefulTuner(space, seed, objectives, genetic)
+    return _factory(samplers.NSGAIISampler, population_size=arguments.population_size)
 
 
 def tpe(settings: TpeSettings) -> SamplerFactory:

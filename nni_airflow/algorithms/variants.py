@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from nni_airflow.algorithms.base import Outcome, Suggestion, Tuner
-from nni_airflow.config.space import Point
+from nni_airflow.config.declared import Declaration, Distribution
+from nni_airflow.config.space import DECLARED, Point
 
 VARIANT_KEY = "_upstream"
 
@@ -40,8 +41,9 @@ class EachVariant(Tuner):
 class VariantChoice(Tuner):
     """Has a tuner choose the variant as one more parameter, which trials do not see."""
 
-    def __init__(self, make: Callable[[Any], Tuner], search_space: dict[str, Any], count: int) -> None:
-        self._tuner = make({VARIANT_KEY: {"_type": "choice", "_value": list(range(count))}, **search_space})
+    def __init__(self, make: Callable[[Any], Tuner], search_space: Any, count: int) -> None:
+        own = {} if search_space == DECLARED else search_space
+        self._tuner = make({VARIANT_KEY: {"_type": "choice", "_value": list(range(count))}, **own})
         self._count = count
 
     def ask(self, number: int) -> Suggestion | None:
@@ -56,10 +58,18 @@ class VariantChoice(Tuner):
             number, Suggestion({VARIANT_KEY: suggestion.variant, **suggestion.parameters}, suggestion.memo)
         )
 
+    def answer(self, number: int, name: str, distribution: Distribution) -> Any:
+        return self._tuner.answer(number, name, distribution)
+
+    def declare(self, number: int, parameters: dict[str, Declaration]) -> None:
+        self._tuner.declare(number, parameters)
+
     def tell(self, number: int, outcome: Outcome) -> None:
         self._tuner.tell(number, outcome)
 
     def absorb(self, point: Point | None, parameters: Any, outcome: Outcome, variant: int = 0) -> None:
         self._tuner.absorb(
-            point and {json.dumps([VARIANT_KEY]): variant, **point}, {VARIANT_KEY: variant, **parameters}, outcome
+            point if point is None else {json.dumps([VARIANT_KEY]): variant, **point},
+            {VARIANT_KEY: variant, **parameters},
+            outcome,
         )

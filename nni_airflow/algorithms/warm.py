@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nni_airflow.algorithms.base import Outcome, Suggestion, Tuner, random_for
-from nni_airflow.algorithms.points import OutsideError, completed, exactly, locate
-from nni_airflow.config.space import Point, Space, identity, parse_space
+from nni_airflow.algorithms.points import OutsideError, completed, exactly, locate, part_of_point
+from nni_airflow.algorithms.variants import VARIANT_KEY
+from nni_airflow.config.declared import Declaration, Distribution, as_search_space, categorical, values_of
+from nni_airflow.config.space import DECLARED, Point, Space, identity, parse_space
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError
 
@@ -19,7 +21,6 @@ log = logging.getLogger(__name__)
 
 Observation = tuple[Point, float]
 
-_GUIDED_TUNERS = ("TPE", "GP", "Anneal", "Evolution", "CMA-ES", "NSGA-II")
 _GUIDED_AT_FIRST, _GUIDED_AT_MOST = 20, 60
 
 
@@ -27,11 +28,15 @@ class PastRun(NamedTuple):
     name: str
     trials: list[tuple[Any, float]]
     """Parameters, with their loss, best first."""
+    space: dict[str, Any] | None = None
+    """What its Optuna objective declared."""
 
 
 def warmed(tuner: Tuner, search_space: Any, sweep: Sweep, past: list[PastRun], seed: int) -> Tuner:
     """`past` has the latest run first."""
     space = None
+    if sweep.is_declared:  # today's trials have yet to declare theirs, and take an offer only where it fits
+        search_space = _space_of(past) | ({} if search_space == DECLARED else search_space)
     with suppress(InputError):  # a custom tuner may have a space of its own kind
         space = parse_space(search_space)
     if not space or sweep.algorithm.name == "Batch" or not any(run.trials for run in past):
@@ -53,11 +58,20 @@ def warmed(tuner: Tuner, search_space: Any, sweep: Sweep, past: list[PastRun], s
     log.info("Warm start from %s: kept %d trials, and dropped %d%s.", ", ".join(run.name for run in past), *counts, why)
     if not winner:
         return WarmTuner(tuner)
-    if sweep.algorithm.name not in _GUIDED_TUNERS or len(sweep.objective) > 1:
+    if not sweep.algorithm.traits.is_guided or len(sweep.objective) > 1:
         return WarmTuner(tuner, _Lead(space, seed, winner, None))
     from nni_airflow.algorithms.guide import Guide
 
     return WarmTuner(tuner, _Lead(space, seed, winner, Guide(space, runs)))
+
+
+def _space_of(past: list[PastRun]) -> dict[str, Any]:
+    """The latest that was declared. Of trials that were imported without one, the values are the choices."""
+    if known := next((run.space for run in past if run.space), None):
+        return known
+    sets = [parameters for run in past for parameters, _ in run.trials if isinstance(parameters, dict)]
+    names = dict.fromkeys(name for parameters in sets for name in parameters if name != VARIANT_KEY)
+    return as_search_space({name: categorical([one[name] for one in sets if name in one]) for name in names})
 
 
 class WarmTuner(Tuner):
@@ -92,6 +106,14 @@ class WarmTuner(Tuner):
         if self._lead:
             self._lead.mend(point, outcome.loss)
 
+    def answer(self, number: int, name: str, distribution: Distribution) -> Any:
+        return self._tuner.answer(number, name, distribution)
+
+    def declare(self, number: int, parameters: dict[str, Declaration]) -> None:
+        self._tuner.declare(number, parameters)
+        if self._lead:
+            self._lead.correct(number, values_of(parameters))
+
     def tell(self, number: int, outcome: Outcome) -> None:
         self._tuner.tell(number, outcome)
         if self._lead:
@@ -122,6 +144,12 @@ class _Lead:
         if self._guide and number < _GUIDED_AT_MOST:
             self._running[number] = locate(self._space, parameters)
             self._seen.add(identity(parameters))
+
+    def correct(self, number: int, parameters: dict[str, Any]) -> None:
+        """An Optuna objective's trial has those that it asks for, whatever was suggested."""
+        if number in self._running:
+            for name, value in parameters.items():
+                self._running[number] |= part_of_point(self._space, {name: value}) or {}
 
     def tell(self, number: int, loss: float) -> None:
         if (point := self._running.pop(number, None)) is not None:

@@ -1,4 +1,4 @@
-"""Let a sweep learn from trials that NNI has exported."""
+"""Let a sweep learn from an Optuna study, or from trials that NNI has exported."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ import sys
 import time
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nni_airflow.algorithms.points import part_of_point
 from nni_airflow.cli.common import (
@@ -19,6 +19,8 @@ from nni_airflow.cli.common import (
     stdout_to_stderr,
 )
 from nni_airflow.cli.steering import add_steering_arguments, steer
+from nni_airflow.cli.studies import STORAGE_HELP, read_study, without_password
+from nni_airflow.config.declared import Distribution
 from nni_airflow.config.documents import read_document
 from nni_airflow.config.loading import SweepFile, load_sweep
 from nni_airflow.config.pipeline import Stage, last_of
@@ -30,28 +32,40 @@ from nni_airflow.engine.stored.addresses import folder_name
 from nni_airflow.errors import InputError, brief, suggest
 
 
+class _Imported(NamedTuple):
+    source: str
+    trials: Trials
+    declared: dict[str, Distribution]
+    """The space of a study, where the sweep is an Optuna objective's."""
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser, default_run="the latest if it is going; else they go into the sweep's history")
-    parser.add_argument("trials", type=Path, metavar="TRIALS.json", help="from `nnictl experiment export --type json`")
+    trials = parser.add_argument("trials", metavar="[TRIALS.json]", help="from `nnictl experiment export --type json`")
+    trials.required = False  # with nargs="?", argparse would not find it after an option
+    parser.add_argument("--storage", metavar="URL", help=f"in its place, {STORAGE_HELP}")
+    parser.add_argument("--study", metavar="NAME", help="the study in that storage, if it has several")
     add_steering_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
+    if bool(options.trials) == bool(options.storage):
+        raise InputError("import needs either TRIALS.json or --storage URL. Give one of the two.")
     if names_a_run(options):
         with stdout_to_stderr():
             going = find_run(options)
-            steer(going, options, action="import", trials=_read(options.trials, _stage(options, going.pipeline)))
+            steer(going, options, action="import", trials=_read(options, _stage(options, going.pipeline)).trials)
         return 0
     file = load_sweep(options.file, complete=False)
     stage = _stage(options, file.pipeline)
-    trials = _read(options.trials, stage)
+    found = _read(options, stage)
     with stdout_to_stderr():
         root = root_of(options, file)
         run = find_run(options) if options.run_id else latest_run_of(file, folders_of(file, root))
         if run and (options.run_id or not run.is_over(run.read_state())):
-            steer(run, options, action="import", trials=trials)
+            steer(run, options, action="import", trials=found.trials)
         else:
-            _add_to_history(file, root, stage, trials, options.trials)
+            _add_to_history(file, root, stage, found)
     return 0
 
 
@@ -62,7 +76,23 @@ def _stage(options: argparse.Namespace, pipeline: dict[str, Stage]) -> Stage:
     return pipeline[options.stage]
 
 
-def _read(path: Path, stage: Stage) -> Trials:
+def _read(options: argparse.Namespace, stage: Stage) -> _Imported:
+    """Only the trials that have a finite score."""
+    if storage := options.storage or ("://" in options.trials and options.trials):
+        found = _Imported(without_password(storage), *read_study(storage, options.study, stage))
+    else:
+        found = _Imported(options.trials, _read_nnis(Path(options.trials)), {})
+    usable = [trial for trial in found.trials if _is_scorable(trial[1], stage)]
+    try:
+        check_importable(stage, usable or found.trials)
+    except InputError as error:
+        raise InputError(f"{found.source}: {error}") from None
+    if left_out := len(found.trials) - len(usable):
+        print(f"Note: {left_out} trials have no finite score, and are left out.", file=sys.stderr)
+    return found._replace(trials=usable)
+
+
+def _read_nnis(path: Path) -> Trials:
     document, trials = read_document(path, []), []
     if not isinstance(document, list) or not document:
         raise InputError(f'{path}: holds no list of trials. Write it like [{{"parameter": {{"x": 1}}, "value": 0.9}}].')
@@ -77,14 +107,7 @@ def _read(path: Path, stage: Stage) -> Trials:
         except ValueError:
             raise InputError(f"{path}: entry {position}: the value {brief(metric)} is not a number.") from None
         trials.append((entry["parameter"], metric))
-    usable = [trial for trial in trials if _is_scorable(trial[1], stage)]
-    try:
-        check_importable(stage, usable or trials)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    if len(usable) < len(trials):
-        print(f"Note: {len(trials) - len(usable)} trials have no finite score, and are left out.", file=sys.stderr)
-    return usable
+    return trials
 
 
 def _is_scorable(metric: Any, stage: Stage) -> bool:
@@ -94,8 +117,9 @@ def _is_scorable(metric: Any, stage: Stage) -> bool:
         return False
 
 
-def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, source: Path) -> None:
-    sweep, name = stage.sweep, f"imported {source.name}"
+def _add_to_history(file: SweepFile, root: str, stage: Stage, imported: _Imported) -> None:
+    source, trials, declared = imported
+    sweep, name = stage.sweep, f"imported {Path(source).name}"
     if sweep.algorithm.name == "Batch":
         raise InputError(f"{source}: none would be used, since Batch runs its own list. Choose another tuner.")
     try:
@@ -105,7 +129,7 @@ def _add_to_history(file: SweepFile, root: str, stage: Stage, trials: Trials, so
     scored = [(score(metric, sweep.objective), found) for found, metric in inside]
     scored.sort(key=lambda result: rank_of_result(result[0], result[1], sweep))
     results = [{"parameters": found, "heritage": {}, "value": values[0]} for values, found in scored]
-    kept = describe_results(stage, results, len(results))
+    kept = describe_results(stage, results, len(results), declared)
     entry: dict[str, Any] = {"runId": name, "dagId": None, "date": time.time(), "status": "SUCCEEDED", "champion": None}
     entry |= {"seconds": None, "trialSeconds": None, "stages": {stage.name: kept}}
     folder = folder_name(f"{name} {zlib.crc32(json.dumps(results).encode()):x}")  # the same trials twice count once

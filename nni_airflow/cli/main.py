@@ -7,6 +7,7 @@ from nni_airflow import __version__
 from nni_airflow.cli import (
     champion,
     doctor,
+    export,
     handover,
     history,
     import_,
@@ -25,7 +26,7 @@ from nni_airflow.compat import use_the_database_outside_a_task
 from nni_airflow.errors import InputError, SweepError
 
 _COMMANDS = (
-    *(validate, run, trials, logs, report, stop, update, import_),
+    *(validate, run, trials, logs, report, stop, update, import_, export),
     *(champion, history, handover, doctor, render, protocol, schema),
 )
 

@@ -103,13 +103,20 @@ class Traits:
     aliases: tuple[str, ...] = ()
     adds: tuple[str, ...] = ()
     """Parameters that it gives trials beyond the space's own. Such a tuner may revisit a point."""
+    serves_objectives: bool = False
+    """Whether it can search the space that an Optuna objective declares."""
+    is_guided: bool = False
+    """Whether a warm start chooses most of its first trials, and not only the very first."""
+
+
+_OF_OPTUNA = Traits(Arguments, several_objectives=True, serves_objectives=True)
 
 
 class Algorithm(Block):
     known: ClassVar[dict[str, Traits]]
 
     name: Text | None = Field(None, description="A built-in algorithm.")
-    class_name: Text | None = Field(None, description="Your own algorithm, as module.Class.")
+    class_name: Text | None = Field(None, description="One of Optuna's or your own, as module.Class.")
     code_directory: LocalFolder | None = Field(None, description="The folder that holds its module.")
     class_args: dict[str, Any] = Field({}, description="The algorithm's arguments.")
 
@@ -119,7 +126,12 @@ class Algorithm(Block):
 
     @property
     def traits(self) -> Traits:
-        return self.known.get(self.name or "", Traits(None))
+        return _OF_OPTUNA if self.is_optunas else self.known.get(self.name or "", Traits(None))
+
+    @property
+    def is_optunas(self) -> bool:
+        """Whether it is one of Optuna's samplers or pruners. Those count as built in, with their own `classArgs`."""
+        return (self.class_name or "").startswith("optuna.")
 
     @property
     def is_built_in(self) -> bool:
@@ -158,11 +170,11 @@ class Algorithm(Block):
         kind = type(self).__name__.removesuffix("Block").lower()
         raise InputError(
             f"name {brief(written)} is not a known {kind}. {suggest(written, self.known)} "
-            "For one of your own, give className."
+            "For one of your own, or one of Optuna's, give className."
         )
 
     def _report_extras(self, arguments: BaseModel, info: ValidationInfo) -> None:
-        for name in arguments.model_extra or ():
+        for name in () if self.is_optunas else arguments.model_extra or ():
             if meant := closest(name, type(arguments).model_fields, cutoff=0.85):
                 raise InputError(f"classArgs: unknown argument {brief(name)}. Did you mean {meant!r}?")
             note(info, f"{self.name}'s argument {name} has no counterpart here, and is ignored.")
@@ -179,19 +191,30 @@ class TunerBlock(Algorithm):
         return self.name in ("Random", "GridSearch", "Batch", "Sobol")
 
     known: ClassVar[dict[str, Traits]] = {
-        "TPE": Traits(TpeArguments, "minimize", several_objectives=True, aliases=("TPE_legacy",)),
-        "Random": Traits(Arguments, several_objectives=True),
-        "GridSearch": Traits(Arguments, several_objectives=True, aliases=("Grid",)),
+        "TPE": Traits(
+            TpeArguments,
+            "minimize",
+            several_objectives=True,
+            aliases=("TPE_legacy",),
+            serves_objectives=True,
+            is_guided=True,
+        ),
+        "Random": Traits(Arguments, several_objectives=True, serves_objectives=True),
+        "GridSearch": Traits(Arguments, several_objectives=True, aliases=("Grid",), serves_objectives=True),
         "Batch": Traits(Arguments, several_objectives=True, aliases=("BatchTuner",)),
-        "Anneal": Traits(Arguments, "minimize"),
-        "Evolution": Traits(PopulationArguments),
-        "GP": Traits(GpArguments, several_objectives=True, aliases=("GPTuner",)),
+        "Anneal": Traits(Arguments, "minimize", is_guided=True),
+        "Evolution": Traits(PopulationArguments, serves_objectives=True, is_guided=True),
+        "GP": Traits(
+            GpArguments, several_objectives=True, aliases=("GPTuner",), serves_objectives=True, is_guided=True
+        ),
         "Hyperband": Traits(HyperbandArguments, adds=(BUDGET,)),
         "BOHB": Traits(BohbArguments, adds=(BUDGET,)),
         "PBT": Traits(PbtArguments, aliases=("PBTTuner",), adds=("load_checkpoint_dir", "save_checkpoint_dir")),
-        "CMA-ES": Traits(CmaArguments),
-        "Sobol": Traits(Arguments, several_objectives=True),
-        "NSGA-II": Traits(PopulationArguments, several_objectives=True, aliases=("NSGA2",)),
+        "CMA-ES": Traits(CmaArguments, serves_objectives=True, is_guided=True),
+        "Sobol": Traits(Arguments, several_objectives=True, serves_objectives=True),
+        "NSGA-II": Traits(
+            PopulationArguments, several_objectives=True, aliases=("NSGA2",), serves_objectives=True, is_guided=True
+        ),
         "SMAC": Traits(None),
         "Metis": Traits(None, aliases=("MetisTuner",)),
         "DNGO": Traits(None, aliases=("DNGOTuner",)),

@@ -26,7 +26,10 @@ def problems_of(sweep: Sweep, *, complete: bool) -> Iterator[str]:
         yield from str(error).splitlines()
         return
     if complete and not sweep.stages and sweep.search_space is None and not sweep.use_annotation:
-        yield "searchSpace: is missing. Give searchSpace or searchSpaceFile."
+        yield (
+            "searchSpace: is missing. Give searchSpace or searchSpaceFile."
+            + " Or let the function take an Optuna `trial`." * bool(sweep.trial_function)
+        )
     yield from exposed_in_sweep(sweep)
     shapes: dict[str, Shape] = {}
     for stage in pipeline.values():
@@ -61,6 +64,9 @@ def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -
     if sweep.search_space is None:
         shapes |= {stage.name: sweep.inputs} if is_pipeline else {}
         return
+    if sweep.is_declared:
+        yield from _problems_of_an_objective(sweep)
+        return
     field = f"searchSpaceFile {sweep.search_space_file}" if sweep.search_space_file else "searchSpace"
     for text in references.texts_in(sweep.search_space) if stage.has_links else ():
         if references.holds_link(text):
@@ -75,6 +81,16 @@ def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -
     for name in sorted(names.keys() & sweep.inputs.keys()):
         yield f"inputs.{name}: is also a parameter that the tuner sets. Rename or remove one."
     shapes[stage.name] = names | sweep.inputs
+
+
+def _problems_of_an_objective(sweep: Sweep) -> Iterator[str]:
+    if not sweep.trial_function:
+        yield "searchSpace: declared is for a trialFunction that takes an Optuna trial. List the parameters."
+    if (tuner := sweep.algorithm).name and not tuner.traits.serves_objectives:
+        able = ", ".join(name for name, known in tuner.known.items() if known.serves_objectives)
+        yield f"tuner: {tuner.name} cannot search what an Optuna objective declares. Use one of: {able}."
+    if sweep.assessor and len(sweep.objective) > 1:
+        yield "assessor: as in Optuna, a trial with several objectives cannot be pruned. Remove it."
 
 
 def parameter_names(sweep: Sweep) -> Any:

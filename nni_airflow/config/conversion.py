@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from nni_airflow.config.algorithms import BUDGET
+from nni_airflow.config.declared import Distribution, as_search_space
 from nni_airflow.config.dimensions import Integers, Reals
 from nni_airflow.config.references import as_text
 from nni_airflow.config.space import (
@@ -38,6 +39,22 @@ def converted(parameters: dict[str, Any], sweep: Sweep) -> Any:
         raise _error((), f"give a value for {BUDGET}.")
     budget = _number(parameters[BUDGET], (BUDGET,))
     return _convert(own, space, ()) | {BUDGET: int(budget) if budget == int(budget) else budget}
+
+
+def converted_for_objective(parameters: dict[str, Any], declared: dict[str, Distribution]) -> dict[str, Any]:
+    """For an Optuna objective, whose trials have only some of the parameters that it has `declared`."""
+    if not declared:
+        raise _error((), "the objective has declared none yet. Try again once a trial has.")
+    _check_known(parameters, declared, ())
+    typed: dict[str, Any] = _convert(
+        parameters, parse_space(as_search_space({name: declared[name] for name in parameters})), ()
+    )
+    for name, value in typed.items():
+        if value not in declared[name].get("choices", [value]):
+            raise _error(
+                (name,), f"{brief(value)} is none of its choices. Use one of {brief(declared[name]['choices'])}."
+            )
+    return typed
 
 
 def _of_batch(space: Space, given: dict[str, Any]) -> Space:

@@ -1,136 +1,132 @@
-"""Cuts a function out of a DAG file, as a module that runs without that file, and without Airflow."""
-
-import __future__
+"""Finds the function that `task.sweep` is given: in a module that trials can import, or else in the DAG file."""
 
 import ast
-import builtins
+import functools
+import importlib.util
 import inspect
 import re
-import symtable
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from importlib.machinery import PathFinder
 from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from nni_airflow.config.functions import source_path
-from nni_airflow.errors import InputError
+from nni_airflow.config.functions import check_target, source_path
+from nni_airflow.config.slicing import SourceFile
+from nni_airflow.errors import InputError, brief
 
 _PACKAGE = "_dag"  # at the top, a DAG file named like a library would hide that library
-_MODULE_NAMES = ("__name__", "__builtins__", "__doc__", "__package__", "__spec__")
+_MADE = "_given_"  # before the name of a callable that has no `def` of its own
 
 
 class ExtractedFunction(NamedTuple):
     origin: Path
+    """The file that makes the sweep."""
     target: str
     """As a `trialFunction`."""
     files: dict[str, bytes]
-    """Its module, and those that it imports from beside the origin."""
+    """Its module, if that had to be cut out of a file."""
+
+    @property
+    def name(self) -> str:
+        return re.split(r"[:.]", self.target)[-1].removeprefix(_MADE)
 
 
-def ship(function: Callable[..., Any]) -> ExtractedFunction:
-    origin, text = _source_file(function)
-    tree = ast.parse(text)
-    definition = _definition(function, tree)
-    source = _cut_out(definition, text, function.__code__.co_flags)
-    if names := sorted(_foreign_names(function, source)):
-        fixes = "; ".join(_fix_for(name, tree) for name in names)
+def extract(function: Any) -> ExtractedFunction:
+    """`function` may also be written as `module:function`, or be any callable that the caller's own code makes."""
+    frames = [frame for frame in _stack() if not frame.f_globals.get("__name__", "").startswith("nni_airflow.")]
+    caller, origin = frames[0], Path(frames[0].f_code.co_filename).absolute()
+    if isinstance(function, str):
+        return ExtractedFunction(origin, check_target(function), {})
+    if not callable(function):
         raise InputError(
-            f"{origin}, line {definition.lineno}: {definition.name} uses {', '.join(names)} from outside itself, "
-            f"and only its own source reaches the workers. To fix it, {fixes}."
+            f"{origin}: task.sweep: {brief(function)} is no function. Give the function, and do not call it."
         )
-    module = re.sub(r"^(?=\d)|\W", "_", origin.stem)
-    target = f"{_PACKAGE}.{module}:{definition.name}"
-    return ExtractedFunction(origin, target, _neighbours(source, origin) | {source_path(target): source})
+    if target := _importable(function, frames):
+        return ExtractedFunction(origin, target, {})
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    for frame in frames:
+        if frame is caller or (code and frame.f_code.co_filename == code.co_filename):
+            source = _source_of(frame)
+            if found := _definition(source, frame, function, code):
+                return _cut_out(source, *found)
+    source = _source_of(caller)
+    return _cut_out(source, _assignment_of_argument(source, caller, function), 0)
 
 
-def _source_file(function: Any) -> tuple[Path, bytes]:
-    name = getattr(function, "__name__", repr(function))
-    if not inspect.isfunction(function) or hasattr(function, "__wrapped__") or name != function.__code__.co_name:
-        raise InputError(
-            f"{name} is not a plain function, so its source is not all of it. Remove the decorators under "
-            "@task.sweep, and use them inside the function."
-        )
+def _stack() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _importable(function: Any, frames: list[FrameType]) -> str | None:
+    """Its target, unless its module is still running, as a DAG file is, or does not have it under its name."""
+    running = [frame.f_globals for frame in frames if frame.f_code.co_name == "<module>"]
+    with suppress(AttributeError, KeyError, ImportError, ValueError):
+        module, path = sys.modules[function.__module__], function.__qualname__.split(".")
+        is_there = functools.reduce(getattr, path, module) == function
+        if (
+            is_there
+            and not any(vars(module) is names for names in running)
+            and importlib.util.find_spec(module.__name__)
+        ):
+            return f"{module.__name__}:{function.__qualname__}"
+    return None
+
+
+def _source_of(frame: FrameType) -> SourceFile:
     try:
-        return Path(function.__code__.co_filename).absolute(), "".join(inspect.findsource(function)[0]).encode()
+        text = "".join(inspect.findsource(frame.f_code)[0])
     except OSError:
-        raise InputError(f"The source of {name} cannot be found. Define it in the DAG file.") from None
+        raise InputError("task.sweep: the source of its function cannot be found. Define it in a file.") from None
+    return SourceFile(Path(frame.f_code.co_filename).absolute(), text, frame.f_globals.get("__package__"))
 
 
-def _definition(function: Any, tree: ast.Module) -> ast.FunctionDef:
-    code = function.__code__
-    for node in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
-        first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
-        if (node.name, first_line) == (code.co_name, code.co_firstlineno):
-            return node
-    raise InputError(f"{code.co_filename}: {code.co_name} is a lambda or is async. Write it with a plain def.")
+def _definition(
+    source: SourceFile, frame: FrameType, function: Any, code: CodeType | None
+) -> tuple[ast.stmt, int] | None:
+    """The `def`, with the number of its decorators that are not its own: `task.sweep`, and those above that."""
+    definitions = [node for node in ast.walk(source.tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    for node in definitions:
+        for count, decorator in enumerate(node.decorator_list, 1):
+            if decorator.lineno <= frame.f_lineno <= (decorator.end_lineno or 0):
+                return node, count
+    for node in definitions if code and code.co_filename == frame.f_code.co_filename else ():
+        first_line = min(part.lineno for part in (node, *node.decorator_list))
+        is_wrapped_later = hasattr(function, "__wrapped__") and not node.decorator_list
+        if code and (node.name, first_line) == (code.co_qualname.rpartition(".")[2], code.co_firstlineno):
+            is_inner = code.co_freevars and function.__name__ not in (*frame.f_locals, *frame.f_globals)
+            return None if is_wrapped_later or is_inner or inspect.ismethod(function) else (node, 0)
+    return None
 
 
-def _cut_out(definition: ast.FunctionDef, text: bytes, flags: int) -> bytes:
-    """Each line keeps its number, for tracebacks. The signature loses its annotations, which may name anything."""
-    lines = text.splitlines(keepends=True)
-    arguments = (node for node in ast.walk(definition.args) if isinstance(node, ast.arg))
-    annotations = filter(None, [*(argument.annotation for argument in arguments), definition.returns])
-    for node in sorted(annotations, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-        first, last = node.lineno - 1, (node.end_lineno or 0) - 1
-        before, after = lines[first][: node.col_offset], lines[last][node.end_col_offset :]
-        lines[first : last + 1] = (before + b"(..." + b"\n" * (last - first) + b")" + after).splitlines(keepends=True)
-    head = [b"from __future__ import annotations\n"] * bool(flags & __future__.annotations.compiler_flag)
-    head += [b"if True:\n"] * (definition.col_offset > 0)  # dedenting would change its multi-line strings
-    padding = b"\n" * (definition.lineno - 1 - len(head))
-    return b"".join([padding, *head, *lines[definition.lineno - 1 : definition.end_lineno]])
+def _assignment_of_argument(source: SourceFile, caller: FrameType, function: Any) -> ast.stmt:
+    """For a lambda, a partial or a callable object: a statement that makes it again, in the place of the call."""
+    end = inspect.getframeinfo(caller, 0).positions
+    calls = (node for node in ast.walk(source.tree) if isinstance(node, ast.Call) and node.args)
+    call = next(
+        (one for one in calls if end and (one.end_lineno, one.end_col_offset) == (end.end_lineno, end.end_col_offset)),
+        None,
+    )
+    if not call:
+        raise InputError(
+            f"{source.path}, line {caller.f_lineno}: the source of {brief(function)} cannot be found. Give a def."
+        )
+    (argument, *_), wrapped = call.args, getattr(function, "func", function)
+    name = argument.id if isinstance(argument, ast.Name) else getattr(wrapped, "__name__", "").strip("<>")
+    name = name if name.isidentifier() and name != "lambda" else "objective"
+    return ast.copy_location(ast.Assign([ast.Name(_MADE + name, ast.Store())], argument), argument)
 
 
-def _foreign_names(function: Any, source: bytes) -> set[str]:
-    if closed_over := set(function.__code__.co_freevars) - {function.__name__}:
-        return closed_over
-    tables = _tables(symtable.symtable(source.decode(), "", "exec"))
-    outer = [symbol for table in tables for symbol in table.get_symbols() if symbol.is_global()]
-    used = {symbol.get_name() for symbol in outer if symbol.is_referenced()} - {function.__name__, *_MODULE_NAMES}
-    own = {symbol.get_name() for symbol in outer if symbol.is_assigned() or symbol.is_imported()} | {*vars(builtins)}
-    return {name for name in used if name in function.__globals__ or name not in own}
-
-
-def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
-    yield table
-    for child in table.get_children():
-        yield from _tables(child)
-
-
-def _fix_for(name: str, tree: ast.Module) -> str:
-    if name == "__file__":
-        return 'give trial_code_directory=".", and open files by relative paths'
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in (alias for alias in node.names if (alias.asname or alias.name.partition(".")[0]) == name):
-                start = f"from {node.module} " if isinstance(node, ast.ImportFrom) else ""
-                return f"put `{start}import {ast.unparse(alias)}` inside it"
-    return f"define {name} inside it, or pass it as an argument"
-
-
-def _neighbours(source: bytes, origin: Path) -> dict[str, bytes]:
-    """As in Airflow, an installed package wins over a neighbour."""
-    folder, files, due = origin.parent, {}, [source]
-    elsewhere = [entry for entry in sys.path if Path(entry).absolute() != folder]
-    while due:
-        for name in _imported(due.pop()):
-            paths = [path for path in (folder / f"{name}.py", *(folder / name).rglob("*.py")) if path.is_file()]
-            if not paths or PathFinder.find_spec(name, elsewhere):
-                continue
-            if origin in paths:
-                raise InputError(f"{origin}: its function imports this DAG file. Move what it needs into a module.")
-            for path in paths:
-                if (key := path.relative_to(folder).as_posix()) not in files:
-                    files[key] = path.read_bytes()
-                    due.append(files[key])
-    return files
-
-
-def _imported(source: bytes) -> Iterator[str]:
-    with suppress(SyntaxError):  # the runner's check will show it
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+def _cut_out(source: SourceFile, statement: Any, foreign_decorators: int) -> ExtractedFunction:
+    if isinstance(statement, ast.AsyncFunctionDef):
+        raise InputError(f"{source.path}: {statement.name} is async. Make it a plain def, which may call asyncio.run.")
+    name = statement.name if isinstance(statement, ast.FunctionDef) else statement.targets[0].id
+    module = re.sub(r"^(?=\d)|\W", "_", source.path.stem)
+    target = f"{_PACKAGE}.{module}:{name}"
+    return ExtractedFunction(
+        source.path, target, {source_path(target): source.cut_out(statement, name, foreign_decorators)}
+    )

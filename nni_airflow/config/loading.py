@@ -1,5 +1,6 @@
 """From a path to a checked `Sweep`."""
 
+import ast
 import os
 import re
 from collections.abc import Iterator
@@ -13,11 +14,13 @@ from pydantic import ValidationError
 
 from nni_airflow.config import legacy
 from nni_airflow.config.consistency import problems_of
+from nni_airflow.config.data import with_data_as_files
 from nni_airflow.config.documents import plain, read_with_syntax
 from nni_airflow.config.fields import FileContext, lookup
-from nni_airflow.config.functions import signature_problems, source_path
+from nni_airflow.config.functions import definition_in, signature_problems, source_path, trial_parameter
 from nni_airflow.config.pipeline import Stage, pipeline_of
 from nni_airflow.config.problems import describe
+from nni_airflow.config.space import DECLARED
 from nni_airflow.config.spelling import read_values, sweep_content
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError, brief
@@ -35,6 +38,8 @@ class SweepFile:
     """Whether that folder's own files are code too."""
     problem: str | None = None
     """Why it is broken, if it is. Then `sweep` is only what gives its DAG a shape."""
+    data: dict[str, bytes] = field(default_factory=dict)
+    """The inputs that are tables or arrays, by the paths that stand for them in `inputs`."""
 
     @property
     def name(self) -> str:
@@ -60,7 +65,8 @@ class SweepFile:
     def with_changes(self, changes: dict[str, Any], origin: str) -> "SweepFile":
         """This file with some top-level keys replaced. Errors name `origin`, where the changes came from."""
         try:
-            changes = plain(changes)
+            inputs, data = with_data_as_files(changes.get("inputs", {}))
+            changes = plain(changes | ({"inputs": inputs} if data else {}))
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
         if "searchSpace" in changes:
@@ -70,7 +76,7 @@ class SweepFile:
         names = [name for name, known in Sweep.model_fields.items() if known.alias in changes]
         sweep = self.sweep.model_copy(update={name: getattr(checked, name) for name in names})
         _refuse(list(problems_of(sweep, complete=False)), origin)
-        return replace(self, sweep=sweep)
+        return replace(self, sweep=sweep, data=self.data | data)
 
     def check_complete(self) -> None:
         _refuse(list(problems_of(self.sweep, complete=True)), str(self.path))
@@ -78,12 +84,21 @@ class SweepFile:
 
     def function_problems(self) -> Iterator[str]:
         for stage in self.pipeline.values():
-            target, where = stage.sweep.trial_function, f"stages.{stage.name}: " * bool(self.sweep.stages)
-            if target and stage.sweep.algorithm.is_built_in:
-                path = source_path(target)
-                with suppress(OSError):  # it may be installed on the workers
-                    source = self.made_files.get(path) or Path(self.sweep.trial_code_directory, path).read_bytes()
-                    yield from (where + problem for problem in signature_problems(source, target, stage.tuned))
+            where = f"stages.{stage.name}: " * bool(self.sweep.stages)
+            if stage.knows_its_parameters and (definition := self.definition_of(stage.sweep.trial_function)):
+                problems = signature_problems(definition, stage.tuned, gets_a_trial=stage.takes_a_trial)
+                yield from (where + problem for problem in problems)
+
+    def definition_of(self, target: str | None) -> ast.FunctionDef | None:
+        """None if a `trialFunction`'s source is not at hand. It may be installed on the workers."""
+        if not target:
+            return None
+        path = source_path(target)
+        with suppress(OSError):
+            return definition_in(
+                self.made_files.get(path) or Path(self.sweep.trial_code_directory, path).read_bytes(), target
+            )
+        return None
 
 
 def asset_of(sweep: Sweep, experiment: str) -> str | None:
@@ -147,10 +162,23 @@ def _checked(file: SweepFile, complete: bool) -> SweepFile:
                     raise InputError(f"{block.search_space_file} is empty. Write the parameters into it.")
         except InputError as error:
             raise InputError(f"{path}: {where}searchSpaceFile: {error}") from None
+    _mark_optuna_objectives(file)
     if problems := list(problems_of(sweep, complete=complete)):
         _refuse([*problems, *(note for note in file.notes if "is given twice" in note)], str(path))  # a likely cause
     _refuse(list(file.function_problems()) if complete else [], str(path))
     return file
+
+
+def _mark_optuna_objectives(file: SweepFile) -> None:
+    """A function without a search space is one if it takes a trial. A stage may also run one that does not."""
+    top = file.sweep
+    for block in top.stages.values() or [top]:
+        function = block.trial_function or (not block.trial_command and top.trial_function)
+        space = block.search_space if "search_space" in block.model_fields_set else top.search_space
+        if function and space is None:
+            definition = file.definition_of(function)
+            if trial_parameter(definition) not in (None, *top.inputs, *block.inputs) if definition else not top.stages:
+                block.search_space = DECLARED
 
 
 def _as_v2(document: Any, notes: list[str]) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Stage:
     passes_output: bool = False
     """Whether a later stage reads its trials' files."""
     ancestors: frozenset[str] = frozenset()
+    takes_a_trial: bool = False
+    """Whether its function is an Optuna objective. That is so for its contest too, which has no search space."""
 
     # A stage's own key wins over a service's, and that over the top level's.
 
@@ -71,7 +73,12 @@ class Stage:
     @property
     def is_exhaustive(self) -> bool:
         """Whether it goes through its space in a fixed order, once for each upstream variant."""
-        return self.sweep.algorithm.name in ("GridSearch", "Batch")
+        return self.sweep.algorithm.name in ("GridSearch", "Batch") and not self.sweep.is_declared
+
+    @property
+    def knows_its_parameters(self) -> bool:
+        """Whether `tuned` has all the keywords of its function. A custom tuner may give others."""
+        return self.sweep.algorithm.is_built_in or self.takes_a_trial
 
     def starts_warm(self, is_scheduled: bool) -> bool:
         is_wanted = is_scheduled if self.sweep.warm_start is None else self.sweep.warm_start
@@ -84,7 +91,7 @@ class Stage:
     @cached_property
     def _size(self) -> float:
         tuner = self.sweep.algorithm
-        if not tuner.is_built_in or tuner.traits.adds:
+        if not tuner.name or not tuner.is_built_in or tuner.traits.adds or self.sweep.is_declared:
             return math.inf
         return parse_space(self.sweep.search_space).size if self.sweep.search_space else 1
 
@@ -92,7 +99,9 @@ class Stage:
 def pipeline_of(sweep: Sweep) -> dict[str, Stage]:
     """Each stage after those that it depends on, and the last stage last."""
     stages = {name: _resolve(sweep, name, block) for name, block in sweep.stages.items()}
-    stages = stages or {STAGE: Stage(STAGE, sweep, _tuned(sweep), has_links=bool(sweep.resources))}
+    stages = stages or {
+        STAGE: Stage(STAGE, sweep, _tuned(sweep), has_links=bool(sweep.resources), takes_a_trial=sweep.is_declared)
+    }
     if problems := [problem for stage in stages.values() for problem in _dangling_links(stage, stages, sweep)]:
         raise InputError("\n".join(problems))
     for name in (sweep.champion and sweep.champion.model_stages) or ():
@@ -151,12 +160,14 @@ def _resolve(sweep: Sweep, name: str, block: Any) -> Stage:
             seen.search_space, seen.tuner, seen.max_trial_number = None, _grid(), own.get("max_trial_number")
             seen.assessor = own.get("assessor")
         elif not seen.tuner:
-            is_grid = not seen.max_trial_number and math.isfinite(parse_space(seen.search_space).size)
+            is_grid = not (seen.max_trial_number or seen.is_declared) and math.isfinite(
+                parse_space(seen.search_space).size
+            )
             seen.tuner = _grid() if is_grid else TunerBlock.model_validate({"name": "TPE"})
         seen.objective = objectives_of_stage(seen, block, sweep)
     except InputError as error:
         raise InputError(f"stages.{name}: {error}") from None
-    return Stage(name, seen, _tuned(seen), frozenset(own), has_links=True)
+    return Stage(name, seen, _tuned(seen), frozenset(own), has_links=True, takes_a_trial=seen.is_declared)
 
 
 def _tuned(sweep: Sweep) -> frozenset[str]:

@@ -18,6 +18,10 @@ _FORMS = {
     "parameters": (re.compile(r"[^.]+(\.[^.]+)*"), "$parameters.NAME"),
     "trial": (re.compile(r"output|number"), "$trial.output or $trial.number"),
     "hydra": (re.compile(r"overrides"), "$hydra.overrides"),
+    "argparse": (
+        re.compile(r"flags(\.(hyphens|negations|booleans|equals|flat))*"),
+        "$argparse.flags, and after it any of .hyphens, .negations, .booleans, .equals and .flat",
+    ),
     "connections": (re.compile(r".+\.[^.]+"), "$connections.ID.FIELD"),
     "variables": (re.compile(r".+"), "$variables.KEY"),
     "stages": (

@@ -57,6 +57,8 @@ def exposed_in_stage(stage: Stage) -> Iterator[str]:
 
 def exposed_in_sweep(sweep: Sweep) -> Iterator[str]:
     yield from _in_command("setupCommand", sweep.setup_command or "")
+    if any(secret for line in sweep.requirements for secret in secrets_within(line)):
+        yield f"requirements: {_STORED} {_USE_ENV} write ${{API_KEY}} in its place."
     for name, resource in sweep.resources.items():
         if isinstance(resource, dict) and any(secrets_within(resource["remote"])):
             yield f"resources.{name}: {_STORED} {_USE_ENV} read it from os.environ."
@@ -72,13 +74,22 @@ def refuse_code(stages: Iterable[Stage], given: Any) -> None:
     stages = list(stages)
     commands = [command for stage in stages for command in stage.commands]
     spaces, is_hydra = [stage.sweep.search_space for stage in stages], any("$hydra." in text for text in commands)
-    if is_hydra or any(stage.sweep.trial_function for stage in stages):
+    has_flags = any("$argparse." in text for text in commands)
+    for text in _texts(given) - _texts(spaces) if has_flags else ():
+        if text.startswith("-"):
+            raise InputError(
+                f"{brief(text)} is refused, because the script would read it as a flag. Add it to the file."
+            )
+    if is_hydra or has_flags or any(stage.sweep.trial_function for stage in stages):
         known = _keys(spaces).union(("_type", "_value"), *(stage.tuned for stage in stages))
         for name in _keys(given) - known:  # it would reach an argument or a key that could be a path, or code
             raise InputError(f"the name {brief(name)} is refused, because the sweep does not tune it. Add it there.")
         if is_hydra:
             _refuse_other_configs(_texts(given) - _texts(spaces) - known, known)
-    if any(re.search(r"\$(parameters|stages|hydra)", text) and _EVALUATES_ITS_TEXT.search(text) for text in commands):
+    if any(
+        re.search(r"\$(parameters|stages|hydra|argparse)", text) and _EVALUATES_ITS_TEXT.search(text)
+        for text in commands
+    ):
         for text in _texts(given) - _texts(spaces):
             if not re.fullmatch(r"[\w.+-]*", text):
                 raise InputError(

@@ -48,7 +48,10 @@ def sweep_schema() -> dict[str, Any]:
     keys["env"] = {"type": "object", "description": keys["env"]["description"]}
     for block in (keys, definitions["StageBlock"]["properties"]):
         block["objective"] = _one_or_many(_reference("Objective"))
-        block["searchSpace"] = {"description": "The parameters to tune.", "additionalProperties": _PARAMETER}
+        block["searchSpace"] = {
+            "description": "The parameters to tune. An Optuna objective needs none.",
+            "additionalProperties": _PARAMETER,
+        }
     header = {"$schema": _Generator.schema_dialect, "title": "nni-airflow sweep file"}
     return header | {key: top[key] for key in ("type", "properties", "additionalProperties")} | {"$defs": definitions}
 

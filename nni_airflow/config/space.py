@@ -11,6 +11,8 @@ from nni_airflow.config.dimensions import ARGUMENTS, Integers, Reals, parse_nume
 from nni_airflow.errors import InputError, brief, suggest
 
 MAX_PARAMETERS = 500
+DECLARED = "declared"
+"""Stands in the place of the search space of an Optuna objective, whose trials declare it."""
 TYPES = ("choice", "constant", *ARGUMENTS)
 _ARCHITECTURE_TYPES = ("layer_choice", "input_choice", "mutable_layer")
 # Other tuners write one parameter as a mapping with these keys. Read as a group, it would be searched wrongly.
@@ -117,7 +119,7 @@ def _value(entry: Entry, point: Point) -> Any:
     return entry.at(point[entry.key])
 
 
-def identity(parameters: Parameters) -> str:
+def identity(parameters: Any) -> str:
     """Equal for two parameter sets exactly when a trial cannot tell them apart."""
     return json.dumps(parameters, sort_keys=True)
 
@@ -153,6 +155,8 @@ def name_of(dimension: Dimension) -> str:
 
 
 def parse_space(document: Any) -> Space:
+    if document == DECLARED:
+        return Space({})
     if not isinstance(document, dict) or not document:
         raise InputError(
             f"{brief(document)} names no parameters. Write it like lr: {{_type: uniform, _value: [0, 1]}}."

@@ -15,7 +15,7 @@ from nni_airflow.errors import InputError
 
 _MOST_PROBLEMS = 10
 _TEXT_KEYS = re.compile(
-    r"experimentname|dagid|tags|pool|queue|assets?|metric|pattern|.*(command|directory|dir|file|paths?|mountpoint)"
+    r"experimentname|dagid|tags|pool|queue|assets?|metric|pattern|python|tensorboard|.*(command|directory|dir|file|paths?|mountpoint)"
     r"|user(name)?|host|ip|connid|namespace|token|.*pass(word|wd|phrase)|.*accountkey|(docker)?image|virtualcluster"
 )
 _USERS_VALUES = ("searchspace", "inputs", "classargs")

@@ -37,6 +37,8 @@ from nni_airflow.config.fields import (
 )
 from nni_airflow.config.functions import check_target, command_for
 from nni_airflow.config.objective import Objective
+from nni_airflow.config.requirements import read_requirements
+from nni_airflow.config.space import DECLARED
 from nni_airflow.config.stage_block import stages_validator
 from nni_airflow.config.training_service import (
     NO_CALLING_HOME,
@@ -156,6 +158,9 @@ class Sweep(Block):
         **dict.fromkeys(("maxtrials", "ntrials", "numtrials", "trials", "numsamples"), "maxTrialNumber"),
         **dict.fromkeys(("maxexecduration", "maxduration", "timeout"), "maxExperimentDuration"),
         "retries": "maxTrialRetries",
+        "pythonversion": "python",
+        "sampler": "tuner",
+        "pruner": "assessor",
     }
 
     advice: ClassVar[dict[str, str]] = dict.fromkeys(("schedule", "dagid", "tags"), "Move it under airflow.")
@@ -181,6 +186,10 @@ class Sweep(Block):
     setup_command: Annotated[Text, AfterValidator(lambda text: references.check(text, ()))] | None = Field(
         None, description="Runs once in each environment, before its first trial."
     )
+    requirements: Annotated[list[Text], BeforeValidator(read_requirements, json_schema_input_type=str | list[str])] = (
+        Field([], description="Packages, or a requirements.txt, for a virtual environment that trials run in.")
+    )
+    python: Text | None = Field(None, description="The Python that trials run in: its path, or a version like 3.12.")
     env: dict[VariableName, VariableValue] = Field({}, description="Variables for set-up and trials.")
     shared_paths: Annotated[list[Annotated[Text, AfterValidator(_inside_the_code)]], OneOrMany] = Field(
         [], description="Files and folders in the code folder that all trials share."
@@ -189,7 +198,7 @@ class Sweep(Block):
         "best", description="Whose outputs are fetched from other machines, or into an object store."
     )
     trial_reuse: Annotated[Literal["environment", "imports", "process"], AnyCase] = Field(
-        "environment", description="What trials share: only the machine, the script's imports, or one interpreter."
+        "imports", description="What trials share: only the machine, the script's imports, or one interpreter."
     )
     trial_gpu_number: Count | None = Field(None, description="GPUs for each trial; 0 hides them all.")
     trial_gpu_memory: Megabytes | None = Field(None, description="What one trial needs on each GPU.")
@@ -239,6 +248,11 @@ class Sweep(Block):
         return self.tuner
 
     @property
+    def is_declared(self) -> bool:
+        """Whether its function is an Optuna objective, which declares the search space as it runs."""
+        return bool(self.search_space == DECLARED)
+
+    @property
     def command(self) -> str | None:
         return command_for(self.trial_function) if self.trial_function else self.trial_command
 
@@ -279,7 +293,7 @@ class Sweep(Block):
 def settle_directions(sweep: Sweep, remark: Callable[[str], None]) -> None:
     """Gives a sweep without stages its objectives. One whose direction is stated nowhere keeps None as its `mode`."""
     tuner, assessor = sweep.tuner, sweep.assessor
-    is_in_nnis_terms = not (sweep.objective or sweep.trial_function or sweep.champion)
+    is_in_nnis_terms = not (sweep.objective or sweep.trial_function or sweep.champion or (tuner and tuner.is_optunas))
     sweep.objective = _objectives(sweep, [sweep], [])
     first = sweep.objective[0]
     if is_in_nnis_terms and tuner and not first.mode:
@@ -315,6 +329,9 @@ def _objectives(sweep: Sweep, nearest: list[Any], others: list[Any]) -> list[Obj
             or _agreed({_stated(block) for block in others})
             or _agreed({mode for block in others for mode in _all_stated(block)})
         )
+    if sweep.trial_function and len(objectives) > 1 and {objective.metric for objective in objectives} == {"default"}:
+        for position, objective in enumerate(objectives):  # the function returns a tuple
+            objective.metric = f"values_{position}"
     return objectives
 
 

@@ -26,7 +26,10 @@ from nni_airflow.errors import InputError, brief, suggest
 MAX_NODES = 1000
 NO_CALLING_HOME = "workers never connect back to Airflow"
 TrialCommand = Annotated[
-    Text, AfterValidator(lambda text: references.check(text, ("parameters", "trial", "hydra", *references.LINKS)))
+    Text,
+    AfterValidator(
+        lambda text: references.check(text, ("parameters", "trial", "hydra", "argparse", *references.LINKS))
+    ),
 ]
 _PLATFORMS = "nni_airflow.platforms"
 

@@ -216,11 +216,13 @@ class EnvironmentService(ABC):
             code=self.context.code.archive,
             commands={role: [command[role][0] for command in commands] for role in commands[0]},
             functions=[
-                [command_for(target), sorted(stage.tuned) if stage.sweep.algorithm.is_built_in else None]
+                [command_for(target), sorted(stage.tuned) if stage.knows_its_parameters else None, stage.takes_a_trial]
                 for stage in stages
                 if (target := stage.function_on(self.block))
             ],
             metrics=sorted({name for stage in stages for name in metric_names(stage)}),
+            python=sweep.python,
+            requirements=sweep.requirements,
             setup_command=sweep.setup_command,
             shared_paths=sweep.shared_paths,
             orphan_timeout=sweep.orphan_timeout,

@@ -42,6 +42,7 @@ LONGEST_LEASE = 7 * 86400.0
 TRIAL_LOG = "trial.log"
 NODE_LOG = "rank-{}.log"  # for each node but the first
 TRIAL_OUTPUT = "output"
+TRIAL_RESULT = "returned-metrics.json"  # in its output: the lists and dicts that its function returned
 TRIAL_SOFTWARE = "software.txt"  # the versions of its Python and packages, if they were asked for
 
 MAX_READ = 8 * 2**20  # above the longest message, and small enough that no runner holds up the others
@@ -116,7 +117,9 @@ class Settings:
     node_variables: dict[str, str] = field(default_factory=dict)
     """For trials. In a value, `@3@` is the address of rank 3, and `@rank@` the node's own rank."""
     functions: list[list[Any]] = field(default_factory=list)
-    """For each `trialFunction`, the command that calls it, and its parameters' names if they are known."""
+    """For each `trialFunction`: its command, its parameters' names if they are known, and whether it takes a trial."""
+    python: str | None = None
+    requirements: list[str] = field(default_factory=list)
     metrics: list[str] = field(default_factory=list)
     """The keys that the sweep looks for in results, which are never masked."""
     protocol: int = PROTOCOL
@@ -230,6 +233,10 @@ class Start:
     """The outputs of its ancestors that wrote in their working folders, in order."""
     is_rerun: bool = False
     records_software: bool = False
+    metric_files: list[list[str]] = field(default_factory=list)
+    """For each metric that is read from a file: its name, `file` or `tensorboard`, and the path."""
+    call: dict[str, Any] | None = None
+    """What `nni._function` needs to know beside the parameters, if the trial is a `trialFunction`."""
 
 
 @dataclass
@@ -243,6 +250,17 @@ class NewParameters:
     phase: int
     number: int
     parameters: dict[str, Any] | None
+
+
+@dataclass
+class Answer:
+    """To an Optuna objective's questions. A job's answers add up, so one may be repeated."""
+
+    job: str
+    values: dict[str, Any] = field(default_factory=dict)
+    judged: int = 0
+    """The number of the `PruneQuestion` that it answers."""
+    should_prune: bool = False
 
 
 @dataclass
@@ -271,11 +289,44 @@ class ParameterRequest:
 
 
 @dataclass
+class Declared:
+    """An Optuna objective has used these parameters. Each is a distribution, with the `value` that it got."""
+
+    job: str
+    parameters: dict[str, dict[str, Any]]
+
+
+@dataclass
+class Annotated:
+    """From `trial.set_user_attr`."""
+
+    job: str
+    attributes: dict[str, Any]
+
+
+@dataclass
+class ValueQuestion:
+    """An Optuna objective waits for a value that its `Start` does not have."""
+
+    job: str
+    name: str
+    distribution: dict[str, Any]
+
+
+@dataclass
+class PruneQuestion:
+    """From `trial.should_prune`. They are numbered from 1."""
+
+    job: str
+    number: int
+
+
+@dataclass
 class Ended:
     job: str
     at: float
     cause: str
-    """`exit`, `killed`, `timeout`, `broken`, `shutdown` or `declined` (it never began)."""
+    """`exit`, `pruned`, `killed`, `timeout`, `broken`, `shutdown` or `declined` (it never began)."""
     exit_code: int | None = None
     problem: str = ""
     """What broke, or else how it exited, in words that follow "it"."""
@@ -288,6 +339,8 @@ class Ended:
     """Whether its output holds files from its working folder."""
     is_unfair: bool = False
     """Whether it broke through the sweep's fault, as with a pattern that misreads its score."""
+    written: dict[str, list[str]] = field(default_factory=dict)
+    """If it gave no result, some of the files that it wrote, each with the metrics that it seems to hold."""
 
 
 @dataclass
@@ -295,6 +348,7 @@ class Advice:
     """For the user."""
 
     text: str
+    is_warning: bool = True
 
 
 @dataclass
@@ -302,8 +356,10 @@ class GpuReport:
     gpus: list[dict[str, Any]]
 
 
-Command = Union[Start, Kill, NewParameters]
-Event = Union[Started, Metrics, ParameterRequest, Ended, Advice, GpuReport]
+Command = Union[Start, Kill, NewParameters, Answer]
+Event = Union[
+    Started, Metrics, ParameterRequest, Declared, Annotated, ValueQuestion, PruneQuestion, Ended, Advice, GpuReport
+]
 
 _CODEC: Codec[Any] = Codec(
     {
@@ -314,6 +370,11 @@ _CODEC: Codec[Any] = Codec(
         "Started": Started,
         "Metrics": Metrics,
         "ParameterRequest": ParameterRequest,
+        "Answer": Answer,
+        "Declared": Declared,
+        "Annotated": Annotated,
+        "ValueQuestion": ValueQuestion,
+        "PruneQuestion": PruneQuestion,
         "Ended": Ended,
         "Advice": Advice,
         "GpuReport": GpuReport,

@@ -17,7 +17,7 @@ from .host import Host
 from .jobs.log import Log
 from .jobs.process import Process
 from .messages import LINKS_VARIABLE, SETUP_LOG
-from .system.current import ProcessTree, Script, check, compose, describe_exit
+from .system.current import ProcessTree, Script, check, command_line, compose, describe_exit
 from .system.shell import CommandError
 
 _AT_PYTHONS_START = ("sitecustomize", "_nni_linked_files", "_nni_rank_output", "_nni_software")
@@ -30,7 +30,7 @@ class PreparationError(Exception):
 def trial_variables(inherited: Mapping[str, str], given: Mapping[str, str], path_prefix: str | None) -> dict[str, str]:
     variables = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **inherited, **given}
     variables.pop("NNI_TRIAL_COMMAND_CHANNEL", None)  # it would send metrics to some NNI manager
-    return _prepend(variables, "PATH", os.path.expanduser(path_prefix)) if path_prefix else variables
+    return prepend(variables, "PATH", os.path.expanduser(path_prefix)) if path_prefix else variables
 
 
 def standin_package(scratch: Path) -> Path:
@@ -50,7 +50,7 @@ def install_standin(variables: Mapping[str, str], folder: Path) -> dict[str, str
             cache.write_bytes(bytecode)
         else:
             py_compile.compile(str(path))
-    return _prepend(variables, "PYTHONPATH", str(package.parent))
+    return prepend(variables, "PYTHONPATH", str(package.parent))
 
 
 def _shipped_bytecode(module: str) -> bytes | None:
@@ -66,22 +66,31 @@ def run_setup(host: Host, folder: Path, variables: Mapping[str, str], abandon: t
     if host.settings.setup_command:
         if host.workspace.has_large_files:
             variables = {**variables, LINKS_VARIABLE: "1"}
-        _run("setupCommand", host.settings.setup_command, host, folder, variables, abandon)
+        run_step("setupCommand", host.settings.setup_command, host, folder, variables, abandon)
         if altered := host.workspace.altered():
             raise PreparationError(f"setupCommand {describe_alteration(altered)}.")
 
 
 def check_functions(host: Host, folder: Path, abandon: threading.Event) -> None:
-    for command, names in host.settings.functions:
-        variables = {**host.variables, "NNI_PARAMETER_NAMES": json.dumps(names)}
-        _run(f"the check of the function {command.split()[-1]}", f"{command} --check", host, folder, variables, abandon)
+    for command, *expected in host.settings.functions:
+        variables = {**host.variables, "NNI_EXPECTED_CALL": json.dumps(expected)}
+        run_step(
+            f"the check of the function {command.split()[-1]}", f"{command} --check", host, folder, variables, abandon
+        )
 
 
-def _run(
-    what: str, command: str, host: Host, folder: Path, variables: Mapping[str, str], abandon: threading.Event
+def run_step(
+    what: str,
+    command: str | list[str],
+    host: Host,
+    folder: Path,
+    variables: Mapping[str, str],
+    abandon: threading.Event,
 ) -> None:
+    """Runs a shell line, or a program with its arguments. Raises PreparationError."""
     try:
-        script = Script(compose([command], [])[0], host.scratch / "setup-failure", folder / SETUP_LOG)
+        text = compose([command], [])[0] if isinstance(command, str) else command_line(command)
+        script = Script(text, host.scratch / "setup-failure", folder / SETUP_LOG)
     except CommandError as error:
         raise PreparationError(f"{what} {error}") from None
     log = Log(folder / SETUP_LOG, host.masker)
@@ -110,5 +119,5 @@ def check_command(host: Host) -> None:
         raise PreparationError(f"trialCommand {error}") from None
 
 
-def _prepend(variables: Mapping[str, str], name: str, entry: str) -> dict[str, str]:
+def prepend(variables: Mapping[str, str], name: str, entry: str) -> dict[str, str]:
     return {**variables, name: os.pathsep.join(filter(None, [entry, variables.get(name)]))}

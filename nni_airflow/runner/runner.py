@@ -28,7 +28,6 @@ from .jobs.reuse import Interpreters
 from .messages import (
     STATUS,
     STOP,
-    Advice,
     Command,
     Ended,
     Event,
@@ -53,6 +52,7 @@ from .preparation import (
     trial_variables,
 )
 from .secrecy import secrets_of_trials
+from .virtualenv import provide_python
 
 _TICK_SECONDS = 0.1
 _SHARE_TICK_SECONDS = 0.5  # a cloud's file share counts each operation
@@ -110,7 +110,7 @@ class Runner:
         variables = install_standin(self._setup_variables, scratch)
         masker = Masker(secrets_of_trials(os.environ, given, settings.origin, settings.withheld), settings.metrics)
         places = folder.parent.parent, workspace, scratch
-        interpreters = Interpreters(settings.environment, lambda text: self._emit(Advice(text)))
+        interpreters = Interpreters(settings.environment, self._emit)
         self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"), interpreters)
         self._node_group = join_node_group(folder, self._host)
         self._channel = ChannelFiles(folder, self._own)
@@ -191,7 +191,9 @@ class Runner:
                 gpus.check_enough()
                 self._gpus = gpus
             self._workspace.create()
-            run_setup(self._host, self._own, self._setup_variables, self._ending)
+            python = provide_python(self._host, self._own, self._setup_variables, self._ending)
+            self._host.variables = {**self._host.variables, **python}
+            run_setup(self._host, self._own, {**self._setup_variables, **python}, self._ending)
             check_command(self._host)
             self._workspace.offer(standin_package(self._host.scratch))  # after set-up, which may package the code
             check_functions(self._host, self._own, self._ending)

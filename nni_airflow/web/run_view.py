@@ -21,7 +21,7 @@ from nni_airflow.engine.reading.results import describe_trial, shown_state, stag
 from nni_airflow.engine.reading.wording import in_one_line, without_tail
 from nni_airflow.engine.steering.inbox import submit, unanswered
 from nni_airflow.engine.stored import records as r
-from nni_airflow.engine.stored.amending import amended_stage, budget_of, concurrency_of
+from nni_airflow.engine.stored.amending import amended_stage, budget_of, concurrency_of, space_of
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
@@ -87,7 +87,8 @@ class RunView:
                 raise InputError(f"There is no stage {brief(name)}.")
             stage = amended_stage(self.run.stages[name], self._journal.refresh(self._notice))
             best_first = [trial.parameters for trial in ranked(self._state.searches[name].trials, stage.sweep)]
-        return importance(stage.sweep.search_space, best_first)
+            space = space_of(stage, self._state.searches[name])
+        return importance(space, best_first)
 
     def steer(self, document: Any, by: str) -> str:
         request = requests.parse_request(document)
@@ -170,6 +171,7 @@ class RunView:
 
     def _stage(self, stage: Stage, with_logs: bool) -> Json:
         progress, sweep = self._state.searches[stage.name], stage.sweep
+        has_known_names = sweep.search_space and sweep.algorithm.is_built_in and not sweep.is_declared
         is_root = not stage.parents and stage.name != CHAMPION
         budget = budget_of(stage, progress, len(progress.variants) or 1)
         return {
@@ -185,8 +187,9 @@ class RunView:
             "objectives": [{"metric": goal.metric, "mode": goal.mode} for goal in sweep.objective],
             "front": self._front(stage) if len(sweep.objective) > 1 else None,
             "reduce": sweep.reduce,
-            "space": sweep.search_space,
-            "tuned": list(parameter_names(sweep)) if sweep.search_space and sweep.algorithm.is_built_in else None,
+            "space": space_of(stage, progress),
+            "isDeclared": sweep.is_declared,
+            "tuned": list(parameter_names(sweep)) if has_known_names else None,
         }
 
     def _front(self, stage: Stage) -> list[int]:

@@ -161,6 +161,16 @@ with DAG("ended_early"):
         time.sleep(600)
     task(lambda summary: None, task_id="register")(sweep(folder / "twice" / "config.yml", inputs={"data": prepare()}))
 
+with DAG("table"):
+    @task
+    def load():
+        import pandas
+        return pandas.DataFrame({"sales": [1, 2]})
+    @task.sweep(space={"x": [2]}, trials=1, mode="maximize", airflow={"trial_tasks": 0})
+    def total(x, table):
+        return x * table.sales.sum()
+    total(load())
+
 with DAG("cut_short"):
     task.short_circuit(lambda: False, task_id="has_data")() >> sweep(folder / "twice" / "config.yml")
 

@@ -405,6 +405,24 @@ def test_the_function_example_fits_in_20_lines_and_hands_its_winner_on(airflow):
     assert airflow.xcom(run, "train.result")["best"]["value"] > 0.8
 
 
+@pytest.mark.oldest
+def test_the_package_example_gets_arrays_from_one_task_and_gives_its_model_to_another(airflow):
+    run = airflow.trigger("package_function", conf={"fit_maxTrialNumber": 1})
+    assert airflow.final_state(run) == "success"
+    assert [25 < value < 350 for value in airflow.xcom(run, "predict")] == [True] * 3
+
+
+def test_an_optuna_objective_a_plain_script_and_a_function_of_a_table_run_unchanged(airflow):
+    confs = {"optuna_objective": {"objective_maxTrialNumber": 2}, "plain_script": {"maxTrialNumber": 1}, "table": {}}
+    objective, script, table = (airflow.trigger(dag_id, conf=conf) for dag_id, conf in confs.items())
+    assert [airflow.final_state(run) for run in (objective, script, table)] == ["success"] * 3
+    assert (
+        airflow.xcom(objective, "best_parameters") == airflow.xcom(objective, "objective.result")["best"]["parameters"]
+    )
+    assert airflow.xcom(script, "result")["best"]["metrics"].keys() == {"val_accuracy", "epoch", "loss"}
+    assert airflow.xcom(table, "total.result")["best"]["value"] == 6
+
+
 def test_a_sweep_ends_with_exactly_its_budget_though_each_part_is_killed_in_turn(airflow, projects):
     project, run = projects["battered"], airflow.trigger("battered")
     for number, victim in enumerate(("task", "triggerer", "scheduler", "runner")):

@@ -28,7 +28,7 @@ PYTHON = os.environ.get("TRIAL_PYTHON", sys.executable)  # to try the scripts on
 class NotingInterpreters(Interpreters):
     def __init__(self):
         self.said, self.used = [], set()
-        super().__init__(f"reuse-{os.getpid()}", self.said.append)
+        super().__init__(f"reuse-{os.getpid()}", lambda advice: self.said.append(advice.text))
 
     def give_back(self, interpreter, *arguments, **options):
         self.used.add(interpreter)

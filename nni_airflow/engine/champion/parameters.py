@@ -18,6 +18,8 @@ def carried_over(old: Any, sweep: Sweep, todays: Sequence[Any]) -> Any:
     What the branch has gained comes from the best of `todays` parameter sets that has it, or else is the first
     option or the middle of the range.
     """
+    if sweep.is_declared:  # its objective takes what it asks for, and the dispatcher answers for the rest
+        return old
     if not todays or not isinstance(old, dict) or not all(isinstance(parameters, dict) for parameters in todays):
         return old
     if not sweep.search_space:

@@ -8,11 +8,11 @@ from nni_airflow.engine.environments.collecting import Collector
 from nni_airflow.engine.environments.health import poll_interval
 from nni_airflow.engine.environments.pool import Pool
 from nni_airflow.engine.environments.services import Services
-from nni_airflow.engine.reading.wording import headline, in_words, title
+from nni_airflow.engine.reading.wording import headline, in_words, title, way_of_failing
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal, Listener
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.trial import stage_of
+from nni_airflow.engine.stored.trial import Trial, stage_of
 from nni_airflow.platforms.base import Variables
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ class ActiveRun:
         self.collector = Collector(run, services, journal, clock)
         self._time_zero: float | None = None
         self._next_fence_check = 0.0
+        self._first_failures: dict[str, Trial] = {}
         journal.subscribe(self._log)
 
     @property
@@ -84,7 +85,11 @@ class ActiveRun:
     def _log(self, record: r.Record) -> None:
         if isinstance(record, r.Finished):
             trial = self.state.searches[record.search].trials[record.number]
-            log.log(logging.WARNING if record.state == "FAILED" else logging.INFO, "%s", headline(trial))
+            if record.state == "FAILED":
+                first = self._first_failures.setdefault(way_of_failing(trial), trial)
+                log.warning("%s", headline(trial, None if first is trial else first))
+            else:
+                log.info("%s", headline(trial))
         elif isinstance(record, r.Requeued) and record.cause not in ("declined", "interruption"):
             log.warning("%s will be rerun, because %s.", title(record.search, record.number), record.reason)
         elif isinstance(record, r.SearchEnded) and stage_of(record.search) in self.run.sweep.stages:

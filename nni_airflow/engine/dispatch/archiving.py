@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 
+from nni_airflow.config.declared import Distribution, as_search_space
 from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.reading.ranking import ranked
@@ -12,8 +13,7 @@ from nni_airflow.engine.stored.ownership import ownership_in
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.records import RunStatus
 from nni_airflow.engine.stored.run import PRUNED, Run
-from nni_airflow.engine.stored.state import State
-from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.stored.state import SearchState, State
 from nni_airflow.errors import SweepError
 from nni_airflow.transport import open_storage
 from nni_airflow.transport.storage import Storage
@@ -21,7 +21,7 @@ from nni_airflow.transport.storage import Storage
 log = logging.getLogger(__name__)
 
 _BEST_KEPT, _OTHERS_KEPT = 100, 100
-_BULKY = ("checkpoints", "ancestors", "resources", "written")
+_BULKY = ("checkpoints", "ancestors", "resources", "written", "inputs")
 
 
 def archive(run: Run, state: State, status: RunStatus) -> None:
@@ -48,26 +48,25 @@ def _entry(run: Run, state: State, status: RunStatus) -> Json:
         "seconds": state.elapsed,
         "trialSeconds": round(sum(ended - started for started, ended in attempts if started), 3),
         "stages": {
-            key: _describe(stage, state.searches[key].trials)
-            for key, stage in run.searches.items()
-            if stage.name != CHAMPION
+            key: _describe(stage, state.searches[key]) for key, stage in run.searches.items() if stage.name != CHAMPION
         },
         "champion": state.decision,
     }
 
 
-def _describe(stage: Stage, trials: list[Trial]) -> Json:
-    best_first = ranked(trials, stage.sweep)
+def _describe(stage: Stage, progress: SearchState) -> Json:
+    best_first = ranked(progress.trials, stage.sweep)
     results = [{"parameters": t.parameters, "heritage": t.heritage, "value": t.value} for t in best_first]
-    return describe_results(stage, results, len(trials))
+    return describe_results(stage, results, len(progress.trials), progress.declared)
 
 
-def describe_results(stage: Stage, results: list[Json], count: int) -> Json:
+def describe_results(stage: Stage, results: list[Json], count: int, declared: dict[str, Distribution]) -> Json:
     """`results` come best first. Of a large stage, it keeps the best and an even sample of the others."""
     objective = stage.sweep.objective[0]
     others = results[_BEST_KEPT:]
     kept = [*results[:_BEST_KEPT], *others[:: len(others) // _OTHERS_KEPT + 1]]
-    return {"metric": objective.metric, "mode": objective.mode, "count": count, "trials": kept}
+    space = {"space": as_search_space(declared)} if declared else {}
+    return {"metric": objective.metric, "mode": objective.mode, "count": count, "trials": kept, **space}
 
 
 def prune(run: Run, count: int) -> None:

@@ -10,7 +10,7 @@ from nni_airflow.engine.dispatch.archiving import archive
 from nni_airflow.engine.dispatch.events import record_events
 from nni_airflow.engine.environments.clock import Clock
 from nni_airflow.engine.environments.services import Services
-from nni_airflow.engine.searches.rules import Verdict
+from nni_airflow.engine.searches.rules import Verdict, verdict_of_failed
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
@@ -107,7 +107,6 @@ def _outcome(run: Run, state: State) -> Verdict | None:
     if state.canceled_by:
         return Verdict("CANCELED", f"{state.canceled_by} stopped it.")
     stages = {name: state.searches[name] for name in run.searches}
-    if failed := {name: stage.reason for name, stage in stages.items() if stage.status == "FAILED"}:
-        reasons = (f"Stage {name}: " * bool(run.sweep.stages) + str(reason) for name, reason in failed.items())
-        return Verdict("FAILED", "\n".join(reasons))
+    if failed := {name: stage for name, stage in stages.items() if stage.status == "FAILED"}:
+        return verdict_of_failed(failed, run.sweep)
     return Verdict("SUCCEEDED", None) if all(stage.status == "SUCCEEDED" for stage in stages.values()) else None

@@ -9,7 +9,19 @@ from nni_airflow.engine.reading.ranking import beyond, has_steps
 from nni_airflow.engine.searches.attempts import judge, judge_loss, rerun
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.runner.messages import Advice, Ended, Event, Gpu, GpuReport, Metrics, RunnerState, Started, Status
+from nni_airflow.runner.messages import (
+    Advice,
+    Annotated,
+    Declared,
+    Ended,
+    Event,
+    Gpu,
+    GpuReport,
+    Metrics,
+    RunnerState,
+    Started,
+    Status,
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +37,9 @@ def record_events(active: ActiveRun) -> Iterator[tuple[Trial, Event]]:
             environment.gpus = [Gpu(**gpu) for gpu in event.gpus]
             active.journal.record(r.GpusSeen(environment.id, event.gpus))
         elif isinstance(event, Advice):
-            log.warning("On %s: %s", environment.service.name, event.text)
+            log.log(
+                logging.WARNING if event.is_warning else logging.INFO, "On %s: %s", environment.service.name, event.text
+            )
         elif isinstance(event, Ended) and event.cause == "shutdown" and event.job in environment.recorded.jobs:
             active.pool.retire(environment, "its runner shut down")
         elif trial := environment.recorded.jobs.get(event.job):
@@ -46,6 +60,10 @@ def _record_of(active: ActiveRun, trial: Trial, event: Event) -> r.Record | None
             values = beyond(attempt.intermediates[-1], event.values) if attempt.is_catching_up else event.values
             if values and (not event.is_recovered or has_steps(values)):
                 return r.Measured(trial.search, trial.number, values, event.is_recovered)
+        case Declared() if new := {n: one for n, one in event.parameters.items() if n not in trial.current.declared}:
+            return r.Declared(trial.search, trial.number, new)  # each rank declares the same
+        case Annotated():
+            return r.Annotated(trial.search, trial.number, event.attributes)
         case Ended():
             return judge(trial, event, active.run.stages[trial.stage])
     return None

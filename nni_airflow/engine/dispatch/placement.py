@@ -129,7 +129,9 @@ def _slot_in_queue(environments: Collection[Environment], search: Search, concur
     if sweep.trial_reuse == "environment" or len(environments) != 1:
         return None
     (environment,) = environments
-    is_independent = sweep.algorithm.ignores_results and not (search.run.sweep.stages or sweep.assessor)
+    is_independent = sweep.algorithm.ignores_results and not (
+        search.run.sweep.stages or sweep.assessor or sweep.is_declared
+    )
     if (
         not is_independent
         or sweep.max_experiment_duration

@@ -1,24 +1,55 @@
-"""Answers running trials: whether to stop early, and which parameters come next.
+"""Answers running trials: whether to stop early, which value a parameter has, and which parameters come next.
 
-An answer is a record. `CommandSender` derives the command from it, so a new dispatcher gives the same answer again.
+An answer is a record, from which `CommandSender` derives the command again, so a new dispatcher gives the same one.
+Only the answer to `should_prune` is not recorded, since the trial asks again at its next step.
 """
 
+from typing import Any
+
+from nni_airflow.config.declared import contains, middle
+from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.dispatch.active_run import ActiveRun
 from nni_airflow.engine.dispatch.searches import Searches
-from nni_airflow.engine.reading.ranking import latest_step
+from nni_airflow.engine.reading.ranking import latest_step, ranked
 from nni_airflow.engine.searches.attempts import judge
 from nni_airflow.engine.stored import records as r
-from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.runner.messages import Ended, Event, Metrics, ParameterRequest
+from nni_airflow.engine.stored.trial import Trial, item_of, search_key
+from nni_airflow.runner.messages import Answer, Ended, Event, Metrics, ParameterRequest, PruneQuestion, ValueQuestion
 
 
 def respond(active: ActiveRun, searches: Searches, trial: Trial, event: Event) -> None:
     """The dispatcher calls it for each event of a trial, once that is recorded."""
     match event:
+        case ValueQuestion():
+            _send(active, trial, Answer(event.job, {event.name: _value_for(active, searches, trial, event)}))
+        case PruneQuestion():
+            should_prune = searches.by_key[trial.search].algorithms.should_stop(trial)
+            _send(active, trial, Answer(event.job, judged=event.number, should_prune=should_prune))
+        case Metrics() if active.run.stages[trial.stage].takes_a_trial:
+            pass  # as in Optuna, it is pruned only if it asks
         case Metrics() if trial.current.intermediates and not (trial.current.stop_reason or trial.current.final):
             _assess(active, searches, trial)
         case ParameterRequest() if not active.pool.environments[trial.current.environment].is_retired:
             _give_next_trial(active, searches, trial, event)
+
+
+def _send(active: ActiveRun, trial: Trial, answer: Answer) -> None:
+    """It goes out after the next commit."""
+    active.pool.environments[trial.current.environment].outbox.append(answer)
+
+
+def _value_for(active: ActiveRun, searches: Searches, trial: Trial, question: ValueQuestion) -> Any:
+    """Where no tuner chooses, as in an added trial or a contest, it is the best trial's that fits."""
+    name, distribution = question.name, question.distribution
+    if name not in trial.current.declared:
+        values = searches.by_key[trial.search].algorithms.answer(trial, name, distribution)
+        if not values:
+            stage = active.run.last if trial.stage == CHAMPION else active.run.stages[trial.stage]
+            peers = ranked(active.state.searches[search_key(stage.name, item_of(trial.search))].trials, stage.sweep)
+            known = (peer.parameters[name] for peer in peers if name in peer.parameters)
+            values = [*(value for value in known if contains(distribution, value)), middle(distribution)]
+        active.journal.record(r.Declared(trial.search, trial.number, {name: distribution | {"value": values[0]}}, True))
+    return trial.parameters[name]
 
 
 def _assess(active: ActiveRun, searches: Searches, trial: Trial) -> None:

@@ -12,7 +12,7 @@ from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.engine.champion.contest import ContestSearch, UpstreamSearch
 from nni_airflow.engine.dispatch.active_run import ActiveRun
 from nni_airflow.engine.searches.algorithms import SearchContext
-from nni_airflow.engine.searches.rules import Verdict
+from nni_airflow.engine.searches.rules import Verdict, verdict_of_failed
 from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import concurrency_of
@@ -80,10 +80,8 @@ class Searches:
                 self._update(search)
         if self._unfinished and not (self._failed and self._run.sweep.stop_on_failure):
             return None
-        has_stages = bool(self._run.sweep.stages)
-        failed = filter(self._failed.__contains__, self.by_key.values())
-        reasons = [f"Stage {search.key}: " * has_stages + str(search.progress.reason) for search in failed]
-        return Verdict("FAILED", "\n".join(reasons)) if reasons else Verdict("SUCCEEDED", None)
+        failed = {key: search.progress for key, search in self.by_key.items() if search in self._failed}
+        return verdict_of_failed(failed, self._run.sweep) if failed else Verdict("SUCCEEDED", None)
 
     def suggest(self, search: Search) -> bool:
         """As `Search.suggest`. A tuner that fails leaves no record, so the search is looked at again in any case."""

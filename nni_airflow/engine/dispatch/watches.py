@@ -18,7 +18,17 @@ from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.platforms.base import EnvironmentService, folder_of
-from nni_airflow.runner.messages import Event, GpuReport, Metrics, ProtocolError, RunnerState, Started, Status
+from nni_airflow.runner.messages import (
+    Annotated,
+    Declared,
+    Event,
+    GpuReport,
+    Metrics,
+    ProtocolError,
+    RunnerState,
+    Started,
+    Status,
+)
 from nni_airflow.transport.channel import read_events
 
 _SHOWN = 10  # of the best trials, and of the failed ones
@@ -215,7 +225,11 @@ class DecisionWatch(Watch):
     def _matters(self, event: Event) -> bool:
         if isinstance(event, Metrics):
             return any(stage.sweep.assessor for stage in self.run.pipeline.values())
-        return self._wants_a_slot if isinstance(event, GpuReport) else not isinstance(event, Started)
+        return (
+            self._wants_a_slot
+            if isinstance(event, GpuReport)
+            else not isinstance(event, Started | Declared | Annotated)
+        )
 
 
 WATCHES: dict[str, Callable[..., Watch]] = {

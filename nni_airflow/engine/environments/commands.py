@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nni_airflow.config import hydra
+from nni_airflow.config.flags import as_flags
 from nni_airflow.config.references import Reference, as_text
 from nni_airflow.engine.environments.clock import Clock
 from nni_airflow.engine.environments.pool import Pool
@@ -15,7 +16,7 @@ from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.platforms.base import EnvironmentService, secret_variable
-from nni_airflow.runner.messages import Command, Ended, Kill, NewParameters, Start
+from nni_airflow.runner.messages import Answer, Command, Ended, Kill, NewParameters, Start
 
 
 class CommandSender:
@@ -62,6 +63,8 @@ def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> l
     """All that its runner should have been told so far. Runners ignore what they have heard before."""
     stage, attempt, linker = run.stages[trial.stage], trial.current, linker_for(run, service)
     sweep, parameters = stage.sweep, linker.parameters(trial)
+    if stage.takes_a_trial:
+        parameters = {name: parameters[name] for name in sweep.inputs}
     seed = {"NNI_TRIAL_SEED": str(trial.variant["seed"])} if "seed" in trial.variant else {}
     commands: list[Command] = [
         NewParameters(attempt.job, attempt.phase, trial.number, parameters)
@@ -82,14 +85,34 @@ def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> l
             upstream=[w.output_folder if isinstance(w, Trial) else w.path for w in linker.writers(trial)],
             is_rerun=trial.attempts > 1,
             records_software=run.may_enter_a_champion(trial),
+            metric_files=[[goal.metric, *goal.logged_in] for goal in sweep.objective if goal.logged_in],
+            call=_call(run, trial) if stage.function_on(service.block) else None,
             variables={"NNI_TRIAL_JOB_ID": run.job_id(trial), "NNI_STAGE": stage.name, **run.plan.dates, **seed},
         )
     ]
     if attempt.refused_phase:
         commands.append(NewParameters(attempt.job, attempt.refused_phase, trial.number, None))
+    if attempt.declared:
+        commands.append(Answer(attempt.job, trial.parameters))
     if attempt.stop_reason:
         commands.append(Kill(attempt.job))
     return commands
+
+
+def _call(run: Run, trial: Trial) -> dict[str, Any]:
+    """For `nni._function`. As with Optuna's `enqueue_trial`, a value that `is_fixed` may lie outside its range."""
+    stage = run.stages[trial.stage]
+    call: dict[str, Any] = {"data": [name for name, value in stage.sweep.inputs.items() if value in run.plan.data]}
+    if stage.takes_a_trial:
+        call |= {
+            "modes": [objective.mode or "minimize" for objective in stage.sweep.objective],
+            "metric": stage.sweep.objective[0].metric,
+            "has_assessor": bool(stage.sweep.assessor),
+            "proposals": trial.proposals,
+            "given": trial.given or trial.parameters,
+            "is_fixed": bool(trial.added_by) or "parameters" in trial.variant,
+        }
+    return call
 
 
 def _fill(pieces: list[str], found: list[Reference], trial: Trial, linker: Linker) -> list[Any]:
@@ -105,5 +128,7 @@ def _fill(pieces: list[str], found: list[Reference], trial: Trial, linker: Linke
 def _words(reference: Reference, trial: Trial, linker: Linker) -> Iterable[Any]:
     if reference == hydra.OVERRIDES:
         return [hydra.RUN_FOLDER, *hydra.overrides(linker.parameters(trial))]
+    if reference[0] == "argparse":
+        return as_flags(linker.parameters(trial), reference[2:])
     is_secret = reference[0] == "secrets"
     return [{"variable": secret_variable(reference)} if is_secret else as_text(linker.value(reference, trial))]

@@ -57,6 +57,8 @@ class Uploader:
         service = self._services[trial.current.service]
         site, site_name = service.site_of(trial.current.environment), self._site_name(trial)
         upload = need if isinstance(need, Upload) else self._as_upload(need)
+        if isinstance(need, Upload) and need.source is site:
+            return True
         what, path = upload.name, upload.path
         transfer = self._transfers.setdefault((site_name, path), _Transfer())
         if transfer.copying and transfer.copying.done():

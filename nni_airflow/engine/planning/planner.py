@@ -21,6 +21,7 @@ from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.planning.baseline import Baseline, DraftInputs
 from nni_airflow.engine.planning.changes import Changes
 from nni_airflow.engine.planning.debugging import DebuggedRun, for_debugging
+from nni_airflow.engine.planning.modules import with_imported_modules
 from nni_airflow.engine.planning.resuming import check_stage_names, delete_run, needs_new_environments, revise
 from nni_airflow.engine.planning.snapshot import take_snapshot, with_commit
 from nni_airflow.engine.planning.support import check_supported
@@ -86,6 +87,8 @@ def plan_run(
     context, stored = context or RunContext(), Plan.read(storage)
     debugs_a_real_run = bool(context.is_debug and stored and not stored.is_debug and not resumption.start_over)
     is_debug = context.is_debug and not debugs_a_real_run
+    if stored and not (stored.is_debug or resumption.start_over or "trial_reuse" in file.sweep.model_fields_set):
+        file = replace(file, sweep=file.sweep.model_copy(update={"trial_reuse": stored.sweep["trialReuse"]}))
     planned = replace(file, sweep=for_debugging(file.sweep, is_new=True)) if is_debug else file
     with tempfile.TemporaryDirectory(prefix="nni-airflow-") as staging:
         inputs = _draft(planned, root, run_id, replace(context, is_debug=is_debug), storage, Path(staging))
@@ -102,6 +105,8 @@ def plan_run(
         for name in {*plan.archives, *map(listing_path, plan.stages.values())}:
             if (Path(staging) / name).exists():
                 storage.upload(name, Path(staging) / name)
+    for path in plan.data:
+        storage.write(path, file.data[path])
     run = Run(storage, plan)
     _recall_the_past(run)
     for stage, baseline in baselines.items():
@@ -128,6 +133,7 @@ def _draft(
     results = [Path(root), Path(address_of(root, file.name))]
     shipped = {name: Path(path) for name, path in sweep.resources.items() if isinstance(path, str)}
     try:
+        file = with_imported_modules(file, results)
         for stage in file.pipeline.values():
             check_custom_algorithms(stage.sweep)
         whole = algorithm_folders | (
@@ -153,6 +159,7 @@ def _draft(
             dates=context.variables,
             is_scheduled=context.is_scheduled or sweep.airflow.schedule is not None,
             is_debug=context.is_debug,
+            data=sorted(file.data),
         )
         _check(draft := Run(storage, plan))
     except InputError as error:

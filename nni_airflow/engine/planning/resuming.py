@@ -106,6 +106,8 @@ def _why_stale(old: Run, new: Run, changes: Changes, name: str) -> str | None:
         return f"its code has changed: {first_few(files or [])}".removesuffix(": ")
     if old.sweep.setup_command != new.sweep.setup_command:
         return "setupCommand has changed"
+    if (old.sweep.requirements, old.sweep.python) != (new.sweep.requirements, new.sweep.python):
+        return "requirements or python has changed"
     if variables := _changed_variables(old, new):
         return f"its env has changed: {first_few(variables)}"
     return f"its data has changed: {first_few(files)}" if (files := changes.in_data(name)) else None

@@ -86,6 +86,12 @@ def take_snapshot(
     return Code(name, walk.left_out, walk.withheld)
 
 
+def files_under(folder: Path, name: str, results: Collection[Path]) -> Iterator[tuple[str, int]]:
+    """What a snapshot of `folder` would have of its file or subfolder `name`: each file's path from there, and size."""
+    walk = _Walk(folder, results, (), (), (), only=name)
+    return ((entry.name, entry.size) for entry in walk.entries() if not entry.name.endswith("/"))
+
+
 def _write_archive(path: Path, folder: Path, entries: list[_Entry], made_files: dict[str, bytes]) -> str:
     """Returns a digest of its content. Files' times are no part of that, since each checkout has other ones."""
     digest = hashlib.sha256()
@@ -151,8 +157,9 @@ class _Walk:
         with_secrets: Collection[Path],
         shipped_apart: Collection[Path],
         shared: Collection[str],
+        only: str | None = None,
     ) -> None:
-        self._root, self._shared = root, shared
+        self._root, self._shared, self._only = root, shared, only
         self._results, self._with_secrets, self._shipped_apart = (
             set(map(os.path.realpath, paths)) for paths in (results, with_secrets, shipped_apart)
         )
@@ -171,6 +178,7 @@ class _Walk:
             real = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real_folder, entry.name)
             if (
                 entry.name == "__pycache__"
+                or self._only not in (None, name.partition("/")[0])
                 or real in above
                 or real in self._results
                 or name.rstrip("/") in self._shared

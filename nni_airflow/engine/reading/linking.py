@@ -49,7 +49,8 @@ class Linker:
         inputs = stage.sweep.inputs
         if stage.links:
             inputs = references.fill(inputs, lambda reference: self.value(reference, trial))
-        return {**trial.parameters, **inputs}
+        stored = {name: self._locate(value) for name, value in inputs.items() if value in self._run.plan.data}
+        return {**trial.parameters, **inputs, **stored}
 
     def value(self, reference: Reference, trial: Trial) -> Any:
         match reference:
@@ -107,6 +108,9 @@ class Linker:
         return as_input(path) if self._is_for_runner else self._locate(path)
 
     def _referred_to(self, trial: Trial) -> Iterator[Trial | Upload]:
+        for name, path in self._run.stages[trial.stage].sweep.inputs.items():
+            if path in self._run.plan.data:
+                yield Upload(f"the input {name}", self._run.storage, path, path)
         for link in self._run.stages[trial.stage].links:
             if link[0] == "resources":
                 if (path := self._run.plan.resources.get(link[1])) and not self._is_local:

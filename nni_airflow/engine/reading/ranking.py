@@ -20,13 +20,20 @@ class UnscorableError(ValueError):
 
 
 def as_metrics(reported: Any, objectives: Sequence[Objective]) -> dict[str, Any]:
-    """A bare number is the first objective's metric."""
+    """A bare number is the first objective's metric. Several may come as a list, in their order."""
+    if isinstance(reported, list) and 1 < len(reported) == len(objectives):
+        return {objective.metric: value for objective, value in zip(objectives, reported, strict=True)}
     return reported if isinstance(reported, dict) else {objectives[0].metric: reported}
 
 
 def score(reported: Any, objectives: Sequence[Objective]) -> list[float]:
     metrics = as_metrics(reported, objectives)
     values = []
+    if isinstance(reported, list) and 1 < len(reported) != len(objectives):
+        raise UnscorableError(
+            f"its final metric {brief(reported)} is not a finite number for each objective, of which the sweep has "
+            f"{len(objectives)}. Give each value an entry in objective, or report a dict like {{'default': score, ...}}"
+        )
     for objective in objectives:
         if objective.metric not in metrics:
             fix = f"Report it, or set objective.metric. {suggest(objective.metric, list(metrics)[:10])}"

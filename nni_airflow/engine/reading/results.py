@@ -22,13 +22,14 @@ def stage_status(progress: SearchState, state: State) -> RunStatus:
 
 def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: bool = True) -> Json:
     attempt, result, objectives = trial.attempt, trial.result, run.stages[trial.stage].sweep.objective
+    metrics = as_metrics(result.reported, objectives) if result and result.reported is not None else {}
     description = {
         "stage": trial.stage,
         "number": trial.number,
         "state": shown_state(trial, state),
         "parameters": Linker(run, run.storage.address, is_local=True).parameters(trial),
         "value": trial.value,
-        "metrics": as_metrics(result.reported, objectives) if result and result.reported is not None else {},
+        "metrics": (attempt.attributes if attempt else {}) | metrics,
         "intermediates": curve(attempt.intermediates, objectives[0]) if attempt and with_intermediates else [],
         "environment": attempt.environment if attempt else None,
         "attempts": trial.attempts - trial.reruns["declined"],

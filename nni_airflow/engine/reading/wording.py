@@ -20,15 +20,15 @@ def in_words(state: str) -> str:
     return state.lower().replace("_", " ")
 
 
-def headline(trial: Trial) -> str:
+def headline(trial: Trial, alike: Trial | None = None) -> str:
+    """`alike` is an earlier trial that has failed in the same way."""
     outcome = f"{title(trial.stage, trial.number)} {in_words(trial.state)}"
     if trial.values:
         outcome += f" with {', '.join(f'{value:.6g}' for value in trial.values)}"
     if trial.result and trial.attempt and trial.current.started:
         outcome += f" in {trial.result.at - trial.current.started:.1f}s"
-    return f"{outcome} ({describe_choices(trial)})" + (
-        f": {trial.reason}" if trial.reason and trial.state != "SUCCEEDED" else ""
-    )
+    reason = f"the same as {mention(alike.stage, alike.number)}" if alike else trial.reason
+    return f"{outcome} ({describe_choices(trial)})" + (f": {reason}" if reason and trial.state != "SUCCEEDED" else "")
 
 
 def describe_choices(trial: Trial) -> str:
@@ -68,11 +68,22 @@ def without_tail(reason: str) -> str:
     return reason.partition(_TAIL_FOLLOWS)[0]
 
 
+def exception_in(reason: str) -> str | None:
+    """That of the last traceback in its log."""
+    exceptions = _EXCEPTION.findall(reason.partition(_TAIL_FOLLOWS)[2])
+    return exceptions[-1].strip() if exceptions else None
+
+
+def way_of_failing(trial: Trial) -> str:
+    """The same for two trials whose failures differ at most in their numbers."""
+    return re.sub(r"(?<![\w.])(?<!code )\d[\d.e+-]*", "", in_one_line(trial.reason or ""))
+
+
 def in_one_line(reason: str) -> str:
     """With only one line of the log: the exception of its last traceback, or else its last line."""
     cause, _, tail = reason.partition(_TAIL_FOLLOWS)
-    if exceptions := _EXCEPTION.findall(tail):
-        return f"{cause} It raised {exceptions[-1].strip()}"
+    if exception := exception_in(reason):
+        return f"{cause} It raised {exception}"
     return f"{cause}{_TAIL_FOLLOWS.rstrip()} {tail.splitlines()[-1]}" if tail else cause
 
 

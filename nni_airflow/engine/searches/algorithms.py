@@ -17,6 +17,7 @@ from nni_airflow.algorithms.points import point_of
 from nni_airflow.algorithms.variants import VARIANT_KEY, EachVariant, VariantChoice
 from nni_airflow.algorithms.warm import PastRun, WarmTuner, warmed
 from nni_airflow.config.algorithms import Algorithm
+from nni_airflow.config.declared import Distribution, distribution_of
 from nni_airflow.config.fields import format_duration
 from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.config.space import Space, identity, parse_space
@@ -123,6 +124,13 @@ class Algorithms:
             return replace(suggestion, parameters=variant["parameters"])
         return suggestion
 
+    def answer(self, trial: Trial, name: str, distribution: Distribution) -> list[Any]:
+        """The tuner's value for what a trial's Optuna objective asks, in a list. That is empty if it has no say."""
+        tuner, has_a_say = self._tuner, self._is_own(trial.number) and trial.number not in self._told
+        if not tuner or not has_a_say or not self._sweep.is_declared:
+            return []
+        return self._guarded(lambda: [tuner.answer(trial.number, name, distribution)]) or []
+
     def should_stop(self, trial: Trial) -> bool:
         return bool(self._guarded(lambda: self._assessor and self._assessor.should_stop(trial.number)))
 
@@ -146,6 +154,10 @@ class Algorithms:
             suggestion = Suggestion(record.parameters, record.memo, record.variant)
             self._guarded(lambda: self._tuner.recall(record.number, suggestion) if self._tuner else None)
             self._asked = record.number + 1
+        elif isinstance(record, r.Declared):
+            for name, declaration in record.parameters.items() if record.is_an_answer else ():
+                self.answer(self._progress.trials[record.number], name, distribution_of(declaration))
+            self.notice(record)
         elif isinstance(record, r.TunerStalled) and self._asked > self._progress.space_since:
             self._guarded(lambda: self._tuner and self._tuner.ask(self._asked))
         elif not isinstance(record, r.Amended):  # the tuner was built with the latest space
@@ -155,7 +167,7 @@ class Algorithms:
         """Takes in a record of this search that this dispatcher has just made."""
         if isinstance(record, r.Offered) and record.variants:
             self._guarded(lambda: self._add_variants(len(record.variants)))
-        elif isinstance(record, r.Finished | r.Measured | r.Requeued):
+        elif isinstance(record, r.Finished | r.Measured | r.Requeued | r.Declared):
             self._guarded(lambda: self._notice(record))
         elif isinstance(record, r.Suggested) and self._stage.is_exhaustive and not self._is_own(record.number):
             self._guarded(lambda: self._absorb_trial(self._progress.trials[record.number]))
@@ -170,6 +182,8 @@ class Algorithms:
         return self._state.searches[self._key]
 
     def _notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Declared) and self._tuner:
+            self._tuner.declare(record.number, record.parameters)
         if isinstance(record, r.Finished) and self._tuner:
             is_mended = record.number in self._told  # the tuner has heard that it failed
             self._told.add(record.number)
@@ -186,8 +200,11 @@ class Algorithms:
             mode = block.mode or objective.mode
             losses = [None if value is None else as_loss(value, mode) for value in curve(reports, objective)]
             self._assessor.observe(record.number, losses, reports)
-        elif isinstance(record, r.Finished) or (isinstance(record, r.Requeued) and not record.keeps_curve):
-            self._assessor.close(record.number, isinstance(record, r.Finished) and record.state == "SUCCEEDED")
+        elif isinstance(record, r.Finished):
+            loss = as_loss(record.values[0], block.mode or self._objectives[0].mode) if record.values else None
+            self._assessor.close(record.number, record.state == "SUCCEEDED", loss)
+        elif isinstance(record, r.Requeued) and not record.keeps_curve:
+            self._assessor.close(record.number, succeeded=False)
 
     def _is_own(self, number: int) -> bool:
         """Whether today's tuner suggested that trial."""
@@ -219,11 +236,10 @@ class Algorithms:
         if record.values:
             return Outcome(as_losses(record.values, self._objectives), record.reported, None, record.was_killed)
         attempt = self._progress.trials[record.number].attempt
-        steps = curve(
-            bearing_on(self._objectives[0], attempt.intermediates)[-1:] if attempt else [], self._objectives[0]
-        )
-        latest = next((as_loss(value, self._objectives[0].mode) for value in steps if value is not None), None)
-        return Outcome(None, latest_loss=latest, stopped_early=record.state == "EARLY_STOPPED")
+        reports = bearing_on(self._objectives[0], attempt.intermediates) if attempt else []
+        values = curve(reports[-1:], self._objectives[0])
+        latest = next((as_loss(value, self._objectives[0].mode) for value in values if value is not None), None)
+        return Outcome(None, latest_loss=latest, stopped_early=record.state == "EARLY_STOPPED", steps=len(reports))
 
     def _add_variants(self, count: int) -> None:
         if not self._tuner:
@@ -245,7 +261,8 @@ class Algorithms:
         checkpoints = f"{self._checkpoints}/{self._progress.folder(self._key)}"
 
         def make(space: Any = self._sweep.search_space) -> Tuner:
-            return make_tuner(self._sweep.model_copy(update={"search_space": space}), seed, code, checkpoints)
+            sweep = self._sweep.model_copy(update={"search_space": space})
+            return make_tuner(sweep, seed, code, checkpoints, for_objective=self._sweep.is_declared)
 
         def make_warm(space: Any = self._sweep.search_space) -> Tuner:
             tuner, is_warm = make(space), stage.starts_warm(run.plan.is_scheduled)
@@ -272,7 +289,7 @@ class Algorithms:
                 trials = [(as_choices(trial), as_loss(trial["value"], objective.mode)) for trial in stage["trials"]]
                 if stage["mode"] != objective.mode:  # it was ranked the other way round
                     trials.sort(key=lambda trial: trial[1])
-                runs.append(PastRun(entry["runId"], trials))
+                runs.append(PastRun(entry["runId"], trials, stage.get("space")))
         return runs
 
     def _unpack_code(self, block: Algorithm) -> Path | None:

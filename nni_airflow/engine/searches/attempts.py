@@ -11,6 +11,7 @@ from nni_airflow.config.space import name_of, parse_space
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.reading.ranking import UnscorableError, bearing_on, has_steps, score
 from nni_airflow.engine.reading.wording import first_few, with_tail
+from nni_airflow.engine.searches.missing_score import why_no_score
 from nni_airflow.engine.stored.records import Finished, Requeued, RerunCause, TrialState
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError
@@ -36,6 +37,9 @@ def _judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     match end.cause:
         case "declined":
             return rerun(trial, "declined", "another sweep took its GPU first")
+        case "pruned":
+            reason = f"it was pruned: {end.problem.rstrip('.')}".removesuffix(": ")
+            return Finished(trial.search, trial.number, "EARLY_STOPPED", None, None, reason, end.at)
         case "killed":
             return _stopped(trial, end, sweep, trial.current.stop_reason or "it was stopped")
         case "timeout":
@@ -55,7 +59,7 @@ def _judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     try:
         return _finish(trial, "SUCCEEDED", _score(trial, sweep), None, end.at, sweep)
     except UnscorableError as error:
-        return _failed(trial, end, sweep, str(error))
+        return _failed(trial, end, sweep, str(error) if _reported(trial, sweep) else why_no_score(trial, end, sweep))
 
 
 def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished | Requeued:
@@ -110,27 +114,16 @@ def _reported(trial: Trial, sweep: Sweep) -> list[object]:
     if trial.current.final:
         return [trial.current.final.value]
     # A rerun may find that its last step is done, and so have nothing to print or to yield.
-    had_nothing_left = trial.current.is_catching_up and (sweep.objective[0].pattern or sweep.trial_function)
-    is_last_the_result = sweep.objective[0].score_last_intermediate or (
-        had_nothing_left and not trial.current.stop_reason
-    )
-    return bearing_on(sweep.objective[0], trial.current.intermediates)[-1:] if is_last_the_result else []
+    first = sweep.objective[0]
+    had_nothing_left = trial.current.is_catching_up and (first.pattern or first.logged_in or sweep.trial_function)
+    is_last_the_result = first.score_last_intermediate or (had_nothing_left and not trial.current.stop_reason)
+    return bearing_on(first, trial.current.intermediates)[-1:] if is_last_the_result else []
 
 
 def _score(trial: Trial, sweep: Sweep) -> list[float]:
     for reported in _reported(trial, sweep):
         return score(reported, sweep.objective)
-    if pattern := sweep.objective[0].pattern:
-        fix = f"No printed line matched objective.pattern '{pattern}'"
-    elif sweep.objective[0].score_last_intermediate and trial.current.intermediates:
-        return score(trial.current.intermediates[-1], sweep.objective)  # which says what it lacks
-    elif sweep.trial_function:
-        fix = "Have the function return it"
-    elif trial.current.intermediates:
-        fix = "Call nni.report_final_result, or set objective.scoreLastIntermediate"
-    else:
-        fix = "Call nni.report_final_result, or set objective.pattern"
-    raise UnscorableError(f"it reported no final metric. {fix}")
+    raise UnscorableError("it reported no final metric")
 
 
 def _finish(

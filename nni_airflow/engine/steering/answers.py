@@ -6,7 +6,6 @@ from typing import Any
 
 from nni_airflow.algorithms.points import point_of
 from nni_airflow.config import requests
-from nni_airflow.config.conversion import converted
 from nni_airflow.config.fields import format_duration
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import STAGE
@@ -15,7 +14,7 @@ from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import format_parameters, mention
 from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.steering.inbox import INBOX, Submission, read_submissions
-from nni_airflow.engine.steering.validation import check, in_search_space
+from nni_airflow.engine.steering.validation import check, in_search_space, typed_parameters
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import limits_of
 from nni_airflow.engine.stored.journal import Journal
@@ -84,7 +83,7 @@ def _in_stage(run: Run, state: State, stage: Stage, submission: Submission, now:
         case requests.AddTrial():
             models = ranked(progress.trials, stage.sweep) if request.like is None else progress.trials[request.like :]
             variant = progress.variants.index(models[0].variant) if models else 0
-            number, parameters = len(progress.trials), converted(request.parameters, stage.sweep)
+            number, parameters = len(progress.trials), typed_parameters(request, stage, state)
             yield r.Suggested(stage.name, number, parameters, None, variant, state.elapsed, submission.by)
         case requests.Import():
             yield r.Imported(stage.name, [list(trial) for trial in request.trials])

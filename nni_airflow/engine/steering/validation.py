@@ -6,11 +6,11 @@ from typing import Any
 from nni_airflow.algorithms.points import point_of
 from nni_airflow.config import requests
 from nni_airflow.config.consistency import parameter_names, problems_with_space
-from nni_airflow.config.conversion import converted
+from nni_airflow.config.conversion import converted, converted_for_objective
 from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.config.requests import Request
 from nni_airflow.config.safety import refuse_code
-from nni_airflow.config.space import Point, Space, parse_space
+from nni_airflow.config.space import DECLARED, Point, Space, parse_space
 from nni_airflow.engine.reading.ranking import UnscorableError, score
 from nni_airflow.engine.reading.wording import format_parameters
 from nni_airflow.engine.stored.amending import amended_stage
@@ -55,6 +55,8 @@ def _check_in_stage(run: Run, state: State, stage: Stage, request: Request) -> N
         case requests.Import():
             check_importable(stage, request.trials)
             _check_learns(stage, request.trials)
+            if stage.sweep.is_declared and not state.searches[stage.name].declared:
+                raise InputError("The objective has declared no parameter yet. Try again once a trial has.")
 
 
 def check_importable(stage: Stage, trials: Trials) -> None:
@@ -103,9 +105,9 @@ def _check_learns(stage: Stage, trials: Trials) -> None:
 
 
 def in_search_space(stage: Stage, trials: Trials, find: Callable[[Space, Any], Point | None]) -> Trials:
-    """Those that `find` places in it, which must be some. Batch and a custom tuner take all."""
+    """Those that `find` places in it, which must be some. Batch, a custom tuner and an Optuna objective take all."""
     tuner = stage.sweep.algorithm
-    if not tuner.is_built_in or tuner.name == "Batch":
+    if not tuner.is_built_in or tuner.name == "Batch" or stage.sweep.is_declared:
         return trials
     if not stage.sweep.search_space:
         raise InputError(f"{stage.name} has no search space, so there is nothing to learn. Name a stage with --stage.")
@@ -120,13 +122,23 @@ def in_search_space(stage: Stage, trials: Trials, find: Callable[[Space, Any], P
 
 def _check_parameters(run: Run, state: State, stage: Stage, request: requests.AddTrial) -> None:
     """Values may lie outside the space. Names may not, or a request could replace an input."""
-    progress, sweep = state.searches[stage.name], stage.sweep
+    progress = state.searches[stage.name]
     if not progress.variants or (request.like or 0) >= max(len(progress.trials), 1):
         raise InputError("The stage has not begun, or has no such trial to build on the like of. Try again later.")
-    refuse_code(run.pipeline.values(), converted(request.parameters, sweep))
+    parameters = typed_parameters(request, stage, state)
+    if not stage.sweep.is_declared:  # there, a value can only be a number or one of the objective's own choices
+        refuse_code(run.pipeline.values(), parameters)
+
+
+def typed_parameters(request: requests.AddTrial, stage: Stage, state: State) -> Any:
+    if stage.sweep.is_declared:
+        return converted_for_objective(request.parameters, state.searches[stage.name].declared)
+    return converted(request.parameters, stage.sweep)
 
 
 def _check_space(run: Run, stage: Stage, space: Any) -> None:
+    if stage.sweep.is_declared or space == DECLARED:
+        raise InputError("searchSpace: an Optuna objective declares its own, in its code. Edit that, and start a run.")
     if not stage.sweep.search_space or (stage.is_exhaustive and stage.parents):
         raise InputError(f"searchSpace: that of {stage.name} is fixed, since every upstream variant gets all of it.")
     if problems := list(problems_with_space(stage, space, run.pipeline.values())):

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from nni_airflow.config.declared import as_search_space
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.stored.run import Run
@@ -25,6 +26,11 @@ def budget_of(amended: Stage, progress: SearchState, variants: int) -> float:
     """The trials of an earlier search space use up the limit, but not today's space."""
     limit = amended.sweep.max_trial_number or math.inf
     return min(amended.budget(variants) + progress.space_since, limit) + progress.added
+
+
+def space_of(amended: Stage, progress: SearchState) -> Any:
+    """Its search space in NNI's format. For an Optuna objective, that is what its trials have declared so far."""
+    return as_search_space(progress.declared) if amended.sweep.is_declared else amended.sweep.search_space
 
 
 def limits_of(planned: Stage) -> list[Any]:

@@ -41,6 +41,8 @@ class Plan:
     """Raised for a stage that is to start over."""
     source_folder: str | None = None
     """The sweep file's folder with links resolved, as they are in the paths of `sweep`."""
+    data: list[str] = field(default_factory=list)
+    """The paths of the tables and arrays that are stored with the run. An input that has one as its value is that."""
 
     @property
     def archives(self) -> set[str]:

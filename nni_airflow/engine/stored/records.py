@@ -203,6 +203,22 @@ class Began(TrialRecord):
 
 
 @dataclass
+class Declared(TrialRecord):
+    """Its Optuna objective has used these parameters. Each is a distribution, with the `value` that it got."""
+
+    parameters: dict[str, dict[str, Any]]
+    is_an_answer: bool = False
+    """Whether the trial had to ask for the value."""
+
+
+@dataclass
+class Annotated(TrialRecord):
+    """Its Optuna objective has set these user attributes."""
+
+    attributes: dict[str, Any]
+
+
+@dataclass
 class Measured(TrialRecord):
     values: list[Any]
     is_inherited: bool = False
@@ -301,6 +317,8 @@ CODEC: Codec[Record] = Codec(
         "Suggested": Suggested,
         "Assigned": Assigned,
         "Began": Began,
+        "Declared": Declared,
+        "Annotated": Annotated,
         "Measured": Measured,
         "ReportedFinal": ReportedFinal,
         "RefusedParameters": RefusedParameters,

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from nni_airflow.config.declared import Distribution, distribution_of, values_of, widened
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.records import Record, RunStatus, TrialState
 from nni_airflow.engine.stored.trial import Attempt, Trial, item_of, search_key
@@ -53,6 +54,8 @@ class SearchState:
     amendments: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     space_since: int = 0
     """The first trial that was suggested in today's search space."""
+    declared: dict[str, Distribution] = field(default_factory=dict)
+    """For each parameter that its Optuna objective has asked for, a distribution that holds all of its ranges."""
 
     def folder(self, name: str) -> str:
         return f"{name}.{self.generation}" if self.generation else name
@@ -189,6 +192,8 @@ class State:
                 search.trials.append(
                     Trial(record.search, record.number, record.parameters, variant, upstream, record.added_by, name)
                 )
+                if isinstance(record.memo, dict):
+                    search.trials[-1].proposals = record.memo.get("proposals", {})
                 self.has_trials = True
                 search.added += record.added_by is not None
                 self._enqueue(search.trials[record.number], search)
@@ -234,6 +239,10 @@ class State:
                 self._assign(trial, record, search)
             case r.Began():
                 trial.current.started = record.at
+            case r.Declared():
+                self._declare(trial, record, search)
+            case r.Annotated():
+                trial.current.attributes |= record.attributes
             case r.ReportedFinal():
                 trial.current.final = record
             case r.RefusedParameters():
@@ -248,12 +257,19 @@ class State:
                 search.waiting[trial.number] = trial
             case r.Finished():
                 self._unassign(trial, search, record.state, record.reason)
-                trial.result = record
+                trial.result, trial.proposals = record, {}
                 search.finished.append(trial)
                 search.ended[record.state] += 1
                 search.is_stalled = False
                 if record.state == "FAILED":
                     search.recent_failures.append(trial)
+
+    def _declare(self, trial: Trial, record: r.Declared, search: SearchState) -> None:
+        trial.current.declared |= record.parameters
+        trial.given = (trial.given or trial.parameters) | values_of(record.parameters)
+        trial.parameters = values_of(trial.current.declared)
+        for name, declaration in record.parameters.items():
+            search.declared[name] = widened(search.declared.get(name), distribution_of(declaration))
 
     def _assign(self, trial: Trial, record: r.Assigned, search: SearchState) -> None:
         environment = self.environments[record.environment]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from nni_airflow.config.declared import Declaration
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.records import RerunCause, TrialState
 from nni_airflow.runner.messages import TRIAL_OUTPUT
@@ -43,6 +44,9 @@ class Attempt:
     intermediates: list[Any] = field(default_factory=list)
     inherited: int = 0
     """How many of those are from earlier attempts."""
+    declared: dict[str, Declaration] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Both from its Optuna objective."""
     final: r.ReportedFinal | None = None
     refused_phase: int = 0
     was_refused_after_result: bool = False
@@ -84,6 +88,10 @@ class Trial:
     reason: str | None = None
     result: r.Finished | None = None
     collected: r.Collected | None = None
+    proposals: dict[str, Declaration] = field(default_factory=dict)
+    """The tuner's values for what its Optuna objective may ask for. They are dropped when it ends."""
+    given: dict[str, Any] = field(default_factory=dict)
+    """Once its objective has declared its `parameters`: what it was suggested with, and what any attempt has used."""
 
     @cached_property
     def stage(self) -> str:

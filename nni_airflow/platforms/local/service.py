@@ -95,7 +95,7 @@ class LocalService(EnvironmentService):
     def check(self) -> None:
         sweep = self.context.sweep
         # What set-up installs, or a secret PATH holds, cannot be known yet. The runner checks again.
-        is_knowable = not sweep.setup_command and "PATH" not in sweep.env
+        is_knowable = not (sweep.setup_command or sweep.requirements or sweep.python) and "PATH" not in sweep.env
         folder = Path(sweep.code_on(self.block)) if is_knowable else None
         variables = trial_variables(_inherited_variables(), {}, self._path_prefix())
         for stage in self.context.stages:

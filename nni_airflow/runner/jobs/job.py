@@ -20,6 +20,7 @@ from ..messages import (
     NODE_LOG,
     TRIAL_LOG,
     TRIAL_SOFTWARE,
+    Answer,
     Ended,
     Metrics,
     NewParameters,
@@ -30,16 +31,18 @@ from ..messages import (
     decode,
 )
 from ..metrics.job_reports import JobReports
+from ..metrics.logged import LoggedMetrics, describe_files
 from ..metrics.ranks import RankOutputs, variables_for_ranks
-from ..metrics.reports import Report, ReportError, UnfairError
+from ..metrics.reports import OF_AN_OBJECTIVE, Report, ReportError, UnfairError
 from ..system.current import ProcessTree, Script, compose, describe_exit
 from .call import Call
 from .interpreter import Interpreter
 from .job_files import JobFiles, Kept, SysDir
 from .log import Log
 from .process import Process, ProcessScan
+from .questions import Questions
 
-_POLL_SECONDS = 0.025
+_POLL_SECONDS, _SHORTEST_POLL = 0.025, 0.001
 _SHUTDOWN_SECONDS = 2.0  # how much later than its trial a shutdown may signal the runner
 _DRAIN_SECONDS = 1.0
 
@@ -52,6 +55,7 @@ class Job:
         self._inherited = {**host.variables, **start.variables}
         self._reports = JobReports(self._sys_dir.metrics, start.patterns, self._mask, self._inherited)
         self._rank_outputs = RankOutputs(self._sys_dir.path)
+        self._questions = Questions(start.job, self._sys_dir.path)
         self._has_final = self._has_reported = self._is_unfair = False
         self._last_report: object = None
         self._script: Script | None = None
@@ -72,10 +76,12 @@ class Job:
 
     @property
     def awaits_parameters(self) -> bool:
-        return self._asked_for > self._phase
+        return self._asked_for > self._phase or self._questions.awaits_a_value
 
-    def give(self, answer: NewParameters) -> None:
-        if answer.phase > self._phase and not self._should_end.is_set():  # its folder may be another's by now
+    def give(self, answer: NewParameters | Answer) -> None:
+        if isinstance(answer, Answer):
+            self._questions.take(answer)
+        elif answer.phase > self._phase and not self._should_end.is_set():  # its folder may be another's by now
             self._phase = answer.phase
             if answer.parameters is not None:
                 self._phase_began, self._has_final = time.monotonic(), False
@@ -111,13 +117,16 @@ class Job:
             log.insert(lines)
         log.close()
         problem = problem or self._catching(lambda: self._forward_the_rest(code))
-        host.interpreters.note_duration(call, time.monotonic() - self._phase_began)
         kept = self._files.end(has_succeeded=code == 0)
         problem = problem or kept.problem
         cause = "broken" if problem else self._stop_cause or "exit"
         problem, is_orderly = problem or describe_exit(code or 0), code == 0 and self._has_reported and not had_final
         ended = Ended(self.start.job, time.time(), cause, code, problem, log.tail(), is_orderly, *kept[:2])
         ended.is_unfair = self._is_unfair or kept.is_unfair
+        if cause == "exit" and code == 0 and self._questions.pruned is not None:
+            ended.cause, ended.problem = "pruned", self._questions.pruned
+        elif cause == "exit" and code == 0 and not self._has_final:
+            ended.written = describe_files(self._files.output, host.masker.mask_text)
         # SIGTERM kills a process that has no handler, so any other trial has certainly ended by itself.
         may_be_signalled = self._scan.handles_sigterm or code in (-signal.SIGTERM, 128 + signal.SIGTERM)
         if cause == "exit" and may_be_signalled and self._shutdown.wait(_SHUTDOWN_SECONDS):
@@ -138,7 +147,8 @@ class Job:
     def _prepare(self) -> Call:
         start, host = self.start, self._host
         files = self._files = JobFiles(start, host)
-        self._sys_dir.fill(start.number, files.resolve(start.parameters))
+        self._sys_dir.fill(start.number, files.resolve(start.parameters), start.call)
+        self._reports.logged = LoggedMetrics(start.metric_files, [files.folder.path, files.output], self._mask)
         parts = start.commands[host.role]
         given = [host.variables[v["variable"]] if isinstance(v, dict) else files.resolve(v) for v in parts[1::2]]
         variables = {
@@ -207,7 +217,8 @@ class Job:
 
     def _watch(self, log: Log) -> None:
         log_limit, has_reported = self.start.log_limit, False
-        while not self._should_end.wait(_POLL_SECONDS):
+        while not self._should_end.wait(self._pause()):
+            self._questions.pass_answers_on()
             records = self._reports.take() or []
             self._scan.update(at_once=bool(records) and not has_reported)  # it is set up by its first report
             has_reported |= bool(records)
@@ -219,6 +230,10 @@ class Job:
             if log_limit and log.size > log_limit:
                 raise ReportError(f"printed more than maxTrialLogSize, which is {log_limit / 2**20:g} MB")
 
+    def _pause(self) -> float:
+        """Just after a question, its answer or the next question is likely."""
+        return min(_SHORTEST_POLL + (time.monotonic() - self._questions.last_asked) / 20, _POLL_SECONDS)
+
     def _is_overdue(self) -> bool:
         return bool(self.start.timeout and time.monotonic() - self._phase_began > self.start.timeout)
 
@@ -227,7 +242,7 @@ class Job:
             self._forward(records)
 
     def _forward_the_rest(self, exit_code: int | None) -> None:
-        self._reports.close()
+        self._reports.close(has_succeeded=exit_code == 0)
         self._forward_all()
         self._forward(self._reports.release())
         if exit_code == 0 and (self._has_reported or not self._stop_cause):
@@ -237,12 +252,17 @@ class Job:
     def _forward(self, records: list[Report]) -> None:
         for kind, group in itertools.groupby(records, key=lambda record: record.kind):
             values = [record.value for record in group]
-            if kind != "REQUEST_PARAMETER":
+            if kind in OF_AN_OBJECTIVE:
+                for event in self._questions.events_for(kind, values):
+                    self._host.emit(event)
+            elif kind != "REQUEST_PARAMETER":
                 self._has_final |= kind == "FINAL"
                 # A progress bar that is drawn once more has nothing new to say.
                 self._has_reported |= kind == "FINAL" or values[-1] != self._last_report
                 self._last_report = values[-1]
                 self._host.emit(Metrics(self.start.job, kind == "FINAL", values))
+                if kind == "FINAL" and self.start.call is not None:
+                    self._files.keep_result(values[-1])
             elif not self._shutdown.is_set():  # a request would have its last phase scored as finished
                 self._ask(values[-1])
 

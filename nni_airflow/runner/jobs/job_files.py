@@ -9,13 +9,15 @@ import shutil
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from ..codec import to_line
 from ..files import replace_file, write_at
 from ..folders.layout import describe_alteration, remove
 from ..folders.shared_places import OUTSIDE
 from ..folders.working_folder import NOTE_SUFFIX, recover_files
 from ..folders.workspace import WORK
 from ..host import Host
-from ..messages import PLACE, TRIAL_OUTPUT, Start
+from ..messages import PLACE, TRIAL_OUTPUT, TRIAL_RESULT, Start
+from ..metrics.reports import ReportError
 
 _PARAMETERS = "parameter.cfg"
 
@@ -30,10 +32,12 @@ class SysDir:
         self.metrics = self.path / ".nni" / "metrics"
         self.failure = self.path / "failure"  # for `Script`
 
-    def fill(self, number: int, parameters: dict[str, Any]) -> None:
+    def fill(self, number: int, parameters: dict[str, Any], call: dict[str, Any] | None) -> None:
         if self._is_new:
             self.metrics.parent.mkdir(parents=True)
-        write_at(self.path / _PARAMETERS, 0, record := self._record(number, parameters, 0))
+        write_at(
+            self.path / _PARAMETERS, 0, record := self._record(number, parameters, 0, **{"call": call} if call else {})
+        )
         os.truncate(self.path / _PARAMETERS, len(record))  # emptying it first would make ext4 flush it
 
     def add_phase(self, number: int, parameters: dict[str, Any] | None, phase: int) -> None:
@@ -47,12 +51,13 @@ class SysDir:
                 return
         shutil.rmtree(self.path, ignore_errors=True)
 
-    def _record(self, number: int, parameters: dict[str, Any] | None, phase: int) -> bytes:
+    def _record(self, number: int, parameters: dict[str, Any] | None, phase: int, **more: Any) -> bytes:
         record = {
             "parameter_id": number,
             "parameter_source": "algorithm",
             "parameters": parameters,
             "parameter_index": phase,
+            **more,
         }
         return json.dumps(record).encode()
 
@@ -87,6 +92,15 @@ class JobFiles:
         if isinstance(value, list):
             return [self.resolve(child) for child in value]
         return PLACE.sub(self._full_name, value) if isinstance(value, str) else value
+
+    def keep_result(self, result: Any) -> None:
+        """A function's list or dict may be its model, so it goes into the output too. Its secrets are masked by now."""
+        items = result.items() if isinstance(result, dict) and not self._host.rank else ()
+        if kept := {name: value for name, value in items if isinstance(value, (list, dict))}:
+            try:
+                replace_file(self.output / TRIAL_RESULT, to_line(kept))
+            except OSError as error:
+                raise ReportError(f"returned a result that could not be saved: {error}") from None
 
     def keep_phase(self) -> Kept:
         """The process may go on with another trial in the same folders, so this one's files are copied."""

@@ -1,4 +1,4 @@
-"""`trialReuse`: which interpreter a trial gets, if any, and the advice to use one."""
+"""`trialReuse`: which interpreter a trial gets, if any."""
 
 from __future__ import annotations
 
@@ -7,28 +7,25 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Callable
 
+from ..messages import Advice
 from .call import Call, InterpreterKey, UnfitError
 from .interpreter import Interpreter
 from .process import OnOutput
 
 _FORKS = sys.platform != "win32"
-_ADVISED = "imports" if _FORKS else "process"
 _MOST_IDLE_KINDS = 4
 _MOST_FAILED_SECOND_TRIALS = 2
 # Beyond both, forks cost less than the imports of new interpreters.
 _MOST_REPLACEMENTS, _LARGEST_REPLACED_SHARE = 3, 0.1
-_FORK_SECONDS = 0.008  # what is left of a trial's start with `imports`
-_ADVISE_AFTER, _LONGEST_ADVISED, _LARGE_SHARE = 10, 120.0, 0.25
 
 
 class Interpreters:
     """One for each trial that runs at once. `say` tells the user something."""
 
-    def __init__(self, environment: str, say: Callable[[str], None]) -> None:
+    def __init__(self, environment: str, say: Callable[[Advice], None]) -> None:
         self._environment, self._numbers = environment, itertools.count()
         self._say = say
         self._idle: dict[Interpreter, float] = {}
@@ -39,7 +36,6 @@ class Interpreters:
         """By command, how many have failed and how many have not."""
         self._process_trials: Counter[tuple[str, ...]] = Counter()
         self._replacements: Counter[tuple[str, ...]] = Counter()
-        self._durations: dict[tuple[str, ...], list[float]] = {}
         self._remarks: set[str] = set()
         self._mutex = threading.Lock()
 
@@ -71,7 +67,7 @@ class Interpreters:
         with self._mutex:
             for remark in sorted(remarks - self._remarks):
                 self._remarks.add(remark)
-                self._say(f"trialReuse: {remark}.")
+                self._say(Advice(f"trialReuse: {remark}."))
             if not interpreter.is_closed:
                 self._idle[interpreter] = time.monotonic()
 
@@ -82,17 +78,6 @@ class Interpreters:
 
     def close(self) -> None:
         self._close_idle(lambda idle, since: True)
-
-    def note_duration(self, call: Call, seconds: float) -> None:
-        """After some trials with a process each, it times their imports, once."""
-        durations = self._durations.setdefault(call.pieces, [])
-        if call.mode == "environment" and len(durations) < _ADVISE_AFTER:
-            durations.append(seconds)
-            if (
-                len(durations) == _ADVISE_AFTER
-                and (typical := sorted(durations)[_ADVISE_AFTER // 2]) < _LONGEST_ADVISED
-            ):
-                threading.Thread(target=self._advise, args=(call, typical), daemon=True).start()
 
     def _note_process_trial(self, interpreter: Interpreter, call: Call, exit_code: int | None) -> str | None:
         """Returns why the command's trials should no longer share an interpreter, if that is so."""
@@ -115,19 +100,8 @@ class Interpreters:
             if self._demoted.get((call.mode, call.pieces), call.mode) == unfit:
                 self._demoted[call.mode, call.pieces] = mode
                 instead = "Trials use imports" if mode == "imports" else "Each trial gets a new process"
-                self._say(f"trialReuse: {unfit} cannot apply, since {reason}. {instead}.")
-
-    def _advise(self, call: Call, typical: float) -> None:
-        with suppress(UnfitError, OSError):
-            kind, began = call.key_and_arguments("process")[0], time.monotonic()
-            interpreter = self._start(kind, call)
-            interpreter.await_imports(lambda: time.monotonic() - began > typical)
-            start_up = min(time.monotonic() - began, 0.95 * typical)
-            interpreter.close()
-            if start_up > _LARGE_SHARE * typical:
-                share = f"Python and its imports take about {start_up:.2g} s of a trial's {typical:.2g} s"
-                gain = typical / (typical - start_up + _FORK_SECONDS)
-                self._say(f"{share}. With trialReuse: {_ADVISED}, trials would be about {gain:.2g} times as fast.")
+                text = f"trialReuse: {unfit} cannot apply, since {reason}. {instead}."
+                self._say(Advice(text, is_warning=call.mode != "imports"))  # that is the default, wherever it applies
 
     def _take(self, kind: InterpreterKey, folder: Path) -> Interpreter | None:
         with self._mutex:

@@ -1,4 +1,4 @@
-"""Which of a job's reports count, from its metrics file and from its printed lines."""
+"""Which of a job's reports count, from its metrics file, its printed lines and the files that it writes."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import itertools
 from pathlib import Path
 from typing import Callable, Mapping
 
+from .logged import LoggedMetrics
 from .printed import PrintedMetrics
 from .ranks import LowestRank, chunks_of, rank_of
-from .reports import MAX_REPORTS, MetricsFile, Report, ReportError
+from .reports import MAX_REPORTS, OF_AN_OBJECTIVE, MetricsFile, Report, ReportError
 
 
 class JobReports:
@@ -17,8 +18,9 @@ class JobReports:
     ) -> None:
         self._file, self._printed = MetricsFile(path, mask), PrintedMetrics(patterns, mask)
         self._patterns, self._mask = patterns, mask
-        self.feed, self.close = self._printed.feed, self._printed.close
+        self.feed = self._printed.feed
         self._inherited = inherited
+        self.logged = LoggedMetrics([], [], mask)
         self._ranks: LowestRank[Report] = LowestRank()
         self.release = self._ranks.release
         self._count = 0
@@ -30,12 +32,17 @@ class JobReports:
     def holds_a_final(self) -> bool:
         return self._ranks.holds("FINAL")
 
+    def close(self, *, has_succeeded: bool) -> None:
+        """The job has ended, so a last line counts even if it is not finished."""
+        self._printed.close()
+        self.logged.close(has_succeeded=has_succeeded)
+
     def begin_phase(self) -> None:
         self._count, self._without_rank = 0, {}
 
     def take(self) -> list[Report] | None:
         """Those of some new reports that count at once. None if there is nothing new."""
-        taken = [Report("PERIODICAL", metric) for metric in self._printed.take()]
+        taken = [Report("PERIODICAL", metric) for metric in (*self._printed.take(), *self.logged.take())]
         records = self._file.read()
         for record in records:
             taken += self._hear(record)
@@ -45,7 +52,7 @@ class JobReports:
         return taken if taken or records else None
 
     def conclude(self, ranks: int, apart: list[Path], *, has_final: bool) -> list[Report]:
-        """The printed result of a job that has succeeded with that many ranks, of which some printed `apart`."""
+        """The printed or logged result of a job that has succeeded with that many ranks. Some printed `apart`."""
         if ranks > 1 and self._reports_differ:
             raise ReportError(
                 "reported different metrics from several ranks through NNI's own client, which does not say whose "
@@ -53,6 +60,12 @@ class JobReports:
             )
         if has_final:
             return []
+        printed, logged = self._printed_result(ranks, apart), self.logged.result()
+        if printed and logged:  # each has some of the objectives
+            return [*printed[:-1], Report("FINAL", {**logged, **printed[-1].value})]
+        return [Report("FINAL", logged)] if logged else printed
+
+    def _printed_result(self, ranks: int, apart: list[Path]) -> list[Report]:
         if not self._printed.latest:
             return next(filter(None, map(self._printed_by, apart)), [])
         last = self._printed.of_latest_step
@@ -74,6 +87,8 @@ class JobReports:
         return [*records, Report("FINAL", printed.latest)] if records else []
 
     def _hear(self, record: Report) -> list[Report]:
+        if record.kind in OF_AN_OBJECTIVE:  # any rank may be the first to need an answer
+            return [record]
         sender = record.sender or {}
         rank = rank_of(sender, self._inherited) if sender else (0,)
         if record.kind == "REQUEST_PARAMETER":  # the answer serves all ranks, and ends the phase for all of them

@@ -13,6 +13,8 @@ from ..files import read_if_present
 MAX_METRIC_BYTES = 64 * 2**10
 MAX_REPORTS = 1_000_000
 _MAX_DEPTH = 16
+OF_AN_OBJECTIVE = ("DECLARED", "ANNOTATED", "VALUE_QUESTION", "PRUNE_QUESTION", "PRUNED")
+"""The kinds of records that an Optuna objective writes beside its metrics."""
 _HEADER = re.compile(rb"ME(\d{6})")
 
 
@@ -26,7 +28,7 @@ class UnfairError(ReportError):
 
 class Report(NamedTuple):
     kind: str
-    """`PERIODICAL`, `FINAL` or `REQUEST_PARAMETER`."""
+    """`PERIODICAL`, `FINAL`, `REQUEST_PARAMETER`, or one of `OF_AN_OBJECTIVE`."""
     value: Any
     """The metric, or the phase that is asked for."""
     sequence: object = None
@@ -72,8 +74,14 @@ class MetricsFile:
                 f"reported a metric of {size:,} bytes, above the limit of {MAX_METRIC_BYTES:,}; "
                 "save large values in NNI_OUTPUT_DIR"
             )
-        kind = "FINAL" if record["type"] == "FINAL" else "PERIODICAL"
-        return Report(kind, self._clean(metric, 0), record.get("sequence"), sender)
+        kind = record["type"] if record["type"] in ("FINAL", *OF_AN_OBJECTIVE) else "PERIODICAL"
+        cleaned = self._clean(metric, 0)
+        if kind in ("DECLARED", "VALUE_QUESTION") and cleaned != metric:
+            raise ReportError(
+                "has a parameter whose name or choices hold a secret, and those would be stored. Rename it, or "
+                "change the secret"
+            )
+        return Report(kind, cleaned, record.get("sequence"), sender)
 
     def _clean(self, value: Any, depth: int) -> Any:
         """`value` as strict JSON, without secrets."""

@@ -32,7 +32,7 @@ class Steering {
 
   update() {
     const { stage, run } = this.page;
-    const space = stage.space && Object.entries(stage.space).map(([name, entry]) => `  ${JSON.stringify(name)}: ${JSON.stringify(entry)}`);
+    const space = !stage.isDeclared && stage.space && Object.entries(stage.space).map(([name, entry]) => `  ${JSON.stringify(name)}: ${JSON.stringify(entry)}`);
     const fields = {
       maxTrialNumber: ["Trials in all", h("input", { type: "number", min: 1, value: stage.maxTrialNumber })],
       maxExperimentDuration: ["Time limit, like 90s, 30m or 2h", h("input", { value: stage.timeLimit && `${stage.timeLimit}s` })],

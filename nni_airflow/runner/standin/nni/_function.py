@@ -1,6 +1,6 @@
 """`python -m nni._function MODULE:FUNCTION` runs one trial of a `trialFunction`.
 
-With `--check`, it only sees that the function can be imported, and called with the names in NNI_PARAMETER_NAMES.
+With `--check`, it only sees that the function can be imported, and called as NNI_EXPECTED_CALL says.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ import os
 import sys
 from types import GeneratorType
 
-from .trial import get_next_parameter, report_final_result, report_intermediate_result
+from . import trial as protocol
+from ._returned import metrics_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,18 +25,56 @@ def load(target: str) -> Any:
 
 
 def run(function: Any) -> None:
-    result = function(**get_next_parameter())
-    if isinstance(result, GeneratorType):
-        steps, result = result, None
-        while True:
-            try:
-                result = next(steps)
-            except StopIteration as end:
-                result = result if end.value is None else end.value
-                break
-            report_intermediate_result(result)
+    keywords, call = dict(protocol.get_next_parameter()), protocol.call()
+    keywords.update({name: read_data(keywords[name]) for name in call.get("data", ())})
+    try:
+        result = call_objective(function, keywords, call) if "modes" in call else function(**keywords)
+        result = follow(result) if isinstance(result, GeneratorType) else result
+    except Exception as error:
+        if not any(kind.__name__ == "TrialPruned" for kind in type(error).__mro__):
+            raise
+        protocol.send("PRUNED", str(error)[:500])
+        return
     if result is not None:
-        report_final_result(result)
+        protocol.report_final_result(metrics_of(result, saves=True))
+
+
+def follow(steps: Any) -> Any:
+    """Reports what a generator yields, and returns its result."""
+    latest = None
+    while True:
+        try:
+            latest = next(steps)
+        except StopIteration as end:
+            return latest if end.value is None else end.value
+        protocol.report_intermediate_result(metrics_of(latest, saves=False))
+
+
+def call_objective(function: Any, keywords: dict[str, Any], call: dict[str, Any]) -> Any:
+    from ._optuna import Trial
+
+    trial = Trial(call, list(keywords))
+    result = function(trial, **keywords) if takes_trial_first(function) else function(trial=trial, **keywords)
+    return result[0] if isinstance(result, (list, tuple)) and len(result) == 1 else result
+
+
+def takes_trial_first(function: Any) -> bool:
+    """If not, it takes it by the name `trial`, or not at all."""
+    import inspect
+    import re
+
+    for first in list(inspect.signature(function).parameters.values())[:1]:
+        is_named_so = re.search(r"^(t|_)$|trial$", first.name) or "Trial" in str(first.annotation)
+        return first.kind == first.VAR_POSITIONAL or (bool(is_named_so) and first.kind < first.KEYWORD_ONLY)
+    return False
+
+
+def read_data(path: str) -> Any:
+    """An input that `config/data.py` has made a file of."""
+    if path.endswith(".npy"):
+        return importlib.import_module("numpy").load(path)
+    frame = importlib.import_module("pandas").read_parquet(path)
+    return frame.iloc[:, 0].rename(frame.columns[0] or None) if path.endswith(".series.parquet") else frame
 
 
 def check(function: Any) -> None:
@@ -47,12 +86,18 @@ def check(function: Any) -> None:
         sys.exit("It is async. Make it a plain function, which may call asyncio.run.")
     for name in first_imports(function):
         if name not in sys.modules and not importlib.util.find_spec(name):
-            sys.exit(f"It imports {name}, which {sys.executable} lacks. Install it, or see setupCommand.")
-    if (names := json.loads(os.environ["NNI_PARAMETER_NAMES"])) is not None:
-        try:
-            inspect.signature(function).bind(**dict.fromkeys(names))
-        except TypeError as error:
-            sys.exit(f"Called with {', '.join(names) or 'nothing'}: {error}. Change it, the search space or inputs.")
+            sys.exit(f"It imports {name}, which {sys.executable} lacks. Install it, or list it in requirements.")
+    names, takes_trial = json.loads(os.environ["NNI_EXPECTED_CALL"])
+    first = [None] * (takes_trial and takes_trial_first(function))
+    try:
+        if names is not None:
+            names += ["trial"] * (takes_trial and not first)
+            inspect.signature(function).bind(*first, **dict.fromkeys(names))
+    except TypeError as error:
+        fix = "Change it, the search space or inputs."
+        if takes_trial != bool(first or takes_trial_first(function)):
+            fix = "Give a search space." if takes_trial else "For an Optuna objective, write searchSpace: declared."
+        sys.exit(f"Called with {', '.join(['a trial'] * len(first) + names) or 'nothing'}: {error}. {fix}")
 
 
 def first_imports(function: Any) -> list[str]:
@@ -87,6 +132,8 @@ def main() -> None:
         while frames and frames.tb_frame.f_globals["__name__"].partition(".")[0] in (__name__, "importlib"):
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
+        if flags and isinstance(error, ModuleNotFoundError):
+            print(f"{sys.executable} lacks {error.name}. Install it, or list it in requirements.", file=sys.stderr)
         sys.exit(1)
 
 

@@ -17,7 +17,7 @@ def _plain(value: Any) -> Any:
     for conversion in ("tolist", "numpy", "__float__"):
         if hasattr(value, conversion):
             return getattr(value, conversion)()
-    return repr(value)
+    return str(value) if hasattr(value, "__fspath__") else repr(value)
 
 
 if sys.implementation.name == "cpython" and sys.version_info < (3, 15):

@@ -102,6 +102,20 @@ def report_final_result(metric: Any) -> None:
     _report("FINAL", 0, metric)
 
 
+def sys_dir() -> str:
+    return _folder
+
+
+def call() -> dict[str, Any]:
+    """What the dispatcher says of how to call a `trialFunction`. `get_next_parameter` must have read it."""
+    return dict((_params or {}).get("call", {}))
+
+
+def send(kind: str, value: Any) -> None:
+    """One of the records that NNI does not have."""
+    _send({"type": kind, "value": dumps(value)})
+
+
 def _report(kind: str, sequence: int, metric: Any) -> None:
     value = dumps(metric)
     if not _is_hosted:

@@ -1,0 +1,1 @@
+"""Predicts how diabetes progresses. It knows nothing of sweeps."""
