@@ -4,7 +4,7 @@ from greenlet import getcurrent
 
 from nni_airflow.platforms.base import EnvironmentService, folder_of
 from nni_airflow.runner import files, messages
-from nni_airflow.runner.messages import Ended, Metrics, RunnerState, Started, Status
+from nni_airflow.runner.messages import Declared, Ended, Metrics, RunnerState, Started, Status, ValueQuestion
 from nni_airflow.runner.runner import Runner, write_status
 from nni_airflow.transport.channel import Channel, read_events
 from nni_airflow.transport.storage import Folder
@@ -174,11 +174,19 @@ class WakeupSocket:
             wake()
 
 
+def range_of_trial(number):
+    return {"type": "float", "low": 0.0, "high": 1.0 + number, "step": None, "log": False}
+
+
 class Trial:
     awaits_parameters = False
 
     def __init__(self, start, emit):
         self.start, self._emit, self._cause, self._machine = start, emit, None, getcurrent().process
+        self._values = dict(start.parameters)
+
+    def give(self, answer):
+        self._values |= answer.values
 
     def stop(self, cause):
         self._cause = self._cause or cause
@@ -190,7 +198,10 @@ class Trial:
         machine.is_busy = True
         self._emit(Started(job, machine.time()))
         longest_step = machine.scene.scenario.longest_step * machine.world.luck.choice([0.3, 1])
-        for is_final, value in ((False, 1), (False, 2), (True, sum(self.start.parameters.values()))):
+        if self.start.call:
+            machine.pass_time(machine.world.luck.uniform(0, longest_step))
+            self._ask()
+        for is_final, value in ((False, 1), (False, 2), (True, sum(self._values.values()))):
             machine.pass_time(machine.world.luck.uniform(0, longest_step))
             machine.risk()
             if self._cause:
@@ -199,6 +210,18 @@ class Trial:
         machine.risk()
         machine.is_busy = False
         return Ended(job, machine.time(), self._cause or "exit", 0)
+
+    def _ask(self):
+        distribution, given = range_of_trial(self.start.number), self.start.call["given"]
+        if given:
+            self._values |= given
+            self._emit(Declared(self.start.job, {"x": distribution | {"value": given["x"]}}))
+            return
+        self._emit(ValueQuestion(self.start.job, "x", distribution))
+        self.awaits_parameters = True
+        while not self._values and not self._cause:
+            self._machine.pass_time(TICK)
+        self.awaits_parameters = False
 
     def clean_up(self):
         pass

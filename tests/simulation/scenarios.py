@@ -9,6 +9,7 @@ from nni_airflow.engine.champion.entries import Score, Version
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.steering.inbox import submit
 from nni_airflow.errors import InputError
+from tests.simulation.actors import range_of_trial
 
 TRIALS, LEASE = 5, 8
 
@@ -114,4 +115,22 @@ class Contest(Plain):
         assert registry.latest().version.parameters == {"x": best}, "1: a worse champion has replaced a better one"
 
 
-SCENARIOS = [Plain, Deferring, Pipeline, Steering, Contest]
+class Objective(Plain):
+    """Each trial has a range of its own, and so must ask for its value, also while the dispatcher is deferred."""
+
+    longest_step = 2
+    defer_after = 0.6
+
+    @classmethod
+    def keys(cls):
+        return super().keys() | {"searchSpace": "declared", "trialCommand": None, "trialFunction": "tuning:objective"}
+
+    def check(self, run, state):
+        tuner, trials = make_tuner(run.sweep, 0, None, "", for_objective=True), state.searches["search"].trials
+        for number in range(TRIALS):
+            tuner.ask(number)
+            value = tuner.answer(number, "x", range_of_trial(number))
+            assert (trials[number].value, trials[number].parameters) == (value, {"x": value}), "1, 3: another value"
+
+
+SCENARIOS = [Plain, Deferring, Pipeline, Steering, Contest, Objective]

@@ -6,17 +6,19 @@ from nni_airflow.engine.champion import publishing
 from nni_airflow.engine.champion.entries import Entry
 from nni_airflow.engine.dispatch.active_run import ActiveRun
 from nni_airflow.engine.dispatch.watches import DecisionWatch
+from nni_airflow.engine.environments import commands
 from nni_airflow.engine.environments.pool import Pool
 from nni_airflow.engine.searches import search
 from nni_airflow.engine.steering import inbox
 from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.runner.channel.file_channel import Lease
+from nni_airflow.runner.messages import Answer
 from nni_airflow.runner.runner import JobQueue, Runner
 from nni_airflow.transport import storage
 from nni_airflow.transport.storage import Folder
 from tests.simulation import nfs
-from tests.simulation.scenarios import SCENARIOS, Contest, Deferring, Pipeline, Plain, Steering
+from tests.simulation.scenarios import SCENARIOS, Contest, Deferring, Objective, Pipeline, Plain, Steering
 from tests.simulation.scene import play
 from tests.simulation.world import World
 
@@ -34,7 +36,7 @@ def test_the_guarantees_hold_through_seeded_faults(scenario):
 
 
 def test_a_lease_whose_renewal_fell_on_a_failed_poll_is_renewed_at_the_next():
-    assert "Requeued" not in [record["type"] for record in play(72221)]
+    assert "Requeued" not in [record["type"] for record in play(72221, Deferring)]
 
 
 def test_a_seed_always_gives_the_same_run():
@@ -104,6 +106,7 @@ FAULTS = {
         lambda run, state: secrets.token_hex(4),
         "exactly once",
     ),
+    "an answer is not repeated": (Objective, commands, "Answer", lambda job, values: Answer(job), "never ends"),
     "a new champion is overlooked": (Contest, Entry, "version_to_beat", None, "worse champion"),
 }
 
