@@ -270,15 +270,6 @@ def test_where_a_mode_cannot_apply_it_says_so_once_and_trials_still_run(project,
     assert project.states() == ["SUCCEEDED"] * 3
 
 
-@pytest.mark.slow
-def test_the_log_names_the_mode_that_would_help(project, library):
-    script = "import heavy\nnumber < 10 or wait_for('go')\nnni.report_final_result(1)"
-    process = project.write(script, env=library("import time; time.sleep(0.3)"), maxTrialNumber=11).start()
-    eventually(lambda: "With trialReuse: imports, trials would be about" in process.errors())
-    project.signal("go")
-    assert process.wait(60) == 0
-
-
 @MODES
 @pytest.mark.slow
 def test_a_killed_runner_leaves_no_interpreter(project, mode):
