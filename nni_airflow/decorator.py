@@ -24,6 +24,8 @@ from nni_airflow.errors import InputError, suggest
 _SHORT_KEYS = {"space": "search_space", "trials": "max_trial_number"}
 _BLOCKS = {"mode": "objective", "metric": "objective", "pool": "airflow", "queue": "airflow"}
 _KNOWN = [*_SHORT_KEYS, *_BLOCKS, *Sweep.model_fields, *Sweep.obsolete]
+_MEANT_BY = {"ntrials": "trials", "njobs": "trial_concurrency", "direction": "mode", "directions": "mode"}
+"""For the keywords of Optuna, folded."""
 _KEEP_IT_SECRET = "Use conn_id, or in env <% $connections.ID.password %> or <% $variables.KEY %>."
 
 
@@ -83,8 +85,7 @@ def _document(keys: dict[str, Any]) -> dict[str, Any]:
     """With its keys folded."""
     document: dict[str, Any] = {}
     for key, value in sorted(keys.items(), key=lambda item: item[0] in _BLOCKS):
-        if fold(key) not in map(fold, _KNOWN):
-            raise InputError(f"unknown key {key!r}. {suggest(Sweep.meant_by.get(fold(key), key), _KNOWN)}")
+        _check_keyword(key, value)
         if (meant := fold(_SHORT_KEYS.get(key, key))) in document:
             raise InputError(f"{key}: another keyword says the same. Remove one.")
         if block := _BLOCKS.get(key):
@@ -96,6 +97,18 @@ def _document(keys: dict[str, Any]) -> dict[str, Any]:
     if isinstance(objective := document.get("objective"), dict) and isinstance(objective.get("mode"), list | tuple):
         document["objective"] = [objective | {"mode": mode} for mode in objective["mode"]]
     return document
+
+
+def _check_keyword(key: str, value: Any) -> None:
+    if fold(key) not in map(fold, _KNOWN):
+        meant = _MEANT_BY.get(fold(key)) or Sweep.meant_by.get(fold(key), key)
+        raise InputError(f"unknown key {key!r}. {suggest(meant, _KNOWN)}")
+    if key == "python" and isinstance(value, float):
+        raise InputError(f"python: {value} is a number, which cannot tell 3.1 from 3.10. Put it in quotes.")
+    if type(value).__module__.startswith("airflow.") and fold(_SHORT_KEYS.get(key, key)) != "searchspace":
+        raise InputError(
+            f"{key}: must be known as the DAG is parsed. Write a value. The trigger form can change trials."
+        )
 
 
 def _as_in_a_file(key: str, value: Any) -> Any:

@@ -18,13 +18,18 @@ _SIMPLE = {"Random": RandomTuner, "GridSearch": GridTuner, "Anneal": AnnealTuner
 def check_custom_algorithms(sweep: Sweep) -> None:
     """Raises InputError if one cannot be imported, or would search in another direction than trials are ranked in."""
     for block in (block for block in (sweep.tuner, sweep.assessor) if block and not _is_ours(block)):
-        from nni_airflow.algorithms.foreign import direction_parameter, load_class, make_optunas, optuna_base_of
+        from nni_airflow.algorithms.foreign import (
+            direction_parameter,
+            load_class,
+            make_optuna_algorithm,
+            optuna_base_of,
+        )
 
         kind = load_class(block, code := Path(block.code_directory) if block.code_directory else None)
         key, wanted = ("tuner", "BaseSampler") if block is sweep.tuner else ("assessor", "BasePruner")
         if optuna_base_of(kind) == wanted:
-            make_optunas(block, code)
-        elif block.is_optunas or optuna_base_of(kind) or (sweep.is_declared and key == "tuner"):
+            make_optuna_algorithm(block, code)
+        elif block.is_from_optuna or optuna_base_of(kind) or (sweep.is_declared and key == "tuner"):
             raise InputError(f"{key}: {block.label} is no subclass of Optuna's {wanted}. Name one that is.")
         parameter = direction_parameter(kind)
         own, objective = getattr(parameter, "default", None), sweep.objective[0]
@@ -45,7 +50,7 @@ def make_tuner(sweep: Sweep, seed: int, code: Path | None, checkpoints: str, *, 
         from nni_airflow.algorithms.foreign import (
             ForeignTuner,
             load_class,
-            make_optunas,
+            make_optuna_algorithm,
             optuna_base_of,
             with_direction,
         )
@@ -54,7 +59,7 @@ def make_tuner(sweep: Sweep, seed: int, code: Path | None, checkpoints: str, *, 
             return ForeignTuner(kind, with_direction(block, kind, sweep.objective[0].mode), sweep.search_space, seed)
         from nni_airflow.algorithms.sampling import SamplerTuner
 
-        sampler = functools.partial(make_optunas, block, code)
+        sampler = functools.partial(make_optuna_algorithm, block, code)
         return SamplerTuner(parse_space(sweep.search_space), seed, objectives, sampler, has_state=True)
 
     space, given = parse_space(sweep.search_space) if sweep.search_space else Space({}), block.arguments
@@ -94,14 +99,20 @@ def make_assessor(block: AssessorBlock, code: Path | None, mode: str | None = No
             return CurvefittingAssessor(block.arguments)
         case "ASHA":
             return AshaAssessor(block.arguments)
-    from nni_airflow.algorithms.foreign import ForeignAssessor, load_class, make_optunas, optuna_base_of, with_direction
+    from nni_airflow.algorithms.foreign import (
+        ForeignAssessor,
+        load_class,
+        make_optuna_algorithm,
+        optuna_base_of,
+        with_direction,
+    )
 
     if optuna_base_of(kind := load_class(block, code)):
         from nni_airflow.algorithms.pruning import PrunerAssessor
 
-        return PrunerAssessor(make_optunas(block, code), block.mode or mode)
+        return PrunerAssessor(make_optuna_algorithm(block, code), block.mode or mode)
     return ForeignAssessor(kind, with_direction(block, kind, mode))
 
 
 def _is_ours(block: Algorithm) -> bool:
-    return block.is_built_in and not block.is_optunas
+    return block.is_built_in and not block.is_from_optuna

@@ -68,11 +68,13 @@ def optuna_base_of(kind: Any) -> str | None:
     return next((name for name in names if name in ("BaseSampler", "BasePruner")), None)
 
 
-def make_optunas(block: Algorithm, code: Path | None, seed: int | None = None) -> Any:
+def make_optuna_algorithm(block: Algorithm, code: Path | None, seed: int | None = None) -> Any:
     """A sampler or a pruner. An argument with a `className` is another, as `PatientPruner` takes one."""
     kind = load_class(block, code)
     arguments = {
-        name: make_optunas(type(block).model_validate(value), code, seed) if lookup(value, "className") else value
+        name: make_optuna_algorithm(type(block).model_validate(value), code, seed)
+        if lookup(value, "className")
+        else value
         for name, value in block.class_args.items()
         if name != "optimize_mode"
     }

@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 from nni_airflow.algorithms.base import Assessor
 from nni_airflow.algorithms.curves import step_of
 
-_WITHOUT_STATE = (pruners.MedianPruner, pruners.PercentilePruner, pruners.ThresholdPruner, pruners.WilcoxonPruner)
+_WITH_STATE = (pruners.SuccessiveHalvingPruner, pruners.HyperbandPruner)
 
 
 class PrunerAssessor(Assessor):
@@ -27,7 +27,7 @@ class PrunerAssessor(Assessor):
             sampler=optuna.samplers.RandomSampler(),
         )
         self._sign = -1 if mode == "maximize" else 1
-        self._has_state = type(pruner) not in _WITHOUT_STATE
+        self._has_state = any(isinstance(part, _WITH_STATE) for part in (pruner, *vars(pruner).values()))
         self._trials: dict[int, optuna.Trial] = {}
         self._steps: dict[int, set[int]] = {}
         self._reports: Counter[int] = Counter()

@@ -13,7 +13,7 @@ from optuna.samplers import BaseSampler, BruteForceSampler
 from optuna.trial import TrialState
 
 from nni_airflow.algorithms.base import Outcome, Suggestion, Tuner, random_for
-from nni_airflow.algorithms.distributions import Names, as_choice, as_optunas, distribution_for
+from nni_airflow.algorithms.optuna_distributions import Names, as_choice, distribution_for, to_optuna
 from nni_airflow.algorithms.studies import SamplerFactory, to_forget
 from nni_airflow.config.declared import Declaration, Distribution, contains, distribution_of
 from nni_airflow.config.dimensions import Reals
@@ -43,7 +43,7 @@ class _Trials:
         self.open[number] = self.study.ask()
 
     def sample(self, number: int, name: str, declared: Distribution, *, jointly: bool) -> Any:
-        trial, name, distribution = self.open[number], self._names.of(name, declared), as_optunas(declared)
+        trial, name, distribution = self.open[number], self._names.of(name, declared), to_optuna(declared)
         if distribution.single():
             return declared["choices"][0] if "choices" in declared else declared["low"]
         if jointly and name in trial.relative_params and (trial.relative_search_space or {}).get(name) == distribution:
@@ -55,7 +55,7 @@ class _Trials:
         return declared["choices"][int(internal)] if "choices" in declared else distribution.to_external_repr(internal)
 
     def keep(self, number: int, name: str, declaration: Declaration) -> None:
-        distribution = as_optunas(declaration)
+        distribution = to_optuna(declaration)
         value = distribution.to_internal_repr(as_choice(declaration["value"]))
         self._storage.set_trial_param(self._id_of(number), self._names.of(name, declaration), value, distribution)
 

@@ -4,7 +4,7 @@ import argparse
 import warnings
 
 from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
-from nni_airflow.cli.studies import STORAGE_HELP, opened, without_password
+from nni_airflow.cli.optuna_storage import STORAGE_HELP, opened, without_password
 from nni_airflow.errors import InputError
 
 
@@ -21,6 +21,7 @@ def execute(options: argparse.Namespace) -> int:
 
     from nni_airflow.engine.reading.study import as_study
 
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     where = without_password(options.storage)
     with stdout_to_stderr():
         study = as_study(find_run(options), options.stage)

@@ -18,8 +18,8 @@ from nni_airflow.cli.common import (
     root_of,
     stdout_to_stderr,
 )
+from nni_airflow.cli.optuna_storage import STORAGE_HELP, read_study, without_password
 from nni_airflow.cli.steering import add_steering_arguments, steer
-from nni_airflow.cli.studies import STORAGE_HELP, read_study, without_password
 from nni_airflow.config.declared import Distribution
 from nni_airflow.config.documents import read_document
 from nni_airflow.config.loading import SweepFile, load_sweep

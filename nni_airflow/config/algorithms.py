@@ -1,5 +1,6 @@
 """The tuner and assessor blocks: which algorithms exist, and the `classArgs` that each takes."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -109,7 +110,7 @@ class Traits:
     """Whether a warm start chooses most of its first trials, and not only the very first."""
 
 
-_OF_OPTUNA = Traits(Arguments, several_objectives=True, serves_objectives=True)
+_OPTUNA_TRAITS = Traits(Arguments, several_objectives=True, serves_objectives=True)
 
 
 class Algorithm(Block):
@@ -126,10 +127,10 @@ class Algorithm(Block):
 
     @property
     def traits(self) -> Traits:
-        return _OF_OPTUNA if self.is_optunas else self.known.get(self.name or "", Traits(None))
+        return _OPTUNA_TRAITS if self.is_from_optuna else self.known.get(self.name or "", Traits(None))
 
     @property
-    def is_optunas(self) -> bool:
+    def is_from_optuna(self) -> bool:
         """Whether it is one of Optuna's samplers or pruners. Those count as built in, with their own `classArgs`."""
         return (self.class_name or "").startswith("optuna.")
 
@@ -154,6 +155,8 @@ class Algorithm(Block):
             raise InputError("needs either name, or className with codeDirectory. Give one of the two forms.")
         if self.class_name and "." not in self.class_name.strip("."):
             raise InputError(f"className {brief(self.class_name)} lacks its module. Write module.Class.")
+        if self.name and (kind := re.fullmatch(r"[A-Z]\w*(Sampler|Pruner)", self.name)):
+            self.name, self.class_name = None, f"optuna.{kind[1].lower()}s.{self.name}"
         if self.name:
             self.name = self._usual_name(self.name)
         if self.is_built_in:
@@ -174,7 +177,7 @@ class Algorithm(Block):
         )
 
     def _report_extras(self, arguments: BaseModel, info: ValidationInfo) -> None:
-        for name in () if self.is_optunas else arguments.model_extra or ():
+        for name in () if self.is_from_optuna else arguments.model_extra or ():
             if meant := closest(name, type(arguments).model_fields, cutoff=0.85):
                 raise InputError(f"classArgs: unknown argument {brief(name)}. Did you mean {meant!r}?")
             note(info, f"{self.name}'s argument {name} has no counterpart here, and is ignored.")

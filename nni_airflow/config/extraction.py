@@ -16,7 +16,7 @@ from nni_airflow.config.functions import check_target, source_path
 from nni_airflow.config.slicing import SourceFile
 from nni_airflow.errors import InputError, brief
 
-_PACKAGE = "_dag"  # at the top, a DAG file named like a library would hide that library
+DAG_PACKAGE = "_dag"  # at the top, a DAG file named like a library would hide that library
 _MADE = "_given_"  # before the name of a callable that has no `def` of its own
 
 
@@ -43,6 +43,8 @@ def extract(function: Any) -> ExtractedFunction:
         raise InputError(
             f"{origin}: task.sweep: {brief(function)} is no function. Give the function, and do not call it."
         )
+    if type(function).__module__.startswith("airflow."):
+        raise InputError(f"{origin}: task.sweep: its function is an Airflow task already. Take @task off it.")
     if target := _importable(function, frames):
         return ExtractedFunction(origin, target, {})
     code = getattr(inspect.unwrap(function), "__code__", None)
@@ -126,7 +128,9 @@ def _cut_out(source: SourceFile, statement: Any, foreign_decorators: int) -> Ext
         raise InputError(f"{source.path}: {statement.name} is async. Make it a plain def, which may call asyncio.run.")
     name = statement.name if isinstance(statement, ast.FunctionDef) else statement.targets[0].id
     module = re.sub(r"^(?=\d)|\W", "_", source.path.stem)
-    target = f"{_PACKAGE}.{module}:{name}"
+    target = f"{DAG_PACKAGE}.{module}:{name}"
     return ExtractedFunction(
-        source.path, target, {source_path(target): source.cut_out(statement, name, foreign_decorators)}
+        source.path,
+        target,
+        {source_path(target): source.cut_out(statement, name.removeprefix(_MADE), foreign_decorators)},
     )

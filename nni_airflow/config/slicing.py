@@ -8,12 +8,14 @@ import builtins
 import importlib.util
 import re
 import symtable
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import FunctionType, ModuleType
 
 from nni_airflow.errors import InputError
 
@@ -21,8 +23,11 @@ _FUTURE = "from __future__ import annotations"
 _ALWAYS_DEFINED = {*vars(builtins), "__builtins__", "__file__"}
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_SETTING = re.compile(r"os\.environ|warnings\.")  # libraries read these, though the function may not name them
-_NO_CHANGE = re.compile(r"sys\.path|print\(|\w+\.(debug|info|warning|error)\(")
+_MODULES_DEEP = 3
+_NO_SET_UP = re.compile(
+    r"sys\.path|print\(|\w+\.(debug|info|warning|error)\(|os\.(?!environ|putenv)|shutil\.|subprocess\.|.*\.(mkdir|touch)\("
+)
+"""Calls that change nothing in the process that a trial could depend on, and that may fail on another machine."""
 
 
 class _UnavailableError(Exception):
@@ -38,10 +43,13 @@ class _Statement:
     scope: ast.AST | None = None
     problem: str = ""
     """Why the names that it binds cannot be had."""
+    is_set_up: bool = False
+    """Whether it is known to run only for its effect."""
 
     @cached_property
     def binds(self) -> set[str]:
-        return set(_bound_by(self.node))
+        declared = (name for node in ast.walk(self.node) if isinstance(node, ast.Global) for name in node.names)
+        return {*_bound_by(self.node), *declared}
 
     @cached_property
     def uses(self) -> set[str]:
@@ -52,7 +60,7 @@ class _Statement:
         used = {s.get_name() for s in top.get_symbols() if s.is_referenced() and not s.is_assigned()}
         for symbol in (symbol for table in _inner_tables(top) for symbol in table.get_symbols()):
             used |= {symbol.get_name()} if symbol.is_global() and symbol.is_referenced() else set()
-        return used - self.binds
+        return used - set(_bound_by(self.node))
 
     @cached_property
     def changes(self) -> set[str]:
@@ -64,6 +72,7 @@ class _Statement:
             if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)
         ]
         calls = [node.value.func for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)]
+        calls = [call for call in calls if not _NO_SET_UP.match(f"{ast.unparse(call)}(")]
         return {name for place in (*places, *calls) if not isinstance(place, ast.Name) and (name := _root_of(place))}
 
     @property
@@ -71,23 +80,33 @@ class _Statement:
         return isinstance(self.node, ast.Import | ast.ImportFrom)
 
     @cached_property
-    def has_effects(self) -> bool:
-        nodes = _own_nodes(self.node)
-        acts = any(isinstance(getattr(node, "value", None), ast.Call) and isinstance(node, ast.Expr) for node in nodes)
-        return bool(acts or self.changes or getattr(self.node, "decorator_list", None)) and not _NO_CHANGE.match(
-            self.text
+    def calls_methods_of(self) -> set[str]:
+        """Also where it keeps the result, as in `target = COLUMNS.pop()`."""
+        calls = (node.func for node in _own_nodes(self.node) if isinstance(node, ast.Call))
+        return {name for call in calls if isinstance(call, ast.Attribute) and (name := _root_of(call))}
+
+    @cached_property
+    def has_bare_call(self) -> bool:
+        """Whether it calls something only for the effect, as in `set_seed(0)`."""
+        calls = (
+            node for node in _own_nodes(self.node) if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
         )
+        return any(not _NO_SET_UP.match(ast.unparse(call)) for call in calls)
 
 
 class SourceFile:
     def __init__(self, path: Path, text: str, package: str | None) -> None:
         self.path, self.tree, self._package = path, ast.parse(text), package
         self._lines = text.encode().splitlines(keepends=True)
+        self._names = {"*", *(node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name))}
         futures = (node for node in self.tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__")
         self._has_future = any(alias.name == "annotations" for node in futures for alias in node.names)
 
     def cut_out(self, node: ast.stmt, name: str, foreign_decorators: int) -> bytes:
-        """`node` defines `name`. The first `foreign_decorators` of a `def` are left out. Raises InputError."""
+        """`name` is what errors call the function that `node` defines.
+
+        The first `foreign_decorators` of a `def` are left out. Raises InputError.
+        """
         root = self._root(node, foreign_decorators)
         try:
             statements = _Slice(root, list(self._visible(self.tree.body, node, self.tree))).statements
@@ -95,8 +114,8 @@ class SourceFile:
             why, *names = error.args
             chain = ", which uses ".join(reversed(names)) or "a name"
             raise InputError(
-                f"{self.path}, line {node.lineno}: {name} uses {chain}, which {why}. Trials run without Airflow, so "
-                "pass the value as an argument when you call the sweep. That may be a template or a task's result."
+                f"{self.path}, line {node.lineno}: {name} uses {chain}, which {why}. Trials run without Airflow. "
+                "Do without it, or pass the value as an argument when you call the sweep."
             ) from None
         return self._join(statements)
 
@@ -131,6 +150,8 @@ class SourceFile:
                 yield from self._visible(inner[0] if inner else _blocks_of(node)[0], root, own_scope)
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 yield from self._imports(node, scope)
+            elif isinstance(node, ast.Try) and any(map(_imports_airflow, node.body)):  # for two versions of Airflow
+                yield from self._visible(node.body, root, scope)
             elif not holds_root:
                 statement = _Statement(
                     node,
@@ -150,7 +171,13 @@ class SourceFile:
                     importlib.util.resolve_name("." * node.level + (node.module or ""), self._package), [alias], 0
                 )
             one.lineno, one.end_lineno, one.col_offset = node.lineno, node.lineno, 0
-            yield _Statement(one, ast.unparse(one), False, scope, "needs Airflow" * _imports_airflow(one))
+            statement = _Statement(one, ast.unparse(one), False, scope, "needs Airflow" * _imports_airflow(one))
+            package = (getattr(one, "module", None) or alias.name).partition(".")[0]
+            if not statement.binds & self._names and package not in (*sys.stdlib_module_names, "nni_airflow"):
+                # Nothing uses it, so it is imported for its effect, or else is left over and need not be installed.
+                statement.text, statement.is_set_up = f"try: {statement.text}\nexcept ImportError: pass", True
+                one.end_lineno += 1
+            yield statement
 
     def _indentation(self, node: ast.AST) -> str:
         before = self._lines[node.lineno - 1][: node.col_offset].decode()  # type: ignore[attr-defined]
@@ -178,18 +205,13 @@ class SourceFile:
         if any("__file__" in statement.uses for statement in statements):  # it means the folder above its package
             lines.append(f"__file__ = str(__import__('pathlib').Path(__file__).parents[1] / {self.path.name!r})")
         block = ""
-        for statement in sorted(statements, key=lambda statement: statement.node.end_lineno or 0):
+        for statement in sorted(statements, key=lambda statement: statement.node.lineno):
             first = (statement.node.end_lineno or 0) - statement.text.count("\n")
             is_block = hasattr(statement.node, "body") or hasattr(statement.node, "cases")
             indentation = re.match(r"[ \t]*", self._lines[first - 1].decode())[0] * is_block  # type: ignore[index]
             header = ["if True:"] * (indentation not in ("", block))
-            if (
-                statement.is_import
-                and len(lines) == first
-                and not block
-                and lines[-1].startswith(("import ", "from "))
-                and lines[-1] != _FUTURE
-            ):
+            follows_an_import = len(lines) == first and re.match(r"import |from (?!__future__)", lines[-1])
+            if statement.is_import and not statement.is_set_up and follows_an_import:
                 lines[-1] += f"; {statement.text}"
                 continue
             lines += [""] * (first - 1 - len(header) - len(lines)) + header + (indentation + statement.text).split("\n")
@@ -208,22 +230,30 @@ class _Slice:
                 self._binders[name].append(statement)
         needed: dict[_Statement, None] = {}
         self._add(root, needed, set())
-        for statement in (one for one in self._visible if not one.problem and one.has_effects and one not in needed):
+        for statement in (one for one in self._visible if not one.problem and one not in needed):
             with suppress(_UnavailableError):  # then it builds the DAG
-                self._add_if_it_matters(statement, needed)
+                needed |= self._as_set_up(statement, needed)
         self.statements = [one for one in (*self._visible, root) if one in needed]
 
-    def _add_if_it_matters(self, statement: _Statement, needed: dict[_Statement, None]) -> None:
-        """It does if it sets up a library in use, or may change a value in use, as by filling a registry."""
+    def _as_set_up(self, statement: _Statement, needed: dict[_Statement, None]) -> dict[_Statement, None]:
+        """The statement with all that it uses, if it may change what the `needed` ones do. Otherwise nothing.
+
+        That is a seed, a library's setting, or a change to a value in use, as when a decorator fills a registry.
+        """
+        is_registered = getattr(statement.node, "decorator_list", None) or getattr(statement.node, "bases", None)
+        mutable = (one for one in needed if isinstance(one.node, ast.Assign | ast.AnnAssign | ast.ClassDef))
+        values = {name for one in mutable for name in one.binds}
+        changes_a_library = any(one.is_import for name in statement.changes for one in self._binders.get(name, ()))
+        matters = (
+            statement.is_set_up or statement.has_bare_call or changes_a_library or statement.calls_methods_of & values
+        )
         own: dict[_Statement, None] = {}
         names: set[str] = set()
-        self._add(statement, own, names)
-        values = (one for one in own if one in needed and isinstance(one.node, ast.Assign | ast.AnnAssign))
-        libraries = {name for one in needed if one.is_import for name in one.binds}
-        if not names & self._root.binds and (
-            any(values) or statement.changes & libraries or _SETTING.match(statement.text)
-        ):
-            needed |= own
+        if matters or is_registered or statement.changes:  # it may change a value under another name
+            self._add(statement, own, names)
+        imports = (one.node for one in own if one not in needed)
+        builds_the_dag = names & self._root.binds or any(map(_leads_to_airflow, imports))
+        return own if (matters or names & values) and not builds_the_dag else {}
 
     def _add(self, statement: _Statement, found: dict[_Statement, None], names: set[str]) -> None:
         if statement.problem:
@@ -249,7 +279,7 @@ class _Slice:
             return binders
         if len({one.scope for one in binders}) > 1:
             raise _UnavailableError("is defined both in the file and in a function around the sweep")
-        return binders + [one for one in self._visible if not one.problem and name in one.changes and one.has_effects]
+        return binders + [one for one in self._visible if not one.problem and name in one.changes]
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -309,3 +339,26 @@ def _imports_airflow(node: ast.AST) -> bool:
         else []
     )
     return any(str(module).partition(".")[0] == "airflow" for module in modules)
+
+
+def _leads_to_airflow(node: ast.AST) -> bool:
+    """Whether it imports from a module that uses Airflow, as a team's shared tasks and DAG factories do."""
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        return False
+    prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+    due = {prefix.removesuffix("."), prefix + node.names[0].name}
+    seen: set[str] = set()
+    for _ in range(_MODULES_DEEP):
+        values = [value for name in due if name in sys.modules for value in vars(sys.modules[name]).values()]
+        seen, due = seen | due, set(map(_module_of, values)) - seen - due
+        if any(name.partition(".")[0] == "airflow" for name in due):
+            return True
+        due = {name for name in due if name.partition(".")[0] not in sys.stdlib_module_names}
+    return False
+
+
+def _module_of(value: object) -> str:
+    """Without asking for an attribute, which a lazy object may answer with an import."""
+    if type(value) in (ModuleType, FunctionType):
+        return str(value.__name__ if type(value) is ModuleType else value.__module__)
+    return str((value if issubclass(type(value), type) else type(value)).__module__)

@@ -293,7 +293,9 @@ class Sweep(Block):
 def settle_directions(sweep: Sweep, remark: Callable[[str], None]) -> None:
     """Gives a sweep without stages its objectives. One whose direction is stated nowhere keeps None as its `mode`."""
     tuner, assessor = sweep.tuner, sweep.assessor
-    is_in_nnis_terms = not (sweep.objective or sweep.trial_function or sweep.champion or (tuner and tuner.is_optunas))
+    is_in_nnis_terms = not (
+        sweep.objective or sweep.trial_function or sweep.champion or (tuner and tuner.is_from_optuna)
+    )
     sweep.objective = _objectives(sweep, [sweep], [])
     first = sweep.objective[0]
     if is_in_nnis_terms and tuner and not first.mode:

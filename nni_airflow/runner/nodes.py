@@ -26,6 +26,7 @@ from .messages import (
     NODES,
     STATUS,
     Advice,
+    Declared,
     Ended,
     Event,
     Metrics,
@@ -33,6 +34,7 @@ from .messages import (
     RunnerState,
     Start,
     Status,
+    ValueQuestion,
     decode,
 )
 from .metrics.ranks import LowestRank
@@ -216,6 +218,8 @@ class _GroupJob(Job):
                 self._ends[rank] = event
             elif isinstance(event, Metrics):
                 self._ranks.hear((rank,), event.final, event)
+            elif isinstance(event, (Declared, ValueQuestion)):  # rank 0 may never ask for that parameter
+                self._emit(event)
 
     def _verdict(self) -> Ended | None:
         ends = list(self._ends.items())

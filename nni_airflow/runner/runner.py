@@ -116,7 +116,12 @@ class Runner:
         self._channel = ChannelFiles(folder, self._own)
         self._wakeup = WakeupSocket(scratch)
         self._lease = Lease(folder, settings.orphan_timeout)
-        self._status = Status(RunnerState.STARTING, "running setupCommand", wakeup_socket=self._wakeup.address)
+        step = "installing the requirements" if settings.requirements else "checking the code"
+        self._status = Status(
+            RunnerState.STARTING,
+            "running setupCommand" if settings.setup_command else step,
+            wakeup_socket=self._wakeup.address,
+        )
         self._socket: WebSocketServer | None = None
         if settings.websocket and not rank:  # a container's loopback is its own, and its user is not Airflow's
             self._socket = WebSocketServer(folder, self._wakeup.interrupt, 0o644 if settings.nodes else 0o600)

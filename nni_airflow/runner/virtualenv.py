@@ -41,7 +41,7 @@ def provide_python(host: Host, folder: Path, variables: Mapping[str, str], aband
         if not (home / _IS_BUILT).exists() or not (home / _PROGRAMS / _PYTHON).exists():
             shutil.rmtree(home, ignore_errors=True)
             (listing := host.scratch / "requirements.txt").write_bytes("\n".join(settings.requirements).encode())
-            for command in _commands_to_build(home, python, listing, uv):
+            for command in _commands_to_build(home, python, listing, uv, needs_pip=bool(settings.setup_command)):
                 run_step("installing the requirements", command, host, folder, variables, abandon)
             if not abandon.is_set():
                 (home / _IS_BUILT).touch()
@@ -103,11 +103,11 @@ def _is_built(path: Path) -> bool:
     return any(part in ("build", "__pycache__") or part.endswith(".egg-info") or part[0] == "." for part in path.parts)
 
 
-def _commands_to_build(home: Path, python: str, listing: Path, uv: str | None) -> list[list[str]]:
+def _commands_to_build(home: Path, python: str, listing: Path, uv: str | None, *, needs_pip: bool) -> list[list[str]]:
     own, install = str(home / _PROGRAMS / _PYTHON), ["pip", "install", "--requirement", str(listing)]
     if uv:  # trials may be kept from writing bytecode, and would then compile it each time
         return [
-            [uv, "venv", "--no-project", "--python", python, str(home)],
+            [uv, "venv", "--no-project", *["--seed"] * needs_pip, "--python", python, str(home)],
             [uv, *install, "--python", own, "--compile-bytecode"],
         ]
     return [[python, "-m", "venv", str(home)], [own, "-m", *install, "--disable-pip-version-check"]]

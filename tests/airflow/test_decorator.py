@@ -153,6 +153,10 @@ def test_the_form_cannot_set_another_argument(parse):
         ("def outer(size):\n    @tune()\n    def train(x): return size\nouter(1)", "uses size, which has a value only"),
         ("for size in (1, 2):\n    @tune()\n    def train(x): return size", "pass the value as an argument"),
         ("def outer():\n    LIMIT = 2\n    @tune()\n    def train(x): return LIMIT\nouter()", "is defined both"),
+        ("tune()(task(helper))", "an Airflow task already"),
+        ("tune(python=3.10)(helper)()", "Put it in quotes"),
+        ("tune(n_trials=3)(helper)()", "Did you mean 'trials'?"),
+        ("tune(trials=dag.param('n', 3))(helper)()", "trials: must be known as the DAG is parsed"),
         ("@tune()\nasync def train(x): ...", "is async"),
         ("tune()(3)", "3 is no function"),
         (

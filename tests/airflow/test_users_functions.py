@@ -1,6 +1,8 @@
 """`task.sweep` on the code that users have: in the DAG file, in a package, with data, and in another Python."""
 
+import importlib
 import json
+import os
 import runpy
 import shutil
 import sys
@@ -8,12 +10,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from nni_airflow import load_output
 from nni_airflow.config.loading import load_sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.planning.modules import with_imported_modules
 from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.summary import summarize
 from nni_airflow.errors import InputError
@@ -155,6 +157,63 @@ def test_any_callable_that_optuna_takes_is_an_objective(project, sweep_of, given
     assert (found["value"], found["parameters"]) == (6, {"x": 1})
 
 
+@pytest.mark.parametrize(
+    ("set_up", "expression"),
+    [
+        ("K = 1\ndef configure():\n    global K\n    K = 5\nconfigure()", "K"),
+        ("def configure():\n    global K\n    K = 5\nconfigure()", "K"),
+        ("from random import seed\nimport random as r\nseed(7)", "r.randrange(10)"),
+        ("COLUMNS = list('abcdef')\nTARGET = COLUMNS.pop()", "len(COLUMNS)"),
+        ("from team import make_dag, unused\nmake_dag('other')", "5 + ('airflow' in __import__('sys').modules)"),
+        ("ALL = {'model': {'k': 0}}\nmodel = ALL['model']\nmodel['k'] = 5", "ALL['model']['k']"),
+        (
+            "class Base:\n    known = []\n    def __init_subclass__(cls): cls.known.append(5)\nclass One(Base): ...",
+            "sum(Base.known)",
+        ),
+        ("import left_over, settings", "int(__import__('os').environ['OF_THE_SETTINGS'])"),
+        (
+            "try:\n    from airflow.sdk import dag as new\n    import math\nexcept ImportError:\n    pass",
+            "math.ceil(4.5)",
+        ),
+        ("import os, shutil\nOUT = 'abcde'\nif os.getenv('NNI_EXP_ID'): shutil.rmtree(OUT)", "len(OUT)"),
+    ],
+)
+def test_a_function_finds_what_the_file_has_set_up(project, sweep_of, monkeypatch, set_up, expression):
+    project.add("settings.py", "import os\nos.environ['OF_THE_SETTINGS'] = '5'")
+    project.add("team.py", "from airflow.sdk import DAG\nunused = 0\ndef make_dag(name): DAG(name)")
+    monkeypatch.setitem(sys.modules, "left_over", sys)
+    head = f"from airflow.sdk import DAG, task\n{set_up}\ndef train(x): return {expression}\n"
+    file = sweep_of(f"{head}with DAG('d') as dag: task.sweep(train, {SPACE})()")
+    os.environ.pop("OF_THE_SETTINGS", None)
+    assert best(project, file)["value"] == 5
+
+
+def test_an_installed_package_knows_its_version_and_yields_to_the_requirements(project, sweep_of, monkeypatch):
+    project.add(
+        "../site-packages/priced/__init__.py",
+        "from importlib.metadata import version\ndef fit(x): return int(version('Priced-Things'))",
+    )
+    project.add("../site-packages/priced_things-7.dist-info/METADATA", "Name: Priced-Things\nVersion: 7")
+    project.add("../site-packages/priced_things-7.dist-info/top_level.txt", "priced")
+    monkeypatch.syspath_prepend(project.folder.parent / "site-packages")
+    file = sweep_of(f"from airflow.sdk import DAG, task\nwith DAG('d') as dag: task.sweep('priced:fit', {SPACE})()")
+    assert best(project, file)["value"] == 7
+    assert not with_imported_modules(file.with_changes({"requirements": ["priced.things==8"]}, ""), []).made_files
+
+
+def test_a_model_is_an_instance_of_the_dag_files_own_class(project, sweep_of):
+    file = sweep_of(f"""
+        from airflow.sdk import DAG, task
+        from nni_airflow import load_output
+        class Model:
+            size = 1
+        def check(best): return isinstance(load_output(best, "model"), Model)
+        with DAG("d") as dag: task.sweep(lambda x: {{"default": x, "model": Model()}}, {SPACE})()
+    """)
+    found = best(project, file)
+    assert importlib.import_module("dag").check(found)
+
+
 PACKAGE = {
     "sales/__init__.py": "",
     "sales/rate.json": "10",
@@ -170,7 +229,7 @@ PACKAGE = {
         from .tools import RATE, Model, noted
         @noted
         def fit(x):
-            return {"default": RATE * x, "model": Model(x), "weights": {"x": [x]}}
+            return {"default": RATE * x, "model": Model(x), "weights": {"x": [x]}, "shape": (x, 1)}
     """,
     "common.py": "class Model:\n    def __init__(self, x): self.x = x",
 }
@@ -195,10 +254,10 @@ def test_a_function_in_a_package_runs_where_that_is_not_installed(
         for name in [name for name in sys.modules if name.partition(".")[0] == "sales"]:
             del sys.modules[name]
     assert (found["metrics"], load_output(found, "model").x) == (
-        {"default": 20, "weights": {"x": [2]}, "noted": True},
+        {"default": 20, "weights": {"x": [2]}, "shape": [2, 1], "noted": True},
         2,
     )
-    assert load_output(found, "weights") == {"x": [2]}
+    assert (load_output(found, "weights"), load_output(found, "shape")) == ({"x": [2]}, (2, 1))
     assert shipped(project).keys() == PACKAGE.keys() - {"sales/.env"}
     with pytest.raises(InputError, match="Did you mean 'model'"):
         load_output(found, "modl")
@@ -217,6 +276,8 @@ DATA = f"""
 
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_tables_and_arrays_are_stored_once_and_arrive_as_they_were(project, sweep_of, request, is_remote):
+    import pandas as pd  # here, since the other Airflows are installed without it
+
     table = pd.DataFrame({"day": pd.date_range("2026", periods=2), "née": ["in-the-table", "b"]}, index=[7, 9])
     inputs = {"table": table, "column": pd.Series([0.5, None], name="y"), "array": np.eye(2, dtype="float32")}
     keys = request.getfixturevalue("over_ssh") | {"python": sys.executable} if is_remote else {}

@@ -10,6 +10,7 @@ from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.testing import eventually
 from tests.support.clusters import IMAGE, ON_A_CLUSTER
+from tests.sweeps import test_optuna_objectives as objectives
 from tests.sweeps.test_working_folders import files_in
 
 pytestmark = ON_A_CLUSTER
@@ -40,6 +41,20 @@ def test_nodes_find_each_other_and_their_metrics_count_once(project, team, platf
     assert [(trial["value"], trial["intermediates"]) for trial in project.trials()] == [(10, [0])] * 2
     assert len({trial["environment"] for trial in project.trials()}) == 1
     assert project.open().storage.read("trials/search/1/rank-2.log") == b"I am 2\n"
+
+
+def test_all_nodes_of_an_optuna_objective_get_the_same_values_whichever_asks(project, team):
+    source = """
+        import os
+        def objective(trial):
+            x = trial.suggest_float("x", 0, 1)
+            print(x, os.environ["RANK"] == "1" and trial.suggest_int("y", 1, 9))
+            return x
+    """
+    objectives.write(project, source, trainingService=team.block(nodes=2), maxTrialNumber=2).run()
+    for number, own in enumerate(objectives.parameters_of(project)):
+        logs = project.log(number), project.open().storage.read(f"trials/search/{number}/rank-1.log").decode()
+        assert logs == (f"{own['x']} False\n", f"{own['x']} {own['y']}\n")
 
 
 def test_in_a_paused_dag_a_node_that_has_done_its_part_waits_for_rank_0(project, team):

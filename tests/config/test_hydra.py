@@ -32,7 +32,7 @@ SCRIPT = """
 @example("${oc.env:HOME}")
 @example(1e-05)
 @pytest.mark.slow
-def test_any_value_reaches_hydra_as_it_is(value):
+def test_any_value_reaches_hydra_exactly(value):
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from omegaconf import OmegaConf
 

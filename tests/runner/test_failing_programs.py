@@ -196,7 +196,7 @@ def test_a_value_stays_text_among_the_checks(bench):
 
 
 @pytest.mark.parametrize("command", ["python t.py --a 'b; c' > log", "cd x && A=1 python t.py &&\n cp a b\n"])
-def test_a_program_or_a_chain_of_them_is_left_as_it_is(tmp_path, command):
+def test_a_program_or_a_chain_of_them_is_left_exactly(tmp_path, command):
     assert shell.Script(command, tmp_path, tmp_path).text == command
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import pytest
 
@@ -92,6 +93,25 @@ def test_what_was_there_before_the_trial_is_never_read(tmp_path, follow, mode, t
     with (tmp_path / "log").open(mode) as file:
         file.write(text)
     assert ending(logged) == expected
+
+
+def test_neither_touching_an_old_file_nor_saving_it_with_one_more_row_gives_its_rows(tmp_path, follow):
+    (log := tmp_path / "log").write_text('[{"val": 99}]')
+    os.utime(log, (0, 0))
+    touched, extended = follow(), follow()
+    log.touch()
+    assert ending(touched) == ([], None)
+    log.write_text('[{"val": 99}, {"val": 1}]')
+    assert ending(extended) == ([1], 1)
+
+
+def test_a_trial_that_writes_what_was_there_has_its_result(tmp_path, follow):
+    (log := tmp_path / "log").write_text("val\n1\n")
+    os.utime(log, (0, 0))
+    logged = follow()
+    time.sleep(0.02)  # the clock of a file's times is coarse
+    log.write_text("val\n1\n")
+    assert ending(logged) == ([1], 1)
 
 
 def test_a_pattern_finds_the_new_one_of_several_files_and_refuses_two(tmp_path, follow):

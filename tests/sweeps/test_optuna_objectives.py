@@ -135,6 +135,37 @@ def test_our_assessor_answers_and_a_trial_that_does_not_ask_is_left_alone(projec
     assert (set(project.states()[::2]), "EARLY_STOPPED" in project.states()[1::2]) == ({"SUCCEEDED"}, True)
 
 
+def test_a_pruner_judges_only_the_steps_at_which_it_is_asked(project):
+    source = """
+        def objective(trial):
+            answers = [trial.report(loss, step) or trial.should_prune() for step, loss in enumerate([1, 2, 3, 0.5])]
+            return answers.count(True)
+    """
+    pruner = {"className": "optuna.pruners.PatientPruner", "classArgs": {"wrapped_pruner": None, "patience": 1}}
+    assert write(project, source, assessor=pruner, maxTrialNumber=1).run()["best"]["value"] == 1
+
+
+def test_infinity_rules_a_trial_out_and_is_no_failure(project):
+    source = "def objective(trial):\n    return float('inf') if trial.number < 6 else 1"
+    assert write(project, source, maxTrialNumber=7).run()["trials"]["EARLY_STOPPED"] == 6
+
+
+@pytest.mark.parametrize("reuse", ["imports", "process"])
+def test_a_file_that_runs_its_study_on_import_does_not(project, tmp_path, reuse):
+    source = f"""
+        import optuna
+        study = optuna.create_study(storage="sqlite:///{tmp_path}/mine.db")
+        def objective(trial):
+            return OFFSET + trial.suggest_int("x", 1, 1)
+        OFFSET = 10
+        study.optimize(objective, n_trials=100)
+        best = study.best_params
+        print(best)
+    """
+    summary = write(project, source, trialReuse=reuse, assessor={"name": "MedianPruner"}).run()
+    assert (summary["best"]["value"], summary["trials"]["SUCCEEDED"], (tmp_path / "mine.db").exists()) == (11, 3, False)
+
+
 def test_a_tuple_gives_several_objectives(project):
     source = "def objective(trial):\n    x = trial.suggest_int('x', 0, 3)\n    return x, min(x, 2)"
     keys = {"objective": [{"mode": "minimize"}, {"mode": "maximize"}], "tuner": {"name": "GridSearch"}}

@@ -144,6 +144,30 @@ def test_a_misspelt_column_gets_the_right_one(project):
     assert "Did you mean 'val_loss'?" in project.run(code=1)["reason"]
 
 
+def test_a_nested_key_gets_its_whole_name_and_no_parameter_is_taken_for_a_score(project):
+    script = """print("x=0.5"); json.dump({"train": {"loss": 1}, "test": {"acc": 0.5}}, open("m.json", "w"))"""
+    project.write(script, objective={"file": "m.json", "metric": "acc", "mode": "maximize"}, maxTrialNumber=1)
+    reason = project.run(code=1)["reason"]
+    assert ("Did you mean 'test.acc'?" in reason, "metric: test.acc" in reason, "pattern" in reason) == (
+        True,
+        True,
+        False,
+    )
+
+
+def test_flags_that_are_left_out_or_spelt_otherwise_are_pointed_out(project):
+    project.add(
+        "train.py",
+        "import argparse; parser = argparse.ArgumentParser(); parser.add_argument('--batch-size'); parser.parse_args()",
+    )
+    keys = {"searchSpace": {"batch_size": [4]}, "objective": {"file": "log.csv", "metric": "val", "mode": "maximize"}}
+    project.write(trialCommand="python train.py", **keys)
+    (project.folder / "trial.py").unlink()
+    assert "Add <% $argparse.flags %>" in project.refusal()
+    project.write(trialCommand="python train.py <% $argparse.flags %>", **keys)
+    assert "write <% $argparse.flags.hyphens %>" in project.run(code=1)["reason"]
+
+
 def test_a_failure_that_all_trials_share_is_said_once_with_the_exception_first(project):
     process = project.write("raise KeyError(f'no column at {time.time()}')", maxTrialNumber=9).cli("--json", code=1)
     first, second = process.json()["reason"].splitlines()[:2]

@@ -132,7 +132,7 @@ def test_an_interpreter_that_leaks_is_replaced(project, leak, words):
 
 
 @MODES
-def test_a_module_that_reads_the_parameters_as_it_is_imported_is_imported_again(project, mode):
+def test_a_module_that_reads_the_parameters_exactly_imported_is_imported_again(project, mode):
     project.add("settings.py", "import nni\ndef load(): return nni.get_next_parameter()\nx = load()['x']")
     project.add("package/__init__.py", "import settings")
     project.add("model.py", "from settings import x")

@@ -8,8 +8,11 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from importlib import metadata
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from nni_airflow.config.loading import SweepFile
 from nni_airflow.engine.planning.mentions import quoted_in
@@ -29,7 +32,7 @@ def with_imported_modules(file: SweepFile, results: Collection[Path]) -> SweepFi
     if file.path.suffix != ".py" or not file.sweep.trial_function:
         return file
     shipment = _Shipment(file, results)
-    shipment.add_package(file.sweep.trial_function.partition(":")[0].partition(".")[0], even_if_installed=True)
+    shipment.add_own_package(file.sweep.trial_function.partition(":")[0].partition(".")[0], file.sweep.requirements)
     for source in file.made_files.values():
         shipment.follow(source, file.path.parent)
     if shipment.too_large:
@@ -56,6 +59,21 @@ class _Shipment:
         for name in sorted(named) if folder else ():
             if folder and name.strip(". ") and not name.endswith(".py") and (folder / name).exists():
                 self._add(folder / name, is_code=False)
+
+    def add_own_package(self, name: str, requirements: list[str]) -> None:
+        """The function's package is shipped even if it is installed, unless the requirements name it."""
+        spec = self._find(name)
+        is_installed = spec and _INSTALLED.search(str(spec.origin or spec.submodule_search_locations))
+        projects = metadata.packages_distributions().get(name, []) if is_installed else []
+        required = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in requirements}
+        if required.isdisjoint(map(canonicalize_name, projects)):
+            self.add_package(name, even_if_installed=True)
+            for project in (
+                projects if any(path.partition("/")[0].removesuffix(".py") == name for path in self.files) else ()
+            ):
+                # Many a package looks its own version up as it is imported.
+                about = f"Metadata-Version: 2.1\nName: {project}\nVersion: {metadata.version(project)}\n"
+                self.files[f"{canonicalize_name(project).replace('-', '_')}.dist-info/METADATA"] = about.encode()
 
     def add_package(self, name: str, *, even_if_installed: bool) -> None:
         if name in self._seen:

@@ -24,7 +24,7 @@ from nni_airflow.engine.planning.debugging import DebuggedRun, for_debugging
 from nni_airflow.engine.planning.modules import with_imported_modules
 from nni_airflow.engine.planning.resuming import check_stage_names, delete_run, needs_new_environments, revise
 from nni_airflow.engine.planning.snapshot import take_snapshot, with_commit
-from nni_airflow.engine.planning.support import check_supported
+from nni_airflow.engine.planning.support import check_gets_its_parameters, check_supported
 from nni_airflow.engine.planning.versions import Sources, listing_path, resource_path
 from nni_airflow.engine.steering.inbox import INBOX
 from nni_airflow.engine.stored import records as r
@@ -162,9 +162,12 @@ def _draft(
             data=sorted(file.data),
         )
         _check(draft := Run(storage, plan))
+        inputs = DraftInputs(file, draft, sources, results)
+        for stage in file.pipeline.values():
+            check_gets_its_parameters(stage, inputs.mentions[stage.name].texts.values())
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
-    return DraftInputs(file, draft, sources, results)
+    return inputs
 
 
 def _check(run: Run) -> None:

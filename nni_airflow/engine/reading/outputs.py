@@ -1,15 +1,18 @@
 """Reads back what a function returned beside its metrics. Only `load_output` uses it, since it unpickles."""
 
 import hashlib
+import inspect
 import json
 import pickle
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
 from urllib.parse import quote, unquote
 
+from nni_airflow.config.extraction import DAG_PACKAGE
 from nni_airflow.errors import InputError, SweepError, brief, suggest
 from nni_airflow.runner.messages import TRIAL_RESULT
 from nni_airflow.transport import open_storage
@@ -25,13 +28,25 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module.replace('.', '/')}.py"
-        if module.startswith("_dag.") and (source := self._output.read(path)):
+        if module.startswith(f"{DAG_PACKAGE}.") and (source := self._output.read(path)):
+            if same := _defined_here(name, source):
+                return same
             module = f"_dag_{hashlib.sha256(source).hexdigest()[:12]}"  # two runs may have two versions of it
             if module not in sys.modules:
                 made = sys.modules[module] = ModuleType(module)
                 made.__file__ = self._output.address(path)
                 exec(compile(source, made.__file__, "exec"), vars(made))
         return super().find_class(module, name)
+
+
+def _defined_here(name: str, source: bytes) -> type | None:
+    """The class of that name in a file that is running now, if its source is the same, so that `isinstance` holds."""
+    for frame in inspect.stack(0):
+        if inspect.isclass(found := frame.frame.f_globals.get(name)):
+            with suppress(OSError, TypeError):
+                if inspect.getsource(found).encode() in source:
+                    return found
+    return None
 
 
 def read_output(address: str, name: str) -> Any:

@@ -12,7 +12,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from nni_airflow.algorithms.curves import step_of
-from nni_airflow.algorithms.distributions import Names, as_choice, as_optunas, distribution_for
+from nni_airflow.algorithms.optuna_distributions import Names, as_choice, distribution_for, to_optuna
 from nni_airflow.config.declared import Declaration, Distribution, categorical, contains, widened
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.space import name_of, parse_space
@@ -60,12 +60,12 @@ def _frozen(
         "RUNNING": TrialState.RUNNING,
         "WAITING": TrialState.RUNNING,
     }
-    optunas = TrialState.COMPLETE if is_complete else others.get(shown_state(trial, state), TrialState.PRUNED)
+    optuna_state = TrialState.COMPLETE if is_complete else others.get(shown_state(trial, state), TrialState.PRUNED)
     frozen = optuna.trial.create_trial(
-        state=optunas,
+        state=optuna_state,
         values=trial.values,
         params={name: as_choice(one["value"]) for name, one in parameters.items()},
-        distributions={name: as_optunas(one) for name, one in parameters.items()},
+        distributions={name: to_optuna(one) for name, one in parameters.items()},
         intermediate_values=dict(zip(steps, values, strict=True)),
         user_attrs={
             key: item for key, item in described["metrics"].items() if all(key != o.metric for o in objectives)
@@ -73,7 +73,7 @@ def _frozen(
     )
     ended = described["ended"] or state.heard_at
     frozen.datetime_start = datetime.fromtimestamp(described["started"] or ended)
-    frozen.datetime_complete = datetime.fromtimestamp(ended) if optunas.is_finished() else None
+    frozen.datetime_complete = datetime.fromtimestamp(ended) if optuna_state.is_finished() else None
     return frozen
 
 

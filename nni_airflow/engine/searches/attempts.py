@@ -9,7 +9,7 @@ from nni_airflow.config.fields import format_duration
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.space import name_of, parse_space
 from nni_airflow.config.sweep import Sweep
-from nni_airflow.engine.reading.ranking import UnscorableError, bearing_on, has_steps, score
+from nni_airflow.engine.reading.ranking import UnscorableError, as_metrics, bearing_on, has_steps, score
 from nni_airflow.engine.reading.wording import first_few, with_tail
 from nni_airflow.engine.searches.missing_score import why_no_score
 from nni_airflow.engine.stored.records import Finished, Requeued, RerunCause, TrialState
@@ -53,9 +53,18 @@ def _judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     if end.exit_code and not trial.current.was_refused_after_result:
         if trial.current.shared_a_gpu and _OUT_OF_GPU_MEMORY.search(end.tail):
             return rerun(trial, "memory", "it ran out of memory on a shared GPU, and will run alone")
-        return _failed(trial, end, sweep, f"it {end.problem}{_advice_on_integers(trial, end.tail, sweep)}")
+        advice = _advice_on_flags(end.tail, stage) or _advice_on_integers(trial, end.tail, sweep)
+        return _failed(trial, end, sweep, f"it {end.problem}{advice}")
+    return _judge_reports(trial, end, stage)
+
+
+def _judge_reports(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
+    """For a trial that has ended in order."""
+    sweep = stage.sweep
     if not stage.needs_metric and not _reported(trial, sweep):
         return _finish(trial, "SUCCEEDED", None, "it reported no metric, and its stage needs none", end.at, sweep)
+    if stage.takes_a_trial and _is_a_penalty(trial, sweep):
+        return _finish(trial, "EARLY_STOPPED", None, "it returned infinity, the worst score", end.at, sweep)
     try:
         return _finish(trial, "SUCCEEDED", _score(trial, sweep), None, end.at, sweep)
     except UnscorableError as error:
@@ -71,6 +80,12 @@ def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished 
     if trial.reruns["loss"] < sweep.max_trial_losses:
         return rerun(trial, "loss", reason)
     return _finish(trial, "FAILED", None, f"{reason}. maxTrialLosses is {sweep.max_trial_losses}", now, sweep)
+
+
+def _is_a_penalty(trial: Trial, sweep: Sweep) -> bool:
+    """In Optuna, that is how an objective rules a parameter set out. It is no failure."""
+    metrics = as_metrics(trial.current.final and trial.current.final.value, sweep.objective)
+    return any(metrics.get(goal.metric) == ("-inf" if goal.mode == "maximize" else "inf") for goal in sweep.objective)
 
 
 def _stopped(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished:
@@ -89,6 +104,14 @@ def _failed(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished | R
     if trial.reruns["failure"] < sweep.max_trial_retries:
         return rerun(trial, "failure", reason)
     return _finish(trial, "FAILED", None, with_tail(reason, end.tail), end.at, sweep)
+
+
+def _advice_on_flags(tail: str, stage: Stage) -> str:
+    """argparse prints its usage, which has the flags as the script spells them."""
+    unknown = re.search(r"unrecognized arguments:.*?(--\w+_\w+)", tail)
+    if unknown and unknown[1].replace("_", "-") in tail and any("$argparse." in text for text in stage.commands):
+        return ". The script spells its flags with hyphens, so write <% $argparse.flags.hyphens %>"
+    return ""
 
 
 def _advice_on_integers(trial: Trial, tail: str, sweep: Sweep) -> str:

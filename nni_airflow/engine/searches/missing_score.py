@@ -9,7 +9,7 @@ from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.reading.ranking import UnscorableError, score
 from nni_airflow.engine.reading.wording import first_few
 from nni_airflow.engine.stored.trial import Trial
-from nni_airflow.errors import brief, suggest
+from nni_airflow.errors import brief, closest, suggest
 from nni_airflow.runner.messages import Ended
 
 _PRINTED_NUMBER = re.compile(r"(?<![\w./-])([^\W\d][\w/-]{0,40})(['\"]?\s?[=:]\s?| )(?:[-+]?\d*\.\d+|nan\b)")
@@ -27,7 +27,7 @@ def why_no_score(trial: Trial, end: Ended, sweep: Sweep) -> str:
         [
             "it reported no final metric.",
             _what_was_expected(objective, end, sweep, reports),
-            *_clues(objective, end, sweep, reports),
+            *_clues(objective, end, trial),
         ]
     )
 
@@ -38,7 +38,7 @@ def _what_was_expected(objective: Objective, end: Ended, sweep: Sweep, reports: 
     if objective.logged_in:
         key, path = objective.logged_in
         names = [name for file, found in end.written.items() if file.startswith(path) for name in found]
-        fix = f" {suggest(objective.metric, names)}" if names else ""
+        fix = f" {suggest(_meant(objective, names) or objective.metric, names)}" if names else ""
         return f"It wrote no value of {objective.metric!r} to {path}, which objective.{key} names.{fix}"
     if sweep.trial_function:
         return "It returned None. Have the function return it: `return score`."
@@ -47,16 +47,16 @@ def _what_was_expected(objective: Objective, end: Ended, sweep: Sweep, reports: 
     return "Call nni.report_final_result, or set objective.pattern or objective.file."
 
 
-def _clues(objective: Objective, end: Ended, sweep: Sweep, reports: list[object]) -> Iterator[str]:
+def _clues(objective: Objective, end: Ended, trial: Trial) -> Iterator[str]:
     def line(keys: str) -> str:
         return f"objective: {{{keys}, mode: {objective.mode}}}"
 
-    if reports:
+    if reports := trial.current.intermediates:
         last = reports[-1]
         named = f"metric: {_quoted(_likeliest(list(last)))}, " if isinstance(last, dict) and last else ""
         keys = f"{named}scoreLastIntermediate: true"
         yield f"Its last intermediate is {brief(last)}. To score that, write {line(keys)}."
-    if printed := {match[1]: match for match in _PRINTED_NUMBER.finditer(end.tail)}:
+    if printed := {found[1]: found for found in _PRINTED_NUMBER.finditer(end.tail) if found[1] not in trial.parameters}:
         match = printed[_likeliest(list(printed))]
         pattern = rf"\b{match[1]}{match[2]}(\S+)".replace("'", "''")
         keys = f"pattern: '{pattern}'"
@@ -65,10 +65,15 @@ def _clues(objective: Objective, end: Ended, sweep: Sweep, reports: list[object]
         yield f"It wrote {first_few(list(end.written))}."
         if names:
             source = f"{'tensorboard' if path.endswith('/') else 'file'}: {_quoted(path)}"
-            keys = f"{source}, metric: {_quoted(_likeliest(names))}"
-            yield f"The first has {first_few(names, 10)}. To score one of those, write {line(keys)}."
+            keys = f"{source}, metric: {_quoted(_meant(objective, names) or _likeliest(names))}"
+            yield f"{path} has {first_few(names, 10)}. To score one of those, write {line(keys)}."
     if not (reports or end.tail or end.written):
         yield "It printed nothing, and wrote no file."
+
+
+def _meant(objective: Objective, names: list[str]) -> str | None:
+    """The one of `names` that its metric is the end of, or a misspelling of."""
+    return next((name for name in names if name.endswith(objective.metric)), None) or closest(objective.metric, names)
 
 
 def _likeliest(names: list[str]) -> str:

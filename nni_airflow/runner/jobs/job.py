@@ -33,7 +33,7 @@ from ..messages import (
 from ..metrics.job_reports import JobReports
 from ..metrics.logged import LoggedMetrics, describe_files
 from ..metrics.ranks import RankOutputs, variables_for_ranks
-from ..metrics.reports import OF_AN_OBJECTIVE, Report, ReportError, UnfairError
+from ..metrics.reports import OPTUNA_RECORDS, Report, ReportError, UnfairError
 from ..system.current import ProcessTree, Script, compose, describe_exit
 from .call import Call
 from .interpreter import Interpreter
@@ -252,7 +252,7 @@ class Job:
     def _forward(self, records: list[Report]) -> None:
         for kind, group in itertools.groupby(records, key=lambda record: record.kind):
             values = [record.value for record in group]
-            if kind in OF_AN_OBJECTIVE:
+            if kind in OPTUNA_RECORDS:
                 for event in self._questions.events_for(kind, values):
                     self._host.emit(event)
             elif kind != "REQUEST_PARAMETER":

@@ -53,8 +53,8 @@ class Questions:
         with self._mutex:
             known = self._answers
             known.values.update(answer.values)
-            known.judged = max(known.judged, answer.judged)
-            known.should_prune |= answer.should_prune
+            if answer.judged > known.judged:
+                known.judged, known.should_prune = answer.judged, answer.should_prune
             self._has_news = True
 
     def pass_answers_on(self) -> None:

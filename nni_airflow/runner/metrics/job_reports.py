@@ -9,7 +9,7 @@ from typing import Callable, Mapping
 from .logged import LoggedMetrics
 from .printed import PrintedMetrics
 from .ranks import LowestRank, chunks_of, rank_of
-from .reports import MAX_REPORTS, OF_AN_OBJECTIVE, MetricsFile, Report, ReportError
+from .reports import MAX_REPORTS, OPTUNA_RECORDS, MetricsFile, Report, ReportError
 
 
 class JobReports:
@@ -87,7 +87,7 @@ class JobReports:
         return [*records, Report("FINAL", printed.latest)] if records else []
 
     def _hear(self, record: Report) -> list[Report]:
-        if record.kind in OF_AN_OBJECTIVE:  # any rank may be the first to need an answer
+        if record.kind in OPTUNA_RECORDS:  # any rank may be the first to need an answer
             return [record]
         sender = record.sender or {}
         rank = rank_of(sender, self._inherited) if sender else (0,)

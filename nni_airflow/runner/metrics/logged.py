@@ -30,26 +30,36 @@ class _Table:
 
     def __init__(self, path: Path, metric: str, *, was_there: bool) -> None:
         self._path, self._metric = path, metric
-        self._mark = (_mark_of(path), False) if was_there else None
+        self._mark = (_mark_of(path.stat()), False) if was_there else None
         self._old = self._read() if was_there else b""
-        self._is_touched = not was_there
+        self._is_written = not was_there
         self._heard: list[int] = []
         self.last: Row | None = None
 
     def take(self, *, is_whole: bool) -> list[Row]:
-        mark = _mark_of(self._path), is_whole
-        self._is_touched |= not self._mark or mark[0] != self._mark[0]
-        if not self._is_touched or mark == self._mark:
+        mark, before = (_mark_of(status := self._path.stat()), is_whole), self._mark
+        if before and mark[0] != before[0]:
+            # `touch` gives a file equal times of access and of change, which writing it anew does not.
+            self._is_written |= mark[0][:2] != before[0][:2] or status.st_atime_ns != status.st_mtime_ns
+        self._mark = mark
+        if not self._is_written or mark == before:
             return []
-        self._mark, data = mark, self._read()
+        data = self._read()
         rows = list(rows_of(data, self._metric, is_whole=is_whole))
-        if self._old and data != self._old and data.startswith(self._old):
-            del rows[: sum(1 for _ in rows_of(self._old, self._metric, is_whole=True))]
+        del rows[: self._count_old(data, rows)]
         self.last = rows[-1] if rows else None
         digests = [hash(repr((row[self._metric], row.get("step")))) for row in rows]
         known = sum(1 for _ in itertools.takewhile(bool, map(int.__eq__, digests, self._heard)))
         self._heard = digests if rows[known:] else self._heard  # it is shorter while it is being written anew
         return rows[known:]
+
+    def _count_old(self, data: bytes, rows: list[Row]) -> int:
+        """How many of `rows` were there before the trial. None, if it has written the file anew."""
+        old: list[Row] = []
+        with suppress(TableError):
+            old += rows_of(self._old, self._metric, is_whole=True)
+        is_appended = data != self._old and data.startswith(self._old)
+        return len(old) * (is_appended or (len(rows) > len(old) and repr(rows[: len(old)]) == repr(old)))
 
     def _read(self) -> bytes:
         if len(data := read_if_present(self._path, 0, LARGEST_TABLE + 1)) > LARGEST_TABLE:
@@ -183,6 +193,5 @@ def describe_files(folder: Path, mask: Callable[[str], str]) -> dict[str, list[s
     return {mask(name): [mask(metric)[:80] for metric in metrics[:_MOST_NAMES]] for name, metrics in in_order}
 
 
-def _mark_of(path: Path) -> tuple[int, int, int]:
-    status = path.stat()
+def _mark_of(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns

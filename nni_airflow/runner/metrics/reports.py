@@ -13,7 +13,7 @@ from ..files import read_if_present
 MAX_METRIC_BYTES = 64 * 2**10
 MAX_REPORTS = 1_000_000
 _MAX_DEPTH = 16
-OF_AN_OBJECTIVE = ("DECLARED", "ANNOTATED", "VALUE_QUESTION", "PRUNE_QUESTION", "PRUNED")
+OPTUNA_RECORDS = ("DECLARED", "ANNOTATED", "VALUE_QUESTION", "PRUNE_QUESTION", "PRUNED")
 """The kinds of records that an Optuna objective writes beside its metrics."""
 _HEADER = re.compile(rb"ME(\d{6})")
 
@@ -28,7 +28,7 @@ class UnfairError(ReportError):
 
 class Report(NamedTuple):
     kind: str
-    """`PERIODICAL`, `FINAL`, `REQUEST_PARAMETER`, or one of `OF_AN_OBJECTIVE`."""
+    """`PERIODICAL`, `FINAL`, `REQUEST_PARAMETER`, or one of `OPTUNA_RECORDS`."""
     value: Any
     """The metric, or the phase that is asked for."""
     sequence: object = None
@@ -74,7 +74,7 @@ class MetricsFile:
                 f"reported a metric of {size:,} bytes, above the limit of {MAX_METRIC_BYTES:,}; "
                 "save large values in NNI_OUTPUT_DIR"
             )
-        kind = record["type"] if record["type"] in ("FINAL", *OF_AN_OBJECTIVE) else "PERIODICAL"
+        kind = record["type"] if record["type"] in ("FINAL", *OPTUNA_RECORDS) else "PERIODICAL"
         cleaned = self._clean(metric, 0)
         if kind in ("DECLARED", "VALUE_QUESTION") and cleaned != metric:
             raise ReportError(

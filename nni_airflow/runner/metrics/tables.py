@@ -54,6 +54,14 @@ def names_in(data: bytes) -> list[str]:
     """The names of a file's columns or keys, as far as its start shows them."""
     text = _text_of(data)
     if _is_json(text):
+        with suppress(ValueError, RecursionError):  # it may be cut off
+            if isinstance(first := json.JSONDecoder().raw_decode(text.lstrip())[0], dict):
+                flat = {
+                    name: value[0] if isinstance(value, list) and value else value
+                    for name, value in _flattened(first, "")
+                }
+                if not any(isinstance(value, dict) for value in flat.values()):
+                    return [name for name, value in flat.items() if _number(value, "") is not None]
         return list(dict.fromkeys(re.findall(r'"([^"\\\d][^"\\]*)"\s*:[\s\[]*(?:-?\d|NaN)', text)))
     cells = (cell.strip('" ') for cell in re.split(f"[{_SEPARATORS}]", (text.splitlines() or [""])[0]))
     return [cell for cell in cells if cell and not _NUMBER.fullmatch(cell)]

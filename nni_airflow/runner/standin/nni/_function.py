@@ -5,13 +5,13 @@ With `--check`, it only sees that the function can be imported, and called as NN
 
 from __future__ import annotations
 
-import functools
 import importlib
 import os
 import sys
 from types import GeneratorType
 
 from . import trial as protocol
+from ._loading import load
 from ._returned import metrics_of
 
 TYPE_CHECKING = False
@@ -19,13 +19,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def load(target: str) -> Any:
-    module, _, name = target.partition(":")
-    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
-
-
-def run(function: Any) -> None:
-    keywords, call = dict(protocol.get_next_parameter()), protocol.call()
+def run(target: str) -> None:
+    function = load(target, is_objective="modes" in (call := protocol.call()))
+    keywords = dict(protocol.get_next_parameter())
     keywords.update({name: read_data(keywords[name]) for name in call.get("data", ())})
     try:
         result = call_objective(function, keywords, call) if "modes" in call else function(**keywords)
@@ -77,17 +73,18 @@ def read_data(path: str) -> Any:
     return frame.iloc[:, 0].rename(frame.columns[0] or None) if path.endswith(".series.parquet") else frame
 
 
-def check(function: Any) -> None:
+def check(target: str) -> None:
     import importlib.util
     import inspect
     import json
 
+    names, takes_trial = json.loads(os.environ["NNI_EXPECTED_CALL"])
+    function = load(target, is_objective=takes_trial)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         sys.exit("It is async. Make it a plain function, which may call asyncio.run.")
     for name in first_imports(function):
         if name not in sys.modules and not importlib.util.find_spec(name):
             sys.exit(f"It imports {name}, which {sys.executable} lacks. Install it, or list it in requirements.")
-    names, takes_trial = json.loads(os.environ["NNI_EXPECTED_CALL"])
     first = [None] * (takes_trial and takes_trial_first(function))
     try:
         if names is not None:
@@ -126,10 +123,10 @@ def main() -> None:
     _, target, *flags = sys.argv
     del sys.argv[1:]  # the user's code may parse them
     try:
-        (check if flags else run)(load(target))
+        (check if flags else run)(target)
     except Exception as error:
         frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals["__name__"].partition(".")[0] in (__name__, "importlib"):
+        while frames and frames.tb_frame.f_globals["__name__"].partition(".")[0] in (__name__, "importlib", "nni"):
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         if flags and isinstance(error, ModuleNotFoundError):

@@ -123,7 +123,7 @@ class Trial:
         protocol.report_intermediate_result({self._call["metric"]: value, "step": step})
 
     def should_prune(self) -> bool:
-        """If the answer is slow to come, it is False for now, and a later call gives it."""
+        """If the answer is slow to come, it gives the last one that has."""
         self._check_has_one_objective("should_prune")
         if not self._call["has_assessor"] or not self._steps:
             return False
@@ -131,20 +131,20 @@ class Trial:
         protocol.send("PRUNE_QUESTION", self._questions)
         began = time.monotonic()
         allowed = min(_FREE_WAITING + _SHARE_OF_WAITING * (began - self._began) - self._waited, _LONGEST_WAIT)
-        answers = _await_answers(lambda found: found["should_prune"] or found["judged"] >= self._questions, allowed)
+        answers = _await_answers(lambda found: found["judged"] >= self._questions, allowed)
         self._waited += time.monotonic() - began
         return bool(answers["should_prune"])
 
     def set_user_attr(self, key: str, value: Any) -> None:
         self._user_attrs[key] = value
-        if not is_metric(value, as_it_is=True):
+        if not is_metric(value, exactly=True):
             save(key, value)
         if is_metric(value):
             protocol.send("ANNOTATED", {key: value})
 
     def set_constraint(self, key: str, value: float) -> None:
         raise NotImplementedError(
-            "A sweep has no constraints, so the best trial could break this one. Return a penalty."
+            "A sweep has no constraints, so the best trial could break this one. Return inf for it."
         )
 
     def _check_has_one_objective(self, method: str) -> None:
@@ -173,7 +173,10 @@ class Trial:
         return self._params[name]
 
     def _known_value(self, name: str, declared: dict[str, Any]) -> list[Any]:
-        """In a list, since it may be None. A tuner's proposal holds only for the range that it was drawn from."""
+        """A list of the value that the trial was started with, or an empty one if it must ask.
+
+        A tuner's proposal holds only for the range that it was drawn from.
+        """
         if name in self._call["given"]:
             value = self._call["given"][name]
             if "choices" in declared and value in declared["choices"]:
@@ -186,7 +189,7 @@ class Trial:
 
 
 def _range(name: str, kind: str, low: Any, high: Any, step: Any, log: bool, given_step: Any) -> dict[str, Any]:
-    """It refuses what Optuna does."""
+    """The distribution of a number. Raises ValueError for bounds and steps that Optuna refuses too."""
     problems = {
         "needs finite bounds, with low not above high": not -math.inf < low <= high < math.inf,
         "cannot have both a step and log=True": log and given_step is not None,

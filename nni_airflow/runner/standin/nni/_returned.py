@@ -11,14 +11,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-DAG_PACKAGE = "_dag"
-"""Holds what was cut out of a DAG file."""
+_DAG_PACKAGE = "_dag"  # as in config/extraction.py, which a trial cannot import
 _LONGEST_METRIC, _MOST_NUMBERS, _DEEPEST = 2**14, 1000, 12
 
 
-def is_metric(value: Any, *, as_it_is: bool = False) -> bool:
-    """Whether it is small, and JSON can carry it. An array can be carried, but not `as_it_is`."""
-    return _is_plain(value, as_it_is, 0) and len(dumps(value)) <= _LONGEST_METRIC
+def is_metric(value: Any, *, exactly: bool = False) -> bool:
+    """Whether it is small, and JSON can carry it. An array or a tuple can be carried, but not `exactly`."""
+    return _is_plain(value, exactly, 0) and len(dumps(value)) <= _LONGEST_METRIC
 
 
 def metrics_of(result: Any, *, saves: bool) -> Any:
@@ -26,7 +25,7 @@ def metrics_of(result: Any, *, saves: bool) -> Any:
     if not isinstance(result, dict):
         return result
     for name, value in result.items() if saves else ():
-        if not is_metric(value, as_it_is=True):
+        if not is_metric(value, exactly=True):
             save(name, value)
     return {name: value for name, value in result.items() if is_metric(value)}
 
@@ -59,8 +58,8 @@ def _dump(library: Any, value: Any, path: str, output: str) -> None:
 
     class Pickler(library.Pickler):  # type: ignore[misc]
         def reducer_override(self, item: Any) -> Any:
-            if callable(item) and str(module := getattr(item, "__module__", "")).startswith(f"{DAG_PACKAGE}."):
-                os.makedirs(folder := os.path.join(output, DAG_PACKAGE), exist_ok=True)
+            if callable(item) and str(module := getattr(item, "__module__", "")).startswith(f"{_DAG_PACKAGE}."):
+                os.makedirs(folder := os.path.join(output, _DAG_PACKAGE), exist_ok=True)
                 shutil.copy(str(sys.modules[module].__spec__.origin), folder)  # type: ignore[union-attr]
             return getattr(super(), "reducer_override", lambda item: NotImplemented)(item)
 
@@ -68,18 +67,21 @@ def _dump(library: Any, value: Any, path: str, output: str) -> None:
         Pickler(file, protocol=5).dump(value)
 
 
-def _is_plain(value: Any, as_it_is: bool, depth: int) -> bool:
+def _is_plain(value: Any, exactly: bool, depth: int) -> bool:
+    if isinstance(value, float) and exactly and depth:
+        return abs(value) < float("inf")
     if value is None or isinstance(value, (str, int, float, os.PathLike)):
         return True
     if isinstance(value, (list, tuple, dict)):
-        if isinstance(value, dict) and as_it_is and not all(isinstance(key, str) for key in value):
+        has_other_keys = isinstance(value, dict) and not all(isinstance(key, str) for key in value)
+        if exactly and (has_other_keys or type(value) not in (list, dict)):
             return False
         items = value.values() if isinstance(value, dict) else value
         is_small = len(value) <= _MOST_NUMBERS and depth < _DEEPEST
-        return is_small and all(_is_plain(item, as_it_is, depth + 1) for item in items)
+        return is_small and all(_is_plain(item, exactly, depth + 1) for item in items)
     if isinstance(value, type) or not hasattr(value, "__float__"):
         return False
     count = 1
     for length in (shape := getattr(value, "shape", ())):  # of NumPy, PyTorch, TensorFlow or JAX
         count *= length
-    return count <= _MOST_NUMBERS and not (as_it_is and len(shape))
+    return count <= _MOST_NUMBERS and not (exactly and len(shape))

@@ -107,8 +107,9 @@ def sys_dir() -> str:
 
 
 def call() -> dict[str, Any]:
-    """What the dispatcher says of how to call a `trialFunction`. `get_next_parameter` must have read it."""
-    return dict((_params or {}).get("call", {}))
+    """What the dispatcher says of how to call a `trialFunction`. It leaves the parameters for `get_next_parameter`."""
+    with open(os.path.join(_folder, "parameter.cfg"), "rb") as file:
+        return dict(loads(file.read().decode()).get("call", {}))
 
 
 def send(kind: str, value: Any) -> None:

@@ -12,7 +12,7 @@ from nni_airflow.config.dimensions import Integers
 from nni_airflow.config.space import Choice, Constant, Dimension, Space
 
 
-def as_optunas(distribution: Distribution) -> BaseDistribution:
+def to_optuna(distribution: Distribution) -> BaseDistribution:
     if "choices" in distribution:
         return CategoricalDistribution([as_choice(choice) for choice in distribution["choices"]])
     low, high, step, log = (distribution[key] for key in ("low", "high", "step", "log"))
@@ -21,7 +21,7 @@ def as_optunas(distribution: Distribution) -> BaseDistribution:
     return (IntDistribution if distribution["type"] == "int" else FloatDistribution)(low, high, log, step)
 
 
-def from_optunas(distribution: Any) -> Distribution:
+def from_optuna(distribution: Any) -> Distribution:
     if isinstance(distribution, CategoricalDistribution):
         return {"type": "categorical", "choices": list(map(from_choice, distribution.choices))}
     kind = "int" if isinstance(distribution, IntDistribution) else "float"

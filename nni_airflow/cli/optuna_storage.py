@@ -48,7 +48,7 @@ def read_study(storage: str, name: str | None, stage: Stage) -> tuple[Trials, di
     """Its complete trials, and the space that they have declared."""
     import optuna
 
-    from nni_airflow.algorithms.distributions import from_optunas
+    from nni_airflow.algorithms.optuna_distributions import from_optuna
 
     where, objectives = without_password(storage), stage.sweep.objective
     with opened(storage, must_exist=True) as store:
@@ -68,7 +68,7 @@ def read_study(storage: str, name: str | None, stage: Stage) -> tuple[Trials, di
         raise InputError(f"{where}: the study {study.study_name!r} has no complete trial. Name another with --study.")
     declared: dict[str, Distribution] = {}
     for parameter, distribution in (entry for trial in found for entry in trial.distributions.items()):
-        declared[parameter] = widened(declared.get(parameter), from_optunas(distribution))
+        declared[parameter] = widened(declared.get(parameter), from_optuna(distribution))
     metrics = [goal.metric for goal in objectives]
     trials = [(_in_our_form(one.params, stage), dict(zip(metrics, one.values, strict=True))) for one in found]
     return trials, declared if stage.sweep.is_declared else {}
@@ -76,7 +76,7 @@ def read_study(storage: str, name: str | None, stage: Stage) -> tuple[Trials, di
 
 def _in_our_form(flat: dict[str, Any], stage: Stage) -> dict[str, Any]:
     """A study has `optimizer` and `optimizer.lr` where a nested search space has a mapping."""
-    from nni_airflow.algorithms.distributions import from_choice
+    from nni_airflow.algorithms.optuna_distributions import from_choice
 
     space = stage.sweep.search_space
     parameters: dict[str, Any] = {}
