@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nni_airflow.config.declared import Distribution, widened
 from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.space import Choice, Constant, Space, name_of, parse_space
 from nni_airflow.engine.steering.validation import Trials
 from nni_airflow.errors import InputError, SweepError, suggest
 
@@ -70,22 +71,36 @@ def read_study(storage: str, name: str | None, stage: Stage) -> tuple[Trials, di
     for parameter, distribution in (entry for trial in found for entry in trial.distributions.items()):
         declared[parameter] = widened(declared.get(parameter), from_optuna(distribution))
     metrics = [goal.metric for goal in objectives]
-    trials = [(_in_our_form(one.params, stage), dict(zip(metrics, one.values, strict=True))) for one in found]
+    space, named = stage.sweep.search_space, _named_options(stage)
+    trials = [(_in_our_form(one.params, space, named), dict(zip(metrics, one.values, strict=True))) for one in found]
     return trials, declared if stage.sweep.is_declared else {}
 
 
-def _in_our_form(flat: dict[str, Any], stage: Stage) -> dict[str, Any]:
+def _named_options(stage: Stage) -> list[tuple[str, Any]]:
+    """Each as the name of its choice, and its own `_name`."""
+    has_space = stage.sweep.search_space and stage.sweep.algorithm.is_built_in
+    choices = (
+        (one for one in parse_space(stage.sweep.search_space).walk() if isinstance(one, Choice)) if has_space else ()
+    )
+    options = ((choice, option) for choice in choices for option in choice.options if isinstance(option, Space))
+    return [
+        (name_of(choice), name.value)
+        for choice, one in options
+        if isinstance(name := one.entries.get("_name"), Constant)
+    ]
+
+
+def _in_our_form(flat: dict[str, Any], space: Any, named: list[tuple[str, Any]]) -> dict[str, Any]:
     """A study has `optimizer` and `optimizer.lr` where a nested search space has a mapping."""
     from nni_airflow.algorithms.optuna_distributions import from_choice
 
-    space = stage.sweep.search_space
     parameters: dict[str, Any] = {}
     for name, value in sorted(flat.items()):
         *groups, last = name.split(".") if isinstance(space, dict) and name not in space else [name]
         place = parameters
         for group in groups:
-            known = place.get(group, {})
-            place[group] = known if isinstance(known, dict) else {"_name": known}
+            if not isinstance(place.get(group), dict):  # an option without a name is known by its own parameters
+                place[group] = {}
             place = place[group]
-        place[last] = from_choice(value)
+        place[last] = {"_name": value} if (name, value) in named else from_choice(value)
     return parameters

@@ -2,9 +2,16 @@
 
 import posixpath
 import re
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from nni_airflow.config.algorithms import Mode
 from nni_airflow.config.fields import Block, Text
@@ -30,6 +37,10 @@ class Objective(Block):
     def logged_in(self) -> tuple[str, str] | None:
         """The key that says where trials log the metric, with its path."""
         return ("file", self.file) if self.file else ("tensorboard", self.tensorboard) if self.tensorboard else None
+
+    @model_serializer(mode="wrap")
+    def _without_empty_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
+        return {key: value for key, value in dump(self).items() if value or key not in ("file", "tensorboard")}
 
     @field_validator("file", "tensorboard")
     @classmethod

@@ -268,7 +268,7 @@ class Sweep(Block):
 
     @model_serializer(mode="wrap")
     def _without_empty_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
-        omitted = ("objective", "sharedPaths", "readOnlyHistory")
+        omitted = ("objective", "sharedPaths", "readOnlyHistory", "requirements", "python")
         return {key: value for key, value in dump(self).items() if value or key not in omitted}
 
     @model_validator(mode="after")

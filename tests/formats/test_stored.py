@@ -108,6 +108,7 @@ def test_every_kind_of_record_has_a_stored_sample_that_reads():
     records = [
         *(record for plan in FORMAT_1.glob("*/*/plan.json") for record in Batches(Folder(plan.parent)).read()),
         *(map(r.CODEC.unpack, migrated({"format": 1, "records": others}, "batch", str)["records"])),
+        *map(r.CODEC.unpack, map(json.loads, (FORMAT_1.parent / "2" / "other-records.jsonl").read_text().splitlines())),
     ]
     assert set(map(type, records)) == {leaf for kind in r.Record.__args__ for leaf in kind.__subclasses__() or [kind]}
 

@@ -170,7 +170,8 @@ def test_4_a_failed_poll_is_not_a_lost_environment(project):
 
 @pytest.mark.slow
 def test_4_a_trial_that_kills_its_machine_does_not_loop(project):
-    project.write("os.kill(os.getppid(), 9); time.sleep(600)", maxTrialNumber=1, maxTrialLosses=2).run(code=1)
+    keys = {"maxTrialNumber": 1, "maxTrialLosses": 2, "trialReuse": "environment"}  # then its parent is the runner
+    project.write("os.kill(os.getppid(), 9); time.sleep(600)", **keys).run(code=1)
     (trial,) = project.trials()
     assert (trial["state"], trial["attempts"]) == ("FAILED", 3)
     assert "killed by signal 9" in trial["reason"]

@@ -113,7 +113,7 @@ def test_by_default_what_survives_goes_on_and_a_failed_stage_fails_the_run_at_it
     statuses = {name: found["status"] for name, found in summary["stages"].items()}
     assert statuses == {"bad": "FAILED", "after": "CANCELED", "good": "SUCCEEDED", "last": "SUCCEEDED"}
     assert counts(project) == {"bad": 1, "good": 2, "last": 1}
-    assert summary["reason"].startswith("Stage bad: No trial gave a result.")
+    assert summary["reason"].startswith("Stage bad: AssertionError\nNo trial gave a result.")
 
 
 @pytest.mark.parametrize(("tolerated", "code", "later"), [(None, 1, 0), (2, 0, 1)])

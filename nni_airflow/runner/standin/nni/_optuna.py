@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import datetime
+import importlib
 import math
 import os
 import sys
@@ -31,9 +32,7 @@ class Study:
 
     @property
     def directions(self) -> list[Any]:
-        from optuna.study import StudyDirection
-
-        return [StudyDirection[mode.upper()] for mode in self._modes]
+        return [importlib.import_module("optuna").study.StudyDirection[mode.upper()] for mode in self._modes]
 
     @property
     def direction(self) -> Any:
@@ -78,8 +77,7 @@ class Trial:
 
     @property
     def distributions(self) -> dict[str, Any]:
-        from optuna import distributions
-
+        distributions = importlib.import_module("optuna").distributions
         return {
             name: getattr(distributions, f"{known['type'].title()}Distribution")(
                 **{key: value for key, value in known.items() if key != "type"}
