@@ -68,7 +68,7 @@ def test_the_curve_starts_afresh_if_steps_go_down_or_the_trial_itself_failed(pro
             note("again"), wait_for("go"), {end}, wait_for("never")
         nni.report_final_result(1)
     """
-    process = project.write(script, maxTrialNumber=1, maxTrialRetries=1).start()
+    process = project.write(script, maxTrialNumber=1, maxTrialRetries=1, trialReuse="environment").start()
     await_steps(project, 4)
     project.signal("go")
     assert process.wait(120) == 0, process.errors()
