@@ -130,7 +130,7 @@ def _check(file: SweepFile, inputs: dict[str, Any]) -> None:
     for problem in exposed_inputs(inputs):
         raise InputError(problem)
     for stage in file.pipeline.values():
-        is_endless = math.isinf(stage.budget()) and not stage.sweep.max_experiment_duration
+        is_endless = math.isinf(stage.budget()) and not stage.has_a_limit
         tuner = stage.sweep.algorithm
         if is_endless and tuner.is_built_in and not re.search("Grid|Batch|BruteForce", tuner.label):
             raise InputError("nothing would end this sweep. Give trials, or max_experiment_duration.")

@@ -24,6 +24,7 @@ commands:
   run: [--debug, --force, --json, --logical-date, --rerun-failed, --resume, --root, --run-id]
   trials: ['--format {table,json,csv,nni}', --root, --run-id]
   logs: [--follow, --root, --run-id, --stage, --trial]
+  replay: [--best, --root, --run-id, --set, --stage, --trial]
   report: [--output, --root, --run-id]
   stop: [--finish, --root, --run-id, --stage, --trial, --wait]
   update: [--add-trial, --max-experiment-duration, --max-trial-number, --root, --run-id, --search-space,
@@ -38,14 +39,14 @@ commands:
   protocol: ['--to {entrypoints,framework}', --user, --with-secrets]
   schema: []
 blocks:
-  Sweep: [advisor, airflow, assessor, capacityTimeout, champion, debug, env, experimentName, experimentType,
-    experimentWorkingDirectory, inputs, keepOutputs, keepRuns, logLevel, maxExperimentDuration, maxFailedTrials,
-    maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, multiPhase, nniManagerIp,
-    objective, orphanTimeout, python, readOnlyHistory, reduce, requirements, resources,
-    searchSpace, searchSpaceFile, setupCommand, sharedPaths, sharedStorage,
-    stages, startTimeout, stopGracePeriod, stopOnFailure, trainingService, trialCodeDirectory, trialCommand,
-    trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber, trialReuse, tuner, tunerGpuIndices,
-    useAnnotation, warmStart]
+  Sweep: [advisor, airflow, assessor, capacityTimeout, champion, constraints, debug, env, experimentName,
+    experimentType, experimentWorkingDirectory, failIf, inputs, keepOutputs, keepRuns, logLevel,
+    maxExperimentDuration, maxFailedTrials, maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber,
+    maxTrialRetries, maxTrialsPerMinute, multiPhase, nniManagerIp, objective, orphanTimeout, python,
+    readOnlyHistory, reduce, requirements, resources, retryOn, searchSpace, searchSpaceFile, setupCommand,
+    sharedPaths, sharedStorage, stages, startTimeout, stop, stopGracePeriod, stopOnFailure, trainingService,
+    trialCodeDirectory, trialCommand, trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber,
+    trialRetryDelay, trialReuse, tuner, tunerGpuIndices, useAnnotation, warmStart]
   AirflowBlock: [dagId, deferrable, pool, queue, schedule, tags, trialTasks]
   AmlBlock: [channel, computeTarget, debug, dockerImage, maxTrialNumberPerGpu, nniManagerIp, platform,
     resourceGroup, reuseMode, subscriptionId, trialCodeDirectory, trialCommand, trialGpuNumber, workspaceName]
@@ -81,10 +82,11 @@ blocks:
     trialGpuNumber]
   SharedStorage: [containerName, exportedDirectory, localMountPoint, localMounted, nfsServer, remoteMountPoint,
     storageAccountKey, storageAccountName, storageType]
-  StageBlock: [assessor, inputs, keepOutputs, maxExperimentDuration, maxFailedTrials, maxTrialDuration,
-    maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, objective, reduce, searchSpace,
-    searchSpaceFile, trialCommand, trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber, trialReuse,
-    tuner, warmStart]
+  StageBlock: [assessor, constraints, failIf, inputs, keepOutputs, maxExperimentDuration, maxFailedTrials,
+    maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, maxTrialsPerMinute,
+    objective, reduce, retryOn, searchSpace, searchSpaceFile, stop, trialCommand, trialConcurrency, trialFunction,
+    trialGpuMemory, trialGpuNumber, trialRetryDelay, trialReuse, tuner, warmStart]
+  StopBlock: [patience, target, total]
   TunerBlock: [classArgs, className, codeDirectory, name]
 algorithms:
   TPE: [optimize_mode, seed, tpe_args]
@@ -121,9 +123,9 @@ requests:
   finish: [stage]
   cancel: [stage]
 results:
-  summary: [best, champion, pareto, reason, run, stages, status, trials]
+  summary: [best, champion, pareto, reason, run, stages, status, stoppedBy, trials, warnings]
   states: [CANCELED, EARLY_STOPPED, FAILED, RUNNING, SUCCEEDED, WAITING]
-  stage: [best, status, trials]
+  stage: [best, status, stoppedBy, trials]
   best: [attempts, code, ended, environment, metrics, number, output, parameters, reason, stage, started,
     state, upstream, value]
   champion: [candidates, challenger, change, date, defender, heritage, metric, mode, output, pValue, parameters, promoted,

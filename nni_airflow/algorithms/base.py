@@ -35,6 +35,10 @@ class Outcome:
     stopped_early: bool = False
     steps: int = 0
     """How many intermediates it has."""
+    excess: tuple[float, ...] = ()
+    """For each constraint, how far it is from the limit. One above 0 is broken."""
+    infeasible_losses: tuple[float, ...] | None = None
+    """Those of a trial that breaks a constraint. To a tuner that knows no constraints, it has no result."""
 
     @property
     def loss(self) -> float:

@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 
 from nni_airflow.algorithms.base import Outcome, Suggestion, Tuner, random_for
 from nni_airflow.algorithms.optuna_distributions import Names, as_choice, distribution_for, to_optuna
-from nni_airflow.algorithms.studies import SamplerFactory, to_forget
+from nni_airflow.algorithms.studies import SamplerFactory, losses_for, set_constraints, to_forget
 from nni_airflow.config.declared import Declaration, Distribution, contains, distribution_of
 from nni_airflow.config.dimensions import Reals
 from nni_airflow.config.space import MAX_PARAMETERS, Choice, Constant, Dimension, Entry, Point, Space, name_of
@@ -61,8 +61,9 @@ class _Trials:
 
     def end(self, number: int, outcome: Outcome) -> None:
         trial = self.open.pop(number)
-        if outcome.losses:
-            self.study.tell(trial, outcome.losses)
+        if losses := losses_for(self.study.sampler, outcome):
+            set_constraints(trial, outcome)
+            self.study.tell(trial, losses)
         elif outcome.stopped_early:
             if outcome.latest_loss is not None and len(self.study.directions) == 1:
                 trial.report(outcome.latest_loss, outcome.steps)  # TPE prefers those that got further

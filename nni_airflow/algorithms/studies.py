@@ -69,8 +69,10 @@ class Study:
         return self._trial_id()
 
     def close(self, trial_id: int, outcome: Outcome) -> None:
-        if outcome.losses:
-            self._study.tell(trial_id, outcome.losses)
+        if losses := losses_for(self._study.sampler, outcome):
+            if outcome.excess:
+                set_constraints(optuna.Trial(self._study, trial_id), outcome)
+            self._study.tell(trial_id, losses)
         elif outcome.stopped_early and self._objectives == 1:
             self._study.tell(trial_id, state=TrialState.PRUNED)  # TPE ranks these below every finished trial
         else:
@@ -92,6 +94,17 @@ class Study:
     def _trial_id(self) -> int:
         self._trial_ids += 1
         return self._trial_ids - 1
+
+
+def losses_for(sampler: BaseSampler, outcome: Outcome) -> tuple[float, ...] | None:
+    """CMA-ES knows no constraints, and a good score beyond one would draw it there."""
+    return outcome.losses or (None if isinstance(sampler, samplers.CmaEsSampler) else outcome.infeasible_losses)
+
+
+def set_constraints(trial: optuna.Trial, outcome: Outcome) -> None:
+    """TPE, GP and NSGA-II then learn where the boundary is."""
+    for position, excess in enumerate(outcome.excess):
+        trial.set_constraint(str(position), excess)
 
 
 class HistoryTuner(RandomTuner):

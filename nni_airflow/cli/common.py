@@ -145,8 +145,7 @@ def lookup(reference: Reference) -> str:
 def print_notes(file: SweepFile) -> None:
     for note in file.notes:
         print(f"Note: {note}", file=sys.stderr)
-    searches = (stage.sweep for stage in file.pipeline.values() if not stage.is_exhaustive)
-    if any(not sweep.max_trial_number and not sweep.max_experiment_duration for sweep in searches):
+    if any(not stage.is_exhaustive and not stage.has_a_limit for stage in file.pipeline.values()):
         print(
             "Note: without maxTrialNumber or maxExperimentDuration, it runs while the tuner has more.", file=sys.stderr
         )

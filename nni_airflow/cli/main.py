@@ -14,6 +14,7 @@ from nni_airflow.cli import (
     logs,
     protocol,
     render,
+    replay,
     report,
     run,
     schema,
@@ -26,7 +27,7 @@ from nni_airflow.compat import use_the_database_outside_a_task
 from nni_airflow.errors import InputError, SweepError
 
 _COMMANDS = (
-    *(validate, run, trials, logs, report, stop, update, import_, export),
+    *(validate, run, trials, logs, replay, report, stop, update, import_, export),
     *(champion, history, handover, doctor, render, protocol, schema),
 )
 

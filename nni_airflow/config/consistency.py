@@ -34,11 +34,11 @@ def problems_of(sweep: Sweep, *, complete: bool) -> Iterator[str]:
     shapes: dict[str, Shape] = {}
     for stage in pipeline.values():
         where = f"stages.{stage.name}: " if sweep.stages else ""
-        checks = _space_problems(stage, shapes, bool(sweep.stages)), _objective_problems(stage), _gpu_problems(stage)
-        yield from (where + problem for check in checks for problem in check)
-        checks = _direction_problems(stage), _input_problems(stage), _half_references(stage)
-        yield from (where + problem for check in checks for problem in check)
-        yield from (where + problem for problem in exposed_in_stage(stage))
+        checks = _objective_problems, _gpu_problems, _direction_problems, _retry_problems, _input_problems
+        yield from (where + problem for problem in _space_problems(stage, shapes, bool(sweep.stages)))
+        yield from (
+            where + problem for check in (*checks, _half_references, exposed_in_stage) for problem in check(stage)
+        )
         if "" in stage.commands:
             yield f"{where}trialCommand: is missing. Write it like trialCommand: python train.py, or use trialFunction."
         if complete:
@@ -187,6 +187,20 @@ def _direction_problems(stage: Stage) -> Iterator[str]:
             "beat the best. It means the same in both directions: 0.9 spares those within 10% of the best score. "
             "Write a number from 0 to 1."
         )
+
+
+def _retry_problems(stage: Stage) -> Iterator[str]:
+    sweep = stage.sweep
+    if (
+        (sweep.retry_on or sweep.trial_retry_delay)
+        and not sweep.max_trial_retries
+        and "max_trial_retries" not in stage.own_keys
+    ):
+        key = "retryOn" if sweep.retry_on else "trialRetryDelay"
+        yield f"{key}: does nothing while maxTrialRetries is 0. Add maxTrialRetries: 3."
+    for cause in sweep.retry_on:
+        if not (0 < cause < 2**32 if isinstance(cause, int) else all(map(str.isidentifier, cause.split(".")))):
+            yield f"retryOn: {brief(cause)} is no exit status and no exception. Write it like [75, TimeoutError]."
 
 
 def _input_problems(stage: Stage) -> Iterator[str]:

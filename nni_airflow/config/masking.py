@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nni_airflow.config.conditions import parse_condition
 from nni_airflow.config.documents import MAX_BYTES, read_document
 from nni_airflow.config.fields import MASK, fold
 from nni_airflow.config.loading import SweepFile
@@ -46,7 +47,14 @@ def masked(sweep: Sweep) -> dict[str, Any]:
 def metric_names(stage: Stage) -> Iterator[str]:
     """The keys that it looks for in results, which masking must leave alone."""
     linked = (".".join(link[3:]) for link in stage.links if link[2:3] == ("metrics",))
-    for name in (*(objective.metric for objective in stage.sweep.objective), *linked):
+    sweep = stage.sweep
+    compared = (parse_condition(text).metric for text in (*sweep.constraints, *sweep.fail_if))
+    for name in (
+        *(goal.metric for goal in sweep.objective),
+        *linked,
+        *compared,
+        *(sweep.stop.total if sweep.stop else ()),
+    ):
         yield from (name, *name.split("."))
 
 

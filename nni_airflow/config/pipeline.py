@@ -80,6 +80,11 @@ class Stage:
         """Whether `tuned` has all the keywords of its function. A custom tuner may give others."""
         return self.sweep.algorithm.is_built_in or self.takes_a_trial
 
+    @property
+    def has_a_limit(self) -> bool:
+        """Whether something ends it while its tuner still has more."""
+        return bool(self.sweep.max_trial_number or self.sweep.max_experiment_duration or self.sweep.stop)
+
     def starts_warm(self, is_scheduled: bool) -> bool:
         is_wanted = is_scheduled if self.sweep.warm_start is None else self.sweep.warm_start
         return is_wanted and bool(self.sweep.search_space)
@@ -115,8 +120,14 @@ def pipeline_of(sweep: Sweep) -> dict[str, Stage]:
     for name in order:
         stage, is_last = stages[name], name == order[-1]
         own = stage.sweep
+        own.fail_if = own.fail_if if is_last or "fail_if" in stage.own_keys else []
+        is_judged = own.fail_if or own.constraints or own.stop
         is_ranked = (
-            own.reduce or own.assessor or ("stages", name, "value") in links or not own.algorithm.ignores_results
+            is_judged
+            or own.reduce
+            or own.assessor
+            or ("stages", name, "value") in links
+            or not own.algorithm.ignores_results
         )
         ancestors = frozenset(stage.parents).union(*(placed[parent].ancestors for parent in stage.parents))
         has_rivals = any(stages[other].sweep.search_space for other in (name, *ancestors))
@@ -140,7 +151,7 @@ def last_of(pipeline: dict[str, Stage]) -> Stage:
 def contest_stage(last: Stage) -> Stage:
     """Runs the last stage's command on fixed parameters, each to its end."""
     fixed = {"search_space": None, "tuner": _grid(), "assessor": None, "warm_start": False, "reduce": None}
-    unlimited = {"max_trial_number": None, "max_experiment_duration": None}
+    unlimited: dict[str, Any] = {"max_trial_number": None, "max_experiment_duration": None, "stop": None, "fail_if": []}
     sweep = last.sweep.model_copy(update=fixed | unlimited)
     return replace(last, name=CHAMPION, sweep=sweep, ancestors=last.ancestors | {last.name})
 
@@ -158,7 +169,11 @@ def _resolve(sweep: Sweep, name: str, block: Any) -> Stage:
             references.check(text, references.LINKS)
         if not seen.search_space:
             seen.search_space, seen.tuner, seen.max_trial_number = None, _grid(), own.get("max_trial_number")
-            seen.assessor = own.get("assessor")
+            seen.assessor, seen.stop, seen.constraints = (
+                own.get("assessor"),
+                own.get("stop"),
+                own.get("constraints", []),
+            )
         elif not seen.tuner:
             is_grid = not (seen.max_trial_number or seen.is_declared) and math.isfinite(
                 parse_space(seen.search_space).size

@@ -14,6 +14,7 @@ _OWN_KEYS = """
     trial_command trial_function trial_reuse keep_outputs trial_gpu_number trial_gpu_memory trial_concurrency
     max_trial_number max_experiment_duration max_trial_duration max_trial_log_size
     max_trial_retries max_trial_losses max_failed_trials
+    constraints fail_if stop retry_on trial_retry_delay max_trials_per_minute
 """.split()  # noqa: SIM905
 _TAKEN = ("champion", "plan", "provision", "ready", "dispatch", "release", "result", "started")
 

@@ -20,6 +20,7 @@ from pydantic import (
 
 from nni_airflow.config import references
 from nni_airflow.config.algorithms import AssessorBlock, Mode, TunerBlock
+from nni_airflow.config.conditions import Conditions
 from nni_airflow.config.fields import (
     AnyCase,
     Block,
@@ -40,6 +41,7 @@ from nni_airflow.config.objective import Objective
 from nni_airflow.config.requirements import read_requirements
 from nni_airflow.config.space import DECLARED
 from nni_airflow.config.stage_block import stages_validator
+from nni_airflow.config.stop_block import StopBlock
 from nni_airflow.config.training_service import (
     NO_CALLING_HOME,
     ServiceBlock,
@@ -52,6 +54,10 @@ from nni_airflow.errors import InputError, brief
 MAX_CONCURRENCY = 10_000
 STAGE = "search"
 """The name of a sweep's one stage."""
+_OMITTED_IF_EMPTY = {
+    *("objective", "sharedPaths", "readOnlyHistory", "requirements", "python", "constraints", "failIf", "stop"),
+    *("retryOn", "trialRetryDelay", "maxTrialsPerMinute"),
+}
 TWO_THINGS_TO_RUN = "trialFunction and trialCommand both say what a trial runs. Remove one."
 
 
@@ -178,6 +184,12 @@ class Sweep(Block):
     assessor: AssessorBlock | None = None
     objective: Annotated[list[Objective], Field(min_length=1), OneOrMany] = Field([])
 
+    constraints: Conditions = Field(
+        [], description="What a trial's metrics must meet for it to count, like latency < 10."
+    )
+    fail_if: Conditions = Field([], description="The sweep fails if its best trial meets one of these, like auc < 0.9.")
+    stop: StopBlock | None = Field(None, description="Ends a search early, as a success.")
+
     trial_command: TrialCommand | None = Field(None, description="A shell line, run in a copy of the code.")
     trial_function: Annotated[Text, AfterValidator(check_target)] | None = Field(
         None, description="module:function, instead of trialCommand. It takes the parameters, and returns the metric."
@@ -209,6 +221,15 @@ class Sweep(Block):
     max_trial_duration: PositiveSeconds | None = Field(None, description="A trial is stopped after this.")
     max_trial_log_size: Megabytes = Field(2048, description="A trial that prints more than this fails.")
     max_trial_retries: Count = Field(0, description="Reruns of a trial whose own code failed.")
+    retry_on: Annotated[list[Annotated[Count | Text, Field(union_mode="left_to_right")]], OneOrMany] = Field(
+        [], description="Only these exit statuses and exceptions are retried."
+    )
+    trial_retry_delay: Seconds = Field(
+        0, description="Before a trial's first retry. Each further one waits twice as long."
+    )
+    max_trials_per_minute: float | None = Field(
+        None, gt=0, description="Trials start evenly, at no more than this rate."
+    )
     max_trial_losses: Count = Field(10, description="Reruns of a trial whose environment was lost.")
     max_failed_trials: PositiveCount | None = Field(None, description="The sweep fails at this many.")
     stop_grace_period: Seconds = Field(10, description="From SIGTERM to SIGKILL.")
@@ -268,8 +289,7 @@ class Sweep(Block):
 
     @model_serializer(mode="wrap")
     def _without_empty_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
-        omitted = ("objective", "sharedPaths", "readOnlyHistory", "requirements", "python")
-        return {key: value for key, value in dump(self).items() if value or key not in omitted}
+        return {key: value for key, value in dump(self).items() if value or key not in _OMITTED_IF_EMPTY}
 
     @model_validator(mode="after")
     def _settle_algorithms(self, info: ValidationInfo) -> Self:

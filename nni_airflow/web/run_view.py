@@ -216,7 +216,7 @@ class RunView:
             "started": attempt and attempt.started and round(attempt.started, 3),
             "ended": trial.result and round(trial.result.at, 3),
             "reason": trial.reason
-            and trial.state != "SUCCEEDED"
+            and (trial.state != "SUCCEEDED" or trial.violation)
             and (in_one_line if with_logs else without_tail)(trial.reason)[:300],
             "upstream": trial.upstream and trial.lineage,
             "addedBy": trial.added_by,

@@ -71,9 +71,9 @@ def take_at_once(queue):
     return take_next(queue)
 
 
-def send_before_committing(active):
+def send_before_committing(active, *deadlines):
     active.pool.act(active.collector.has_files_to_fetch)
-    commit_act_and_wait(active)
+    commit_act_and_wait(active, *deadlines)
 
 
 def never_renew(watch, service, id, status, renew):

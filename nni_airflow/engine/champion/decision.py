@@ -24,6 +24,8 @@ class Contender:
     """By seed, with None for a repeat that failed."""
     model: Model = "new"
     """Its files and settings beside the standing version's. They are missing if they were lost, or never saved."""
+    breaks_constraints: bool = False
+    """In some repeat, which then counts as failed."""
 
     @property
     def finished(self) -> dict[int, float]:
@@ -138,6 +140,8 @@ def _defend(contest: Contest) -> tuple[Change, Contender | None, str]:
 def _compare(contest: Contest, ours: tuple[str, Contender], theirs: tuple[str, Contender], rivals: int) -> _Comparison:
     """Whether `ours` beats `theirs`. Each comes with its name."""
     (subject, contender), (name, opponent) = ours, theirs
+    if not opponent.finished and opponent.breaks_constraints:
+        return _Comparison(True, None, f"{name.capitalize()} breaks the constraints, and {subject.lower()} meets them.")
     if not opponent.finished:
         return _compare_with_record(contest, subject, contender, name)
     seeds = [seed for seed in opponent.finished if seed in contender.finished]

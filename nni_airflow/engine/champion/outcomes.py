@@ -105,7 +105,7 @@ class ContestResults:
         model: Model = "new" if best else "missing"
         if best and self._champion:
             model = self._beside_champion(best, self._champion)
-        return Repeats(scores, model, trials=trials, best=best)
+        return Repeats(scores, model, any(trial.violation for trial in trials), trials=trials, best=best)
 
     def _has_all_files(self, repeat: Trial) -> bool:
         needed = (t for t in repeat.upstream.values() if t.has_written or self._run.stages[t.stage].passes_output)

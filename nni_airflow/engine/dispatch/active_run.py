@@ -77,10 +77,10 @@ class ActiveRun:
             self._next_fence_check = self.clock.monotonic() + poll_interval(self.run.sweep)
             self.journal.check_still_in_charge()
 
-    def commit_act_and_wait(self) -> None:
-        """Ends a turn. The wait ends at the next event, or when a poll is due."""
+    def commit_act_and_wait(self, *deadlines: float) -> None:
+        """Ends a turn. The wait ends at the next event, when a poll is due, or after any of `deadlines` in seconds."""
         self.commit()
-        self.clock.sleep(self.pool.act(self.collector.has_files_to_fetch))
+        self.clock.sleep(min([self.pool.act(self.collector.has_files_to_fetch), *deadlines]))
 
     def _log(self, record: r.Record) -> None:
         if isinstance(record, r.Finished):

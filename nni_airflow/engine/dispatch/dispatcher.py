@@ -108,7 +108,7 @@ class Dispatcher:
 
         self._log_tails.copy_in_background(self.state, active.clock)
         try:
-            active.commit_act_and_wait()
+            active.commit_act_and_wait(*(seconds for seconds, _ in searches.held_back()))
         except InputError as error:  # a secret that `env` refers to does not exist
             return Verdict("FAILED", str(error))
         return None

@@ -135,6 +135,9 @@ def _slot_in_queue(environments: Collection[Environment], search: Search, concur
     if (
         not is_independent
         or sweep.max_experiment_duration
+        or sweep.stop
+        or sweep.max_trials_per_minute
+        or sweep.trial_retry_delay
         or not environment.takes_trials
         or len(environment.service.nodes) > 1
     ):

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.engine.champion.contest import ContestSearch, UpstreamSearch
 from nni_airflow.engine.dispatch.active_run import ActiveRun
+from nni_airflow.engine.dispatch.pacing import Pacing
 from nni_airflow.engine.searches.algorithms import SearchContext
 from nni_airflow.engine.searches.rules import Verdict, verdict_of_failed
 from nni_airflow.engine.searches.search import Search
@@ -41,6 +42,7 @@ class Searches:
         self._demands = dict.fromkeys(self.by_key.values(), 0)
         self._total_demand = 0
         self._queue = _SlotQueue(self.by_key.values())
+        self.pacing = Pacing(active)
         active.journal.subscribe(self._notice)
 
     def replay(self, records: Iterable[r.Record]) -> None:
@@ -66,7 +68,11 @@ class Searches:
 
     def waiting_for_a_slot(self) -> list[Search]:
         """Those that could start a trial now: of each stage the one that runs fewest, and the fewest first."""
-        return self._queue.firsts() if self._state.running < self.concurrency else []
+        return [search for search in self._wanting_a_slot() if not self.pacing.wait_of(search)[0]]
+
+    def held_back(self) -> list[tuple[float, str]]:
+        """For each that would start a trial but for its pacing: how many seconds it must wait, and why."""
+        return [wait for wait in map(self.pacing.wait_of, self._wanting_a_slot()) if wait[0]]
 
     def advance(self) -> Verdict | None:
         """Lets the searches take in what has happened. Returns the sweep's verdict, once it has one."""
@@ -87,6 +93,9 @@ class Searches:
         """As `Search.suggest`. A tuner that fails leaves no record, so the search is looked at again in any case."""
         self._changed[item_of(search.key)] = None
         return search.suggest(self._active.elapsed)
+
+    def _wanting_a_slot(self) -> list[Search]:
+        return self._queue.firsts() if self._state.running < self.concurrency else []
 
     def _add(self, context: SearchContext, key: str, stage: Stage) -> None:
         def of_same_item(names: Iterable[str]) -> list[Search]:

@@ -40,7 +40,7 @@ class WaitMonitor:
         now, limit = self._clock.monotonic(), self._active.run.sweep.capacity_timeout
         # The first start has its own deadline, and so has set-up.
         is_starting = (not self._state.has_trials or (one.status and one.status.beat) for one in self._pool.starting)
-        if self._state.running or any(is_starting):
+        if self._state.running or any(is_starting) or self._searches.held_back():
             self._last_busy = now
         has_timed_out, reason = now - self._last_busy > limit, None
         if has_timed_out or now - self._last_decision > _EXPLAIN_AFTER:
@@ -61,6 +61,8 @@ class WaitMonitor:
         quiet_since = max([self._last_decision, *(one.connected_at for one in environments)])
         if self._clock.monotonic() - quiet_since < after or self._active.collector.is_busy or self._sender.unsent:
             return False
+        if self._searches.held_back():  # no event would wake a dispatcher when that is over
+            return False
         # The trigger wakes a dispatcher for a silent runner, and that one must stay until it has found the silence too.
         if any(one.health.may_be_silent for one in environments):
             return False
@@ -78,6 +80,7 @@ class WaitMonitor:
 
     def _reasons(self) -> list[str]:
         reasons = [f"files are being copied to {trial.current.service}" for trial in self._sender.unsent.values()]
+        reasons += (why for _, why in self._searches.held_back())
         for search in self._searches.waiting_for_a_slot():
             reasons += self._placement.why_no_slot(self._pool.environments.values(), search)
             reasons += (monitor.problem for monitor in self._pool.monitors.values() if monitor.problem)

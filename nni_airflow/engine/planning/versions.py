@@ -20,7 +20,7 @@ _SOURCE = re.compile(
     r"\.(pyx?|ipynb|sh|bat|cmd|ps1|r|jl|lua|[jt]s|cu?|cc|cpp|h|go|rs|java|sql|ya?ml|toml|cfg|ini)$", re.I
 )
 _LARGEST_SOURCE = 2**20
-_DECISIVE_KEYS = {"search_space", "inputs", "tuner", "assessor", "objective"}
+_DECISIVE_KEYS = {"search_space", "inputs", "tuner", "assessor", "objective", "constraints"}
 
 
 def config_version(stage: Stage) -> str:

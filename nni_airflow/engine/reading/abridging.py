@@ -10,6 +10,7 @@ _IN_ORDER_OF_SACRIFICE = (
     "record",
     "intermediates",
     "pareto",
+    "warnings",
     "reason",
     "candidates",
     "metrics",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nni_airflow.algorithms.curves import step_of
+from nni_airflow.config import references
 from nni_airflow.config.algorithms import BUDGET
 from nni_airflow.config.objective import Objective
 from nni_airflow.config.sweep import Sweep
@@ -46,6 +47,24 @@ def score(reported: Any, objectives: Sequence[Objective]) -> list[float]:
             raise UnscorableError(f"{problem}. Report an int or a float, and no text, NaN or infinity")
         values.append(value)
     return values
+
+
+def metrics_of(trial: Trial, reported: Any, objectives: Sequence[Objective]) -> dict[str, Any]:
+    """With its user attributes. `reported` is its result, or None."""
+    attributes = trial.attempt.attributes if trial.attempt else {}
+    return attributes | ({} if reported is None else as_metrics(reported, objectives))
+
+
+def number_in(metrics: dict[str, Any], name: str, key: str) -> float:
+    """The metric that the sweep's `key` names. Raises UnscorableError if that is missing, or no finite number."""
+    try:
+        value = references.dig(metrics, tuple(name.split(".")))
+    except KeyError:
+        fix = references.nearest((name,), metrics)
+        raise UnscorableError(f"it reported no {name!r}, which {key} names. Report it. {fix}".strip(". ")) from None
+    if (number := _finite(int(value) if isinstance(value, bool) else value)) is None:
+        raise UnscorableError(f"its {name!r}, which {key} names, is {brief(value)}. Report a finite number")
+    return number
 
 
 def curve(intermediates: Sequence[Any], objective: Objective) -> list[float | None]:

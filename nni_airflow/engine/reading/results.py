@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nni_airflow.engine.reading.linking import Linker
-from nni_airflow.engine.reading.ranking import as_metrics, curve
+from nni_airflow.engine.reading.ranking import curve, metrics_of
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.records import RunStatus, TrialState
 from nni_airflow.engine.stored.run import Run
@@ -22,14 +22,13 @@ def stage_status(progress: SearchState, state: State) -> RunStatus:
 
 def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: bool = True) -> Json:
     attempt, result, objectives = trial.attempt, trial.result, run.stages[trial.stage].sweep.objective
-    metrics = as_metrics(result.reported, objectives) if result and result.reported is not None else {}
     description = {
         "stage": trial.stage,
         "number": trial.number,
         "state": shown_state(trial, state),
         "parameters": Linker(run, run.storage.address, is_local=True).parameters(trial),
         "value": trial.value,
-        "metrics": (attempt.attributes if attempt else {}) | metrics,
+        "metrics": metrics_of(trial, result and result.reported, objectives),
         "intermediates": curve(attempt.intermediates, objectives[0]) if attempt and with_intermediates else [],
         "environment": attempt.environment if attempt else None,
         "attempts": trial.attempts - trial.reruns["declined"],

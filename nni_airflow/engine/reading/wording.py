@@ -28,7 +28,9 @@ def headline(trial: Trial, alike: Trial | None = None) -> str:
     if trial.result and trial.attempt and trial.current.started:
         outcome += f" in {trial.result.at - trial.current.started:.1f}s"
     reason = f"the same as {mention(alike.stage, alike.number)}" if alike else trial.reason
-    return f"{outcome} ({describe_choices(trial)})" + (f": {reason}" if reason and trial.state != "SUCCEEDED" else "")
+    return f"{outcome} ({describe_choices(trial)})" + (
+        f": {reason}" if reason and (trial.state != "SUCCEEDED" or trial.violation) else ""
+    )
 
 
 def describe_choices(trial: Trial) -> str:

@@ -219,7 +219,11 @@ class Algorithms:
 
     def _import(self, trials: list[list[Any]]) -> None:
         for parameters, metric in trials:
-            self._absorb(parameters, Outcome(as_losses(score(metric, self._objectives), self._objectives), metric))
+            losses, unknown = (
+                as_losses(score(metric, self._objectives), self._objectives),
+                (0.0,) * len(self._sweep.constraints),
+            )
+            self._absorb(parameters, Outcome(losses, metric, excess=unknown))
 
     def _absorb_trial(self, trial: Trial, result: r.Finished | None = None) -> None:
         outcome = self._outcome(result) if result else Outcome(None)
@@ -234,7 +238,10 @@ class Algorithms:
 
     def _outcome(self, record: r.Finished) -> Outcome:
         if record.values:
-            return Outcome(as_losses(record.values, self._objectives), record.reported, None, record.was_killed)
+            losses, excess = as_losses(record.values, self._objectives), tuple(record.excess or ())
+            if any(one > 0 for one in excess):
+                return Outcome(None, excess=excess, infeasible_losses=losses)
+            return Outcome(losses, record.reported, None, record.was_killed, excess=excess)
         attempt = self._progress.trials[record.number].attempt
         reports = bearing_on(self._objectives[0], attempt.intermediates) if attempt else []
         values = curve(reports[-1:], self._objectives[0])

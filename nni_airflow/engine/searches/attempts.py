@@ -1,16 +1,26 @@
 """What the end of an attempt means for its trial: a result, or another go."""
 
+import builtins
 import re
 from dataclasses import replace
 
 from nni_airflow.algorithms.points import OutsideError, locate
+from nni_airflow.config.conditions import parse_condition
 from nni_airflow.config.dimensions import Reals
 from nni_airflow.config.fields import format_duration
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.space import name_of, parse_space
 from nni_airflow.config.sweep import Sweep
-from nni_airflow.engine.reading.ranking import UnscorableError, as_metrics, bearing_on, has_steps, score
-from nni_airflow.engine.reading.wording import first_few, with_tail
+from nni_airflow.engine.reading.ranking import (
+    UnscorableError,
+    as_metrics,
+    bearing_on,
+    has_steps,
+    metrics_of,
+    number_in,
+    score,
+)
+from nni_airflow.engine.reading.wording import exception_in, first_few, with_tail
 from nni_airflow.engine.searches.missing_score import why_no_score
 from nni_airflow.engine.stored.records import Finished, Requeued, RerunCause, TrialState
 from nni_airflow.engine.stored.trial import Trial
@@ -26,6 +36,8 @@ _NEEDS_AN_INTEGER = re.compile(r"^\S.*?(\b|_)(ints?|int\d+|integers?|integral)\b
 def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     if isinstance(verdict := _judge(trial, end, stage), Requeued):
         return verdict
+    if verdict.values and stage.sweep.constraints:
+        verdict = _under_constraints(trial, verdict, stage.sweep)
     is_unfair = end.is_unfair and verdict.state == "FAILED"
     return replace(verdict, output=end.output, has_written=end.has_written, is_unfair=is_unfair)
 
@@ -82,6 +94,38 @@ def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished 
     return _finish(trial, "FAILED", None, f"{reason}. maxTrialLosses is {sweep.max_trial_losses}", now, sweep)
 
 
+def _under_constraints(trial: Trial, result: Finished, sweep: Sweep) -> Finished:
+    """A trial that does not show whether it meets them has failed."""
+    metrics, conditions = (
+        metrics_of(trial, result.reported, sweep.objective),
+        list(map(parse_condition, sweep.constraints)),
+    )
+    try:
+        pairs = [(condition, number_in(metrics, condition.metric, "constraints")) for condition in conditions]
+    except UnscorableError as error:
+        return replace(
+            result, state="FAILED" if result.state == "SUCCEEDED" else result.state, values=None, reason=str(error)
+        )
+    broken = " and ".join(
+        f"{condition} with {value:.15g}" for condition, value in pairs if not condition.holds_for(value)
+    )
+    excess = [condition.excess(value) for condition, value in pairs]
+    return replace(result, excess=excess, reason=f"it breaks {broken}" if broken else result.reason)
+
+
+def _is_worth_retrying(end: Ended, sweep: Sweep) -> bool:
+    """An exception counts by its name, with or without its module. A built-in one counts as its base classes too."""
+    raised = re.match(r"[\w.]*", exception_in(with_tail("", end.tail)) or "")
+    name = raised[0] if raised and end.exit_code else ""
+    names = [name, *(base.__name__ for base in getattr(getattr(builtins, name, None), "__mro__", ()))]
+    return not sweep.retry_on or any(
+        cause == end.exit_code
+        if isinstance(cause, int)
+        else cause.rpartition(".")[2] in (n.rpartition(".")[2] for n in names)
+        for cause in sweep.retry_on
+    )
+
+
 def _is_a_penalty(trial: Trial, sweep: Sweep) -> bool:
     """In Optuna, that is how an objective rules a parameter set out. It is no failure."""
     metrics = as_metrics(trial.current.final and trial.current.final.value, sweep.objective)
@@ -101,7 +145,7 @@ def _stopped(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished:
 
 
 def _failed(trial: Trial, end: Ended, sweep: Sweep, reason: str) -> Finished | Requeued:
-    if trial.reruns["failure"] < sweep.max_trial_retries:
+    if trial.reruns["failure"] < sweep.max_trial_retries and _is_worth_retrying(end, sweep):
         return rerun(trial, "failure", reason)
     return _finish(trial, "FAILED", None, with_tail(reason, end.tail), end.at, sweep)
 

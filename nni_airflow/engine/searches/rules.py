@@ -1,11 +1,12 @@
-"""When a search starts no more trials, when it has failed, and when it has succeeded."""
+"""When a search has failed, and when it has succeeded."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
+from nni_airflow.config.conditions import parse_condition
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import Sweep
-from nni_airflow.engine.reading.wording import exception_in, way_of_failing
+from nni_airflow.engine.reading.ranking import UnscorableError, metrics_of, number_in, ranked
+from nni_airflow.engine.reading.wording import describe_choices, exception_in, way_of_failing
 from nni_airflow.engine.stored.records import RunStatus
 from nni_airflow.engine.stored.state import SearchState
 from nni_airflow.engine.stored.trial import Trial
@@ -16,28 +17,6 @@ _FIRST_FAILURES = 5
 class Verdict(NamedTuple):
     status: RunStatus
     reason: str | None
-
-
-StopRule = Callable[[SearchState, Stage, float], bool]
-"""Whether the tuner is to be asked for no more trials. Those that run still finish.
-
-It gets the search's state, its stage as steering has left it, and the sweep's running time in seconds. It is asked
-before each suggestion, after each record of the search, and once a second. It must keep no state of its own, so that
-every dispatcher gets the same answer from the journal.
-"""
-
-
-def _is_out_of_time(progress: SearchState, stage: Stage, elapsed: float) -> bool:
-    limit = stage.sweep.max_experiment_duration
-    return bool(limit and progress.trials and elapsed - progress.began >= limit)
-
-
-def _tuner_has_nothing(progress: SearchState, stage: Stage, elapsed: float) -> bool:
-    """Until the next result, which may give it more."""
-    return progress.is_stalled
-
-
-STOP_RULES: list[StopRule] = [_is_out_of_time, _tuner_has_nothing]
 
 
 def failure_limit_verdict(progress: SearchState, sweep: Sweep) -> Verdict | None:
@@ -58,10 +37,30 @@ def final_verdict(progress: SearchState, stage: Stage) -> Verdict:
     if unfair := next((trial for trial in progress.finished if trial.result and trial.result.is_unfair), None):
         return _failed("No trial can be called the best, since not all had a fair run.", unfair, progress)
     if any(trial.has_survived for trial in progress.trials):
-        return Verdict("SUCCEEDED", None)
+        return _quality_verdict(progress, stage.sweep) or Verdict("SUCCEEDED", None)
+    if miss := min(
+        (trial for trial in progress.trials if trial.violation), key=lambda trial: trial.violation, default=None
+    ):
+        nearest = f"trial {miss.number} ({describe_choices(miss)}): {miss.reason}"
+        return Verdict("FAILED", f"No trial meets the constraints. The nearest miss is {nearest}.")
     if not progress.trials:
         return Verdict("FAILED", f"The tuner {stage.sweep.algorithm.label} suggested no trial.")
     return _failed("No trial gave a result.", progress.trials[-1], progress)
+
+
+def _quality_verdict(progress: SearchState, sweep: Sweep) -> Verdict | None:
+    """A failure, if `failIf` holds for the best trial, or cannot be checked."""
+    for best in ranked(progress.trials, sweep)[:1] if sweep.fail_if else ():
+        metrics = {"value": best.value} | metrics_of(best, best.result and best.result.reported, sweep.objective)
+        for condition in map(parse_condition, sweep.fail_if):
+            try:
+                value = number_in(metrics, condition.metric, "failIf")
+            except UnscorableError as error:
+                return Verdict("FAILED", f"The best trial, {best.number}, cannot be checked: {error}.")
+            if condition.holds_for(value):
+                found = f"The best trial, {best.number}, has {condition.metric} = {value:.15g}"
+                return Verdict("FAILED", f"{found}, which is not good enough: failIf is {condition}.")
+    return None
 
 
 def _failed(summary: str, example: Trial, progress: SearchState) -> Verdict:

@@ -11,7 +11,8 @@ from nni_airflow.config.sweep import MAX_CONCURRENCY
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import first_few
 from nni_airflow.engine.searches.algorithms import Algorithms, SearchContext
-from nni_airflow.engine.searches.rules import STOP_RULES, Verdict, failure_limit_verdict, final_verdict
+from nni_airflow.engine.searches.rules import Verdict, failure_limit_verdict, final_verdict
+from nni_airflow.engine.searches.stopping import Situation, Tally, rule_that_holds
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import amended_stage, budget_of, limits_of
 from nni_airflow.engine.stored.state import SearchState
@@ -75,6 +76,7 @@ class Search:
         self.take_amendments()
         self.algorithms = Algorithms(self._context, self.key)
         self.verdict: Verdict | None = None
+        self._tally = Tally()
         self.is_open = False
         self._has_all_variants = False
         self._join = Join({parent.stage.name: parent.stage for parent in self.parents})
@@ -97,7 +99,12 @@ class Search:
         if not self.is_open or self.verdict or self.algorithms.failure:
             return 0
         was_finished_by_a_user = progress.limits_when_finished_early == limits_of(self._planned)
-        if was_finished_by_a_user or any(rule(progress, self.stage, elapsed) for rule in STOP_RULES):
+        # A tuner that has nothing may have more after the next result.
+        if (
+            was_finished_by_a_user
+            or progress.is_stalled
+            or rule_that_holds(Situation(progress, self.stage.sweep, elapsed, self._tally))
+        ):
             return 0
         return max(self.budget - len(progress.trials), 0)
 
@@ -151,8 +158,9 @@ class Search:
         for parent in self.parents:
             if parent.verdict and parent.verdict.status != "SUCCEEDED":
                 return Verdict("CANCELED", f"It needs the stage {parent.stage.name}, which did not succeed.")
-        if self.algorithms.failure:
-            return Verdict("FAILED", self.algorithms.failure)
+        self._tally.catch_up(self.progress, self.stage.sweep)
+        if problem := self.algorithms.failure or self._tally.problem:
+            return Verdict("FAILED", problem)
         return failure_limit_verdict(self.progress, self.stage.sweep)
 
     def conclude(self) -> Verdict | None:

@@ -264,6 +264,8 @@ class Finished(TrialRecord):
     """Whether its output holds files from its working folder, which later stages then find in theirs."""
     is_unfair: bool = False
     """Whether it failed through the sweep's fault. It might have won, so its stage then fails."""
+    excess: list[float] | None = None
+    """For each constraint, how far it is from the limit. One above 0 is broken."""
 
 
 @dataclass

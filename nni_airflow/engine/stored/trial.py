@@ -107,8 +107,16 @@ class Trial:
 
     @property
     def has_survived(self) -> bool:
-        """Whether it ended in order, so that it can win, and a later stage can build on it."""
-        return self.state == "SUCCEEDED" or bool(self.result and self.result.values and not self.result.was_killed)
+        """Whether it ended in order and meets the constraints, so that it can win, and be built on."""
+        is_orderly = self.state == "SUCCEEDED" or bool(
+            self.result and self.result.values and not self.result.was_killed
+        )
+        return is_orderly and not self.violation
+
+    @property
+    def violation(self) -> float:
+        """By how much it breaks the constraints, in all. 0 if it meets them."""
+        return sum(max(excess, 0) for excess in self.result.excess) if self.result and self.result.excess else 0
 
     @property
     def lineage(self) -> Lineage:

@@ -141,9 +141,7 @@ class Trial:
             protocol.send("ANNOTATED", {key: value})
 
     def set_constraint(self, key: str, value: float) -> None:
-        raise NotImplementedError(
-            "A sweep has no constraints, so the best trial could break this one. Return inf for it."
-        )
+        raise NotImplementedError("The best trial could break this one. Use set_user_attr, and the key constraints.")
 
     def _check_has_one_objective(self, method: str) -> None:
         if len(self._call["modes"]) > 1:

@@ -1,0 +1,121 @@
+"""The stop rules: when a search starts no more trials, though its budget allows more. Those that run still finish."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nni_airflow.config.sweep import Sweep
+from nni_airflow.engine.reading.ranking import (
+    Rank,
+    UnscorableError,
+    as_loss,
+    as_metrics,
+    metrics_of,
+    number_in,
+    rank_of,
+)
+from nni_airflow.engine.stored.state import SearchState
+from nni_airflow.engine.stored.trial import Trial
+
+
+class Tally:
+    """What a search's results add up to. It takes each in once, so a rule's cost does not grow with them."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.front: list[Rank] = []
+        """The ranks that no other is as good as in every respect. With one objective, that is the best."""
+        self.best_loss = float("inf")
+        self.since_improvement = 0
+        self.spent: dict[str, float] = defaultdict(float)
+        self.priced: dict[str, int] = defaultdict(int)
+        """For each metric of `stop.total`, how many trials have reported it."""
+        self.problem: str | None = None
+        """Why `stop.total` cannot be kept to."""
+
+    def catch_up(self, progress: SearchState, sweep: Sweep) -> None:
+        for trial in progress.finished[self.count :] if sweep.stop else ():
+            self.count += 1
+            self._take_score(trial, sweep)
+            for name in sweep.stop.total if sweep.stop else ():
+                self._take_cost(trial, name, sweep)
+
+    def _take_score(self, trial: Trial, sweep: Sweep) -> None:
+        rank = rank_of(trial, sweep)
+        if rank and not any(all(ours <= new for ours, new in zip(known, rank, strict=True)) for known in self.front):
+            self.front = [known for known in self.front if any(a < b for a, b in zip(known, rank, strict=True))] + [
+                rank
+            ]
+            self.best_loss, self.since_improvement = min(self.best_loss, rank[1]), 0
+        elif self.front and trial.state in ("SUCCEEDED", "EARLY_STOPPED"):
+            self.since_improvement += 1
+
+    def _take_cost(self, trial: Trial, name: str, sweep: Sweep) -> None:
+        """A trial that has failed or was stopped has spent what it last reported."""
+        metrics: dict[str, object] = {}
+        for report in trial.attempt.intermediates if trial.attempt else ():
+            metrics |= as_metrics(report, sweep.objective)
+        metrics |= metrics_of(trial, trial.result and trial.result.reported, sweep.objective)
+        try:
+            self.spent[name] += number_in(metrics, name, "stop.total")
+            self.priced[name] += 1
+        except UnscorableError as error:
+            if trial.state == "SUCCEEDED":
+                self.problem = f"The budget cannot be kept to. Trial {trial.number}: {error}."
+
+
+class Situation(NamedTuple):
+    progress: SearchState
+    sweep: Sweep
+    """As the search's stage sees it, and as steering has left it."""
+    elapsed: float
+    """The sweep's running time in seconds."""
+    tally: Tally
+
+
+StopRule = Callable[[Situation], bool]
+"""Whether the tuner is to be asked for no more trials, as things stand.
+
+It is asked before each suggestion, after each record of the search, and once a second. It must keep no state of its
+own, so that every dispatcher gets the same answer from the journal.
+"""
+
+
+def _has_reached_its_target(now: Situation) -> bool:
+    target = now.sweep.stop.target if now.sweep.stop else None
+    return target is not None and now.tally.best_loss <= as_loss(target, now.sweep.objective[0].mode)
+
+
+def _is_out_of_patience(now: Situation) -> bool:
+    return bool(now.sweep.stop and now.sweep.stop.patience and now.tally.since_improvement >= now.sweep.stop.patience)
+
+
+def _would_overspend(now: Situation) -> bool:
+    """Each trial whose cost is not known counts at the mean. Until there is one, trials run one at a time."""
+    progress, tally = now.progress, now.tally
+    for name, budget in now.sweep.stop.total.items() if now.sweep.stop else ():
+        if not (priced := tally.priced[name]):
+            if progress.running or progress.waiting:
+                return True
+        elif tally.spent[name] / priced * (len(progress.trials) + 1) > budget * (1 + 1e-12):
+            return True
+    return False
+
+
+def _is_out_of_time(now: Situation) -> bool:
+    limit = now.sweep.max_experiment_duration
+    return bool(limit and now.progress.trials and now.elapsed - now.progress.began >= limit)
+
+
+STOP_RULES: dict[str, StopRule] = {
+    "target": _has_reached_its_target,
+    "patience": _is_out_of_patience,
+    "total": _would_overspend,
+    "maxExperimentDuration": _is_out_of_time,
+}
+"""By the name that a summary gives."""
+
+
+def rule_that_holds(now: Situation) -> str | None:
+    now.tally.catch_up(now.progress, now.sweep)
+    return next((name for name, rule in STOP_RULES.items() if rule(now)), None)

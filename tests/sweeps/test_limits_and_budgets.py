@@ -1,0 +1,193 @@
+"""Constraints, `failIf`, stop rules, pacing and warnings."""
+
+import itertools
+import signal
+
+import pytest
+
+from nni_airflow import load_champion, load_study
+from nni_airflow.config.loading import load_sweep
+from nni_airflow.engine.stored.batches import Batches
+from nni_airflow.engine.stored.records import Assigned, Elapsed
+from nni_airflow.errors import InputError
+from tests.support.project import choice, uniform
+from tests.sweeps import test_optuna_objectives as objectives
+
+GRID = {"tuner": {"name": "GridSearch"}, "objective": {"mode": "maximize"}, "maxTrialNumber": None}
+SLOWER_IF_BETTER = "x = parameters['x']; nni.report_final_result({'default': x, 'latency': 10 * x, 'size': {'mb': 5}})"
+
+
+def grid(project, values, script=SLOWER_IF_BETTER, **keys):
+    """`x` goes through `values` in order, and they may repeat."""
+    space = {"sets": choice(*({"x": value} for value in values))}
+    return project.write(script, **GRID | {"searchSpace": space, "tuner": {"name": "Batch"}} | keys)
+
+
+def test_a_trial_that_breaks_a_constraint_cannot_win_or_be_on_the_front(project):
+    objective = [{"mode": "maximize"}, {"metric": "latency", "mode": "minimize"}]
+    summary = grid(project, [1, 2, 3], constraints=["latency < 30", "size.mb<=5e0"], objective=objective).run()
+    assert ([trial["value"] for trial in summary["pareto"]], summary["best"]["value"]) == ([2, 1], 2)
+    assert (project.trials()[2]["value"], project.trials()[2]["reason"]) == (3, "it breaks latency < 30 with 30")
+    assert [trial.number for trial in load_study(summary).best_trials] == [0, 1]
+
+
+def test_it_is_not_passed_on_and_a_stage_without_a_search_takes_no_constraint_of_the_top_level(project):
+    project.add("last.py", "import nni; nni.report_final_result(nni.get_next_parameter()['x'])")
+    stages = {
+        "first": {"searchSpace": {"x": [1, 2, 3]}},
+        "last": {"trialCommand": "python last.py", "inputs": {"x": "<% $stages.first.value %>"}},
+    }
+    summary = project.write(
+        SLOWER_IF_BETTER, searchSpace=None, stages=stages, constraints="latency <= 20", failIf="value < 2", **GRID
+    ).run()
+    assert (summary["best"]["value"], summary["stages"]["last"]["trials"]["SUCCEEDED"]) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"constraints": "latency < 5"}, "The nearest miss is trial 1 (x=1): it breaks latency < 5 with 10."),
+        ({"constraints": "latancy < 5"}, "no 'latancy', which constraints names. Report it. Did you mean 'latency'?"),
+        ({"failIf": ["latency > 99", "default < 2.5"]}, "The best trial, 0, has default = 2, which is not good enough"),
+        ({"failIf": "auc < 1"}, "cannot be checked"),
+        ({"stop": {"total": {"cost": 5}}}, "The budget cannot be kept to. Trial 0: it reported no 'cost'"),
+    ],
+)
+def test_a_sweep_that_cannot_keep_a_limit_fails_with_the_cause(project, keys, words):
+    assert words in grid(project, [2, 1], **keys).run(code=1)["reason"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *(
+            {"constraints": text}
+            for text in ("0 < x < 5", "x < 10ms", "x < 0,5", "__import__('os') < 1", "x < y", "x = 1")
+        ),
+        {"stop": {}},
+        {"stop": {"total": {"cost": 0}}},
+        {"retryOn": ["TimeoutError"]},
+        {"retryOn": ["rate limit"], "maxTrialRetries": 1},
+    ],
+    ids=str,
+)
+def test_a_limit_that_cannot_be_meant_is_refused_by_its_key(project, keys):
+    with pytest.raises(InputError, match=next(iter(keys))):
+        load_sweep(project.write(**keys).file)
+
+
+@pytest.mark.parametrize("is_an_objective", [False, True])
+def test_the_tuner_learns_where_the_boundary_is(project, is_an_objective):
+    keys = {
+        "constraints": "latency <= 2",
+        "maxTrialNumber": 60,
+        "objective": {"mode": "maximize"},
+        "trialReuse": "process",
+    }
+    if is_an_objective:
+        source = """
+            def objective(trial):
+                trial.set_user_attr("latency", 10 * trial.suggest_float("x", 0, 1))
+                return trial.params["x"]
+        """
+        objectives.write(project, source, **keys)
+    else:
+        project.write(SLOWER_IF_BETTER, tuner={"name": "TPE", "classArgs": {"seed": 1}}, **keys)
+    assert 0.19 < project.run()["best"]["value"] <= 0.2
+    assert sorted(trial["value"] for trial in project.trials()[30:])[15] < 0.3  # without the constraint, it is near 1
+
+
+def test_a_tuner_that_knows_no_constraints_is_not_drawn_beyond_them(project):
+    space, tuner = {"x": uniform(), "y": uniform()}, {"name": "CMA-ES", "classArgs": {"seed": 1}}
+    keys = {"constraints": "latency <= 5", "maxTrialNumber": 90, "objective": {"mode": "maximize"}}
+    project.write(SLOWER_IF_BETTER, searchSpace=space, tuner=tuner, trialReuse="process", **keys).run()
+    assert sorted(trial["value"] for trial in project.trials()[60:])[15] < 0.6
+
+
+def test_a_champion_stays_through_a_bad_run_and_yields_once_it_breaks_a_constraint(project):
+    keys = {"champion": {"repeats": 2, "candidates": 1}}
+    grid(project, [3], **keys).run()
+    grid(project, [4], failIf="default < 5", **keys).run(run_id="two", code=1)
+    grid(project, [2, 9], constraints="latency < 50", **keys).run(run_id="three")
+    assert load_champion("test", project.root)["parameters"] == {"x": 3}
+    champion = grid(project, [2], constraints="latency < 25", **keys).run(run_id="four")["champion"]
+    assert (champion["parameters"], "The champion breaks the constraints" in champion["reason"]) == ({"x": 2}, True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "count", "rule"),
+    [
+        ({"stop": {"target": 3}}, 4, "target"),
+        ({"stop": {"target": 3}, "constraints": "latency < 30"}, 8, None),
+        ({"stop": {"target": 0}, "objective": {"mode": "minimize"}}, 3, "target"),
+        ({"stop": {"patience": 3}}, 7, "patience"),
+        ({"stop": {"total": {"latency": 95}}}, 5, "total"),
+        ({"stop": {"target": 9}}, 8, None),
+    ],
+)
+def test_a_stop_rule_ends_the_sweep_as_a_success_and_is_named(project, keys, count, rule):
+    summary = grid(project, [1, 2, 0, 3, 3, 1, 2, 9], **keys).run()
+    assert (len(project.trials()), summary["stoppedBy"], summary["stages"]["search"]["stoppedBy"]) == (
+        count,
+        rule,
+        rule,
+    )
+    assert project.run("--resume") == summary
+
+
+def test_a_budget_counts_running_and_failed_trials_and_outlasts_a_crash(project):
+    script = """
+        note("began"), nni.report_intermediate_result({"cost": 0.1})
+        number and wait_for("go")
+        assert number != 1
+        nni.report_final_result(1)
+    """
+    process = project.write(script, stop={"total": {"cost": 0.3}}, trialConcurrency=8, maxTrialNumber=None).start()
+    project.await_notes("began", 3)
+    process.send_signal(signal.SIGKILL)
+    process.wait()
+    project.signal("go")
+    assert (project.run("--resume")["stoppedBy"], project.states()) == ("total", ["SUCCEEDED", "FAILED", "SUCCEEDED"])
+
+
+def assigned_at(project):
+    """A batch's time is taken just after its assignments, by the dispatcher's own clock."""
+    times, due = [], 0
+    for record in Batches(project.open().storage).read():
+        due += isinstance(record, Assigned)
+        if isinstance(record, Elapsed):
+            times, due = times + [record.at] * due, 0
+    return times
+
+
+def test_trials_start_no_faster_than_their_rate_and_the_wait_is_no_lack_of_capacity(project):
+    project.write(maxTrialsPerMinute=40, trialConcurrency=3, capacityTimeout=1).run()
+    assert [later - earlier > 1 for earlier, later in itertools.pairwise(assigned_at(project))] == [True] * 2
+
+
+def test_only_a_passing_error_is_retried_and_each_retry_waits_longer(project):
+    script = """
+        note(f"tries-{number}", time.time())
+        class RateLimitError(Exception): ...
+        if number == 3: sys.exit(75)
+        raise [RateLimitError("429"), ConnectionResetError(), KeyError("RateLimitError"), None, SystemExit(2)][number]
+    """
+    keys = {"retryOn": ["openai.RateLimitError", "ConnectionError", "75"], "maxTrialRetries": 2, "trialRetryDelay": 0.2}
+    project.write(script, maxTrialNumber=5, **keys).run(code=1)
+    assert [trial["attempts"] for trial in project.trials()] == [3, 3, 1, 3, 1]
+    first, second, third = map(float, project.notes("tries-0"))
+    assert (second - first >= 0.2, third - second >= 0.4) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("nni.report_final_result(-abs(parameters['x'] - 2))", None),
+        ("nni.report_final_result(parameters['x'])", "at the edge of its range, in x = 4 (from 0 to 4)"),
+        ("nni.report_final_result(7)", "All 5 scores are equal"),
+        ("nni.report_final_result(-abs(parameters['x'] - 2) / (parameters['x'] % 4 > 0))", "2 of 5 trials failed"),
+    ],
+)
+def test_a_summary_warns_of_what_a_careful_person_would(project, script, words):
+    summary = project.write(script, searchSpace={"x": {"_type": "randint", "_value": [0, 5]}}, **GRID).run()
+    assert [words in text for text in summary["warnings"]] == [True] * bool(words)
