@@ -11,8 +11,16 @@ from pydantic import AfterValidator
 from nni_airflow.config.fields import OneOrMany
 from nni_airflow.errors import InputError, brief
 
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
-_FORM = re.compile(r"\s*([^\W\d][\w./@ -]*?)\s*(<=|>=|==|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+_OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+_FORM = re.compile(r"\s*([^\W\d][\w./@ -]*?)\s*(<=|>=|==|!=|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _SMALLEST_EXCESS = 1e-12
 
 
@@ -23,6 +31,9 @@ class Condition(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.metric} {self.comparison} {self.limit:.15g}"
+
+    def negated(self) -> "Condition":
+        return self._replace(comparison=_OPPOSITES[self.comparison])
 
     def holds_for(self, value: float) -> bool:
         return bool(_COMPARISONS[self.comparison](value, self.limit))

@@ -30,6 +30,8 @@ def problems_of(sweep: Sweep, *, complete: bool) -> Iterator[str]:
             "searchSpace: is missing. Give searchSpace or searchSpaceFile."
             + " Or let the function take an Optuna `trial`." * bool(sweep.trial_function)
         )
+    if len(sweep.stages) > 1 and sweep.stop and sweep.stop.total:
+        yield "stop.total: stages cannot share a budget, so each would spend all of it. Give each stage its own."
     yield from exposed_in_sweep(sweep)
     shapes: dict[str, Shape] = {}
     for stage in pipeline.values():

@@ -9,6 +9,7 @@ from typing import Any
 
 from nni_airflow.config import references
 from nni_airflow.config.algorithms import TunerBlock
+from nni_airflow.config.conditions import parse_condition
 from nni_airflow.config.fields import lookup
 from nni_airflow.config.references import Reference
 from nni_airflow.config.space import parse_space
@@ -83,7 +84,13 @@ class Stage:
     @property
     def has_a_limit(self) -> bool:
         """Whether something ends it while its tuner still has more."""
-        return bool(self.sweep.max_trial_number or self.sweep.max_experiment_duration or self.sweep.stop)
+        sweep, stop = self.sweep, self.sweep.stop  # a target may never be reached
+        return bool(sweep.max_trial_number or sweep.max_experiment_duration or (stop and (stop.patience or stop.total)))
+
+    @property
+    def must_report_constraints(self) -> bool:
+        """If not, it is held only to those whose metrics it reports, since it may only prepare data."""
+        return bool(self.sweep.search_space) or "constraints" in self.own_keys
 
     def starts_warm(self, is_scheduled: bool) -> bool:
         is_wanted = is_scheduled if self.sweep.warm_start is None else self.sweep.warm_start
@@ -121,7 +128,7 @@ def pipeline_of(sweep: Sweep) -> dict[str, Stage]:
         stage, is_last = stages[name], name == order[-1]
         own = stage.sweep
         own.fail_if = own.fail_if if is_last or "fail_if" in stage.own_keys else []
-        is_judged = own.fail_if or own.constraints or own.stop
+        is_judged = own.fail_if or own.stop or (own.constraints and stage.must_report_constraints)
         is_ranked = (
             is_judged
             or own.reduce
@@ -152,7 +159,9 @@ def contest_stage(last: Stage) -> Stage:
     """Runs the last stage's command on fixed parameters, each to its end."""
     fixed = {"search_space": None, "tuner": _grid(), "assessor": None, "warm_start": False, "reduce": None}
     unlimited: dict[str, Any] = {"max_trial_number": None, "max_experiment_duration": None, "stop": None, "fail_if": []}
-    sweep = last.sweep.model_copy(update=fixed | unlimited)
+    # Any candidate may win, and not only the best trial, so its repeats must also pass `failIf`.
+    good_enough = [str(parse_condition(text).negated()) for text in last.sweep.fail_if]
+    sweep = last.sweep.model_copy(update=fixed | unlimited | {"constraints": [*last.sweep.constraints, *good_enough]})
     return replace(last, name=CHAMPION, sweep=sweep, ancestors=last.ancestors | {last.name})
 
 
@@ -169,11 +178,7 @@ def _resolve(sweep: Sweep, name: str, block: Any) -> Stage:
             references.check(text, references.LINKS)
         if not seen.search_space:
             seen.search_space, seen.tuner, seen.max_trial_number = None, _grid(), own.get("max_trial_number")
-            seen.assessor, seen.stop, seen.constraints = (
-                own.get("assessor"),
-                own.get("stop"),
-                own.get("constraints", []),
-            )
+            seen.assessor, seen.stop = own.get("assessor"), own.get("stop")
         elif not seen.tuner:
             is_grid = not (seen.max_trial_number or seen.is_declared) and math.isfinite(
                 parse_space(seen.search_space).size

@@ -22,6 +22,8 @@ from nni_airflow.errors import InputError
 from tests.support import needs
 from tests.support.needs import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 SPACE = 'space={"x": [1, 2]}, trials=2, mode="maximize", task_id="tune"'
 
 
@@ -320,7 +322,6 @@ def wheel(folder, version):
     return path
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("installer", ["uv", "pip"])
 def test_requirements_are_installed_once_for_each_content(project, sweep_of, tmp_path, request, installer):
     project.add("needs.txt", f"\ufeff# for the trials\r\n--no-index\r\n{wheel(tmp_path, 10)}\r\n")

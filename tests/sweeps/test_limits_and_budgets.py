@@ -13,6 +13,8 @@ from nni_airflow.errors import InputError
 from tests.support.project import choice, uniform
 from tests.sweeps import test_optuna_objectives as objectives
 
+pytestmark = pytest.mark.slow
+
 GRID = {"tuner": {"name": "GridSearch"}, "objective": {"mode": "maximize"}, "maxTrialNumber": None}
 SLOWER_IF_BETTER = "x = parameters['x']; nni.report_final_result({'default': x, 'latency': 10 * x, 'size': {'mb': 5}})"
 
@@ -31,7 +33,7 @@ def test_a_trial_that_breaks_a_constraint_cannot_win_or_be_on_the_front(project)
     assert [trial.number for trial in load_study(summary).best_trials] == [0, 1]
 
 
-def test_it_is_not_passed_on_and_a_stage_without_a_search_takes_no_constraint_of_the_top_level(project):
+def test_it_is_not_passed_on_and_a_stage_without_a_search_need_not_report_the_metric(project):
     project.add("last.py", "import nni; nni.report_final_result(nni.get_next_parameter()['x'])")
     stages = {
         "first": {"searchSpace": {"x": [1, 2, 3]}},
@@ -65,6 +67,7 @@ def test_a_sweep_that_cannot_keep_a_limit_fails_with_the_cause(project, keys, wo
             for text in ("0 < x < 5", "x < 10ms", "x < 0,5", "__import__('os') < 1", "x < y", "x = 1")
         ),
         {"stop": {}},
+        {"stop": {"total": {"cost": 1}}, "stages": {"one": {}, "two": {}}},
         {"stop": {"total": {"cost": 0}}},
         {"retryOn": ["TimeoutError"]},
         {"retryOn": ["rate limit"], "maxTrialRetries": 1},
@@ -148,6 +151,41 @@ def test_a_budget_counts_running_and_failed_trials_and_outlasts_a_crash(project)
     process.wait()
     project.signal("go")
     assert (project.run("--resume")["stoppedBy"], project.states()) == ("total", ["SUCCEEDED", "FAILED", "SUCCEEDED"])
+
+
+def test_a_cheap_failure_does_not_let_many_trials_start(project):
+    script = "nni.report_intermediate_result({'cost': 0}); nni.report_final_result({'default': 1 / number, 'cost': 1})"
+    project.write(script, stop={"total": {"cost": 2}}, trialConcurrency=6, maxTrialNumber=None).run()
+    assert project.states() == ["FAILED", "SUCCEEDED", "SUCCEEDED"]
+
+
+def test_patience_ends_a_sweep_that_comes_no_nearer_to_its_constraints(project):
+    summary = grid(project, [3, 4, 2, 2, 5, 1], constraints="latency < 0", stop={"patience": 2}).run(code=1)
+    assert (len(project.trials()), "nearest miss is trial 2" in summary["reason"]) == (5, True)
+
+
+def test_a_script_that_asks_for_more_gets_none_beyond_the_target(project):
+    script = "while parameters: nni.report_final_result(parameters['x']); parameters = nni.get_next_parameter()"
+    grid(project, [1, 2, 3], script, stop={"target": 2}).run()
+    assert len(project.trials()) == 2
+
+
+def test_a_candidate_for_which_fail_if_holds_is_not_promoted(project):
+    script = """
+        x, is_a_repeat = parameters["x"], "NNI_TRIAL_SEED" in os.environ
+        nni.report_final_result({"default": -x if is_a_repeat else x, "recall": x})
+    """
+    champion = grid(project, [1, 2], script, failIf="recall < 2", champion={"repeats": 2}).run()["champion"]
+    assert champion["parameters"] == {"x": 2}
+
+
+def test_a_last_stage_that_reports_the_metric_is_held_to_the_constraint(project):
+    stages = {
+        "first": {"searchSpace": {"x": [1, 2]}, "constraints": []},
+        "last": {"inputs": {"x": "<% $stages.first.value %>"}},
+    }
+    project.write(SLOWER_IF_BETTER, searchSpace=None, stages=stages, constraints="latency < 20", **GRID)
+    assert project.run()["best"]["value"] == 1
 
 
 def assigned_at(project):

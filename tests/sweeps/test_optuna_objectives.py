@@ -16,6 +16,8 @@ from nni_airflow.web.run_view import RunView
 from tests.support import needs
 from tests.support.hosts import machine, remote
 
+pytestmark = pytest.mark.slow
+
 TALKING = """
 import os, time
 def note(name, text=""):

@@ -9,6 +9,8 @@ import pytest
 from tests.support.hosts import machine, remote
 from tests.sweeps import test_optuna_objectives as objectives
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
     print("seed", os.environ.get("NNI_TRIAL_SEED"), "secret", os.environ.get("API_TOKEN"), parameters)
     open("model", "w").write(str(parameters["x"]))

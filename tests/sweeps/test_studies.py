@@ -9,6 +9,8 @@ from nni_airflow import load_study
 from tests.support.project import choice, uniform
 from tests.sweeps.test_optuna_objectives import write
 
+pytestmark = pytest.mark.slow
+
 NESTED = {
     "x": uniform(),
     "noise": {"_type": "normal", "_value": [0, 1]},

@@ -69,7 +69,8 @@ def _give_next_trial(active: ActiveRun, searches: Searches, trial: Trial, reques
     search.advance(active.elapsed)  # a new dispatcher may hear this before it has opened the search
     end = Ended(attempt.job, request.at, "exit", 0, output=request.output, has_written=request.has_written)
     result = judge(trial, end, search.stage)
-    may_go_on = attempt.final and not attempt.stop_reason and not search.parents
+    # A stop rule must see this result before the next trial is suggested.
+    may_go_on = attempt.final and not (attempt.stop_reason or search.parents or search.stage.sweep.stop)
     has_a_slot = active.state.running <= searches.concurrency and not searches.pacing.wait_of(search)[0]
     if may_go_on and has_a_slot and isinstance(result, r.Finished) and searches.suggest(search):
         successor = search.progress.trials[-1]

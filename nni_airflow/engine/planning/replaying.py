@@ -127,7 +127,8 @@ def _take(trial: Trial, event: m.Event) -> list[m.Command]:
             attempt.was_refused_after_result = attempt.final is not None
             return [m.NewParameters(_JOB, event.phase, trial.number, None)]
         case m.ValueQuestion():
-            raise SweepError(
-                f"The objective asks for {event.name!r}, and has no value that fits. Add --set {event.name}=VALUE."
-            )
+            wanted = event.distribution.get("choices") or f"of type {event.distribution['type']}"
+            has = f"has {trial.parameters[event.name]!r}" if event.name in trial.parameters else "has none"
+            fix = f"Add --set {event.name}=VALUE"
+            raise SweepError(f"The objective asks for {event.name!r} ({wanted}), and the trial {has}. {fix}.")
     return []

@@ -37,7 +37,7 @@ def judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     if isinstance(verdict := _judge(trial, end, stage), Requeued):
         return verdict
     if verdict.values and stage.sweep.constraints:
-        verdict = _under_constraints(trial, verdict, stage.sweep)
+        verdict = _under_constraints(trial, verdict, stage)
     is_unfair = end.is_unfair and verdict.state == "FAILED"
     return replace(verdict, output=end.output, has_written=end.has_written, is_unfair=is_unfair)
 
@@ -94,18 +94,18 @@ def judge_loss(trial: Trial, end: Status, now: float, sweep: Sweep) -> Finished 
     return _finish(trial, "FAILED", None, f"{reason}. maxTrialLosses is {sweep.max_trial_losses}", now, sweep)
 
 
-def _under_constraints(trial: Trial, result: Finished, sweep: Sweep) -> Finished:
+def _under_constraints(trial: Trial, result: Finished, stage: Stage) -> Finished:
     """A trial that does not show whether it meets them has failed."""
-    metrics, conditions = (
-        metrics_of(trial, result.reported, sweep.objective),
-        list(map(parse_condition, sweep.constraints)),
-    )
-    try:
-        pairs = [(condition, number_in(metrics, condition.metric, "constraints")) for condition in conditions]
-    except UnscorableError as error:
-        return replace(
-            result, state="FAILED" if result.state == "SUCCEEDED" else result.state, values=None, reason=str(error)
-        )
+    sweep, pairs = stage.sweep, []
+    metrics = {"value": result.values and result.values[0]} | metrics_of(trial, result.reported, sweep.objective)
+    for condition in map(parse_condition, sweep.constraints):
+        try:
+            pairs.append((condition, number_in(metrics, condition.metric, "constraints")))
+        except UnscorableError as error:
+            if stage.must_report_constraints or condition.metric in metrics:
+                fix = " (or move the constraint to the stage that measures it)" * (not stage.is_last)
+                state = "FAILED" if result.state == "SUCCEEDED" else result.state
+                return replace(result, state=state, values=None, reason=f"{error}{fix}")
     broken = " and ".join(
         f"{condition} with {value:.15g}" for condition, value in pairs if not condition.holds_for(value)
     )

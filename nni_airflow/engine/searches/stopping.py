@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from nni_airflow.config.sweep import Sweep
@@ -18,6 +19,16 @@ from nni_airflow.engine.stored.state import SearchState
 from nni_airflow.engine.stored.trial import Trial
 
 
+@dataclass
+class Cost:
+    spent: float = 0.0
+    trials: int = 0
+    """Those that have reported it."""
+    spent_by_whole: float = 0.0
+    whole_trials: int = 0
+    """Those that have succeeded. Only they tell what the next trial may cost."""
+
+
 class Tally:
     """What a search's results add up to. It takes each in once, so a rule's cost does not grow with them."""
 
@@ -27,9 +38,9 @@ class Tally:
         """The ranks that no other is as good as in every respect. With one objective, that is the best."""
         self.best_loss = float("inf")
         self.since_improvement = 0
-        self.spent: dict[str, float] = defaultdict(float)
-        self.priced: dict[str, int] = defaultdict(int)
-        """For each metric of `stop.total`, how many trials have reported it."""
+        self.least_violation = float("inf")
+        self.costs: dict[str, Cost] = defaultdict(Cost)
+        """For each metric of `stop.total`."""
         self.problem: str | None = None
         """Why `stop.total` cannot be kept to."""
 
@@ -47,7 +58,9 @@ class Tally:
                 rank
             ]
             self.best_loss, self.since_improvement = min(self.best_loss, rank[1]), 0
-        elif self.front and trial.state in ("SUCCEEDED", "EARLY_STOPPED"):
+        elif not self.front and 0 < trial.violation < self.least_violation:
+            self.least_violation, self.since_improvement = trial.violation, 0
+        elif trial.state in ("SUCCEEDED", "EARLY_STOPPED"):
             self.since_improvement += 1
 
     def _take_cost(self, trial: Trial, name: str, sweep: Sweep) -> None:
@@ -57,11 +70,14 @@ class Tally:
             metrics |= as_metrics(report, sweep.objective)
         metrics |= metrics_of(trial, trial.result and trial.result.reported, sweep.objective)
         try:
-            self.spent[name] += number_in(metrics, name, "stop.total")
-            self.priced[name] += 1
+            amount, cost = number_in(metrics, name, "stop.total"), self.costs[name]
         except UnscorableError as error:
             if trial.state == "SUCCEEDED":
                 self.problem = f"The budget cannot be kept to. Trial {trial.number}: {error}."
+            return
+        cost.spent, cost.trials = cost.spent + amount, cost.trials + 1
+        if trial.state == "SUCCEEDED":
+            cost.spent_by_whole, cost.whole_trials = cost.spent_by_whole + amount, cost.whole_trials + 1
 
 
 class Situation(NamedTuple):
@@ -91,13 +107,13 @@ def _is_out_of_patience(now: Situation) -> bool:
 
 
 def _would_overspend(now: Situation) -> bool:
-    """Each trial whose cost is not known counts at the mean. Until there is one, trials run one at a time."""
-    progress, tally = now.progress, now.tally
+    """Each trial whose cost is not known counts at the mean. Until one has succeeded, they run one at a time."""
     for name, budget in now.sweep.stop.total.items() if now.sweep.stop else ():
-        if not (priced := tally.priced[name]):
-            if progress.running or progress.waiting:
-                return True
-        elif tally.spent[name] / priced * (len(progress.trials) + 1) > budget * (1 + 1e-12):
+        cost, progress = now.tally.costs[name], now.progress
+        if not cost.whole_trials and (progress.running or progress.waiting):
+            return True
+        mean = cost.spent_by_whole / cost.whole_trials if cost.whole_trials else cost.spent / (cost.trials or 1)
+        if cost.spent + mean * (len(progress.trials) - cost.trials + 1) > budget * (1 + 1e-12):
             return True
     return False
 
