@@ -126,7 +126,8 @@ def main() -> None:
         (check if flags else run)(target)
     except Exception as error:
         frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals["__name__"].partition(".")[0] in (__name__, "importlib", "nni"):
+        ours = (__name__, "importlib", "nni")  # the last frame stays, or the log would have no traceback
+        while frames and frames.tb_next and frames.tb_frame.f_globals["__name__"].partition(".")[0] in ours:
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         if flags and isinstance(error, ModuleNotFoundError):
