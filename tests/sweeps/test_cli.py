@@ -40,9 +40,11 @@ def test_the_summary_and_the_trials_have_their_promised_shapes(project):
     assert summary == {
         "status": "SUCCEEDED",
         "reason": None,
+        "stoppedBy": None,
+        "warnings": [],
         "best": best,
         "trials": counts,
-        "stages": {"search": {"best": best, "trials": counts, "status": "SUCCEEDED"}},
+        "stages": {"search": {"best": best, "trials": counts, "status": "SUCCEEDED", "stoppedBy": None}},
         "pareto": None,
         "champion": None,
         "run": str(project.root / "test" / "one"),
