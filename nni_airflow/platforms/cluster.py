@@ -247,6 +247,9 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             end = status if status.has_ended else Status(RunnerState.STOPPED, "it was released")
             self._write_marker(environment, _END, to_line({"state": end.state, "reason": end.reason}))
         if self._read_marker(environment, _ATTEMPTED) is not None:
+            if self.site:  # a job that is just starting may miss the platform's signal
+                with suppress(OSError):
+                    self.forbid_start(environment)
             self.cancel(environment)
 
     def clear(self) -> None:

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from nni_airflow.engine.environments.services import Services
-from nni_airflow.platforms.base import folder_of
-from nni_airflow.testing import PlatformContract
+from nni_airflow.platforms.base import Variables, folder_of
+from nni_airflow.testing import Harness, PlatformContract, eventually
 from tests.support.clusters import ON_A_CLUSTER
 from tests.support.hosts import machine, remote
 
@@ -60,6 +60,16 @@ class TestBuiltInPlatforms(PlatformContract):
     def training_service(self, request):
         platform, channel = request.param
         return request.getfixturevalue(f"{platform}_block") | {"channel": channel}
+
+
+def test_a_runner_ends_by_itself_if_the_platform_loses_an_early_cancellation(openpai, tmp_path, monkeypatch):
+    service = (harness := Harness(tmp_path, openpai.block).prepare()).service
+    submit, submitted = service.submit, []
+    monkeypatch.setattr(service, "submit", lambda *arguments: submitted.append(arguments))
+    service.start(harness.id, Variables())
+    service.stop(harness.id)
+    submit(*submitted[0])
+    eventually(lambda: (own := service.read_status(harness.id)) and own.has_ended, timeout=30)
 
 
 def test_a_newer_runner_is_refused_with_both_versions_named(project):
