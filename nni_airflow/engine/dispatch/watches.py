@@ -12,6 +12,7 @@ from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import in_one_line
 from nni_airflow.engine.steering.inbox import unanswered
+from nni_airflow.engine.stored.allowance import Allowance
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
@@ -42,6 +43,7 @@ class Watch(ABC):
         self.run = run
         self.journal = Journal(run.storage)
         self.state = self.journal.state
+        self._has_retries = True
 
     @abstractmethod
     def poll(self) -> Json | None:
@@ -50,7 +52,18 @@ class Watch(ABC):
     def close(self) -> None:  # noqa: B027
         """Closes the connections that it has opened."""
 
+    def _refresh(self) -> None:
+        """The retries are read first, since a run is reopened before its retry is counted."""
+        self._has_retries = self._has_retries and Allowance.read(self.run.storage).retries_left > 0
+        self.journal.refresh()
+
+    @property
+    def _may_be_retried(self) -> bool:
+        return self._has_retries and self.state.status in ("RUNNING", "FAILED")
+
     def _has_ended(self, stage: str) -> bool:
+        if self._may_be_retried and self.state.searches[stage].status != "SUCCEEDED":
+            return False
         return self.run.is_over(self.state) or (
             self.state.status == "RUNNING"
             and self.state.searches[stage].status != "RUNNING"
@@ -113,7 +126,8 @@ class NumbersWatch(Watch):
         stage, limit = self._stage, self.run.sweep.airflow.trial_tasks
         if not stage.parents and stage.budget() <= limit:
             return {"numbers": list(range(int(stage.budget())))}
-        progress = self.journal.refresh().searches[stage.name]
+        self._refresh()
+        progress = self.state.searches[stage.name]
         if progress.has_all_variants and (budget := stage.budget(len(progress.variants))) <= limit:
             return {"numbers": list(range(int(budget)))}
         if not self._has_ended(stage.name):
@@ -140,9 +154,11 @@ class TrialWatch(Watch):
         return trials[self._number] if self._number < len(trials) else None
 
     def poll(self) -> Json | None:
-        self.journal.refresh()
+        self._refresh()
         trial = self.trial
-        if (self.run.has_log_of(trial) if trial else self._has_ended(self._stage)) or self.run.is_over(self.state):
+        has_ended = self.run.has_log_of(trial) if trial else self._has_ended(self._stage)
+        may_run_again = self._may_be_retried and (not trial or trial.state not in ("SUCCEEDED", "EARLY_STOPPED"))
+        if (has_ended or self.run.is_over(self.state)) and not may_run_again:
             return {"ended": True}
         started = trial and trial.attempt and trial.attempt.started
         if self._running_for is not None and started and time.time() - started > self._running_for:

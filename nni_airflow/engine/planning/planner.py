@@ -26,17 +26,17 @@ from nni_airflow.engine.planning.resuming import check_stage_names, delete_run, 
 from nni_airflow.engine.planning.snapshot import take_snapshot, with_commit
 from nni_airflow.engine.planning.support import check_gets_its_parameters, check_supported
 from nni_airflow.engine.planning.versions import Sources, listing_path, resource_path
+from nni_airflow.engine.reading.remembering import RUNS_REMEMBERED
 from nni_airflow.engine.steering.inbox import INBOX
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.addresses import address_of
+from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.plan import PLAN, Plan
-from nni_airflow.engine.stored.run import PAST, PRUNED, Run
+from nni_airflow.engine.stored.run import PRUNED, Run
 from nni_airflow.errors import InputError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.transport import open_storage
 from nni_airflow.transport.storage import Folder, Storage
-
-_RUNS_REMEMBERED = 5
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def plan_run(
     except FileExistsError:  # another process has made the run meanwhile, and its trials may rest on that plan
         return plan_run(file, root, run_id, context, resumption)
     if stored and not resumption.start_over and (resumption.rerun_failed or _has_more_to_do(run, stored)):
-        _reopen(run, with_failed_trials=resumption.rerun_failed)
+        reopen(run, with_failed_trials=resumption.rerun_failed)
     if debugs_a_real_run and run.read_state().environments:
         halt(run, "It goes on with --debug.")
     return DebuggedRun(run) if debugs_a_real_run else run
@@ -180,8 +180,8 @@ def _check(run: Run) -> None:
                 "tuner: PBT needs a folder that all trials see. Give all_checkpoint_dir, or shared storage."
             )
     run.storage.check()
-    if run.sweep.champion:
-        Registry(run.history).latest()  # a damaged one is better found before the search than after it
+    for one in run.each_item() if run.sweep.champion else ():
+        Registry(one.history).latest()  # a damaged one is better found before the search than after it
 
 
 def _algorithms(file: SweepFile) -> list[Algorithm]:
@@ -205,13 +205,26 @@ def _reconcile(
 
 
 def _recall_the_past(run: Run) -> None:
-    """Copies what a warm start learns from, so that a resumed run suggests what an unbroken one does."""
-    is_warm = any(stage.starts_warm(run.plan.is_scheduled) for stage in run.pipeline.values())
-    if is_warm and run.storage.read(PAST, limit=1) is None:
-        earlier = (entry for entry in run.history.runs(until=run.plan.date) if entry["runId"] != run.plan.run_id)
-        excluded = run.history.excluded_runs()
-        succeeded = (entry for entry in earlier if entry["status"] == "SUCCEEDED" and entry["runId"] not in excluded)
-        run.storage.write(PAST, to_line(list(itertools.islice(succeeded, _RUNS_REMEMBERED))))
+    """Copies what a warm start learns from, so that a resumed run suggests what an unbroken one does.
+
+    An item that has no runs of its own learns from the latest of some others.
+    """
+    if not any(stage.starts_warm(run.plan.is_scheduled) for stage in run.pipeline.values()):
+        return
+    excluded = {run.plan.run_id, *run.history.excluded_runs()}
+    pasts = {
+        one: _latest_runs(one, excluded) for one in run.each_item() if one.storage.read(one.past_file, limit=1) is None
+    }
+    of_others = [past[0] | {"runId": f"the item {one.item}"} for one, past in pasts.items() if past][:RUNS_REMEMBERED]
+    for one, past in pasts.items():
+        run.storage.write(one.past_file, to_line(past or of_others))
+
+
+def _latest_runs(run: Run, excluded: set[str]) -> list[Json]:
+    excluded = excluded.union(run.history.excluded_runs() if run.item else ())
+    entries = run.history.runs(until=run.plan.date)
+    succeeded = (entry for entry in entries if entry["status"] == "SUCCEEDED" and entry["runId"] not in excluded)
+    return list(itertools.islice(succeeded, RUNS_REMEMBERED))
 
 
 def _has_more_to_do(run: Run, former: Plan) -> bool:
@@ -220,7 +233,7 @@ def _has_more_to_do(run: Run, former: Plan) -> bool:
     return former.sweep != run.plan.sweep and run.read_state().status == "SUCCEEDED"
 
 
-def _reopen(run: Run, *, with_failed_trials: bool) -> None:
+def reopen(run: Run, *, with_failed_trials: bool) -> None:
     """Puts into the journal what the plan has decided, so that no reader takes the old results for the new."""
     journal = take_over(run, time.time())
     for key in run.searches if with_failed_trials else ():
