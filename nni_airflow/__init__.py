@@ -7,7 +7,7 @@ from nni_airflow.errors import InputError, SweepError
 
 if TYPE_CHECKING:
     from nni_airflow.dag import build_dag, build_dags, sweep
-    from nni_airflow.results import load_champion, load_output, load_study, load_trials
+    from nni_airflow.results import load_champion, load_items, load_output, load_study, load_trials
 
 __version__ = "0.1.0"
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "build_dag",
     "build_dags",
     "load_champion",
+    "load_items",
     "load_output",
     "load_study",
     "load_trials",

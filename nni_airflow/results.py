@@ -23,6 +23,17 @@ def load_trials(summary: Mapping[str, Any] | str | os.PathLike[str]) -> list[dic
     return [trial | as_columns(trial, "parameters", "metrics") for trial in describe_trials(run.read_state(), run)]
 
 
+def load_items(summary: Mapping[str, Any] | str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The whole summary of each item of `forEach`, in order. `summary` is the run's, or its folder."""
+    from nni_airflow.engine.summary import summarize
+
+    run = _run_of(summary, "load_items")
+    if not run.items:
+        raise InputError(f"load_items: {run.address} has no items, since its sweep has no forEach. Use the summary.")
+    whole = summarize(run.read_state(), run)
+    return list(whole.get("items", [whole]))
+
+
 def load_study(summary: Mapping[str, Any] | str | os.PathLike[str], stage: str | None = None) -> "optuna.Study":
     """The run that gave `summary`, or the one in that folder, as a study in memory. Of a pipeline, the last `stage`."""
     from nni_airflow.engine.reading.study import as_study
@@ -50,14 +61,16 @@ def load_output(trial: Mapping[str, Any], name: str) -> Any:
 
 
 def load_champion(
-    name: str, root: str | os.PathLike[str] | None = None, *, version: int | None = None
+    name: str, root: str | os.PathLike[str] | None = None, *, version: int | None = None, item: Any = None
 ) -> dict[str, Any]:
     """The champion of the experiment `name`, with the keys of a summary's `champion`. Its files are in `output`.
 
     `root` is the results root, a path or an object store's URL; by default, Airflow's `[nni] root`. With `version`,
-    it gives that one in place of the one that stands. Raises InputError if there is none.
+    it gives that one in place of the one that stands. With `forEach`, `item` is an item's value or its key.
+    Raises InputError if there is none.
     """
     from nni_airflow.config.fields import absolute_address
+    from nni_airflow.config.items import find_key
     from nni_airflow.engine.champion.describing import describe_version
     from nni_airflow.engine.champion.registry import Registry
     from nni_airflow.engine.stored.addresses import address_of
@@ -72,6 +85,8 @@ def load_champion(
 
         root = default_root()
     history = history_in(address_of(absolute_address(str(root)), name))
+    if item is not None:
+        history = history.of_item(find_key(item, history.items, "load_champion"))
     champion = describe_version(Registry(history), version)
     if version is None and champion["record"] and not champion["output"]:
         raise SweepError(
@@ -83,9 +98,11 @@ def load_champion(
 
 def _run_of(summary: Any, asker: str) -> "Run":
     from nni_airflow.config.fields import absolute_address
+    from nni_airflow.config.items import find_key
     from nni_airflow.engine.stored.run import Run
 
     address = summary.get("run") if isinstance(summary, Mapping) else summary
     if not isinstance(address, str | os.PathLike):
         raise InputError(f"{asker}: {brief(summary)} is not a sweep's summary. Call it inside a task that takes one.")
-    return Run.open(absolute_address(str(address)))
+    run, item = Run.open(absolute_address(str(address))), summary.get("item") if isinstance(summary, Mapping) else None
+    return run if item is None else run.for_item(find_key(item, run.items, asker))

@@ -4,11 +4,12 @@ python:
   SweepError: [Exception]
   build_dag: [file, experiment_name = None, read_only_history = None, '**dag_arguments']
   build_dags: [folder, '**dag_arguments']
-  load_champion: [name, root = None, version = None]
+  load_champion: [name, root = None, version = None, item = None]
   load_output: [trial, name]
   load_study: [summary, stage = None]
   load_trials: [summary]
-  sweep: [file, inputs = None, search_space = None, group_id = None, experiment_name = None, read_only_history = None]
+  sweep: [file, inputs = None, search_space = None, group_id = None, experiment_name = None, read_only_history
+      = None, for_each = None, '**task_arguments']
   OpenPaiHook.__init__: [self, openpai_conn_id = 'openpai_default', host = None, username = None, token
       = None]
   OpenPaiHook.get_conn: [self]
@@ -19,20 +20,21 @@ python:
   OpenPaiHook.get_warnings: [self, name]
   OpenPaiHook.stop_job: [self, name]
   OpenPaiHook.close: [self]
+  load_items: [summary]
 commands:
   validate: [--json]
   run: [--debug, --force, --json, --logical-date, --rerun-failed, --resume, --root, --run-id]
-  trials: ['--format {table,json,csv,nni}', --root, --run-id]
-  logs: [--follow, --root, --run-id, --stage, --trial]
-  replay: [--best, --root, --run-id, --set, --stage, --trial]
+  trials: ['--format {table,json,csv,nni}', --item, --root, --run-id]
+  logs: [--follow, --item, --root, --run-id, --stage, --trial]
+  replay: [--best, --item, --root, --run-id, --set, --stage, --trial]
   report: [--output, --root, --run-id]
-  stop: [--finish, --root, --run-id, --stage, --trial, --wait]
-  update: [--add-trial, --max-experiment-duration, --max-trial-number, --root, --run-id, --search-space,
+  stop: [--finish, --item, --root, --run-id, --stage, --trial, --wait]
+  update: [--add-trial, --item, --max-experiment-duration, --max-trial-number, --root, --run-id, --search-space,
     --stage, --trial-concurrency, --wait]
-  import: [--root, --run-id, --stage, --storage, --study, --wait]
-  export: [--force, --root, --run-id, --stage, --storage, --study]
-  champion: [--json, --pin, --restore, --retire, --root, --unpin, --version]
-  history: [--exclude, --include, --json, --root]
+  import: [--item, --root, --run-id, --stage, --storage, --study, --wait]
+  export: [--force, --item, --root, --run-id, --stage, --storage, --study]
+  champion: [--item, --json, --pin, --restore, --retire, --root, --unpin, --version]
+  history: [--exclude, --include, --item, --json, --root]
   handover: [--group, --to-dag, --to-file]
   doctor: [--clean, --root, --timeout]
   render: []
@@ -40,13 +42,13 @@ commands:
   schema: []
 blocks:
   Sweep: [advisor, airflow, assessor, capacityTimeout, champion, constraints, debug, env, experimentName,
-    experimentType, experimentWorkingDirectory, failIf, inputs, keepOutputs, keepRuns, logLevel,
+    experimentType, experimentWorkingDirectory, failIf, forEach, inputs, keepOutputs, keepRuns, logLevel,
     maxExperimentDuration, maxFailedTrials, maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber,
-    maxTrialRetries, maxTrialsPerMinute, multiPhase, nniManagerIp, objective, orphanTimeout, python,
-    readOnlyHistory, reduce, requirements, resources, retryOn, searchSpace, searchSpaceFile, setupCommand,
-    sharedPaths, sharedStorage, stages, startTimeout, stop, stopGracePeriod, stopOnFailure, trainingService,
-    trialCodeDirectory, trialCommand, trialConcurrency, trialFunction, trialGpuMemory, trialGpuNumber,
-    trialRetryDelay, trialReuse, tuner, tunerGpuIndices, useAnnotation, warmStart]
+    maxTrialRetries, maxTrialsPerMinute, multiPhase, nniManagerIp, objective, orphanTimeout, python, readOnlyHistory,
+    reduce, repeats, requirements, resources, retryOn, searchSpace, searchSpaceFile, setupCommand, sharedPaths,
+    sharedStorage, stages, startTimeout, stop, stopGracePeriod, stopOnFailure, toleratedItemFailures,
+    trainingService, trialCodeDirectory, trialCommand, trialConcurrency, trialFunction, trialGpuMemory,
+    trialGpuNumber, trialRetryDelay, trialReuse, tuner, tunerGpuIndices, useAnnotation, warmStart]
   AirflowBlock: [dagId, deferrable, pool, queue, schedule, tags, trialTasks]
   AmlBlock: [channel, computeTarget, debug, dockerImage, maxTrialNumberPerGpu, nniManagerIp, platform,
     resourceGroup, reuseMode, subscriptionId, trialCodeDirectory, trialCommand, trialGpuNumber, workspaceName]
@@ -84,8 +86,8 @@ blocks:
     storageAccountKey, storageAccountName, storageType]
   StageBlock: [assessor, constraints, failIf, inputs, keepOutputs, maxExperimentDuration, maxFailedTrials,
     maxTrialDuration, maxTrialLogSize, maxTrialLosses, maxTrialNumber, maxTrialRetries, maxTrialsPerMinute,
-    objective, reduce, retryOn, searchSpace, searchSpaceFile, stop, trialCommand, trialConcurrency, trialFunction,
-    trialGpuMemory, trialGpuNumber, trialRetryDelay, trialReuse, tuner, warmStart]
+    objective, reduce, repeats, retryOn, searchSpace, searchSpaceFile, stop, trialCommand, trialConcurrency,
+    trialFunction, trialGpuMemory, trialGpuNumber, trialRetryDelay, trialReuse, tuner, warmStart]
   StopBlock: [patience, target, total]
   TunerBlock: [classArgs, className, codeDirectory, name]
 algorithms:
@@ -113,26 +115,28 @@ algorithms:
   Curvefitting: [epoch_num, gap, optimize_mode, seed, start_step, threshold]
   ASHA: [min_resource, optimize_mode, reduction_factor, seed]
 spaces:
-  types: [choice, constant, lognormal, lograndint, loguniform, normal, qlognormal, qloguniform, qnormal, qrandint, quniform,
-    randint, uniform]
+  types: [choice, constant, lognormal, lograndint, loguniform, normal, qlognormal, qloguniform, qnormal,
+    qrandint, quniform, randint, uniform]
 requests:
-  stopTrial: [number, stage]
-  addTrial: [like, parameters, stage]
-  update: [maxExperimentDuration, maxTrialNumber, searchSpace, stage, trialConcurrency]
-  import: [stage, trials]
-  finish: [stage]
-  cancel: [stage]
+  stopTrial: [item, number, stage]
+  addTrial: [item, like, parameters, stage]
+  update: [item, maxExperimentDuration, maxTrialNumber, searchSpace, stage, trialConcurrency]
+  import: [item, stage, trials]
+  finish: [item, stage]
+  cancel: [item, stage]
 results:
   summary: [best, champion, pareto, reason, run, stages, status, stoppedBy, trials, warnings]
   states: [CANCELED, EARLY_STOPPED, FAILED, RUNNING, SUCCEEDED, WAITING]
   stage: [best, status, stoppedBy, trials]
   best: [attempts, code, ended, environment, metrics, number, output, parameters, reason, stage, started,
     state, upstream, value]
-  champion: [candidates, challenger, change, date, defender, heritage, metric, mode, output, pValue, parameters, promoted,
-    promotion, reason, record, repeat, restoredFrom, runId, seed, spread, stored, upstream, value, version]
+  champion: [candidates, challenger, change, date, defender, heritage, metric, mode, output, pValue, parameters,
+    promoted, promotion, reason, record, repeat, restoredFrom, runId, seed, spread, stored, upstream,
+    value, version]
 platforms:
-  sdk: [ClusterBlock, ClusterService, EnvironmentService, Folder, InputError, LocalPath, Megabytes, MountPoints, NodeCommand, PositiveCount,
-    Role, RunnerState, Seconds, Secret, ServiceBlock, ServiceContext, StartError, Status, Text, Variables, ask_airflow]
+  sdk: [ClusterBlock, ClusterService, EnvironmentService, Folder, InputError, LocalPath, Megabytes, MountPoints,
+    NodeCommand, PositiveCount, Role, RunnerState, Seconds, Secret, ServiceBlock, ServiceContext, StartError,
+    Status, Text, Variables, ask_airflow]
   ClusterService: [cancel, list_workloads, submit, workload_status]
   EnvironmentService: [start, status, stop]
 settings:

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from nni_airflow.config.fields import absolute_address
+from nni_airflow.config.items import find_key
 from nni_airflow.config.loading import SweepFile, read_sweep
 from nni_airflow.config.references import Reference
 from nni_airflow.engine.planning.claiming import experiments_of, is_run_of
@@ -37,6 +38,10 @@ def add_run_arguments(parser: argparse.ArgumentParser, default_run: str | None =
     """Without `default_run`, they are for `find_run`."""
     add_file_arguments(parser, "the sweep file" if default_run else "the sweep file, or a run's folder")
     parser.add_argument("--run-id", metavar="ID", help=f"default: {default_run or 'the latest'}")
+
+
+def add_item_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--item", help="with forEach, an item's value or its key")
 
 
 def root_of(options: argparse.Namespace, file: SweepFile) -> str:
@@ -68,6 +73,15 @@ def latest_run_of(file: SweepFile, folders: list[str]) -> Run | None:
 
 
 def find_run(options: argparse.Namespace) -> Run:
+    return for_chosen_item(_find_whole_run(options), options)
+
+
+def for_chosen_item(run: Run, options: argparse.Namespace) -> Run:
+    item = getattr(options, "item", None)
+    return run if item is None else run.for_item(find_key(item, run.items, "--item"))
+
+
+def _find_whole_run(options: argparse.Namespace) -> Run:
     if not names_a_run(options):
         try:
             file = read_sweep(options.file)
@@ -96,6 +110,7 @@ def find_run(options: argparse.Namespace) -> Run:
 def add_history_arguments(parser: argparse.ArgumentParser) -> None:
     """For `find_history`."""
     add_file_arguments(parser, "the sweep file, or the experiment's folder, ROOT/EXPERIMENT")
+    add_item_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -114,7 +129,8 @@ def find_history(options: argparse.Namespace, *, to_write: bool) -> History:
         raise InputError(
             f"There is no history in {' or '.join(folders)}. Run the sweep first, or name its root with --root."
         )
-    return history_in(found[0])
+    history = history_in(found[0])
+    return history if options.item is None else history.of_item(find_key(options.item, history.items, "--item"))
 
 
 def _run_in(folders: list[str], run_id: str | None, fix: str) -> Run:

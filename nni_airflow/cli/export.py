@@ -3,13 +3,14 @@
 import argparse
 import warnings
 
-from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
+from nni_airflow.cli.common import add_item_argument, add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.cli.optuna_storage import STORAGE_HELP, opened, without_password
 from nni_airflow.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
+    add_item_argument(parser)
     parser.add_argument("--storage", required=True, metavar="URL", help=STORAGE_HELP)
     parser.add_argument("--study", metavar="NAME", help="the study's name (default: EXPERIMENT/RUN_ID)")
     parser.add_argument("--stage", help="of a pipeline (default: the last)")

@@ -13,6 +13,7 @@ from nni_airflow.cli.common import (
     add_run_arguments,
     find_run,
     folders_of,
+    for_chosen_item,
     latest_run_of,
     names_a_run,
     root_of,
@@ -22,11 +23,12 @@ from nni_airflow.cli.optuna_storage import STORAGE_HELP, read_study, without_pas
 from nni_airflow.cli.steering import add_steering_arguments, steer
 from nni_airflow.config.declared import Distribution
 from nni_airflow.config.documents import read_document
+from nni_airflow.config.items import find_key, items_of, key_of
 from nni_airflow.config.loading import SweepFile, load_sweep
 from nni_airflow.config.pipeline import Stage, last_of
-from nni_airflow.engine.dispatch.archiving import describe_results
 from nni_airflow.engine.planning.claiming import histories_to_import_into
 from nni_airflow.engine.reading.ranking import UnscorableError, rank_of_result, score
+from nni_airflow.engine.reading.remembering import describe_results
 from nni_airflow.engine.steering.validation import Trials, check_importable, in_search_space
 from nni_airflow.engine.stored.addresses import folder_name
 from nni_airflow.errors import InputError, brief, suggest
@@ -63,9 +65,9 @@ def execute(options: argparse.Namespace) -> int:
         root = root_of(options, file)
         run = find_run(options) if options.run_id else latest_run_of(file, folders_of(file, root))
         if run and (options.run_id or not run.is_over(run.read_state())):
-            steer(run, options, action="import", trials=found.trials)
+            steer(for_chosen_item(run, options), options, action="import", trials=found.trials)
         else:
-            _add_to_history(file, root, stage, found)
+            _add_to_history(file, root, stage, found, _item(file, options))
     return 0
 
 
@@ -74,6 +76,13 @@ def _stage(options: argparse.Namespace, pipeline: dict[str, Stage]) -> Stage:
     if options.stage not in pipeline:
         raise InputError(f"--stage: there is no stage {options.stage!r}. {suggest(options.stage, pipeline)}")
     return pipeline[options.stage]
+
+
+def _item(file: SweepFile, options: argparse.Namespace) -> str:
+    keys = [key_of(item) for item in items_of(file.sweep.for_each)]
+    if options.item is None and keys:
+        raise InputError(f"{file.path}: each item has a history of its own. Name one, as in --item {keys[0]}.")
+    return "" if options.item is None else find_key(options.item, keys, "--item")
 
 
 def _read(options: argparse.Namespace, stage: Stage) -> _Imported:
@@ -117,7 +126,7 @@ def _is_scorable(metric: Any, stage: Stage) -> bool:
         return False
 
 
-def _add_to_history(file: SweepFile, root: str, stage: Stage, imported: _Imported) -> None:
+def _add_to_history(file: SweepFile, root: str, stage: Stage, imported: _Imported, item: str) -> None:
     source, trials, declared = imported
     sweep, name = stage.sweep, f"imported {Path(source).name}"
     if sweep.algorithm.name == "Batch":
@@ -135,7 +144,7 @@ def _add_to_history(file: SweepFile, root: str, stage: Stage, imported: _Importe
     folder = folder_name(f"{name} {zlib.crc32(json.dumps(results).encode()):x}")  # the same trials twice count once
     histories = histories_to_import_into(file, root)
     for history in histories.values():
-        history.add_run(folder, entry)
+        history.of_item(item).add_run(folder, entry)
     is_warm = stage.starts_warm(is_scheduled=file.sweep.airflow.schedule is not None)
     advice = "Its next run starts from them." if is_warm else "Set warmStart: true for its next run to start from them."
     print(f"Trials added to the history of {' and '.join(histories)}: {len(kept['trials'])}. {advice}")

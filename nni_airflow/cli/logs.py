@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
+from nni_airflow.cli.common import add_item_argument, add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.wording import headline
 from nni_airflow.engine.stored import records as r
@@ -21,6 +21,7 @@ _CHUNK, _POLL_SECONDS = 2**20, 0.3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
+    add_item_argument(parser)
     parser.add_argument("--trial", type=int, metavar="NUMBER")
     parser.add_argument("--stage", help="the trial's stage; by default the last")
     parser.add_argument("--follow", "-f", action="store_true", help="go on until the trial, or the run, has ended")
@@ -42,7 +43,7 @@ def _print_events(run: Run, follow: bool) -> None:
     journal = Journal(run.storage)
 
     def show(record: r.Record) -> None:
-        if isinstance(record, r.Finished):
+        if isinstance(record, r.Finished) and (record.search in run.searches or not run.item):
             print(headline(journal.state.searches[record.search].trials[record.number]), flush=True)
         elif isinstance(record, r.Steered):
             refusal = f" That was refused: {record.refusal}" if record.refusal else ""
@@ -60,7 +61,7 @@ def _print_log(run: Run, stage: str, number: int, follow: bool) -> None:
     journal, offset, source = Journal(run.storage), 0, None
     services = functools.cache(lambda: Services(run))  # only a log that is still elsewhere needs them
     while True:
-        trials = journal.refresh().searches[stage].trials
+        trials = journal.refresh().searches[run.search_of(stage)].trials
         trial, is_over = trials[number] if 0 <= number < len(trials) else None, run.is_over(journal.state)
         if not trial and (is_over or not follow):
             raise InputError(f"--trial: there is no trial {number} in {stage}, which has {len(trials)}.")

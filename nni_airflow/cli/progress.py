@@ -48,7 +48,12 @@ class Progress:
         self._dispatcher = dispatcher
         self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
         self._is_live = sys.stderr.isatty() and not dispatcher.run.plan.is_debug
-        self._rows = [_Row(search) for search in dispatcher.searches.by_key.values()]
+        searches = list(dispatcher.searches.by_key.values())
+        self._rows: list[_Row | _ItemsRow] = (
+            [_ItemsRow([one for one in searches if one.stage.name == name]) for name in dispatcher.run.stages]
+            if dispatcher.run.items
+            else [_Row(search) for search in searches]
+        )
         self._next_update = 0.0
 
     def __enter__(self) -> Self:
@@ -74,33 +79,38 @@ class Progress:
     def _render(self) -> Group:
         table, waiting_for = Table.grid(padding=(0, 1)), self._dispatcher.state.waiting_for
         for row in self._rows:
-            budget, done = row.search.budget, len(row.search.progress.finished)
+            budget, done = row.total_and_done
             table.add_row(
                 ProgressBar(None if math.isinf(budget) else budget or 1, done, width=20), Text(self._line(row))
             )
         return Group(table, *([Text(f"Waiting: {waiting_for}", style="yellow")] if waiting_for else []))
 
-    def _line(self, row: "_Row") -> str:
-        return f"{row.search.key}: " * (len(self._rows) > 1) + row.describe(self._dispatcher.active.elapsed)
+    def _line(self, row: "_Row | _ItemsRow") -> str:
+        return f"{row.name}: " * (len(self._rows) > 1) + row.describe(self._dispatcher.active.elapsed)
 
 
 class _Row:
     """One search's progress. It looks only at trials that are new to it, so that it stays cheap in a long sweep."""
 
     def __init__(self, search: Search) -> None:
-        self.search = search
-        self._generation = self._shown = 0
+        self.search, self.name = search, search.key
+        self._generation = self._shown = self._sets_ranked = 0
         self._best: list[Trial] = []
 
     @property
     def has_news(self) -> bool:
         return len(self.search.progress.finished) != self._shown
 
+    @property
+    def total_and_done(self) -> tuple[float, int]:
+        return self.search.budget, len(self.search.progress.finished)
+
     def describe(self, elapsed: float) -> str:
         search, progress = self.search, self.search.progress
         if progress.generation != self._generation:
-            self._generation, self._shown, self._best = progress.generation, 0, []
-        self._best = ranked(self._best + progress.finished[self._shown :], search.stage.sweep)[:1]
+            self._generation, self._sets_ranked, self._best = progress.generation, 0, []
+        self._best = ranked(self._best + progress.finished_sets[self._sets_ranked :], search.stage.sweep)[:1]
+        self._sets_ranked = len(progress.finished_sets)
         self._shown = done = len(progress.finished)
         if not progress.variants:
             return in_words(progress.status) if search.verdict else "waiting for the stages before it"
@@ -113,3 +123,27 @@ class _Row:
         if math.isfinite(left) and not search.verdict:
             parts.append(f"{timedelta(seconds=math.ceil(min(left, 1e9)))} left")
         return ", ".join(parts)
+
+
+class _ItemsRow:
+    """One stage's progress over all items."""
+
+    def __init__(self, searches: list[Search]) -> None:
+        self._searches, self.name, self._shown = searches, searches[0].stage.name, 0
+
+    @property
+    def has_news(self) -> bool:
+        return self._trials_done != self._shown
+
+    @property
+    def total_and_done(self) -> tuple[float, int]:
+        return len(self._searches), sum(search.verdict is not None for search in self._searches)
+
+    def describe(self, elapsed: float) -> str:
+        self._shown, (total, done) = self._trials_done, self.total_and_done
+        running = sum(len(search.progress.running) for search in self._searches)
+        return f"{done} of {total} items done, {self._shown} trials done, {running} running"
+
+    @property
+    def _trials_done(self) -> int:
+        return sum(len(search.progress.finished) for search in self._searches)

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from nni_airflow.cli.common import add_run_arguments, find_run, lookup, stdout_to_stderr
+from nni_airflow.cli.common import add_item_argument, add_run_arguments, find_run, lookup, stdout_to_stderr
 from nni_airflow.config.documents import parse_document
 from nni_airflow.config.references import children_of
 from nni_airflow.config.spelling import checked_values
@@ -23,6 +23,7 @@ from nni_airflow.errors import InputError, brief, suggest
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
+    add_item_argument(parser)
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("--trial", type=int, metavar="N")
     which.add_argument("--best", action="store_true")
@@ -41,8 +42,8 @@ def execute(options: argparse.Namespace) -> int:
         folder = Path(tempfile.mkdtemp(prefix="nni-airflow-replay-"))
         trial = replay(run, state, original, changes, folder, lookup)
     print(headline(trial))
-    if original.value is not None:
-        print(f"In the run, it had {original.value:.6g}.")
+    if original.own_value is not None:
+        print(f"In the run, it had {original.own_value:.6g}.")
     print(f"Its output: {folder / trial.output_folder}")
     return 1 if trial.state == "FAILED" else 0
 
@@ -50,7 +51,7 @@ def execute(options: argparse.Namespace) -> int:
 def _chosen(run: Run, state: State, options: argparse.Namespace) -> Trial:
     if (name := options.stage or run.last.name) not in run.stages:
         raise InputError(f"--stage: there is no stage {name!r}. {suggest(name, run.stages)}")
-    trials = state.searches[name].trials
+    trials = state.searches[run.search_of(name)].trials
     found = ranked(trials, run.stages[name].sweep) if options.best else [t for t in trials if t.number == options.trial]
     if not found:
         wanted = "no best trial" if options.best else f"no trial {options.trial}"
@@ -62,8 +63,8 @@ def _chosen(run: Run, state: State, options: argparse.Namespace) -> Trial:
 
 def _changes(run: Run, state: State, trial: Trial, settings: list[str]) -> dict[str, Any]:
     """By their top-level names. A name with dots goes into a nested value."""
-    own = children_of(trial.parameters) | run.stages[trial.stage].sweep.inputs
-    searches = (state.searches[name] for name in (trial.search, run.last.name))
+    own = children_of(trial.parameters) | run.stages[trial.stage].sweep.inputs | run.items.get(run.item, {})
+    searches = (state.searches[name] for name in (trial.search, run.search_of(run.last.name)))
     values = copy.deepcopy({name: None for search in searches for name in search.declared} | own)
     changed = set()
     for setting in settings:

@@ -24,7 +24,7 @@ from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.catalogue import latest_run_in
 from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.records import RunStatus
-from nni_airflow.engine.stored.run import PAST, Run
+from nni_airflow.engine.stored.run import PAST, PAST_OF_ITEMS, Run
 from nni_airflow.engine.stored.state import State
 from nni_airflow.engine.summary import summarize, summary_lines
 from nni_airflow.errors import InputError, SweepError
@@ -123,7 +123,7 @@ def _choose_run_id(claim: Claim, root: str, options: argparse.Namespace) -> str:
             raise InputError(
                 f"The run {storage.address()} is of {maker}, and readOnlyHistory is set. Choose another --run-id."
             )
-    if PLAN not in names and set(names) - {"code", PAST}:
+    if PLAN not in names and set(names) - {"code", PAST, PAST_OF_ITEMS}:
         raise InputError(f"{storage.address()} holds other files than a run's. Choose another --run-id.")
     if PLAN not in names and resumes:
         print(f"There is no run {options.run_id!r} yet, so it starts from the beginning.", file=sys.stderr)

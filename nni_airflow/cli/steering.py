@@ -7,6 +7,7 @@ import sys
 import time
 from typing import Any
 
+from nni_airflow.cli.common import add_item_argument
 from nni_airflow.engine.steering.inbox import INBOX, submit
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
@@ -19,6 +20,7 @@ class TooLateError(SweepError):
 
 def add_steering_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stage", help="in a pipeline, the stage that it is for")
+    add_item_argument(parser)
     parser.add_argument("--wait", type=float, default=30, metavar="SECONDS", help="for the run to answer (default: 30)")
 
 
@@ -29,7 +31,7 @@ def user() -> str:
 def steer(run: Run, options: argparse.Namespace, **request: Any) -> bool:
     """Returns whether the run has taken the request in. If not, it will when a dispatcher next looks."""
     journal = Journal(run.storage)
-    id = submit(run, journal.refresh(), {"stage": options.stage, **request}, user())
+    id = submit(run, journal.refresh(), {"stage": options.stage, "item": run.item or None, **request}, user())
     deadline = time.monotonic() + options.wait
     while not (answer := journal.refresh().requests.get(id)):
         if run.is_over(journal.state):

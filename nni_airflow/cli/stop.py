@@ -11,6 +11,7 @@ from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.reading.wording import in_words
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +29,8 @@ def execute(options: argparse.Namespace) -> int:
             steer(run, options, action="stopTrial", number=options.trial)
         elif options.finish:
             steer(run, options, action="finish")
+        elif run.item:
+            raise InputError("--item: only the whole run can be stopped. To end one item's search, add --finish.")
         else:
             with suppress(TooLateError):
                 _cancel(run, options)

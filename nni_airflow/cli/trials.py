@@ -9,8 +9,16 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from nni_airflow.cli.common import add_run_arguments, find_run, print_json, print_table, stdout_to_stderr
+from nni_airflow.cli.common import (
+    add_item_argument,
+    add_run_arguments,
+    find_run,
+    print_json,
+    print_table,
+    stdout_to_stderr,
+)
 from nni_airflow.config.references import as_text
+from nni_airflow.engine.champion.wording import format_score
 from nni_airflow.engine.reading.results import as_columns, describe_trials
 from nni_airflow.engine.reading.wording import format_parameters, in_one_line
 from nni_airflow.engine.stored.format import Json
@@ -29,10 +37,12 @@ _CSV_COLUMNS = (
     "reason",
     "output",
 )
+_OPTIONAL_COLUMNS = ("item", "repeat", "seed", "mean", "spread")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
+    add_item_argument(parser)
     parser.add_argument("--format", type=str.lower, choices=["table", "json", "csv", "nni"], default="table")
 
 
@@ -65,7 +75,8 @@ def _as_nni_export(trial: Json, run: Run) -> Json:
 
 def _print_csv(trials: list[Json]) -> None:
     rows = [
-        {column: trial[column] for column in _CSV_COLUMNS} | as_columns(trial, "parameters", "metrics", "upstream")
+        {column: trial[column] for column in (*_CSV_COLUMNS, *_OPTIONAL_COLUMNS) if column in trial}
+        | as_columns(trial, "parameters", "metrics", "upstream")
         for trial in trials
     ]
     columns = list(dict.fromkeys([*_CSV_COLUMNS, *(column for row in rows for column in row)]))
@@ -84,18 +95,27 @@ def _print_table(trials: list[Json], summary: Json) -> None:
     table = Table("trial", "state", "value", "seconds", "parameters", box=None, pad_edge=False)
     has_stages = len({trial["stage"] for trial in trials}) > 1
     has_reasons = any(trial["reason"] for trial in trials)
-    if has_reasons:
-        table.add_column("reason")
+    has_means = any(trial.get("spread") is not None for trial in trials)
+    for heading in ["mean of its repeats"] * has_means + ["reason"] * has_reasons:
+        table.add_column(heading)
+    summaries = {one.get("item"): one for one in summary.get("items", [summary])}
     for trial in trials:
-        best = summary["stages"].get(trial["stage"], {}).get("best")
+        best = summaries[trial.get("item")]["stages"].get(trial["stage"], {}).get("best")
         is_best = best and best["number"] == trial["number"]
         origins = ", ".join(f"{name} {number}" for name, number in trial["upstream"].items())
         cells = [
-            f"{trial['stage']} " * has_stages + f"{trial['number']}{' (best)' if is_best else ''}",
+            f"{trial.get('item')} " * ("items" in summary)
+            + f"{trial['stage']} " * has_stages
+            + f"{trial['number']}{' (best)' if is_best else ''}",
             trial["state"],
             "" if trial["value"] is None else f"{trial['value']:.6g}",
             f"{trial['ended'] - trial['started']:.1f}" if trial["ended"] and trial["started"] else "",
             format_parameters(trial["parameters"]) + f" (from {origins})" * bool(origins),
+            *(
+                [format_score(trial.get("mean"), trial.get("spread")) if trial.get("spread") is not None else ""]
+                if has_means
+                else []
+            ),
             *([format_parameters(in_one_line(trial["reason"] or ""))] if has_reasons else []),
         ]
         table.add_row(*map(Text, cells), style="bold" if is_best else None)

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from nni_airflow.config import references
-from nni_airflow.config.pipeline import Stage, pipeline_of
+from nni_airflow.config.items import items_of
+from nni_airflow.config.pipeline import Stage, item_names, pipeline_of
 from nni_airflow.config.references import Reference
 from nni_airflow.config.safety import exposed_in_stage, exposed_in_sweep, exposed_values
 from nni_airflow.config.space import Choice, Constant, Space, is_architecture_search, parse_space, refuse_space_as_value
@@ -32,6 +33,8 @@ def problems_of(sweep: Sweep, *, complete: bool) -> Iterator[str]:
         )
     if len(sweep.stages) > 1 and sweep.stop and sweep.stop.total:
         yield "stop.total: stages cannot share a budget, so each would spend all of it. Give each stage its own."
+    if complete and sweep.tolerated_item_failures and not sweep.for_each:
+        yield "toleratedItemFailures: does nothing without forEach. Remove it."
     yield from exposed_in_sweep(sweep)
     shapes: dict[str, Shape] = {}
     for stage in pipeline.values():
@@ -63,8 +66,9 @@ def problems_with_space(stage: Stage, search_space: Any, pipeline: Iterable[Stag
 def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -> Iterator[str]:
     """Also notes the stage's shape, if that can be known."""
     sweep = stage.sweep
+    inputs = sweep.inputs | _merged(items_of(sweep.for_each))
     if sweep.search_space is None:
-        shapes |= {stage.name: sweep.inputs} if is_pipeline else {}
+        shapes |= {stage.name: inputs} if is_pipeline else {}
         return
     if sweep.is_declared:
         yield from _problems_of_an_objective(sweep)
@@ -80,9 +84,10 @@ def _space_problems(stage: Stage, shapes: dict[str, Shape], is_pipeline: bool) -
     except InputError as error:
         yield f"{field}: {error}"
         return
-    for name in sorted(names.keys() & sweep.inputs.keys()):
-        yield f"inputs.{name}: is also a parameter that the tuner sets. Rename or remove one."
-    shapes[stage.name] = names | sweep.inputs
+    for name in sorted(names.keys() & inputs.keys()):
+        key = "inputs" if name in sweep.inputs else "forEach"
+        yield f"{key}.{name}: is also a parameter that the tuner sets. Rename or remove one."
+    shapes[stage.name] = names | inputs
 
 
 def _problems_of_an_objective(sweep: Sweep) -> Iterator[str]:
@@ -168,8 +173,11 @@ def _objective_problems(stage: Stage) -> Iterator[str]:
     if len(metrics) > 1 and not tuner.traits.several_objectives:
         able = ", ".join(name for name, known in tuner.known.items() if known.several_objectives)
         yield f"objective: {tuner.label} takes one objective, not {len(metrics)}. Use one of: {able}."
-    if stage.is_last and sweep.champion and tuner.name == "PBT":
-        yield "champion: a trial of PBT goes on from a checkpoint, so it cannot be repeated. Remove one of the two."
+    for key, is_set in (("champion", stage.is_last and sweep.champion), ("repeats", stage.repeats > 1)):
+        if is_set and tuner.name == "PBT":
+            yield f"{key}: a trial of PBT goes on from a checkpoint, so it cannot be repeated. Remove one of the two."
+    if sweep.for_each and tuner.name == "PBT" and tuner.arguments.all_checkpoint_dir:
+        yield "tuner: all items would share all_checkpoint_dir. Remove it, and each gets a folder of its own."
 
 
 def _direction_problems(stage: Stage) -> Iterator[str]:
@@ -207,6 +215,8 @@ def _retry_problems(stage: Stage) -> Iterator[str]:
 
 def _input_problems(stage: Stage) -> Iterator[str]:
     for name, value in stage.sweep.inputs.items():
+        if name in item_names(stage.sweep):
+            yield f"inputs.{name}: is also in forEach. Remove one."
         try:
             refuse_space_as_value(value)
         except InputError as error:

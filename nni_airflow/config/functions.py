@@ -43,7 +43,9 @@ def trial_parameter(definition: ast.FunctionDef) -> str | None:
     return next((one.arg for one in (*positional, *definition.args.kwonlyargs) if one.arg == "trial"), None)
 
 
-def signature_problems(definition: ast.FunctionDef, names: Collection[str], *, gets_a_trial: bool) -> Iterator[str]:
+def signature_problems(
+    definition: ast.FunctionDef, names: Collection[str], offered: Collection[str], *, gets_a_trial: bool
+) -> Iterator[str]:
     """Nothing for one with a decorator, which may change what it takes. Each runner checks the real function."""
     if definition.decorator_list:
         return
@@ -60,7 +62,7 @@ def signature_problems(definition: ast.FunctionDef, names: Collection[str], *, g
     for unknown in sorted(set(names) - set(taken)) if not arguments.kwarg else ():
         fix = suggest(unknown, taken) if taken else "Add it to the function."
         yield f"{name} takes no parameter {unknown!r}, which the sweep gives it. {fix}"
-    for missing in (one for one in taken if one not in names and _needs(definition, one)):
+    for missing in (one for one in taken if one not in (*names, *offered) and _needs(definition, one)):
         yield f"{name} needs {missing!r}, which is in neither the search space nor the inputs. Add it to one."
 
 

@@ -18,7 +18,7 @@ from nni_airflow.config.data import with_data_as_files
 from nni_airflow.config.documents import plain, read_with_syntax
 from nni_airflow.config.fields import FileContext, lookup
 from nni_airflow.config.functions import definition_in, signature_problems, source_path, trial_parameter
-from nni_airflow.config.pipeline import Stage, pipeline_of
+from nni_airflow.config.pipeline import Stage, item_names, pipeline_of
 from nni_airflow.config.problems import describe
 from nni_airflow.config.space import DECLARED
 from nni_airflow.config.spelling import read_values, sweep_content
@@ -86,7 +86,7 @@ class SweepFile:
         for stage in self.pipeline.values():
             where = f"stages.{stage.name}: " * bool(self.sweep.stages)
             if stage.knows_its_parameters and (definition := self.definition_of(stage.sweep.trial_function)):
-                problems = signature_problems(definition, stage.tuned, gets_a_trial=stage.takes_a_trial)
+                problems = signature_problems(definition, stage.tuned, stage.offered, gets_a_trial=stage.takes_a_trial)
                 yield from (where + problem for problem in problems)
 
     def definition_of(self, target: str | None) -> ast.FunctionDef | None:
@@ -177,7 +177,11 @@ def _mark_optuna_objectives(file: SweepFile) -> None:
         space = block.search_space if "search_space" in block.model_fields_set else top.search_space
         if function and space is None:
             definition = file.definition_of(function)
-            if trial_parameter(definition) not in (None, *top.inputs, *block.inputs) if definition else not top.stages:
+            if (
+                trial_parameter(definition) not in (None, *top.inputs, *item_names(top), *block.inputs)
+                if definition
+                else not top.stages
+            ):
                 block.search_space = DECLARED
 
 

@@ -96,9 +96,23 @@ class Stage:
         is_wanted = is_scheduled if self.sweep.warm_start is None else self.sweep.warm_start
         return is_wanted and bool(self.sweep.search_space)
 
+    @property
+    def learns_from_other_items(self) -> bool:
+        return self.starts_warm(is_scheduled=True) and not self.is_exhaustive
+
+    @property
+    def repeats(self) -> int:
+        """How many trials each parameter set gets."""
+        return self.sweep.repeats or 1
+
+    @property
+    def offered(self) -> list[str]:
+        """The keywords that its function gets only if it names them."""
+        return ["repeat", "seed"] if self.sweep.repeats else []
+
     def budget(self, variants: int = 1) -> float:
-        """The most trials that it can have; infinite if that is not known."""
-        return min(self.sweep.max_trial_number or math.inf, self._size * variants) if variants else 0
+        """The most trials that one of its searches can have; infinite if that is not known."""
+        return min(self.sweep.max_trial_number or math.inf, self._size * variants) * self.repeats if variants else 0
 
     @cached_property
     def _size(self) -> float:
@@ -157,7 +171,14 @@ def last_of(pipeline: dict[str, Stage]) -> Stage:
 
 def contest_stage(last: Stage) -> Stage:
     """Runs the last stage's command on fixed parameters, each to its end."""
-    fixed = {"search_space": None, "tuner": _grid(), "assessor": None, "warm_start": False, "reduce": None}
+    fixed = {
+        "search_space": None,
+        "tuner": _grid(),
+        "assessor": None,
+        "warm_start": False,
+        "reduce": None,
+        "repeats": None,
+    }
     unlimited: dict[str, Any] = {"max_trial_number": None, "max_experiment_duration": None, "stop": None, "fail_if": []}
     # Any candidate may win, and not only the best trial, so its repeats must also pass `failIf`.
     good_enough = [str(parse_condition(text).negated()) for text in last.sweep.fail_if]
@@ -178,7 +199,7 @@ def _resolve(sweep: Sweep, name: str, block: Any) -> Stage:
             references.check(text, references.LINKS)
         if not seen.search_space:
             seen.search_space, seen.tuner, seen.max_trial_number = None, _grid(), own.get("max_trial_number")
-            seen.assessor, seen.stop = own.get("assessor"), own.get("stop")
+            seen.assessor, seen.stop, seen.repeats = own.get("assessor"), own.get("stop"), own.get("repeats")
         elif not seen.tuner:
             is_grid = not (seen.max_trial_number or seen.is_declared) and math.isfinite(
                 parse_space(seen.search_space).size
@@ -196,7 +217,12 @@ def _tuned(sweep: Sweep) -> frozenset[str]:
         choices = (lookup(choice, "_value") or choice for choice in names.values())
         options = (option for choice in choices if isinstance(choice, list) for option in choice)
         names = {name: None for option in options if isinstance(option, dict) for name in option}
-    return frozenset([*names, *sweep.inputs, *sweep.algorithm.traits.adds])
+    return frozenset([*names, *sweep.inputs, *item_names(sweep), *sweep.algorithm.traits.adds])
+
+
+def item_names(sweep: Sweep) -> list[str]:
+    """Of the inputs that differ from item to item."""
+    return list(sweep.for_each[0] if isinstance(sweep.for_each, list) else sweep.for_each or ())
 
 
 def _grid() -> TunerBlock:

@@ -16,7 +16,7 @@ LINKS = ("stages", "resources")
 _OPENING = re.compile(r"<%\s*(?=\$)")
 _FORMS = {
     "parameters": (re.compile(r"[^.]+(\.[^.]+)*"), "$parameters.NAME"),
-    "trial": (re.compile(r"output|number"), "$trial.output or $trial.number"),
+    "trial": (re.compile(r"output|number|repeat|seed"), "$trial. and then output, number, repeat or seed"),
     "hydra": (re.compile(r"overrides"), "$hydra.overrides"),
     "argparse": (
         re.compile(r"flags(\.(hyphens|negations|booleans|equals|flat))*"),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from nni_airflow.config.documents import plain
-from nni_airflow.config.fields import Block, Count, PositiveCount, PositiveSeconds
+from nni_airflow.config.fields import Block, Count, PositiveCount, PositiveSeconds, Text
 from nni_airflow.config.problems import describe
 from nni_airflow.config.sweep import MAX_CONCURRENCY
 from nni_airflow.errors import InputError
@@ -15,6 +15,7 @@ MAX_IMPORTED = 10_000
 
 class _Request(Block):
     stage: str | None = Field(None, description="The default is the only stage that it can be meant for.")
+    item: Text | None = Field(None, description="With forEach. Without it, an update is for every item.")
 
 
 class StopTrial(_Request):

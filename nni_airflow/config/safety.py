@@ -56,6 +56,7 @@ def exposed_in_stage(stage: Stage) -> Iterator[str]:
 
 
 def exposed_in_sweep(sweep: Sweep) -> Iterator[str]:
+    yield from exposed_values("forEach", sweep.for_each)
     yield from _in_command("setupCommand", sweep.setup_command or "")
     if any(secret for line in sweep.requirements for secret in secrets_within(line)):
         yield f"requirements: {_STORED} {_USE_ENV} write ${{API_KEY}} in its place."

@@ -48,6 +48,8 @@ def _pieces(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield from ((key, found.get(fold(key))) for key in ("experimentName", "startTimeout", "env", "trainingService"))
     for key, value in _respelled(found.get("airflow"), AirflowBlock.model_fields).items():
         yield "airflow", {key: value}
+    if found.get("foreach"):  # with items, a sweep has no trial tasks
+        yield "forEach", {"item": [None]}
     if champion := found.get("champion"):
         yield "champion", champion is True or {"asset": lookup(champion, "asset")}
     if isinstance(stages := found.get("stages"), dict):

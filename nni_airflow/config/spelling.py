@@ -18,7 +18,7 @@ _TEXT_KEYS = re.compile(
     r"experimentname|dagid|tags|pool|queue|assets?|metric|pattern|python|tensorboard|.*(command|directory|dir|file|paths?|mountpoint)"
     r"|user(name)?|host|ip|connid|namespace|token|.*pass(word|wd|phrase)|.*accountkey|(docker)?image|virtualcluster"
 )
-_USERS_VALUES = ("searchspace", "inputs", "classargs")
+_USERS_VALUES = ("searchspace", "inputs", "foreach", "classargs")
 _OTHER_FORMATS = ("podtemplate", "openpaiconfig")  # where a file's mode really is octal
 _MISLEADING_NUMBER = re.compile(r"[-+]?(0[\d_]+(\.\d*)?|.*:.*|(?!\d{1,3}(_\d{3})+(\.\d*)?$).*_.*)")
 _LIKE_A_HASH = re.compile(r"\d{3,}e\d+")

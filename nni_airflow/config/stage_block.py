@@ -10,7 +10,7 @@ from nni_airflow.errors import InputError, brief
 
 MAX_STAGES = 50
 _OWN_KEYS = """
-    search_space_file search_space inputs tuner assessor objective reduce warm_start
+    search_space_file search_space inputs tuner assessor objective reduce warm_start repeats
     trial_command trial_function trial_reuse keep_outputs trial_gpu_number trial_gpu_memory trial_concurrency
     max_trial_number max_experiment_duration max_trial_duration max_trial_log_size
     max_trial_retries max_trial_losses max_failed_trials

@@ -37,6 +37,7 @@ from nni_airflow.config.fields import (
     note,
 )
 from nni_airflow.config.functions import check_target, command_for
+from nni_airflow.config.items import check_for_each
 from nni_airflow.config.objective import Objective
 from nni_airflow.config.requirements import read_requirements
 from nni_airflow.config.space import DECLARED
@@ -52,11 +53,12 @@ from nni_airflow.config.training_service import (
 from nni_airflow.errors import InputError, brief
 
 MAX_CONCURRENCY = 10_000
+MAX_REPEATS = 1000
 STAGE = "search"
 """The name of a sweep's one stage."""
 _OMITTED_IF_EMPTY = {
     *("objective", "sharedPaths", "readOnlyHistory", "requirements", "python", "constraints", "failIf", "stop"),
-    *("retryOn", "trialRetryDelay", "maxTrialsPerMinute"),
+    *("retryOn", "trialRetryDelay", "maxTrialsPerMinute", "forEach", "toleratedItemFailures", "repeats"),
 }
 TWO_THINGS_TO_RUN = "trialFunction and trialCommand both say what a trial runs. Remove one."
 
@@ -163,6 +165,7 @@ class Sweep(Block):
     meant_by: ClassVar[dict[str, str]] = {
         **dict.fromkeys(("maxtrials", "ntrials", "numtrials", "trials", "numsamples"), "maxTrialNumber"),
         **dict.fromkeys(("maxexecduration", "maxduration", "timeout"), "maxExperimentDuration"),
+        "maxfaileditems": "toleratedItemFailures",
         "retries": "maxTrialRetries",
         "pythonversion": "python",
         "sampler": "tuner",
@@ -179,6 +182,13 @@ class Sweep(Block):
     search_space_file: LocalPath | None = Field(None, description="JSON or YAML; wins over searchSpace.")
     search_space: Any = None
     inputs: dict[str, Any] = Field({}, description="Fixed values merged into every trial's parameters.")
+    for_each: Annotated[
+        Any, PlainValidator(check_for_each, json_schema_input_type=dict[str, list[Any]] | list[dict[str, Any]] | None)
+    ] = Field(None, description="A search for each item, like {customer: [a, b]}. Its values are inputs.")
+    tolerated_item_failures: Count = Field(0, description="So many items may fail in a run that succeeds.")
+    repeats: PositiveCount | None = Field(
+        None, le=MAX_REPEATS, description="Trials for each parameter set, whose mean is its score."
+    )
     tuner: TunerBlock | None = None
     advisor: TunerBlock | None = Field(None, exclude=True, description="An older word for tuner.")
     assessor: AssessorBlock | None = None
@@ -216,7 +226,7 @@ class Sweep(Block):
     trial_gpu_memory: Megabytes | None = Field(None, description="What one trial needs on each GPU.")
 
     trial_concurrency: PositiveCount = Field(1, le=MAX_CONCURRENCY, description="Trials that run at once.")
-    max_trial_number: PositiveCount | None = Field(None, description="The budget of trials.")
+    max_trial_number: PositiveCount | None = Field(None, description="The budget, in parameter sets.")
     max_experiment_duration: PositiveSeconds | None = Field(None, description="No trial starts after this.")
     max_trial_duration: PositiveSeconds | None = Field(None, description="A trial is stopped after this.")
     max_trial_log_size: Megabytes = Field(2048, description="A trial that prints more than this fails.")

@@ -3,13 +3,15 @@
 import typing
 from collections import Counter
 
+from nni_airflow.config.items import items_of, key_of
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.engine.champion.describing import after_run
 from nni_airflow.engine.champion.wording import contest_lines
 from nni_airflow.engine.reading.cautions import cautions
 from nni_airflow.engine.reading.ranking import winners
-from nni_airflow.engine.reading.results import describe_trial, shown_state, stage_status
-from nni_airflow.engine.reading.wording import format_parameters, in_words
+from nni_airflow.engine.reading.results import describe_winner, shown_state, stage_status
+from nni_airflow.engine.reading.wording import first_few, format_parameters, in_one_line, in_words
+from nni_airflow.engine.searches.rules import item_verdict
 from nni_airflow.engine.searches.stopping import Situation, Tally, rule_that_holds
 from nni_airflow.engine.stored.amending import amended_stage, budget_of, space_of
 from nni_airflow.engine.stored.format import Json
@@ -17,8 +19,49 @@ from nni_airflow.engine.stored.records import TrialState
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
 
+_ITEMS_PRINTED = 50
+
 
 def summarize(state: State, run: Run) -> Json:
+    if not run.items:
+        return _summarize_searches(state, run)
+    if not run.item:
+        return _summarize_items(state, run)
+    verdict = item_verdict(run, state, state.status)
+    return {"item": run.item, "inputs": run.items[run.item]} | _summarize_searches(state, run) | verdict._asdict()
+
+
+def _summarize_items(state: State, run: Run) -> Json:
+    """No trial is the best of all, since the scores of different items cannot be compared."""
+    items = {one.item: summarize(state, one) for one in run.each_item()}
+    failed = [key for key, item in items.items() if item["status"] == "FAILED"]
+    warned = [key for key, item in items.items() if item["warnings"]]
+
+    def total(counts: list[Json]) -> Json:
+        return {name: sum(count[name] for count in counts) for name in typing.get_args(TrialState)}
+
+    def over_all_items(name: str) -> Json:
+        stages = [item["stages"][name] for item in items.values()]
+        status = next((one["status"] for one in stages if one["status"] != "SUCCEEDED"), "SUCCEEDED")
+        return {"best": None, "trials": total([one["trials"] for one in stages]), "status": status, "stoppedBy": None}
+
+    warnings = [f"These items failed: {first_few(failed)}."] * bool(failed)
+    warnings += [f"These items have warnings of their own: {first_few(warned)}."] * bool(warned)
+    return {
+        "status": state.status,
+        "reason": state.reason,
+        **dict.fromkeys(("stoppedBy", "best", "pareto", "champion")),
+        "warnings": warnings,
+        "trials": total([item["trials"] for item in items.values()]),
+        "stages": {name: over_all_items(name) for name in run.pipeline},
+        "itemCounts": dict(Counter(item["status"] for item in items.values())),
+        "items": [items[key_of(item)] for item in items_of(run.sweep.for_each)],
+        "run": run.address,
+    }
+
+
+def _summarize_searches(state: State, run: Run) -> Json:
+    decision = state.decisions.get(run.item)
     stages = {name: _summarize_stage(stage, state, run) for name, stage in run.pipeline.items()}
     last = stages[run.last.name]
     return {
@@ -37,16 +80,16 @@ def summarize(state: State, run: Run) -> Json:
             for name, stage in stages.items()
         },
         "pareto": last["pareto"] if len(run.last.sweep.objective) > 1 else None,
-        "champion": state.decision and after_run(run, state.decision),
+        "champion": decision and after_run(run, decision),
         "run": run.address,
     }
 
 
 def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
-    progress = state.searches[stage.name]
+    progress = state.searches[run.search_of(stage.name)]
     found = Counter(shown_state(trial, state) for trial in progress.trials)
-    front = [describe_trial(t, state, run, with_intermediates=False) for t in winners(progress.trials, stage.sweep)]
-    amended = amended_stage(stage, state)
+    front = [describe_winner(trial, state, run) for trial in winners(progress.trials, stage.sweep)]
+    amended = amended_stage(stage, state, run.item)
     has_ended_early = progress.status == "SUCCEEDED" and len(progress.trials) < budget_of(
         amended, progress, len(progress.variants)
     )
@@ -68,16 +111,35 @@ def summary_lines(summary: Json) -> list[str]:
         lines.append(f"  {name} {in_words(stage['status'])}. Trials: {_counts(stage)}.{best}")
     if best := summary["best"]:
         lines += [
-            f"Best: trial {best['number']}, with {best['value']:.6g}",
+            f"Best: {_trial_and_score(best)}",
             f"Its parameters: {format_parameters(best['parameters'], width=2000)}",
             f"Its output: {best['output']}",
         ]
+    items = summary.get("items", [])
+    lines += map(_item_line, items[:_ITEMS_PRINTED])
+    if more := len(items[_ITEMS_PRINTED:]):
+        lines.append(f"  and {more:,} more items. `nni-airflow trials --item KEY` shows any.")
     if front := summary.get("pareto"):
         lines.append(f"Pareto front: trials {', '.join(str(trial['number']) for trial in front)}")
     if rule := summary["stoppedBy"]:
         lines.append(f"It ended early, by the rule {rule}.")
     lines += (f"Warning: {text}" for text in summary["warnings"])
     return lines + (contest_lines(summary["champion"]) if summary["champion"] else [])
+
+
+def _item_line(item: Json) -> str:
+    best, champion = item["best"], item["champion"]
+    parts = [f"  {item['item']} {in_words(item['status'])}."]
+    parts += [f"Best: {_trial_and_score(best)} ({format_parameters(best['parameters'])})."] if best else []
+    parts += (
+        [f"Champion: version {champion['version']}, {champion['change']}."] if champion and champion["version"] else []
+    )
+    return " ".join([*parts, format_parameters(in_one_line(item["reason"] or ""))]).rstrip()
+
+
+def _trial_and_score(best: Json) -> str:
+    spread = "" if best.get("spread") is None else f" ± {best['spread']:.3g} over {len(best['repeats'])} repeats"
+    return f"trial {best['number']}, with {best['value']:.6g}{spread}"
 
 
 def _counts(summary: Json) -> str:

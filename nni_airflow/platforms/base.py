@@ -216,7 +216,12 @@ class EnvironmentService(ABC):
             code=self.context.code.archive,
             commands={role: [command[role][0] for command in commands] for role in commands[0]},
             functions=[
-                [command_for(target), sorted(stage.tuned) if stage.knows_its_parameters else None, stage.takes_a_trial]
+                [
+                    command_for(target),
+                    sorted(stage.tuned) if stage.knows_its_parameters else None,
+                    stage.takes_a_trial,
+                    stage.offered,
+                ]
                 for stage in stages
                 if (target := stage.function_on(self.block))
             ],

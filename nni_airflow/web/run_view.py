@@ -152,7 +152,7 @@ class RunView:
             "now": time.time() if is_going else state.heard_at,
             "concurrency": concurrency_of(run, state),
             "stages": [self._stage(amended_stage(stage, state), with_logs) for stage in run.stages.values()],
-            "champion": state.decision,
+            "champion": state.decisions.get(self.run.item),
             "requests": [vars(request) for request in state.requests.values()][-50:],
             "unanswered": len(unanswered(run, state)) if is_going else 0,
         }

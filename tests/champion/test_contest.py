@@ -88,7 +88,10 @@ def test_a_run_overtaken_as_it_ends_contests_again(project, host, monkeypatch, p
     assert Dispatcher(run, lookup=None).dispatch()
     state = run.read_state()
     assert (state.status, state.environments) == ("SUCCEEDED", {})
-    assert (state.decision["promoted"], state.decision["defender"]["parameters"]) == (is_promoted, {"x": theirs})
+    assert (state.decisions[""]["promoted"], state.decisions[""]["defender"]["parameters"]) == (
+        is_promoted,
+        {"x": theirs},
+    )
     assert Path(load_champion("test", project.root)["output"], "model").read_text().startswith("E ")
     assert len(run.history.storage.names("outputs")) == run.history.champions.last_number() == 2
 

@@ -110,7 +110,9 @@ class Contest(Plain):
     def check(self, run, state):
         registry = Registry(run.history)
         own = [entry for entry in registry.entries() if entry.contest_id]
-        assert [entry.decision for entry in own] == [state.decision], "1: a contest is not decided exactly once"
+        assert [entry.decision for entry in own] == list(state.decisions.values()), (
+            "1: a contest is not decided exactly once"
+        )
         best = 2 if self.has_rival else max(trial.value for trial in state.searches["search"].trials)
         assert registry.latest().version.parameters == {"x": best}, "1: a worse champion has replaced a better one"
 
@@ -133,4 +135,24 @@ class Objective(Plain):
             assert (trials[number].value, trials[number].parameters) == (value, {"x": value}), "1, 3: another value"
 
 
-SCENARIOS = [Plain, Deferring, Pipeline, Steering, Contest, Objective]
+class RepeatedItems(Plain):
+    """Two items have two parameter sets of two repeats each. One may start from the other's winner."""
+
+    @classmethod
+    def keys(cls):
+        return super().keys() | {"forEach": {"n": [10, 20]}, "repeats": 2, "maxTrialNumber": 2}
+
+    def check(self, run, state):
+        tuner = make_tuner(run.sweep, 0, None, "")
+        own = [tuner.ask(number).parameters["x"] for number in range(2)]
+        for n in (10, 20):
+            search = state.searches[f"search@{n}"]
+            first, second = (trial.parameters["x"] for trial in search.trials[::2])
+            assert first == (max(own) if search.siblings else own[0]), "3: not an unbroken run's first trial"
+            expected = [first + n, first + n, second + n, second + n]
+            assert [(t.own_value, t.value) for t in search.trials] == [(v, v) for v in expected], (
+                "1: a set is not whole"
+            )
+
+
+SCENARIOS = [Plain, Deferring, Pipeline, Steering, Contest, Objective, RepeatedItems]

@@ -108,7 +108,7 @@ class Scene:
         process.nfs = self.world.luck.choice(self._workers)
         with _ending_on_faults():
             run = Run(actors.FaultyFolder(self._root, self, process), self._plan)
-            run.history = History(actors.FaultyFolder(self._root.with_name(HISTORY), self, process))
+            run._history_of_sweep = History(actors.FaultyFolder(self._root.with_name(HISTORY), self, process))
             dispatcher = Dispatcher(run, None, process)
             if dispatcher.dispatch(self.scenario.defer_after):
                 # A dispatcher that was slow to return does not end a run that another has taken over since.
@@ -134,7 +134,7 @@ class Scene:
         )
         trials = [trial for trial in state.all_trials() if trial.result]
         results = sorted(record["values"] for record in self.records if record["type"] == "Finished")
-        assert sorted(trial.values for trial in trials) == results, "1: a committed result has changed"
+        assert sorted(trial.result.values for trial in trials) == results, "1: a committed result has changed"
         self.scenario.check(run, state)
         assert all(trial.current.intermediates == [1, 2] for trial in trials), "1: a metric is lost or counts twice"
         if not self.machine_peril and self._longest_gap < 1 and self.peril < 0.05:

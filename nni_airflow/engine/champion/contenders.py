@@ -96,8 +96,9 @@ def contender_of(variant: Variant) -> int | str:
 
 def contest_id(run: Run, state: State) -> str:
     """It changes whenever a repeat is run again, since the decision may then be another."""
-    progress = state.searches[CHAMPION]
-    return f"{run.plan.experiment_id}-{progress.generation}-{sum(trial.attempts for trial in progress.trials)}"
+    progress = state.searches[run.search_of(CHAMPION)]
+    attempts = sum(trial.attempts for trial in progress.trials)
+    return f"{run.plan.experiment_id}-{progress.generation}-{attempts}" + f"-{run.item}" * bool(run.item)
 
 
 def why_no_contest(run: Run, latest: Entry) -> str | None:
@@ -121,7 +122,10 @@ def defending_settings(run: Run, state: State, champion: Version) -> Json:
     settings = {}
     for name, old in (champion.heritage | {run.last.name: champion.parameters}).items():
         if name in run.pipeline:
-            sweep, trials = amended_stage(run.pipeline[name], state).sweep, state.searches[name].trials
+            sweep, trials = (
+                amended_stage(run.pipeline[name], state, run.item).sweep,
+                state.searches[run.search_of(name)].trials,
+            )
             settings[name] = carried_over(old, sweep, [trial.parameters for trial in ranked(trials, sweep) or trials])
     return settings
 
@@ -134,7 +138,10 @@ def has_settings(lineage: dict[str, Trial], settings: Json) -> bool:
 
 
 def contest_variants(run: Run, state: State, latest: Entry) -> list[Variant]:
-    settings, trials = run.sweep.champion, finalists(state.searches[run.last.name].trials, run.last.sweep)
+    settings, trials = (
+        run.sweep.champion,
+        finalists(state.searches[run.search_of(run.last.name)].trials, run.last.sweep),
+    )
     if not trials:
         return []
     champion = defending_version(run, latest)
@@ -176,7 +183,7 @@ def _with_same_settings(run: Run, state: State, settings: Json) -> Lineage | Non
     lineage: Lineage = {}
     for name in reversed(earlier_stages(run)):
         if name not in lineage:
-            trials = state.searches[name].trials
+            trials = state.searches[run.search_of(name)].trials
             if not (found := next(filter(fits, [*ranked(trials, run.pipeline[name].sweep), *trials]), None)):
                 return None
             lineage |= found.lineage | {name: found.number}

@@ -47,12 +47,9 @@ class UpstreamSearch(Search):
         ):
             return None
         for index, variant in enumerate(progress.variants):
-            if has_settings(
-                {name: state.searches[name].trials[n] for name, n in variant["upstream"].items()}, settings
-            ):
-                return Suggested(
-                    self.key, len(progress.trials), settings[self.stage.name], None, index, state.elapsed, _ADDED_BY
-                )
+            if has_settings(state.upstream_of(self.key, variant), settings):
+                number, own = len(progress.trials), settings[self.stage.name]
+                return Suggested(self.key, number, own, None, index, state.elapsed, _ADDED_BY, self.stage.repeats)
         return None
 
 
@@ -66,7 +63,7 @@ class ContestSearch(Search):
         return super().early_verdict() if verdict and verdict.status != "SUCCEEDED" else None
 
     def conclude(self) -> Verdict | None:
-        if any(self._state.searches[name].status == "RUNNING" for name in self.run.pipeline):
+        if any(self._state.searches[self.run.search_of(name)].status == "RUNNING" for name in self.run.pipeline):
             return None  # the decision is made as the run ends, and the champion must still be standing then
         if self.progress.variants == list(self.new_variants()):
             return Verdict("SUCCEEDED", None)
@@ -91,9 +88,11 @@ class ContestSearch(Search):
     def _is_still_valid(self, registry: Registry, held: list[Variant]) -> bool:
         """Whether it has the right contenders. Once it is decided, a later champion changes nothing about that."""
         if not held:
-            return bool(self._state.decision)
+            return self.run.item in self._state.decisions
         start, own = registry.latest(until=held[0]["entry"], despite_damage=True), contest_id(self.run, self._state)
-        is_decided = self._state.decision or any(entry.contest_id == own for entry in registry.entries(start.number))
+        is_decided = self.run.item in self._state.decisions or any(
+            entry.contest_id == own for entry in registry.entries(start.number)
+        )
         if not is_decided and start.version_to_beat != registry.latest().version_to_beat:
             return False
         return _challengers(held) == _challengers(contest_variants(self.run, self._state, start))

@@ -39,7 +39,12 @@ def describe_version(registry: Registry, number: int | None = None) -> Json:
 
 def find_version(registry: Registry, latest: Entry, number: int | None = None) -> Version:
     """Without `number`, the standing one. Raises InputError."""
-    where = registry.storage.address().rpartition("/")[0]
+    history = registry.history
+    where = f"The item {history.item} of " * bool(history.item) + history.experiment
+    if not latest.version and (items := history.items):
+        raise InputError(
+            f"{where} has a champion for each item. Name one, as in --item {items[0]} or item={items[0]!r}."
+        )
     if not latest.version:
         raise InputError(
             f"{where} has no champion. Check the experiment's name and the root, or run it with `champion: true`."
@@ -54,7 +59,8 @@ def find_version(registry: Registry, latest: Entry, number: int | None = None) -
 def event_extra(registry: Registry, described: Json) -> Json:
     """What the Asset's event says of a version."""
     return {key: described[key] for key in ("change", "promoted", *_OF_A_VERSION) if key != "record"} | {
-        "run": address_of(registry.storage.address().rpartition("/")[0], described["runId"])
+        "run": address_of(registry.history.experiment, described["runId"]),
+        **({"item": registry.history.item} if registry.history.item else {}),
     }
 
 

@@ -44,7 +44,7 @@ class ContestResults:
     def __init__(self, run: Run, state: State, champion: Version | None) -> None:
         self._run, self._champion = run, champion
         groups: dict[int | str, list[Trial]] = defaultdict(list)
-        for trial in state.searches[CHAMPION].trials:
+        for trial in state.searches[run.search_of(CHAMPION)].trials:
             groups[contender_of(trial.variant)].append(trial)
         stored_stages = groups[STORED][0].variant["ancestors"] if STORED in groups else {}
         reads_the_model = champion and reads_files_of(run, champion, stored_stages)

@@ -1,13 +1,13 @@
 """Has a run's contest decided, and stores the outcome: the winner's files and record, then the registry's entry."""
 
-from nni_airflow.config.pipeline import CHAMPION
+from nni_airflow.config.pipeline import CHAMPION, item_names
 from nni_airflow.engine.champion import files
 from nni_airflow.engine.champion.contenders import contest_id, defending_version, earlier_stages, why_no_contest
 from nni_airflow.engine.champion.decision import Decision, decide
 from nni_airflow.engine.champion.entries import Entry, Score, Version
 from nni_airflow.engine.champion.outcomes import ContestResults, Repeats
 from nni_airflow.engine.champion.registry import Registry
-from nni_airflow.engine.reading.results import describe_trial
+from nni_airflow.engine.reading.results import describe_trial, describe_winner
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
@@ -36,10 +36,18 @@ _DATES = {
 class OvertakenError(SweepError):
     """The champion has changed since this run's contest began."""
 
+    def __init__(self, search: str) -> None:
+        super().__init__()
+        self.search = search
+
 
 def publish(run: Run, state: State) -> Json:
     """Returns the decision, for the journal. Doing it again after a crash makes no second version."""
-    registry, variants, own = Registry(run.history), state.searches[CHAMPION].variants, contest_id(run, state)
+    registry, variants, own = (
+        Registry(run.history),
+        state.searches[run.search_of(CHAMPION)].variants,
+        contest_id(run, state),
+    )
     start = registry.latest(until=variants[0]["entry"] if variants else None, despite_damage=True)
     while True:
         latest = registry.latest()
@@ -50,7 +58,7 @@ def publish(run: Run, state: State) -> Json:
             reason = obstacle or "No trial could contend."
             return NO_CONTEST | {"reason": reason} | _standing(latest)
         if latest.version_to_beat != start.version_to_beat:
-            raise OvertakenError
+            raise OvertakenError(run.search_of(CHAMPION))
         entry = _next_entry(run, state, registry, latest)
         if not entry.version or registry.append(entry):
             return entry.decision or {}
@@ -91,7 +99,7 @@ def _store_version(run: Run, state: State, repeat: Trial, entry: Entry, decision
         if trial := repeat.upstream.get(name):
             if run.holds_output_of(trial):
                 files.store(run.storage, trial.output_folder, history, output)
-            described = describe_trial(trial, state, run, with_intermediates=False)
+            described = describe_winner(trial, state, run)
             facts = {"output": output, "hasWritten": trial.has_written, "record": keep_record(run, state, trial)}
             ancestors[name], heritage[name] = described | facts, trial.parameters
         elif before:
@@ -132,7 +140,11 @@ def keep_record(run: Run, state: State, trial: Trial) -> Json:
         copy_file(run.storage, archive, run.history.storage, kept)
     software = (run.storage.read(f"{attempt.folder}/{TRIAL_SOFTWARE}") or b"").decode(errors="replace")
     packages = dict(line.partition("==")[::2] for line in software.splitlines())
-    inputs = run.stages[trial.stage].sweep.inputs if isinstance(described["parameters"], dict) else {}
+    inputs = (
+        [*run.stages[trial.stage].sweep.inputs, *item_names(run.sweep)]
+        if isinstance(described["parameters"], dict)
+        else {}
+    )
     return {
         "runId": run.plan.run_id,
         "code": kept,
@@ -141,7 +153,7 @@ def keep_record(run: Run, state: State, trial: Trial) -> Json:
         "packages": packages,
         "inputs": {name: described["parameters"][name] for name in inputs},
         **{key: run.plan.dates.get(variable) for key, variable in _DATES.items()},
-        "seed": trial.variant.get("seed"),
+        "seed": described.get("seed", trial.variant.get("seed")),
         "metrics": described["metrics"],
     }
 

@@ -3,24 +3,23 @@
 import logging
 from collections.abc import Iterator
 
-from nni_airflow.config.declared import Distribution, as_search_space
-from nni_airflow.config.pipeline import CHAMPION, Stage
+from nni_airflow.config.pipeline import Stage
 from nni_airflow.engine.champion.registry import Registry
-from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.remembering import describe_results, describe_search
+from nni_airflow.engine.searches.rules import item_verdict
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.history import History
 from nni_airflow.engine.stored.ownership import ownership_in
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.records import RunStatus
 from nni_airflow.engine.stored.run import PRUNED, Run
-from nni_airflow.engine.stored.state import SearchState, State
+from nni_airflow.engine.stored.state import State
 from nni_airflow.errors import SweepError
 from nni_airflow.transport import open_storage
 from nni_airflow.transport.storage import Storage
 
 log = logging.getLogger(__name__)
 
-_BEST_KEPT, _OTHERS_KEPT = 100, 100
 _BULKY = ("checkpoints", "ancestors", "resources", "written", "inputs")
 
 
@@ -28,6 +27,10 @@ def archive(run: Run, state: State, status: RunStatus) -> None:
     if run.plan.is_debug:
         return
     history = run.own_history
+    for one in map(run.for_item, run.items):
+        if any(state.searches[key].trials for key in one.searches):
+            entry = _entry(one, state, item_verdict(one, state, status).status)
+            history.of_item(one.item).add_run(run.folder, entry)
     if state.has_trials:
         history.add_run(run.folder, _entry(run, state, status))
     history.note_outputs(run.folder, run.plan.date)
@@ -39,7 +42,8 @@ def archive(run: Run, state: State, status: RunStatus) -> None:
 
 
 def _entry(run: Run, state: State, status: RunStatus) -> Json:
-    attempts = [(t.current.started, t.result.at) for t in state.all_trials() if t.result and t.attempt]
+    trials = [trial for key in run.searches for trial in state.searches[key].trials] if run.item else state.all_trials()
+    attempts = [(t.current.started, t.result.at) for t in trials if t.result and t.attempt]
     return {
         "runId": run.plan.run_id,
         **dict(zip(("dagId", "dagRunId"), run.dag_run, strict=True)),
@@ -47,26 +51,17 @@ def _entry(run: Run, state: State, status: RunStatus) -> Json:
         "status": status,
         "seconds": state.elapsed,
         "trialSeconds": round(sum(ended - started for started, ended in attempts if started), 3),
-        "stages": {
-            key: _describe(stage, state.searches[key]) for key, stage in run.searches.items() if stage.name != CHAMPION
-        },
-        "champion": state.decision,
+        "stages": {name: _describe(run, state, stage) for name, stage in run.pipeline.items()},
+        "champion": state.decisions.get(run.item),
     }
 
 
-def _describe(stage: Stage, progress: SearchState) -> Json:
-    best_first = ranked(progress.trials, stage.sweep)
-    results = [{"parameters": t.parameters, "heritage": t.heritage, "value": t.value} for t in best_first]
-    return describe_results(stage, results, len(progress.trials), progress.declared)
-
-
-def describe_results(stage: Stage, results: list[Json], count: int, declared: dict[str, Distribution]) -> Json:
-    """`results` come best first. Of a large stage, it keeps the best and an even sample of the others."""
-    objective = stage.sweep.objective[0]
-    others = results[_BEST_KEPT:]
-    kept = [*results[:_BEST_KEPT], *others[:: len(others) // _OTHERS_KEPT + 1]]
-    space = {"space": as_search_space(declared)} if declared else {}
-    return {"metric": objective.metric, "mode": objective.mode, "count": count, "trials": kept, **space}
+def _describe(run: Run, state: State, stage: Stage) -> Json:
+    """The scores of different items cannot be compared, so they are only in the items' own histories."""
+    if run.items and not run.item:
+        count = sum(len(state.searches[one.search_of(stage.name)].trials) for one in run.each_item())
+        return describe_results(stage, [], count, {})
+    return describe_search(stage, state.searches[run.search_of(stage.name)])
 
 
 def prune(run: Run, count: int) -> None:
@@ -78,7 +73,8 @@ def prune(run: Run, count: int) -> None:
             history.note_pruned(old.folder)
             log.info("The outputs of the run %s are removed, since keepRuns is %d.", old.plan.run_id, count)
     history.drop_old_snapshots()
-    Registry(history).prune()
+    for item in ("", *run.items):
+        Registry(history.of_item(item)).prune()
 
 
 def _surplus(run: Run, history: History, count: int) -> Iterator[Run]:

@@ -10,7 +10,7 @@ from nni_airflow.engine.dispatch.archiving import archive
 from nni_airflow.engine.dispatch.events import record_events
 from nni_airflow.engine.environments.clock import Clock
 from nni_airflow.engine.environments.services import Services
-from nni_airflow.engine.searches.rules import Verdict, verdict_of_failed
+from nni_airflow.engine.searches.rules import Verdict, item_verdict, recorded_verdict
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
@@ -20,20 +20,22 @@ from nni_airflow.errors import SweepError
 _WAIT_FOR_WINNER = 300.0
 
 
-def close(active: ActiveRun, verdict: Verdict) -> None:
+def close(active: ActiveRun, verdict: Verdict, *, publishes: bool = True) -> None:
     """Stops all environments, publishes the champion, adds the run to its history, and records the verdict.
 
     Trials that are cut short will be rerun if the run is ever resumed.
     Raises OvertakenError, with the run still open and its sites as they were.
     """
     run, state, journal, collector = active.run, active.state, active.journal, active.collector
-    _stop_environments(active, awaits_the_winner=verdict.status == "SUCCEEDED")
-    if verdict.status == "SUCCEEDED" and (problem := collector.missing_winner):
-        verdict = Verdict("FAILED", f"{problem.rstrip('.')}. Resume the run to try again.")
+    winners = _items_that_succeeded(run, state, verdict) if publishes else []
+    _stop_environments(active, awaits_the_winner=bool(winners))
+    if winners and (problem := collector.missing_winner):
+        winners, verdict = [], Verdict("FAILED", f"{problem.rstrip('.')}. Resume the run to try again.")
     active.commit()
-    if verdict.status == "SUCCEEDED" and CHAMPION in run.stages and not state.decision:
-        journal.check_still_in_charge()
-        journal.record(r.Decided(publish(run, state)))
+    for one in winners if CHAMPION in run.stages else ():
+        if one.item not in state.decisions:
+            journal.check_still_in_charge()
+            journal.record(r.Decided(publish(one, state), one.item))
     journal.check_still_in_charge()
     collector.clear_sites(in_use=[environment.service for environment in state.environments.values()])
     archive(run, state, verdict.status)
@@ -57,6 +59,14 @@ def halt(run: Run, reason: str) -> None:
 def describe_crash(error: BaseException) -> str:
     is_plain = isinstance(error, OSError | SweepError) and str(error)
     return (str(error) if is_plain else f"{type(error).__name__}: {error}").rstrip(".: ")
+
+
+def _items_that_succeeded(run: Run, state: State, verdict: Verdict) -> list[Run]:
+    """They keep their results and get their champions, although other items have failed the run."""
+    if not run.items:
+        return [run] * (verdict.status == "SUCCEEDED")
+    items = run.each_item() if verdict.status != "CANCELED" else ()
+    return [one for one in items if item_verdict(one, state, verdict.status).status == "SUCCEEDED"]
 
 
 def _stop_environments(active: ActiveRun, *, awaits_the_winner: bool) -> None:
@@ -91,7 +101,8 @@ def _end(run: Run, judge_open_run: Callable[[State], Verdict]) -> None:
     try:
         close(active, verdict or judge_open_run(state))
     except OvertakenError:
-        close(active, Verdict("FAILED", f"Its contest must be held again, because {OVERTAKEN}. Resume the run."))
+        failure = Verdict("FAILED", f"Its contest must be held again, because {OVERTAKEN}. Resume the run.")
+        close(active, failure, publishes=False)
     services.disconnect()
 
 
@@ -106,7 +117,4 @@ def _conclusion(run: Run, state: State) -> tuple[Verdict | None, list[r.SearchEn
 def _outcome(run: Run, state: State) -> Verdict | None:
     if state.canceled_by:
         return Verdict("CANCELED", f"{state.canceled_by} stopped it.")
-    stages = {name: state.searches[name] for name in run.searches}
-    if failed := {name: stage for name, stage in stages.items() if stage.status == "FAILED"}:
-        return verdict_of_failed(failed, run.sweep)
-    return Verdict("SUCCEEDED", None) if all(stage.status == "SUCCEEDED" for stage in stages.values()) else None
+    return recorded_verdict(run, state)

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.champion.contest import OVERTAKEN
 from nni_airflow.engine.champion.publishing import OvertakenError
 from nni_airflow.engine.dispatch.active_run import ActiveRun, take_over
@@ -127,9 +126,9 @@ class Dispatcher:
         """False if the contest must be held again. The champion may change while the environments stop."""
         try:
             close(self.active, verdict)
-        except OvertakenError:
+        except OvertakenError as error:
             self.active.pool.reopen()
-            self.searches.by_key[CHAMPION].start_over(OVERTAKEN)
+            self.searches.by_key[error.search].start_over(OVERTAKEN)
             self._waiting.reset()
             return False
         return True

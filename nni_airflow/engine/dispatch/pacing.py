@@ -4,6 +4,7 @@ Nothing of it is journalled. A new dispatcher does not know when the last trial 
 """
 
 from nni_airflow.engine.dispatch.active_run import ActiveRun
+from nni_airflow.engine.reading.wording import mention
 from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.trial import stage_of
@@ -25,16 +26,20 @@ class Pacing:
 
     def wait_of(self, search: Search) -> tuple[float, str]:
         """How many seconds it must wait before it starts a trial, which may be none, and why."""
-        now, waits = self._clock.monotonic(), [(0.0, "")]
+        now, waits = self._clock.monotonic(), [(0.0, ""), self.backoff_of(search)]
         for scope, rate in self._rates(search.stage.name):
             due = self._last_starts.get(scope, self._first_start) + 60 / rate
             waits.append((due - now, f"maxTrialsPerMinute is {rate:g}"))
-        trial, delay = next(iter(search.progress.waiting.values()), None), search.stage.sweep.trial_retry_delay
-        if trial and delay and (retries := trial.reruns["failure"]):
-            backoff = min(delay * 2 ** min(retries - 1, 30), max(delay, _LONGEST_BACKOFF))
-            due = self._failures.get((search.key, trial.number), self._began) + backoff
-            waits.append((due - now, f"trial {trial.number} is retried after {backoff:g}s"))
         return max(waits)
+
+    def backoff_of(self, search: Search) -> tuple[float, str]:
+        """Likewise, for the retry of its next trial alone. The seconds are negative once that is overdue."""
+        trial, delay = next(iter(search.progress.waiting.values()), None), search.stage.sweep.trial_retry_delay
+        if not (trial and delay and (retries := trial.reruns["failure"])):
+            return 0.0, ""
+        backoff = min(delay * 2 ** min(retries - 1, 30), max(delay, _LONGEST_BACKOFF))
+        due = self._failures.get((search.key, trial.number), self._began) + backoff
+        return due - self._clock.monotonic(), f"{mention(search.key, trial.number)} is retried after {backoff:g}s"
 
     def _rates(self, name: str) -> list[tuple[str, float]]:
         stage = self._run.stages[name]

@@ -1,6 +1,7 @@
 """Gives trials to environments and GPUs: to the least busy first, so that it spreads before it packs."""
 
 import math
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -27,6 +28,9 @@ class Placement:
 
     def __init__(self, active: ActiveRun, searches: Searches) -> None:
         self._active, self._run, self._state, self._searches = active, active.run, active.state, searches
+        self._latest: deque[Trial] = deque(maxlen=_TRIALS_TO_JUDGE_BY)
+        """Those that have finished last."""
+        active.journal.subscribe(self._notice)
 
     def fill_slots(self) -> bool:
         """Assigns trials until no slot is free. A tuner is asked only then, so that it knows as many results as it can.
@@ -87,10 +91,15 @@ class Placement:
                 yield from (f"GPU {gpu.index} of {name} {text}" for gpu, text in obstacles if text)
 
     def _send_ahead(self) -> tuple[Search | None, Slot | None]:
-        search = self._searches.by_key.get(self._run.last.name)
-        if not search or search.progress.waiting or not search.trials_to_come(self._active.elapsed):
+        search = next((one for one in self._searches.in_line() if one.stage.name == self._run.last.name), None)
+        if not search or any(trial.attempts for trial in search.progress.waiting.values()):
             return None, None
-        return search, _slot_in_queue(self._active.pool.environments.values(), search, self._searches.concurrency)
+        environments = self._active.pool.environments.values()
+        return search, _slot_in_queue(environments, search, self._searches.concurrency, self._latest)
+
+    def _notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Finished):
+            self._latest.append(self._state.searches[record.search].trials[record.number])
 
     def _obstacle(self, environment: Environment, gpu: Gpu, search: Search) -> str | None:
         settings, memory = environment.service.machine, search.stage.sweep.trial_gpu_memory
@@ -120,12 +129,14 @@ def _next_of(search: Search) -> Trial | None:
     return next(iter(search.progress.waiting.values()), None)
 
 
-def _slot_in_queue(environments: Collection[Environment], search: Search, concurrency: int) -> Slot | None:
+def _slot_in_queue(
+    environments: Collection[Environment], search: Search, concurrency: int, latest: Collection[Trial]
+) -> Slot | None:
     """When a commit is a large part of a trial, the next trials wait at the runner, so that many share one commit.
 
     That is done only where it changes neither what is suggested nor where it runs.
     """
-    sweep, progress = search.stage.sweep, search.progress
+    sweep = search.stage.sweep
     if sweep.trial_reuse == "environment" or len(environments) != 1:
         return None
     (environment,) = environments
@@ -142,12 +153,12 @@ def _slot_in_queue(environments: Collection[Environment], search: Search, concur
         or len(environment.service.nodes) > 1
     ):
         return None
-    gpus, latest = environment.service.gpus_for(search.stage), progress.finished[-_TRIALS_TO_JUDGE_BY:]
-    if gpus or not concurrency <= len(progress.running) < concurrency * _QUEUED_PER_SLOT:
+    gpus, running = environment.service.gpus_for(search.stage), environment.recorded.jobs
+    if gpus or not concurrency <= len(running) < concurrency * _QUEUED_PER_SLOT:
         return None
     if len(latest) < _TRIALS_TO_JUDGE_BY or not all(map(_was_brief, latest)):
         return None
-    if any(trial.attempts > 1 for trial in progress.running.values()):  # it may be what ended the last environment
+    if any(trial.attempts > 1 for trial in running.values()):  # it may be what ended the last environment
         return None
     return Slot(environment, None if gpus is None else [])
 

@@ -42,13 +42,17 @@ def _value_for(active: ActiveRun, searches: Searches, trial: Trial, question: Va
     """Where no tuner chooses, as in an added trial or a contest, it is the best trial's that fits."""
     name, distribution = question.name, question.distribution
     if name not in trial.current.declared:
-        values = searches.by_key[trial.search].algorithms.answer(trial, name, distribution)
+        of_repeats = [
+            one.given[name] for one in trial.repeats if name in one.given and contains(distribution, one.given[name])
+        ]
+        values = of_repeats or searches.by_key[trial.search].algorithms.answer(trial, name, distribution)
         if not values:
             stage = active.run.last if trial.stage == CHAMPION else active.run.stages[trial.stage]
             peers = ranked(active.state.searches[search_key(stage.name, item_of(trial.search))].trials, stage.sweep)
             known = (peer.parameters[name] for peer in peers if name in peer.parameters)
             values = [*(value for value in known if contains(distribution, value)), middle(distribution)]
-        active.journal.record(r.Declared(trial.search, trial.number, {name: distribution | {"value": values[0]}}, True))
+        declared = {name: distribution | {"value": values[0]}}
+        active.journal.record(r.Declared(trial.search, trial.number, declared, is_an_answer=not of_repeats))
     return trial.parameters[name]
 
 
@@ -69,8 +73,9 @@ def _give_next_trial(active: ActiveRun, searches: Searches, trial: Trial, reques
     search.advance(active.elapsed)  # a new dispatcher may hear this before it has opened the search
     end = Ended(attempt.job, request.at, "exit", 0, output=request.output, has_written=request.has_written)
     result = judge(trial, end, search.stage)
-    # A stop rule must see this result before the next trial is suggested.
-    may_go_on = attempt.final and not (attempt.stop_reason or search.parents or search.stage.sweep.stop)
+    # A stop rule must see this result before the next trial is suggested, and a repeat needs variables of its own.
+    sweep = search.stage.sweep
+    may_go_on = attempt.final and not (attempt.stop_reason or search.parents or sweep.stop or sweep.repeats)
     has_a_slot = active.state.running <= searches.concurrency and not searches.pacing.wait_of(search)[0]
     if may_go_on and has_a_slot and isinstance(result, r.Finished) and searches.suggest(search):
         successor = search.progress.trials[-1]

@@ -4,14 +4,16 @@ Only the searches that a record concerns are looked at again, so a free slot cos
 """
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from contextlib import ExitStack
 
 from nni_airflow.config.pipeline import CHAMPION, Stage
+from nni_airflow.config.sweep import MAX_CONCURRENCY
 from nni_airflow.engine.champion.contest import ContestSearch, UpstreamSearch
 from nni_airflow.engine.dispatch.active_run import ActiveRun
 from nni_airflow.engine.dispatch.pacing import Pacing
+from nni_airflow.engine.reading.remembering import RUNS_REMEMBERED
 from nni_airflow.engine.searches.algorithms import SearchContext
 from nni_airflow.engine.searches.rules import Verdict, verdict_of_failed
 from nni_airflow.engine.searches.search import Search
@@ -39,8 +41,11 @@ class Searches:
         self._unfinished = set(self.by_key.values())
         self._failed: set[Search] = set()
         self._growing: set[Search] = set()
-        self._demands = dict.fromkeys(self.by_key.values(), 0)
-        self._total_demand = 0
+        self._delayed: set[Search] = set()
+        """Those whose next trial waits for its retry. They leave the queue meanwhile, so as not to block it."""
+        self._demands, self._running = _StageTotals(), _StageTotals()
+        self._succeeded: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=RUNS_REMEMBERED))
+        """By stage, the searches that have most lately."""
         self._queue = _SlotQueue(self.by_key.values())
         self.pacing = Pacing(active)
         active.journal.subscribe(self._notice)
@@ -59,26 +64,33 @@ class Searches:
     @property
     def demand(self) -> int:
         """How many trials should be running, as of the last `advance`."""
-        return min(self._total_demand, self.concurrency)
+        return min(sum(min(total, self._cap(name)) for name, total in self._demands.by_stage.items()), self.concurrency)
 
     @property
     def may_grow(self) -> bool:
         """Whether results that are still to come may bring more work than there is now."""
         return bool(self._growing)
 
+    def in_line(self) -> list[Search]:
+        """Of each stage, the search that wants a slot and runs the fewest trials. The fewest come first."""
+        return [
+            one for one in self._queue.firsts() if self._running.by_stage[one.stage.name] < self._cap(one.stage.name)
+        ]
+
     def waiting_for_a_slot(self) -> list[Search]:
-        """Those that could start a trial now: of each stage the one that runs fewest, and the fewest first."""
-        return [search for search in self._wanting_a_slot() if not self.pacing.wait_of(search)[0]]
+        """Those that could start a trial now."""
+        return [search for search in self.in_line() if not self.pacing.wait_of(search)[0]] if self._has_room else []
 
     def held_back(self) -> list[tuple[float, str]]:
         """For each that would start a trial but for its pacing: how many seconds it must wait, and why."""
-        return [wait for wait in map(self.pacing.wait_of, self._wanting_a_slot()) if wait[0]]
+        waits = map(self.pacing.wait_of, [*self.in_line(), *self._delayed] if self._has_room else ())
+        return [wait for wait in waits if wait[0]]
 
     def advance(self) -> Verdict | None:
         """Lets the searches take in what has happened. Returns the sweep's verdict, once it has one."""
         if (elapsed := self._active.elapsed) >= self._next_review:
             self._changed, self._next_review = dict.fromkeys(self._by_item), elapsed + _REVIEW_SECONDS
-        changed, self._changed = self._changed, {}
+        changed, self._changed = self._changed | dict.fromkeys(one.run.item for one in self._delayed), {}
         for searches in map(self._by_item.__getitem__, changed):
             for search in searches:
                 search.advance(elapsed)
@@ -87,15 +99,24 @@ class Searches:
         if self._unfinished and not (self._failed and self._run.sweep.stop_on_failure):
             return None
         failed = {key: search.progress for key, search in self.by_key.items() if search in self._failed}
-        return verdict_of_failed(failed, self._run.sweep) if failed else Verdict("SUCCEEDED", None)
+        return verdict_of_failed(failed, self._run) or (None if self._unfinished else Verdict("SUCCEEDED", None))
 
     def suggest(self, search: Search) -> bool:
         """As `Search.suggest`. A tuner that fails leaves no record, so the search is looked at again in any case."""
-        self._changed[item_of(search.key)] = None
+        self._changed[search.run.item] = None
+        is_new = search.run.item and not search.progress.trials and search.stage.learns_from_other_items
+        if is_new and (siblings := self._succeeded[search.stage.name]) and not search.run.read_past():
+            self._record(r.WarmStarted(search.key, list(reversed(siblings))))
         return search.suggest(self._active.elapsed)
 
-    def _wanting_a_slot(self) -> list[Search]:
-        return self._queue.firsts() if self._state.running < self.concurrency else []
+    @property
+    def _has_room(self) -> bool:
+        return self._state.running < self.concurrency
+
+    def _cap(self, name: str) -> int:
+        """How many trials of that stage may run at once, over all its items."""
+        stage = self._run.stages[name]
+        return stage.sweep.trial_concurrency if "trial_concurrency" in stage.own_keys else MAX_CONCURRENCY
 
     def _add(self, context: SearchContext, key: str, stage: Stage) -> None:
         def of_same_item(names: Iterable[str]) -> list[Search]:
@@ -130,13 +151,29 @@ class Searches:
 
     def _update(self, search: Search) -> None:
         progress, verdict, demand = search.progress, search.verdict, search.demand(self._active.elapsed)
-        self._total_demand += demand - self._demands[search]
-        self._demands[search] = demand
-        self._queue.set(search, len(progress.running) if len(progress.running) < demand else None)
+        self._demands.set(search, demand)
+        self._running.set(search, running := len(progress.running))
+        is_delayed = running < demand and self.pacing.backoff_of(search)[0] > 0
+        (self._delayed.add if is_delayed else self._delayed.discard)(search)
+        self._queue.set(search, running if running < demand and not is_delayed else None)
+        if verdict and verdict.status == "SUCCEEDED" and search in self._unfinished:
+            self._succeeded[search.stage.name].append(search.key)
         (self._unfinished.discard if verdict else self._unfinished.add)(search)
         may_grow = not verdict and (progress.is_stalled or not progress.has_all_variants)
         (self._growing.add if may_grow else self._growing.discard)(search)
         (self._failed.add if verdict and verdict.status == "FAILED" else self._failed.discard)(search)
+
+
+class _StageTotals:
+    """A number for each search, summed by stage."""
+
+    def __init__(self) -> None:
+        self._of_search: Counter[Search] = Counter()
+        self.by_stage: Counter[str] = Counter()
+
+    def set(self, search: Search, number: int) -> None:
+        self.by_stage[search.stage.name] += number - self._of_search[search]
+        self._of_search[search] = number
 
 
 class _SlotQueue:

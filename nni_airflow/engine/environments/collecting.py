@@ -130,7 +130,7 @@ class Collector:
     def _notice(self, record: Record) -> None:
         if isinstance(record, Finished):
             trial = self._journal.state.searches[record.search].trials[record.number]
-            self._rank(record.search, [trial])
+            self._rank(record.search, [trial.parameter_set[0]])
             self._want(trial)
 
     def _rank(self, search: str, trials: list[Trial]) -> None:
@@ -160,6 +160,8 @@ class Collector:
         stage = self._run.stages[trial.stage]
         all_go_on = (self._is_built_on(trial) and not stage.sweep.reduce) or (stage.is_last and not stage.needs_metric)
         is_needed = is_needed or self._is_winner(trial) or (all_go_on and trial.has_survived)
+        # Its machine may be gone by the time that the other repeats show whether it has won.
+        is_needed = is_needed or not (trial.state == "FAILED" or trial.repeat or trial.outcome)
         with_output = is_needed or stage.sweep.keep_outputs == "all"
         if not trial.collected or (with_output and not trial.collected.with_output):
             has_one_site = self._services[trial.current.service].site
@@ -202,4 +204,4 @@ class Collector:
 
 
 def _name(fetch: _Fetch) -> str:
-    return mention(fetch.trial.stage, fetch.trial.number)
+    return mention(fetch.trial.search, fetch.trial.number)

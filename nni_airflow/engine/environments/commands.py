@@ -5,11 +5,13 @@ from typing import Any
 
 from nni_airflow.config import hydra
 from nni_airflow.config.flags import as_flags
+from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.config.references import Reference, as_text
 from nni_airflow.engine.environments.clock import Clock
 from nni_airflow.engine.environments.pool import Pool
 from nni_airflow.engine.environments.uploading import Uploader, UploadError, linker_for
 from nni_airflow.engine.reading.linking import Linker, UnknownReferenceError
+from nni_airflow.engine.reading.seeds import is_repeated, repeat_of, seed_of
 from nni_airflow.engine.searches.attempts import judge
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
@@ -62,10 +64,8 @@ class CommandSender:
 def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> list[Command]:
     """All that its runner should have been told so far. Runners ignore what they have heard before."""
     stage, attempt, linker = run.stages[trial.stage], trial.current, linker_for(run, service)
-    sweep, parameters = stage.sweep, linker.parameters(trial)
-    if stage.takes_a_trial:
-        parameters = {name: parameters[name] for name in sweep.inputs}
-    seed = {"NNI_TRIAL_SEED": str(trial.variant["seed"])} if "seed" in trial.variant else {}
+    sweep, parameters = stage.sweep, linker.inputs(trial) if stage.takes_a_trial else linker.parameters(trial)
+    seed = {f"NNI_TRIAL_{name.upper()}": str(value) for name, value in _repeat_and_seed(run, trial).items()}
     commands: list[Command] = [
         NewParameters(attempt.job, attempt.phase, trial.number, parameters)
         if attempt.phase
@@ -99,10 +99,18 @@ def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> l
     return commands
 
 
+def _repeat_and_seed(run: Run, trial: Trial) -> dict[str, int]:
+    if is_repeated(run, trial.stage):
+        return {"repeat": repeat_of(run, trial), "seed": seed_of(run, trial)}
+    return {"seed": seed_of(run, trial)} if trial.stage == CHAMPION else {}
+
+
 def _call(run: Run, trial: Trial) -> dict[str, Any]:
     """For `nni._function`. As with Optuna's `enqueue_trial`, a value that `is_fixed` may lie outside its range."""
     stage = run.stages[trial.stage]
     call: dict[str, Any] = {"data": [name for name, value in stage.sweep.inputs.items() if value in run.plan.data]}
+    if is_repeated(run, trial.stage):
+        call["offered"] = _repeat_and_seed(run, trial)
     if stage.takes_a_trial:
         call |= {
             "modes": [objective.mode or "minimize" for objective in stage.sweep.objective],

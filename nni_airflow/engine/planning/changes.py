@@ -91,7 +91,7 @@ class Changes:
     def _baseline(self, stage: str) -> Baseline:
         """A run that has none is judged by its snapshot, and by what has changed since the stage's first trial."""
         if stage not in self._baselines:
-            plan, trials = self._old.plan, self._state.searches[stage].trials
+            plan, trials = self._old.plan, [t for search in self._state.searches_of(stage) for t in search.trials]
             began = min((t.attempt.started for t in trials if t.attempt and t.attempt.started), default=time.time())
             has_moved = plan.code.keys() != self._inputs.draft.plan.code.keys()  # and so the times tell nothing
             archives = sorted({code.archive for code in plan.code.values()})

@@ -19,7 +19,7 @@ class Mentions:
     def __init__(self, stage: Stage, sources: dict[str, str]) -> None:
         sweep = stage.sweep
         variables = (f"{name}={value}" for name, value in sweep.env.items())
-        values = json.dumps([sweep.inputs, sweep.search_space], default=str, ensure_ascii=False)
+        values = json.dumps([sweep.inputs, sweep.for_each, sweep.search_space], default=str, ensure_ascii=False)
         module = (sweep.trial_function or "").partition(":")[0]
         config = "\n".join([*stage.commands, sweep.setup_command or "", f"-m {module}", *variables, values])
         # What a script redirects our own commands to is no input of the trials.

@@ -29,16 +29,16 @@ def replay(run: Run, state: State, original: Trial, changes: dict[str, Any], fol
     """Returns the new trial, which has ended. `changes` are its new parameters and inputs, by their top-level names."""
     copy = _copy_of(run, state, original, folder)
     stage, (service,) = copy.stages[original.stage], Services(copy).values()
-    stage.sweep.inputs |= {name: value for name, value in changes.items() if name in stage.sweep.inputs}
+    copy.items = {key: dict(item) for key, item in run.items.items()}
+    changes = dict(changes)
+    for inputs in (stage.sweep.inputs, copy.items.get(run.item, {})):
+        inputs.update({name: changes.pop(name) for name in inputs.keys() & changes.keys()})
     stage.sweep.max_trial_retries = 0
-    parameters = (
-        original.parameters | {name: value for name, value in changes.items() if name not in stage.sweep.inputs}
-        if changes
-        else original.parameters
-    )
+    parameters = original.parameters | changes if changes else original.parameters
     trial = Trial(
         original.search, original.number, parameters, original.variant, original.upstream, _JOB, _JOB, "RUNNING", 1
     )
+    trial.repeats = original.repeats
     trial.attempt = Attempt(
         service.name, new_environment_id(service.name), _JOB, None, "trial", 0, "", is_in_place=True
     )
@@ -62,9 +62,9 @@ def _copy_of(run: Run, state: State, trial: Trial, folder: Path) -> Run:
     )
     code = run.plan.code.get(directory := sweep.code_on(sweep.services[0])) or next(iter(run.plan.code.values()))
     code = replace(code, archive=environment.snapshot["archive"]) if environment and environment.snapshot else code
-    holders = (
-        one for one in (run.storage, run.own_history.storage, run.history.storage) if one.read(code.archive, limit=1)
-    )
+    whole = Run(run.storage, run.plan)  # the code is kept once for all items
+    places = run.storage, whole.own_history.storage, whole.history.storage
+    holders = (place for place in places if place.read(code.archive, limit=1))
     if not (holder := next(holders, None)):
         raise SweepError(
             f"The code of {run.address} is no longer stored, since keepRuns has removed it. Replay a later run."
@@ -80,7 +80,7 @@ def _copy_of(run: Run, state: State, trial: Trial, folder: Path) -> Run:
 
 
 def _bring_inputs(run: Run, copy: Run, trial: Trial, service: EnvironmentService) -> None:
-    copy.history = run.history
+    copy.experiment = run.experiment  # where a champion's files are
     for need in linker_for(copy, service).needs(trial):
         if isinstance(need, Upload):
             source, path, name = run.storage if need.source is copy.storage else need.source, need.path, need.name

@@ -53,20 +53,23 @@ def revise(old: Run, new: Run, changes: Changes, state: State, kept: Collection[
         reason = reason or next(
             (f"it follows {other}" for other in new.stages if other in restarted & stage.ancestors), None
         )
-        has_trials = bool(state.searches[name].trials)
+        searches = state.searches_of(name)
+        has_trials = any(search.trials for search in searches)
         if reason and has_trials and (name in named or keep_code):
             raise InputError(f"The results of {name} cannot be kept: {reason}. Use a plain --resume to rerun it.")
         if reason or staleness:
             changed.add(name)
         if reason:
             restarted.add(name)
-            revisions[name] = max(revisions.get(name, 0), state.searches[name].revision) + 1
+            revisions[name] = max([revisions.get(name, 0), *(search.revision for search in searches)]) + 1
         if has_trials and reason:
             log.warning("The stage %s starts over, because %s.", name, reason)
         elif has_trials and staleness:
             log.warning("The stage %s keeps its finished trials from now on, although %s.", name, staleness)
         elif has_trials:
-            log.info("The stage %s keeps its %d finished trials.", name, state.searches[name].ended.total())
+            log.info(
+                "The stage %s keeps its %d finished trials.", name, sum(len(search.finished) for search in searches)
+            )
     lasting = {
         name: getattr(old.plan, name) for name in ("experiment_id", "created", "seed", "date", "dates", "is_scheduled")
     }
@@ -83,7 +86,9 @@ def needs_new_environments(old: Run, new: Run) -> bool:
         settings = [vars(service.render("")) | lenient for service in Services(run).values()]
         return settings, run.plan.revisions, run.plan.is_debug, run.plan.sweep["trainingService"], list(run.stages)
 
-    return what_environments_get(old) != what_environments_get(new) or bool(_changed_variables(old, new))
+    has_lost_items = not old.items.keys() <= new.items.keys() or bool(old.items) != bool(new.items)
+    is_alike = what_environments_get(old) == what_environments_get(new)
+    return has_lost_items or not is_alike or bool(_changed_variables(old, new))
 
 
 def _why_incomparable(old: Run, new: Run, name: str) -> str | None:

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nni_airflow.config.loading import SweepFile
-from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.pipeline import Stage, item_names
 from nni_airflow.config.safety import command_without_secrets, inputs_without_secrets
 from nni_airflow.errors import InputError
 from nni_airflow.transport.storage import Storage
@@ -20,13 +20,14 @@ _SOURCE = re.compile(
     r"\.(pyx?|ipynb|sh|bat|cmd|ps1|r|jl|lua|[jt]s|cu?|cc|cpp|h|go|rs|java|sql|ya?ml|toml|cfg|ini)$", re.I
 )
 _LARGEST_SOURCE = 2**20
-_DECISIVE_KEYS = {"search_space", "inputs", "tuner", "assessor", "objective", "constraints"}
+_DECISIVE_KEYS = {"search_space", "inputs", "tuner", "assessor", "objective", "constraints", "repeats"}
 
 
 def config_version(stage: Stage) -> str:
     """Limits, budgets and the like are no part of it: changing those extends a stage, or does not concern it."""
     sweep = stage.sweep
     config = sweep.model_dump(mode="json", include=_DECISIVE_KEYS)
+    config |= {"forEach": sorted(names)} if (names := item_names(sweep)) else {}  # items may come and go
     # Nor are secrets, so that moving one to env need cost no results.
     config["inputs"] = inputs_without_secrets(config["inputs"])
     commands = [command_without_secrets(command, sweep.env) for command in stage.commands]

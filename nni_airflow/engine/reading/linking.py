@@ -9,9 +9,10 @@ from nni_airflow.config import references
 from nni_airflow.config.consistency import parameter_names
 from nni_airflow.config.references import Reference
 from nni_airflow.engine.reading.ranking import as_metrics
+from nni_airflow.engine.reading.seeds import repeat_of, seed_of
 from nni_airflow.engine.reading.wording import mention
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.stored.trial import Trial, item_of
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.messages import as_input
 from nni_airflow.transport.storage import Folder, Storage
@@ -43,14 +44,16 @@ class Linker:
 
     def parameters(self, trial: Trial) -> Any:
         """What the trial receives. A custom tuner may suggest something other than a mapping."""
-        if not isinstance(trial.parameters, dict):
-            return trial.parameters
+        return trial.parameters | self.inputs(trial) if isinstance(trial.parameters, dict) else trial.parameters
+
+    def inputs(self, trial: Trial) -> dict[str, Any]:
+        """Its stage's, and its item's. An item's values are only text, whatever they look like."""
         stage = self._run.stages[trial.stage]
         inputs = stage.sweep.inputs
         if stage.links:
             inputs = references.fill(inputs, lambda reference: self.value(reference, trial))
         stored = {name: self._locate(value) for name, value in inputs.items() if value in self._run.plan.data}
-        return {**trial.parameters, **inputs, **stored}
+        return inputs | stored | self._run.items.get(item_of(trial.search), {})
 
     def value(self, reference: Reference, trial: Trial) -> Any:
         match reference:
@@ -69,23 +72,10 @@ class Linker:
                     return self._locate_input(self._run.plan.resources[name])
                 resource = self._run.source.locate(resource)
                 return as_input(resource) if self._is_for_runner else resource
-            case ("trial", "output"):
-                return self._locate(trial.output_folder)
-            case ("trial", "number"):
-                return trial.number
-            case ("trial", "value"):
-                return trial.values[0] if trial.values else None
-            case ("trial", "metrics", *path):
-                reported, objectives = (
-                    trial.result and trial.result.reported,
-                    self._run.stages[trial.stage].sweep.objective,
-                )
-                metrics = {} if reported is None else as_metrics(reported, objectives)
-                return self._dig(
-                    {"metrics": metrics}, ("metrics", *path), trial.stage, mention(trial.stage, trial.number)
-                )
+            case ("trial", *path):
+                return self._of_trial(trial, tuple(path))
         return self._dig(
-            {"parameters": self.parameters(trial)}, reference, trial.stage, mention(trial.stage, trial.number)
+            {"parameters": self.parameters(trial)}, reference, trial.stage, mention(trial.search, trial.number)
         )
 
     def needs(self, trial: Trial) -> Iterator[Trial | Upload]:
@@ -97,12 +87,29 @@ class Linker:
         """The ancestors that left files in their working folders, which it must find in its own. In order."""
         for name in self._run.pipeline:
             if (kept := trial.variant.get("ancestors", {}).get(name, {})).get("hasWritten"):
-                yield self._of_champion(name, kept["output"])
+                yield self._of_champion(trial, name, kept["output"])
             elif name in trial.upstream and trial.upstream[name].has_written:
                 yield trial.upstream[name]
 
-    def _of_champion(self, stage: str, path: str) -> Upload:
-        return Upload(f"the champion's output of {stage}", self._run.history.storage, path, path)
+    def _of_trial(self, trial: Trial, path: Reference) -> Any:
+        match path:
+            case ("output",):
+                return self._locate(trial.output_folder)
+            case ("number",):
+                return trial.number
+            case ("repeat",):
+                return repeat_of(self._run, trial)
+            case ("seed",):
+                return seed_of(self._run, trial)
+            case ("value",):
+                return trial.value
+        reported, objectives = trial.outcome and trial.outcome.reported, self._run.stages[trial.stage].sweep.objective
+        metrics = {} if reported is None else as_metrics(reported, objectives)
+        return self._dig({"metrics": metrics}, path, trial.stage, mention(trial.search, trial.number))
+
+    def _of_champion(self, trial: Trial, stage: str, path: str) -> Upload:
+        history = self._run.for_item(item_of(trial.search)).history
+        return Upload(f"the champion's output of {stage}", history.storage, path, path)
 
     def _locate_input(self, path: str) -> str:
         return as_input(path) if self._is_for_runner else self._locate(path)
@@ -120,7 +127,7 @@ class Linker:
                     )
             elif link[1] in trial.variant.get("ancestors", ()):
                 if link[2] == "output":
-                    yield self._of_champion(link[1], trial.variant["ancestors"][link[1]]["output"])
+                    yield self._of_champion(trial, link[1], trial.variant["ancestors"][link[1]]["output"])
             elif link[2] == "output":
                 yield trial.upstream[link[1]]
             elif link[2] == "parameters" and link[3:4] and link[3] in self._run.stages[link[1]].sweep.inputs:

@@ -9,6 +9,7 @@ from nni_airflow.config import references
 from nni_airflow.config.algorithms import BUDGET
 from nni_airflow.config.objective import Objective
 from nni_airflow.config.sweep import Sweep
+from nni_airflow.engine.stored.repeats import mean_of
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import brief, suggest
 
@@ -53,6 +54,12 @@ def metrics_of(trial: Trial, reported: Any, objectives: Sequence[Objective]) -> 
     """With its user attributes. `reported` is its result, or None."""
     attributes = trial.attempt.attributes if trial.attempt else {}
     return attributes | ({} if reported is None else as_metrics(reported, objectives))
+
+
+def mean_metrics(trial: Trial, objectives: Sequence[Objective]) -> dict[str, Any]:
+    """Those of its parameter set."""
+    each = [metrics_of(one, one.result and one.result.reported, objectives) for one in trial.parameter_set]
+    return dict(mean_of(each))
 
 
 def number_in(metrics: dict[str, Any], name: str, key: str) -> float:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from nni_airflow.engine.reading.linking import Linker
-from nni_airflow.engine.reading.ranking import curve, metrics_of
+from nni_airflow.engine.reading.ranking import curve, mean_metrics, metrics_of
+from nni_airflow.engine.reading.seeds import is_repeated, repeat_of, seed_of
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.records import RunStatus, TrialState
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import SearchState, State
-from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.stored.trial import Trial, item_of
 
 
 def shown_state(trial: Trial, state: State) -> TrialState:
@@ -27,7 +28,7 @@ def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: 
         "number": trial.number,
         "state": shown_state(trial, state),
         "parameters": Linker(run, run.storage.address, is_local=True).parameters(trial),
-        "value": trial.value,
+        "value": trial.own_value,
         "metrics": metrics_of(trial, result and result.reported, objectives),
         "intermediates": curve(attempt.intermediates, objectives[0]) if attempt and with_intermediates else [],
         "environment": attempt.environment if attempt else None,
@@ -41,7 +42,25 @@ def describe_trial(trial: Trial, state: State, run: Run, *, with_intermediates: 
     }
     if not with_intermediates:
         del description["intermediates"]
+    if item := item_of(trial.search):
+        description["item"] = item
+    if is_repeated(run, trial.stage):
+        description |= {"repeat": repeat_of(run, trial), "seed": seed_of(run, trial)}
+        description |= {"mean": trial.value, "spread": trial.spread}
     return description
+
+
+def describe_winner(trial: Trial, state: State, run: Run) -> Json:
+    """A trial that stands for its parameter set, and so has the mean of the repeats as its `value` and `metrics`."""
+    description = describe_trial(trial, state, run, with_intermediates=False)
+    if "repeat" not in description:
+        return description
+    each = (describe_trial(one, state, run, with_intermediates=False) for one in trial.parameter_set)
+    return description | {
+        "value": trial.value,
+        "metrics": mean_metrics(trial, run.stages[trial.stage].sweep.objective),
+        "repeats": [{key: one[key] for key in ("number", "seed", "value", "output")} for one in each],
+    }
 
 
 def describe_trials(state: State, run: Run) -> list[Json]:

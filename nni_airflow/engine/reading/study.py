@@ -26,13 +26,17 @@ from nni_airflow.errors import InputError, suggest
 
 
 def as_study(run: Run, stage_name: str | None = None) -> optuna.Study:
-    """Its trials have our numbers. Only those that can be our best are complete, so its best is ours."""
+    """Its trials have our numbers. Only those that can be our best are complete, so its best is ours.
+
+    Each repeat has the mean of its parameter set as its value.
+    """
     if stage_name not in (None, *run.pipeline):
         raise InputError(f"There is no stage {stage_name!r}. {suggest(stage_name, run.pipeline)}")
     state = run.read_state()
-    stage = amended_stage(run.pipeline[stage_name or run.last.name], state)
-    trials, objectives = state.searches[stage.name].trials, stage.sweep.objective
-    name = "/".join([run.experiment.rpartition("/")[2], run.plan.run_id, *[stage.name] * bool(run.sweep.stages)])
+    stage = amended_stage(run.pipeline[stage_name or run.last.name], state, run.item)
+    trials, objectives = state.searches[run.search_of(stage.name)].trials, stage.sweep.objective
+    parts = run.experiment.rpartition("/")[2], run.plan.run_id, run.item, stage.name * bool(run.sweep.stages)
+    name = "/".join(filter(None, parts))
     study = optuna.create_study(study_name=name, directions=[objective.mode or "minimize" for objective in objectives])
     complete, names = set(finalists(trials, stage.sweep)), Names()
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
@@ -40,7 +44,7 @@ def as_study(run: Run, stage_name: str | None = None) -> optuna.Study:
             study.set_metric_names([objective.metric for objective in objectives])
     for trial, declarations in zip(trials, _declarations(stage, trials), strict=True):
         parameters = {names.of(name, one): one for name, one in declarations.items()}
-        study.add_trial(_frozen(trial, parameters, state, run, is_complete=trial in complete))
+        study.add_trial(_frozen(trial, parameters, state, run, is_complete=trial.parameter_set[0] in complete))
     return study
 
 

@@ -5,15 +5,16 @@ from typing import Any
 
 from nni_airflow.config.references import as_text
 from nni_airflow.config.sweep import STAGE
-from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.stored.trial import Trial, item_of, stage_of
 
 
-def mention(stage: str, number: int) -> str:
-    return f"trial {number}" + (f" of {stage}" if stage != STAGE else "")
+def mention(search: str, number: int) -> str:
+    stage, item = stage_of(search), item_of(search)
+    return f"trial {number}" + f" of {stage}" * (stage != STAGE) + f" for {item}" * bool(item)
 
 
-def title(stage: str, number: int) -> str:
-    return "T" + mention(stage, number)[1:]
+def title(search: str, number: int) -> str:
+    return "T" + mention(search, number)[1:]
 
 
 def in_words(state: str) -> str:
@@ -22,28 +23,31 @@ def in_words(state: str) -> str:
 
 def headline(trial: Trial, alike: Trial | None = None) -> str:
     """`alike` is an earlier trial that has failed in the same way."""
-    outcome = f"{title(trial.stage, trial.number)} {in_words(trial.state)}"
-    if trial.values:
-        outcome += f" with {', '.join(f'{value:.6g}' for value in trial.values)}"
+    outcome = f"{title(trial.search, trial.number)} {in_words(trial.state)}"
+    if trial.result and trial.result.values:
+        outcome += f" with {', '.join(f'{value:.6g}' for value in trial.result.values)}"
     if trial.result and trial.attempt and trial.current.started:
         outcome += f" in {trial.result.at - trial.current.started:.1f}s"
-    reason = f"the same as {mention(alike.stage, alike.number)}" if alike else trial.reason
-    return f"{outcome} ({describe_choices(trial)})" + (
-        f": {reason}" if reason and (trial.state != "SUCCEEDED" or trial.violation) else ""
-    )
+    reason = f"the same as {mention(alike.search, alike.number)}" if alike else trial.reason
+    is_at_fault = trial.state != "SUCCEEDED" or (trial.result and max(trial.result.excess or [0]) > 0)
+    return f"{outcome} ({describe_choices(trial)})" + f": {reason}" * bool(reason and is_at_fault)
 
 
 def describe_choices(trial: Trial) -> str:
     """Its own parameters, and the trials that it builds on."""
     origins = ", ".join(f"{name} {number}" for name, number in trial.lineage.items())
-    return ", ".join(filter(None, [format_parameters(trial.parameters, 150), origins and f"from {origins[:50]}"]))
+    repeat = f"repeat {trial.repeat}" * bool(trial.repeats)
+    return ", ".join(
+        filter(None, [format_parameters(trial.parameters, 150), repeat, origins and f"from {origins[:40]}"])
+    )
 
 
 def label(number: int, trial: Trial | None) -> str:
     """For the grid, where Airflow allows 250 characters and sorts as text."""
     if not trial:
         return f"#{number:02}"
-    outcome = f"score {trial.values[0]:.5g}" if trial.values else in_words(trial.state) if trial.result else "running"
+    ending = in_words(trial.state) if trial.result else "running"
+    outcome = ending if trial.own_value is None else f"score {trial.own_value:.5g}"
     return f"#{number:02} {outcome}: {describe_choices(trial)}".removesuffix(": ")
 
 

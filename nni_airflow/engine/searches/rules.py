@@ -1,15 +1,17 @@
 """When a search has failed, and when it has succeeded."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from nni_airflow.config.conditions import parse_condition
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import Sweep
-from nni_airflow.engine.reading.ranking import UnscorableError, metrics_of, number_in, ranked
-from nni_airflow.engine.reading.wording import describe_choices, exception_in, way_of_failing
+from nni_airflow.engine.reading.ranking import UnscorableError, mean_metrics, number_in, ranked
+from nni_airflow.engine.reading.wording import describe_choices, exception_in, first_few, way_of_failing
 from nni_airflow.engine.stored.records import RunStatus
-from nni_airflow.engine.stored.state import SearchState
-from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import SearchState, State
+from nni_airflow.engine.stored.trial import Trial, item_of, stage_of
 
 _FIRST_FAILURES = 5
 
@@ -41,17 +43,20 @@ def final_verdict(progress: SearchState, stage: Stage) -> Verdict:
     if miss := min(
         (trial for trial in progress.trials if trial.violation), key=lambda trial: trial.violation, default=None
     ):
-        nearest = f"trial {miss.number} ({describe_choices(miss)}): {miss.reason}"
+        nearest = f"trial {miss.number} ({describe_choices(miss)}): {miss.outcome and miss.outcome.reason}"
         return Verdict("FAILED", f"No trial meets the constraints. The nearest miss is {nearest}.")
     if not progress.trials:
         return Verdict("FAILED", f"The tuner {stage.sweep.algorithm.label} suggested no trial.")
+    if stage.repeats > 1 and any(trial.own_value is not None for trial in progress.trials):
+        lacking = next(trial for trial in reversed(progress.trials) if trial.state != "SUCCEEDED")
+        return _failed(f"No parameter set has a result in all its {stage.repeats} repeats.", lacking, progress)
     return _failed("No trial gave a result.", progress.trials[-1], progress)
 
 
 def _quality_verdict(progress: SearchState, sweep: Sweep) -> Verdict | None:
     """A failure, if `failIf` holds for the best trial, or cannot be checked."""
     for best in ranked(progress.trials, sweep)[:1] if sweep.fail_if else ():
-        metrics = {"value": best.value} | metrics_of(best, best.result and best.result.reported, sweep.objective)
+        metrics = {"value": best.value} | mean_metrics(best, sweep.objective)
         for condition in map(parse_condition, sweep.fail_if):
             try:
                 value = number_in(metrics, condition.metric, "failIf")
@@ -72,7 +77,32 @@ def _failed(summary: str, example: Trial, progress: SearchState) -> Verdict:
     return Verdict("FAILED", f"{summary} Trial {example.number}: {example.reason}")
 
 
-def verdict_of_failed(searches: dict[str, SearchState], sweep: Sweep) -> Verdict:
-    """A sweep's, from those of its searches that have failed."""
-    reasons = (f"Stage {key}: " * bool(sweep.stages) + str(progress.reason) for key, progress in searches.items())
-    return Verdict("FAILED", "\n".join(reasons))
+def verdict_of_failed(searches: dict[str, SearchState], run: Run) -> Verdict | None:
+    """A sweep's, from those of its searches that have failed. None if `toleratedItemFailures` allows for them."""
+    reasons: dict[str, list[str]] = defaultdict(list)
+    for key, progress in searches.items():
+        reasons[item_of(key)].append(f"Stage {stage_of(key)}: " * bool(run.sweep.stages) + str(progress.reason))
+    if not run.items or run.item:
+        return Verdict("FAILED", "\n".join(reasons[run.item])) if reasons else None
+    if len(reasons) <= min(tolerated := run.sweep.tolerated_item_failures, len(run.items) - 1):
+        return None
+    first, count = next(iter(reasons)), f"{len(reasons)} of {len(run.items)} items failed ({first_few(list(reasons))})"
+    limit = f", and toleratedItemFailures is {tolerated}" * (len(reasons) < len(run.items))
+    return Verdict("FAILED", f"{count}{limit}. The item {first}: {reasons[first][0]}")
+
+
+def recorded_verdict(run: Run, state: State) -> Verdict | None:
+    """How its searches have ended, as the journal has it. None while they have not settled that."""
+    searches = {key: state.searches[key] for key in run.searches}
+    if failure := verdict_of_failed({key: one for key, one in searches.items() if one.status == "FAILED"}, run):
+        return failure
+    return None if any(one.status == "RUNNING" for one in searches.values()) else Verdict("SUCCEEDED", None)
+
+
+def item_verdict(run: Run, state: State, status_of_all: RunStatus) -> Verdict:
+    """For a run that is narrowed to one item."""
+    if verdict := recorded_verdict(run, state):
+        return verdict
+    return (
+        Verdict("RUNNING", None) if status_of_all == "RUNNING" else Verdict("CANCELED", "The run ended before it did.")
+    )

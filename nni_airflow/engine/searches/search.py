@@ -67,7 +67,8 @@ class Search:
     def __init__(self, context: SearchContext, key: str, parents: list["Search"]) -> None:
         self.key, self.parents = key, parents
         self.descendants: list[Search] = []
-        self.run, self._context, self._state, self._record = context.run, context, context.state, context.record
+        self.run = context.run.for_item(item_of(key))
+        self._context, self._state, self._record = context, context.state, context.record
         self._planned = self.stage = context.run.searches[key]
         self._reset()
 
@@ -83,7 +84,7 @@ class Search:
         self._taken = dict.fromkeys(self.parents, 0)
 
     def take_amendments(self) -> None:
-        self.stage = amended_stage(self._planned, self._state, item_of(self.key))
+        self.stage = amended_stage(self._planned, self._state, self.run.item)
 
     @property
     def progress(self) -> SearchState:
@@ -109,19 +110,19 @@ class Search:
         return max(self.budget - len(progress.trials), 0)
 
     def demand(self, elapsed: float) -> int:
-        """How many of its trials should be running now."""
+        """How many of its trials could be running now, given the slots."""
         waiting = 0 if self.verdict else len(self.progress.waiting)
         unfinished = len(self.progress.running) + waiting + self.trials_to_come(elapsed)
-        cap = self.stage.sweep.trial_concurrency if "trial_concurrency" in self.stage.own_keys else MAX_CONCURRENCY
-        return int(min(cap, unfinished))
+        return int(min(MAX_CONCURRENCY, unfinished))
 
     def suggest(self, elapsed: float) -> bool:
-        """Asks the tuner for a trial, and records it as waiting. False if there is none for now."""
+        """Asks the tuner for a trial, and records it as waiting, with its repeats. False if there is none for now."""
         if not self.trials_to_come(elapsed):
             return False
         if suggestion := self.algorithms.ask():
             found = suggestion.parameters, suggestion.memo, suggestion.variant
-            self._record(r.Suggested(self.key, len(self.progress.trials), *found, round(elapsed, 3)))
+            number = len(self.progress.trials)
+            self._record(r.Suggested(self.key, number, *found, round(elapsed, 3), repeats=self.stage.repeats))
         elif not self.algorithms.failure:
             self._record(r.TunerStalled(self.key))
         return suggestion is not None
@@ -135,12 +136,14 @@ class Search:
             self.verdict = self.conclude()
         if self.verdict and self.verdict != (self.progress.status, self.progress.reason):
             self._record(r.SearchEnded(self.key, *self.verdict))
+        if self.verdict and not self.progress.running:
+            self.algorithms.release()
 
     def survivors(self, start: int = 0) -> list[Trial]:
         """The trials that later stages may build on, from the `start`th to finish."""
         if count := self.stage.sweep.reduce:
             return ranked(self.progress.trials, self.stage.sweep)[:count] if not start else []
-        return [trial for trial in self.progress.finished[start:] if trial.has_survived]
+        return [trial for trial in self.progress.finished_sets[start:] if trial.has_survived]
 
     def start_over(self, reason: str) -> bool:
         """Sets aside its trials, and those of all that build on it. While any of them run, it only returns False."""
@@ -207,7 +210,7 @@ class Search:
         if not self.parents:
             yield {"upstream": {}}
         for parent in self.parents:
-            survivors, self._taken[parent] = parent.survivors(self._taken[parent]), len(parent.progress.finished)
+            survivors, self._taken[parent] = parent.survivors(self._taken[parent]), len(parent.progress.finished_sets)
             for trial in survivors:
                 yield from ({"upstream": lineage} for lineage in self._join.add(trial))
 

@@ -1,7 +1,7 @@
 """The stop rules: when a search starts no more trials, though its budget allows more. Those that run still finish."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class Tally:
     """What a search's results add up to. It takes each in once, so a rule's cost does not grow with them."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self._sets_taken = self._trials_taken = 0
         self.front: list[Rank] = []
         """The ranks that no other is as good as in every respect. With one objective, that is the best."""
         self.best_loss = float("inf")
@@ -45,11 +45,13 @@ class Tally:
         """Why `stop.total` cannot be kept to."""
 
     def catch_up(self, progress: SearchState, sweep: Sweep) -> None:
-        for trial in progress.finished[self.count :] if sweep.stop else ():
-            self.count += 1
+        if not sweep.stop:
+            return
+        for trial in progress.finished_sets[self._sets_taken :]:
             self._take_score(trial, sweep)
-            for name in sweep.stop.total if sweep.stop else ():
-                self._take_cost(trial, name, sweep)
+        for trial in progress.finished[self._trials_taken :] if sweep.stop.total else ():
+            self._take_costs(trial, sweep.stop.total, sweep)
+        self._sets_taken, self._trials_taken = len(progress.finished_sets), len(progress.finished)
 
     def _take_score(self, trial: Trial, sweep: Sweep) -> None:
         rank = rank_of(trial, sweep)
@@ -60,15 +62,19 @@ class Tally:
             self.best_loss, self.since_improvement = min(self.best_loss, rank[1]), 0
         elif not self.front and 0 < trial.violation < self.least_violation:
             self.least_violation, self.since_improvement = trial.violation, 0
-        elif trial.state in ("SUCCEEDED", "EARLY_STOPPED"):
+        elif trial.outcome and trial.outcome.state in ("SUCCEEDED", "EARLY_STOPPED"):
             self.since_improvement += 1
 
-    def _take_cost(self, trial: Trial, name: str, sweep: Sweep) -> None:
+    def _take_costs(self, trial: Trial, names: Iterable[str], sweep: Sweep) -> None:
         """A trial that has failed or was stopped has spent what it last reported."""
         metrics: dict[str, object] = {}
         for report in trial.attempt.intermediates if trial.attempt else ():
             metrics |= as_metrics(report, sweep.objective)
         metrics |= metrics_of(trial, trial.result and trial.result.reported, sweep.objective)
+        for name in names:
+            self._take_cost(trial, metrics, name)
+
+    def _take_cost(self, trial: Trial, metrics: dict[str, object], name: str) -> None:
         try:
             amount, cost = number_in(metrics, name, "stop.total"), self.costs[name]
         except UnscorableError as error:
@@ -113,7 +119,7 @@ def _would_overspend(now: Situation) -> bool:
         if not cost.whole_trials and (progress.running or progress.waiting):
             return True
         mean = cost.spent_by_whole / cost.whole_trials if cost.whole_trials else cost.spent / (cost.trials or 1)
-        if cost.spent + mean * (len(progress.trials) - cost.trials + 1) > budget * (1 + 1e-12):
+        if cost.spent + mean * (len(progress.trials) - cost.trials + (now.sweep.repeats or 1)) > budget * (1 + 1e-12):
             return True
     return False
 

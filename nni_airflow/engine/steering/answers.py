@@ -56,41 +56,42 @@ def _answer(
     """Each record must have been applied before the next is asked for."""
     request, refusal = submission.request, None
     try:
-        stages = check(run, state, request)
+        targets = check(run, state, request)
         space = request.search_space if isinstance(request, requests.Update) else None
-        if space is not None and (objection := searches[stages[0].name].algorithms.objection_to(space)):
-            raise InputError(objection)
+        for one, stage in targets[:1] if space is not None else ():
+            if objection := searches[one.search_of(stage.name)].algorithms.objection_to(space):
+                raise InputError(objection)
     except InputError as error:  # things have moved on since it was made
-        stages, refusal = [], str(error)
-    words = _in_words(request, stages)
+        targets, refusal = [], str(error)
+    words = _in_words(request, [stage for _, stage in targets]) + f" for {request.item}" * bool(request.item)
     log.info("%s asked to %s.%s", submission.by, words, f" That is refused: {refusal}" if refusal else "")
     yield r.Steered(submission.id, submission.by, now, request.action, words, refusal)
     if isinstance(request, requests.Update) and request.trial_concurrency and not refusal:
         yield r.Amended(None, "trial_concurrency", run.sweep.trial_concurrency, request.trial_concurrency)
-    for stage in stages:
-        yield from _in_stage(run, state, stage, submission, now)
+    for one, stage in targets:
+        yield from _in_stage(one, state, stage, submission, now)
 
 
 def _in_stage(run: Run, state: State, stage: Stage, submission: Submission, now: float) -> Iterator[r.Record]:
-    request, progress = submission.request, state.searches[stage.name]
+    request, progress = submission.request, state.searches[search := run.search_of(stage.name)]
     match request:
         case requests.StopTrial():
             yield from _cancel(progress.trials[request.number], f"{submission.by} stopped it", now)
         case requests.Finish():
-            yield r.Finishing(stage.name, limits_of(run.stages[stage.name]))
+            yield r.Finishing(search, limits_of(run.stages[stage.name]))
             for trial in [*progress.running.values(), *progress.waiting.values()]:
                 yield from _cancel(trial, f"{submission.by} finished the sweep early", now)
         case requests.AddTrial():
             models = ranked(progress.trials, stage.sweep) if request.like is None else progress.trials[request.like :]
             variant = progress.variants.index(models[0].variant) if models else 0
-            number, parameters = len(progress.trials), typed_parameters(request, stage, state)
-            yield r.Suggested(stage.name, number, parameters, None, variant, state.elapsed, submission.by)
+            number, parameters = len(progress.trials), typed_parameters(request, stage, progress)
+            yield r.Suggested(search, number, parameters, None, variant, state.elapsed, submission.by, stage.repeats)
         case requests.Import():
-            yield r.Imported(stage.name, [list(trial) for trial in request.trials])
+            yield r.Imported(search, [list(trial) for trial in request.trials])
         case requests.Update():
             for key in ("max_trial_number", "max_experiment_duration", "search_space"):
                 if (value := getattr(request, key)) is not None:
-                    yield r.Amended(stage.name, key, getattr(run.stages[stage.name].sweep, key), value)
+                    yield r.Amended(search, key, getattr(run.stages[stage.name].sweep, key), value)
 
 
 def _cancel(trial: Trial, reason: str, now: float) -> Iterator[r.Record]:
@@ -113,7 +114,7 @@ def _in_words(request: requests.Request, stages: list[Stage]) -> str:
             rest = f", of which the {used} in the search space will be used" if used < count else ""
             return f"import {count} trial{'s' * (count != 1)}{where}{rest}"
         case requests.Update():
-            changes = request.model_dump(exclude_none=True, exclude={"action", "stage"}).items()
+            changes = request.model_dump(exclude_none=True, exclude={"action", "stage", "item"}).items()
             parts = [_setting(key, value) for key, value in changes]
             return f"set {', '.join(parts)}{where}"
     return f"finish early{where}" if isinstance(request, requests.Finish) else "stop the sweep"

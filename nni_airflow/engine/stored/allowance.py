@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import dataclass
+from datetime import timedelta
 
 from nni_airflow.runner.codec import to_line
 from nni_airflow.transport.storage import Storage
@@ -35,5 +36,6 @@ class Allowance:
         return not self.lasts_until(time.time())
 
     @property
-    def seconds_left(self) -> float | None:
-        return None if self.deadline is None else max(self.deadline - time.time(), 0.001)
+    def time_left(self) -> timedelta | None:
+        """Never zero, which Airflow would take for no limit."""
+        return None if self.deadline is None else timedelta(seconds=max(self.deadline - time.time(), 0.001))

@@ -24,7 +24,7 @@ def concurrency_of(run: Run, state: State) -> int:
 
 def budget_of(amended: Stage, progress: SearchState, variants: int) -> float:
     """The trials of an earlier search space use up the limit, but not today's space."""
-    limit = amended.sweep.max_trial_number or math.inf
+    limit = (amended.sweep.max_trial_number or math.inf) * amended.repeats
     return min(amended.budget(variants) + progress.space_since, limit) + progress.added
 
 

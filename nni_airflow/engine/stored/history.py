@@ -22,12 +22,28 @@ log = logging.getLogger(__name__)
 
 HISTORY = "_history"  # beside the runs, none of whose folders starts with an underscore
 READERS = "_readers"
+_ITEMS = "items"
 RUNS_SHOWN = 400
 
 
 @dataclass(frozen=True)
 class History:
     storage: Storage
+    item: str = ""
+    """Its key, if this is the history of one item of `forEach`. That lies within its sweep's."""
+
+    @property
+    def experiment(self) -> str:
+        """The address of the folder that holds the runs."""
+        return self.storage.address().rpartition(f"/{HISTORY}/{_ITEMS}/" if self.item else "/")[0]
+
+    @property
+    def items(self) -> list[str]:
+        """The keys of all that any run has had."""
+        return self.storage.names(_ITEMS)
+
+    def of_item(self, item: str) -> "History":
+        return History(open_storage(self.storage.address(f"{_ITEMS}/{item}")), item) if item else self
 
     @property
     def owners(self) -> NumberedDocuments:

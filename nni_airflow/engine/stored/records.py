@@ -161,9 +161,17 @@ class SearchRestarted(SearchRecord):
 
 @dataclass
 class Decided:
-    """How its contest has ended."""
+    """How a contest has ended."""
 
     champion: dict[str, Any]
+    item: str = ""
+
+
+@dataclass
+class WarmStarted(SearchRecord):
+    """An item without a history learns from these searches of other items, which have ended."""
+
+    siblings: list[str]
 
 
 @dataclass
@@ -184,6 +192,8 @@ class Suggested(TrialRecord):
     variant: int
     elapsed: float
     added_by: str | None = None
+    repeats: int = 1
+    """How many trials it makes, with these parameters and with the numbers from its own on."""
 
 
 @dataclass
@@ -315,6 +325,7 @@ CODEC: Codec[Record] = Codec(
         "StageEnded": SearchEnded,
         "StageRestarted": SearchRestarted,
         "Decided": Decided,
+        "WarmStarted": WarmStarted,
         "TunerStalled": TunerStalled,
         "Suggested": Suggested,
         "Assigned": Assigned,

@@ -1,5 +1,6 @@
 """A run: its folder and its plan. That is enough to read its results, and it reaches no platform."""
 
+import copy
 import json
 import os
 import time
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+from nni_airflow.config.items import items_of, key_of
 from nni_airflow.config.pipeline import CHAMPION, contest_stage, last_of, pipeline_of
 from nni_airflow.config.source import Source
 from nni_airflow.config.sweep import STAGE, Sweep
@@ -19,12 +21,12 @@ from nni_airflow.engine.stored.ownership import OWNER, maker_of, ownership_in
 from nni_airflow.engine.stored.plan import Plan
 from nni_airflow.engine.stored.state import RecordedEnvironment, State
 from nni_airflow.engine.stored.trial import Attempt, Trial, search_key
-from nni_airflow.errors import SweepError
+from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.transport import open_storage
 from nni_airflow.transport.storage import Folder, Storage
 
-PAST = "past.json"
+PAST, PAST_OF_ITEMS = "past.json", "past"
 PRUNED = "pruned"
 
 
@@ -54,7 +56,13 @@ class Run:
         has_contest = self.sweep.champion and not plan.is_debug
         self.stages = self.pipeline | ({CHAMPION: contest_stage(self.last)} if has_contest else {})
         """The pipeline's stages, and the champion's contest if there is one."""
-        self.searches = {search_key(name): stage for name, stage in self.stages.items()}
+        self.items = {key_of(item): item for item in items_of(self.sweep.for_each)}
+        """By key, the inputs of each item of `forEach`."""
+        self.item = ""
+        """The key of the one item that `for_item` has narrowed it to."""
+        self.searches = {
+            search_key(name, item): stage for item in self.items or [""] for name, stage in self.stages.items()
+        }
         """By key, the stage of each search. Each comes after those that it builds on."""
         self.experiment, _, self.folder = storage.address().rpartition("/")
 
@@ -73,8 +81,32 @@ class Run:
     def address(self) -> str:
         return self.storage.address()
 
-    @cached_property
+    def for_item(self, item: str) -> Self:
+        """The same run, with only that item's searches and with that item's history. An empty key changes nothing."""
+        if item in ("", self.item):
+            return self
+        narrowed = copy.copy(self)
+        narrowed.item, narrowed.searches = item, {search_key(name, item): stage for name, stage in self.stages.items()}
+        return narrowed
+
+    def each_item(self) -> list[Self]:
+        """Narrowed to each of its items in turn. A run without items counts as its own only one."""
+        return [self.for_item(item) for item in self.items] if self.items and not self.item else [self]
+
+    def search_of(self, stage: str) -> str:
+        """The key of that stage's search. With items, it must have been narrowed to one."""
+        if self.items and not self.item:
+            raise InputError(
+                f"{self.address} has a search for each item. Name one, as in --item {next(iter(self.items))}."
+            )
+        return search_key(stage, self.item)
+
+    @property
     def history(self) -> History:
+        return self._history_of_sweep.of_item(self.item)
+
+    @cached_property
+    def _history_of_sweep(self) -> History:
         return history_in(self.experiment)
 
     @cached_property
@@ -94,7 +126,7 @@ class Run:
         """Where it is recorded. The runs of a reader are listed apart, so that its `keepRuns` concerns only them."""
         if self.owns_history:
             return self.history
-        return History(open_storage(f"{self.experiment}/{READERS}/{folder_name(self.maker.label)}"))
+        return History(open_storage(f"{self.experiment}/{READERS}/{folder_name(self.maker.label)}")).of_item(self.item)
 
     def restore_snapshots(self) -> None:
         """A pruned run needs its code again if its tasks are cleared."""
@@ -148,8 +180,13 @@ class Run:
             [self.plan.experiment_id, *([trial.search] if trial.search != STAGE else []), str(trial.number)]
         )
 
+    @property
+    def past_file(self) -> str:
+        """Holds the history entries that a warm start learns from."""
+        return f"{PAST_OF_ITEMS}/{self.item}.json" if self.item else PAST
+
     def read_past(self) -> list[dict[str, Any]]:
-        return list(json.loads(self.storage.read(PAST) or "[]"))
+        return list(json.loads(self.storage.read(self.past_file) or "[]"))
 
     def read_state(self) -> State:
         return Journal(self.storage).refresh()

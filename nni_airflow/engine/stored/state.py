@@ -7,7 +7,8 @@ from typing import Any
 from nni_airflow.config.declared import Distribution, distribution_of, values_of, widened
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.records import Record, RunStatus, TrialState
-from nni_airflow.engine.stored.trial import Attempt, Trial, item_of, search_key
+from nni_airflow.engine.stored.repeats import combined
+from nni_airflow.engine.stored.trial import Attempt, Trial, item_of, search_key, stage_of
 
 
 @dataclass
@@ -41,6 +42,10 @@ class SearchState:
     trials: list[Trial] = field(default_factory=list)
     finished: list[Trial] = field(default_factory=list)
     """In the order that they did."""
+    finished_sets: list[Trial] = field(default_factory=list)
+    """Likewise, the first trial of each parameter set whose repeats have all finished."""
+    siblings: list[str] = field(default_factory=list)
+    """The searches of other items that it learns from."""
     waiting: dict[int, Trial] = field(default_factory=dict)
     running: dict[int, Trial] = field(default_factory=dict)
     ended: Counter[TrialState] = field(default_factory=Counter)
@@ -73,7 +78,8 @@ class State:
         """How many trials of all searches run."""
         self.set_aside: list[Trial] = []
         """The trials of searches that have started over."""
-        self.decision: dict[str, Any] | None = None
+        self.decisions: dict[str, dict[str, Any]] = {}
+        """How each item's contest has ended. Without items, the key is empty."""
         self.environments: dict[str, RecordedEnvironment] = {}
         """Those that may still be alive."""
         self.closed_environments: dict[str, RecordedEnvironment] = {}
@@ -90,6 +96,10 @@ class State:
 
     def all_trials(self) -> list[Trial]:
         return [*self.set_aside, *(trial for search in self.searches.values() for trial in search.trials)]
+
+    def searches_of(self, stage: str) -> list[SearchState]:
+        """For all items."""
+        return [search for key, search in self.searches.items() if stage_of(key) == stage]
 
     def upstream_of(self, search: str, variant: r.Variant) -> dict[str, Trial]:
         """By stage, the trials that a variant of that search builds on."""
@@ -145,7 +155,7 @@ class State:
                 if record.key == "search_space":
                     search.space_since, search.is_stalled = len(search.trials), False
             case r.Decided():
-                self.decision = record.champion
+                self.decisions[record.item] = record.champion
             case r.Concluded():
                 self.status, self.reason = record.status, record.reason
                 self.waiting_for = self.canceled_by = None
@@ -185,32 +195,45 @@ class State:
     def _open_or_collect(self, record: r.TrialRecord, search: SearchState) -> None:
         match record:
             case r.Suggested():
-                variant = search.variants[record.variant]
-                upstream = self.upstream_of(record.search, variant)
-                search.began = search.began if search.trials else record.elapsed
-                name = f"{record.number}.{self.torn_batches}" if self.torn_batches else str(record.number)
-                search.trials.append(
-                    Trial(record.search, record.number, record.parameters, variant, upstream, record.added_by, name)
-                )
-                if isinstance(record.memo, dict):
-                    search.trials[-1].proposals = record.memo.get("proposals", {})
-                self.has_trials = True
-                search.added += record.added_by is not None
-                self._enqueue(search.trials[record.number], search)
+                self._add_trials(record, search)
             case r.Reopened():
                 trial = search.trials[record.number]
                 search.ended[trial.state] -= 1
                 search.finished.remove(trial)
                 search.recent_failures.clear()
+                if trial.outcome:
+                    search.finished_sets.remove(trial.parameter_set[0])
+                for one in trial.parameter_set:
+                    one.outcome = None
                 trial.state, trial.result, trial.collected, trial.reruns = "WAITING", None, None, Counter()
                 self._enqueue(trial, search)
             case r.Collected():
                 search.trials[record.number].collected = record
 
+    def _add_trials(self, record: r.Suggested, search: SearchState) -> None:
+        variant = search.variants[record.variant]
+        upstream = self.upstream_of(record.search, variant)
+        search.began = search.began if search.trials else record.elapsed
+        trials = []
+        for number in range(record.number, record.number + record.repeats):
+            name = f"{number}.{self.torn_batches}" if self.torn_batches else str(number)
+            trials.append(
+                trial := Trial(record.search, number, record.parameters, variant, upstream, record.added_by, name)
+            )
+            trial.repeats = trials if record.repeats > 1 else ()
+            if isinstance(record.memo, dict):
+                trial.proposals = record.memo.get("proposals", {})
+            self._enqueue(trial, search)
+        search.trials += trials
+        search.added += len(trials) * (record.added_by is not None)
+        self.has_trials = True
+
     def _apply_to_search(self, record: r.SearchRecord, search: SearchState) -> None:
         match record:
             case r.Finishing():
                 search.limits_when_finished_early = record.limits
+            case r.WarmStarted():
+                search.siblings = record.siblings
             case r.TunerStalled():
                 search.is_stalled = True
             case r.Offered():
@@ -222,11 +245,12 @@ class State:
                 self.set_aside += search.trials
                 self.running -= len(search.running)
                 self.searches[record.search] = SearchState(search.generation + bool(search.trials), record.revision)
-                self.decision = None
+                self.decisions.pop(item_of(record.search), None)
 
     def _enqueue(self, trial: Trial, search: SearchState) -> None:
         search.waiting[trial.number] = trial
-        search.status, search.reason, self.decision = "RUNNING", None, None
+        search.status, search.reason = "RUNNING", None
+        self.decisions.pop(item_of(trial.search), None)
 
     def _apply_to_trial(self, record: r.TrialRecord, search: SearchState) -> None:
         trial = search.trials[record.number]
@@ -256,13 +280,21 @@ class State:
                 trial.current.keeps_curve = record.keeps_curve
                 search.waiting[trial.number] = trial
             case r.Finished():
-                self._unassign(trial, search, record.state, record.reason)
-                trial.result, trial.proposals = record, {}
-                search.finished.append(trial)
-                search.ended[record.state] += 1
-                search.is_stalled = False
-                if record.state == "FAILED":
-                    search.recent_failures.append(trial)
+                self._finish(trial, record, search)
+
+    def _finish(self, trial: Trial, record: r.Finished, search: SearchState) -> None:
+        self._unassign(trial, search, record.state, record.reason)
+        trial.result, trial.proposals = record, {}
+        search.finished.append(trial)
+        search.ended[record.state] += 1
+        search.is_stalled = False
+        if record.state == "FAILED":
+            search.recent_failures.append(trial)
+        if len(results := [one.result for one in trial.parameter_set if one.result]) == len(trial.parameter_set):
+            outcome = combined(results)
+            for one in trial.parameter_set:
+                one.outcome = outcome
+            search.finished_sets.append(trial.parameter_set[0])
 
     def _declare(self, trial: Trial, record: r.Declared, search: SearchState) -> None:
         trial.current.declared |= record.parameters

@@ -1,6 +1,8 @@
 """A trial, as far as the journal knows it."""
 
+import statistics
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -87,6 +89,11 @@ class Trial:
     reruns: Counter[RerunCause] = field(default_factory=Counter)
     reason: str | None = None
     result: r.Finished | None = None
+    """Its own."""
+    outcome: r.Finished | None = None
+    """That of its parameter set, once all the repeats have ended. Without repeats, it is `result`."""
+    repeats: Sequence["Trial"] = ()
+    """If there are several, all the trials of its parameter set. The first stands for the set."""
     collected: r.Collected | None = None
     proposals: dict[str, Declaration] = field(default_factory=dict)
     """The tuner's values for what its Optuna objective may ask for. They are dropped when it ends."""
@@ -98,25 +105,42 @@ class Trial:
         return stage_of(self.search)
 
     @property
+    def parameter_set(self) -> Sequence["Trial"]:
+        return self.repeats or [self]
+
+    @property
+    def repeat(self) -> int:
+        return self.number - self.parameter_set[0].number
+
+    @property
     def values(self) -> list[float] | None:
-        return self.result.values if self.result else None
+        """The scores of its parameter set, one for each objective."""
+        return self.outcome.values if self.outcome else None
 
     @property
     def value(self) -> float | None:
         return self.values[0] if self.values else None
 
     @property
+    def own_value(self) -> float | None:
+        return self.result.values[0] if self.result and self.result.values else None
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of its repeats' scores."""
+        return statistics.stdev(one.own_value or 0 for one in self.repeats) if self.repeats and self.values else None
+
+    @property
     def has_survived(self) -> bool:
-        """Whether it ended in order and meets the constraints, so that it can win, and be built on."""
-        is_orderly = self.state == "SUCCEEDED" or bool(
-            self.result and self.result.values and not self.result.was_killed
-        )
-        return is_orderly and not self.violation
+        """Whether it stands for a set that ended in order and meets the constraints, and so can win and be built on."""
+        outcome = self.outcome
+        is_orderly = outcome and (outcome.state == "SUCCEEDED" or (outcome.values and not outcome.was_killed))
+        return bool(is_orderly and not self.violation and not self.repeat)
 
     @property
     def violation(self) -> float:
-        """By how much it breaks the constraints, in all. 0 if it meets them."""
-        return sum(max(excess, 0) for excess in self.result.excess) if self.result and self.result.excess else 0
+        """By how much its parameter set breaks the constraints, in all. 0 if it meets them."""
+        return sum(max(excess, 0) for excess in self.outcome.excess) if self.outcome and self.outcome.excess else 0
 
     @property
     def lineage(self) -> Lineage:

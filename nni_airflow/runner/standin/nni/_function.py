@@ -23,6 +23,7 @@ def run(target: str) -> None:
     function = load(target, is_objective="modes" in (call := protocol.call()))
     keywords = dict(protocol.get_next_parameter())
     keywords.update({name: read_data(keywords[name]) for name in call.get("data", ())})
+    keywords.update({name: call["offered"][name] for name in wanted(function, call.get("offered", ()), keywords)})
     try:
         result = call_objective(function, keywords, call) if "modes" in call else function(**keywords)
         result = follow(result) if isinstance(result, GeneratorType) else result
@@ -33,6 +34,19 @@ def run(target: str) -> None:
         return
     if result is not None:
         protocol.report_final_result(metrics_of(result, saves=True))
+
+
+def wanted(function: Any, offered: Any, filled: Any) -> list[str]:
+    """Of the names `repeat` and `seed`, those that it has parameters for, and that nothing else fills."""
+    if not offered:
+        return []
+    import functools
+    import inspect
+
+    taken = [*filled, *(function.keywords if isinstance(function, functools.partial) else ())]
+    parameters = inspect.signature(function).parameters.values()
+    named = (one.name for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY))
+    return [name for name in named if name in offered and name not in taken]
 
 
 def follow(steps: Any) -> Any:
@@ -78,7 +92,7 @@ def check(target: str) -> None:
     import inspect
     import json
 
-    names, takes_trial = json.loads(os.environ["NNI_EXPECTED_CALL"])
+    names, takes_trial, offered = json.loads(os.environ["NNI_EXPECTED_CALL"])
     function = load(target, is_objective=takes_trial)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         sys.exit("It is async. Make it a plain function, which may call asyncio.run.")
@@ -88,7 +102,7 @@ def check(target: str) -> None:
     first = [None] * (takes_trial and takes_trial_first(function))
     try:
         if names is not None:
-            names += ["trial"] * (takes_trial and not first)
+            names += wanted(function, offered, names) + ["trial"] * (takes_trial and not first)
             inspect.signature(function).bind(*first, **dict.fromkeys(names))
     except TypeError as error:
         fix = "Change it, the search space or inputs."
