@@ -71,7 +71,11 @@ _EXCEPTION = re.compile(r'^(?:\[\w+\]: )?  File ".*\n(?:(?:\[\w+\]: )? .*\n)*+(?
 
 
 def without_tail(reason: str) -> str:
-    return reason.partition(_TAIL_FOLLOWS)[0]
+    """Also without an exception from there, which a search's verdict puts first."""
+    cause, _, tail = reason.partition(_TAIL_FOLLOWS)
+    for exception in _EXCEPTION.findall(tail):
+        cause = cause.replace(f"{exception.strip()}\n", "")
+    return cause
 
 
 def exception_in(reason: str) -> str | None:
