@@ -27,7 +27,7 @@ commands:
   trials: ['--format {table,json,csv,nni}', --item, --root, --run-id]
   logs: [--follow, --item, --root, --run-id, --stage, --trial]
   replay: [--best, --item, --root, --run-id, --set, --stage, --trial]
-  report: [--output, --root, --run-id]
+  report: [--item, --output, --root, --run-id]
   stop: [--finish, --item, --root, --run-id, --stage, --trial, --wait]
   update: [--add-trial, --item, --max-experiment-duration, --max-trial-number, --root, --run-id, --search-space,
     --stage, --trial-concurrency, --wait]

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from nni_airflow.cli.common import add_run_arguments, find_run, stdout_to_stderr
+from nni_airflow.cli.common import add_item_argument, add_run_arguments, find_run, stdout_to_stderr
 from nni_airflow.errors import InputError
 from nni_airflow.web.pages import offline_page
 from nni_airflow.web.run_view import RunView
@@ -11,6 +11,7 @@ from nni_airflow.web.run_view import RunView
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
+    add_item_argument(parser)
     parser.add_argument("--output", type=Path, required=True, metavar="PAGE.html")
 
 

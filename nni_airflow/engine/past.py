@@ -53,7 +53,7 @@ def _describe_run(entry: Json, made: Version | None, is_excluded: bool) -> Json:
         "trials": sum(stage["count"] for stage in entry["stages"].values()),
         "metric": last["metric"],
         "mode": last["mode"],
-        "best": best and {"value": best["value"], "parameters": _all_parameters(best["parameters"], best["heritage"])},
+        "best": best and {"value": best["value"], "parameters": all_parameters(best["parameters"], best["heritage"])},
         "decision": decision and {key: decision[key] for key in ("change", "version", "reason")},
         "isExcluded": is_excluded,
     }
@@ -66,7 +66,7 @@ def _describe_version(registry: Registry, version: Version, latest: Entry) -> Js
         "version": version.number,
         **version.model_dump(include={"change", "restored_from", "date", "run_id", "dag_id"}),
         **version.score.model_dump(include={"metric", "mode", "value", "spread"}),
-        "parameters": _all_parameters(version.parameters, version.heritage),
+        "parameters": all_parameters(version.parameters, version.heritage),
         "output": registry.storage.address(version.output) if has_files else None,
     }
 
@@ -84,7 +84,7 @@ def _actions_in(entry: Entry) -> Iterator[Json]:
             yield {"action": "pinned", "version": version.number, "by": entry.by, "at": entry.at}
 
 
-def _all_parameters(parameters: Json, heritage: Json) -> Json:
+def all_parameters(parameters: Json, heritage: Json) -> Json:
     """In a pipeline, the parameters of earlier stages are as much part of a result as its own."""
     inherited = {stage: found for stage, found in heritage.items() if found}
     return inherited | parameters if inherited else parameters

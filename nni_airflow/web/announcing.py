@@ -17,13 +17,13 @@ from nni_airflow.transport import open_storage
 _ANNOUNCER = "the History tab"
 
 
-def announce(latest_run: str) -> None:
+def announce(latest_run: str, item: str) -> None:
     """If that run is deleted, or Airflow does not know the Asset yet, the next run emits the event."""
     if not (plan := Plan.read(storage := open_storage(latest_run))):
         return
     run = Run(storage, plan)
     name = asset_of(run.sweep, run.sweep.experiment_name or unquote(run.experiment.rpartition("/")[2]))
-    registry = Registry(run.history)
+    registry = Registry(run.for_item(item).history)
     if not (event := due_event(registry, _ANNOUNCER)):
         return
     with create_session() as session:

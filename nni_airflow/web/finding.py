@@ -9,6 +9,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from nni_airflow.compat import xcom_value
+from nni_airflow.config.items import Item
 from nni_airflow.engine.stored.ownership import OWNER
 from nni_airflow.engine.stored.plan import PLAN, Plan
 from nni_airflow.engine.stored.run import Run
@@ -57,9 +58,17 @@ def open_view(dag_id: str, address: str) -> RunView:
     return _view(address, plan)
 
 
+def items_of_run(dag_id: str, address: str) -> dict[str, Item]:
+    """There are none if the run has been deleted."""
+    try:
+        return open_view(dag_id, address).run.items
+    except SweepError:
+        return {}
+
+
 @functools.lru_cache(maxsize=8)
 def _view(address: str, plan_as_stored: bytes) -> RunView:
-    """Kept, so that a refresh reads only what is new. A run that is planned again gets a new one."""
+    """Kept, so that a refresh of any item reads only what is new. A run that is planned again gets a new one."""
     storage = open_storage(address)
     plan = Plan.read(storage)
     assert plan

@@ -8,7 +8,7 @@ from nni_airflow.engine.champion import actions
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.past import describe_past, set_excluded
 from nni_airflow.engine.stored.format import Json
-from nni_airflow.engine.stored.history import RUNS_SHOWN, History, history_in
+from nni_airflow.engine.stored.history import RUNS_SHOWN, History
 from nni_airflow.engine.stored.ownership import ownership_in
 from nni_airflow.errors import InputError, brief
 
@@ -16,18 +16,18 @@ _NOTHING: Json = {"runs": [], "versions": [], "champion": None, "actions": []}
 _HOLDS = {"pin": actions.pin, "unpin": actions.unpin, "retire": actions.retire}
 
 
-def describe_history(history: History, dag_id: str) -> Json:
+def describe_history(whole: History, dag_id: str, item: str = "") -> Json:
     """What other DAGs made is left out, since the viewer may have no right to it, unless it was handed over."""
-    shown, ownership = {dag_id, None}, history.ownership()
-    is_own = bool(ownership and ownership.owner.dag_id == dag_id)
-    if ownership and is_own:
-        shown |= {former.dag_id for former in ownership.former}
+    history, (shown, is_own) = whole.of_item(item), shown_dags(whole, dag_id)
     entries = (entry for entry in history.runs(until=math.inf) if entry["dagId"] in shown)
     latest = list(itertools.islice(entries, RUNS_SHOWN))
     if not is_own and not any(entry["dagId"] for entry in latest):  # its address is from an XCom, which can be edited
         return _NOTHING
     # Only this DAG's own runs have a page to link to.
     past = describe_past(history, (run if run["dagId"] == dag_id else run | {"dagRunId": None} for run in latest))
+    if item:
+        excluded = whole.excluded_runs()
+        past["runs"] = [run | {"isExcludedForAll": run["runId"] in excluded} for run in past["runs"]]
     if is_own:
         return past
     versions = [version for version in past["versions"] if version["dagId"] in shown]
@@ -35,13 +35,20 @@ def describe_history(history: History, dag_id: str) -> Json:
     return past | {"versions": versions, "champion": past["champion"] if is_shown else None, "actions": []}
 
 
+def shown_dags(whole: History, dag_id: str) -> tuple[set[str | None], bool]:
+    """The DAGs whose runs this DAG's tab shows, and whether it owns the history."""
+    ownership = whole.ownership()
+    if ownership and ownership.owner.dag_id == dag_id:
+        return {dag_id, None, *(former.dag_id for former in ownership.former)}, True
+    return {dag_id, None}, False
+
+
 def is_owner(experiment: str, dag_id: str) -> bool:
     ownership = ownership_in(experiment)
     return bool(ownership and ownership.owner.dag_id == dag_id)
 
 
-def change_history(experiment: str, request: Any, by: str) -> None:
-    history = history_in(experiment)
+def change_history(history: History, request: Any, by: str) -> None:
     match request:
         case {"action": "restore", "version": int(number)} if not isinstance(number, bool):
             actions.restore(Registry(history), number, by)

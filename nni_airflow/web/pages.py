@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import zlib
 from pathlib import Path
 
@@ -12,6 +13,12 @@ _SCRIPTS = {
     "sweep": ["common.js", "table.js", "drawer.js", "dialog.js", "steering.js", "charts.js", "sweep.js"],
     "history": ["common.js", "dialog.js", "champion.js", "history.js"],
 }
+_MODULES = {
+    "sweep": ["item_list.js", "run_items.js", "sweep_tab.js"],
+    "history": ["item_list.js", "history_tab.js"],
+}
+"""They run after the scripts. Each comes after those that it imports, and the last starts the page."""
+_IMPORT = re.compile(r"^import .*\n", re.MULTILINE)
 _CHARTS = "vendor/echarts.min.js"
 
 
@@ -27,6 +34,7 @@ def online_page(name: str, *, has_login_cookie: bool) -> str:
         return f"static/{file}?v={static_files()[file]}"
 
     scripts = [f'<script defer src="{address(file)}"></script>' for file in _SCRIPTS[name]]
+    scripts.append(f'<script type="module" src="{address(_MODULES[name][-1])}"></script>')
     charts = f'<script async id="chart-library" src="{address(_CHARTS)}"></script>'  # the numbers need not wait for it
     login = "" if has_login_cookie else '<meta name="token-login">'
     head = f'<link rel="stylesheet" href="{address("style.css")}">{login}'
@@ -35,12 +43,18 @@ def online_page(name: str, *, has_login_cookie: bool) -> str:
 
 def offline_page(view: RunView) -> str:
     data = json.dumps(view.snapshot(), separators=(",", ":")).replace("<", "\\u003c")
-    sources = [(STATIC / file).read_text(encoding="utf-8") for file in (_CHARTS, *_SCRIPTS["sweep"])]
     policy = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
-    style = (STATIC / "style.css").read_text(encoding="utf-8")
+    style = _text_of("style.css")
     head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{style}</style>'
-    scripts = "".join(f"<script>{source}</script>" for source in sources)
+    scripts = "".join(f"<script>{_text_of(file)}</script>" for file in (_CHARTS, *_SCRIPTS["sweep"]))
+    # A page that is one file can import nothing, so its modules are joined into one.
+    modules = "".join(_IMPORT.sub("", _text_of(file)) for file in _MODULES["sweep"])
+    scripts += f'<script type="module">{modules}</script>'
     return _page("sweep", head, f'<script type="application/json" id="snapshot">{data}</script>{scripts}')
+
+
+def _text_of(file: str) -> str:
+    return (STATIC / file).read_text(encoding="utf-8")
 
 
 def _page(name: str, head: str, scripts: str) -> str:

@@ -16,6 +16,7 @@ from nni_airflow.errors import InputError, SweepError
 from nni_airflow.web import finding, pages
 from nni_airflow.web.announcing import announce
 from nni_airflow.web.history_view import change_history, describe_history, is_owner
+from nni_airflow.web.item_histories import Listed, key_in, latest_of_items, listed_items
 from nni_airflow.web.run_view import RunView
 
 _HEADERS = {
@@ -31,10 +32,10 @@ router = APIRouter(prefix="/dags/{dag_id}", dependencies=[Depends(requires_acces
 files = APIRouter(prefix=router.prefix, dependencies=router.dependencies if has_login_cookie() else None)
 
 
-def _view(dag_id: str, run: str, sweep: str) -> RunView:
+def _view(dag_id: str, run: str, sweep: str, item: str | None = None) -> RunView:
     if not (address := finding.addresses(dag_id, run).get(sweep)):
         raise HTTPException(404, "This DAG run has no such sweep.")
-    return finding.open_view(dag_id, address)
+    return finding.open_view(dag_id, address).for_item(item)
 
 
 def _latest_run(dag_id: str, sweep: str) -> str:
@@ -45,6 +46,10 @@ def _latest_run(dag_id: str, sweep: str) -> str:
 
 def _experiment(address: Annotated[str, Depends(_latest_run)]) -> str:
     return address.rpartition("/")[0]
+
+
+def _items(dag_id: str, address: Annotated[str, Depends(_latest_run)]) -> Listed:
+    return listed_items(history_in(_experiment(address)), dag_id, address)
 
 
 async def _change(request: Request) -> Any:
@@ -73,6 +78,7 @@ def _passes(permission: Callable[..., None], request: Request, user: Any) -> boo
 View = Annotated[RunView, Depends(_view)]
 LatestRun = Annotated[str, Depends(_latest_run)]
 Experiment = Annotated[str, Depends(_experiment)]
+Items = Annotated[Listed, Depends(_items)]
 Change = Annotated[Any, Depends(_change)]
 
 
@@ -83,10 +89,11 @@ def page(request: Request) -> Response:
 
 
 @files.get("/static/{name:path}")
-def static_file(name: str) -> Response:
+def static_file(name: str, v: str | None = None) -> Response:
+    """A module that another imports has no checksum `v` in its address, so a browser must not keep it."""
     if name not in pages.static_files():
         raise HTTPException(404)
-    return FileResponse(pages.STATIC / name, headers={"Cache-Control": "private, max-age=86400"})
+    return FileResponse(pages.STATIC / name, headers={"Cache-Control": "private, max-age=86400" if v else "no-store"})
 
 
 @router.get("/api/sweeps")
@@ -118,18 +125,33 @@ def importance(view: View, stage: str) -> Any:
 
 
 @router.get("/api/history")
-def history(experiment: Experiment, dag_id: str, request: Request, user: GetUserDep) -> Response:
+def history(
+    experiment: Experiment, items: Items, dag_id: str, request: Request, user: GetUserDep, item: str | None = None
+) -> Response:
     may_edit = _passes(_may_edit, request, user) and is_owner(experiment, dag_id)
-    return JSONResponse(describe_history(history_in(experiment), dag_id) | {"mayEdit": may_edit})
+    key = key_in(items, item)
+    listed = [{"key": one, "inputs": items[one]} for one in ([key] if key else items)]
+    return JSONResponse(describe_history(history_in(experiment), dag_id, key) | {"items": listed, "mayEdit": may_edit})
+
+
+@router.get("/api/item-histories")
+def item_histories(
+    experiment: Experiment, items: Items, dag_id: str, item: Annotated[list[str], Query(max_length=50)]
+) -> Response:
+    return JSONResponse(latest_of_items(history_in(experiment), dag_id, [key_in(items, one) for one in item]))
 
 
 @router.post("/api/history", dependencies=[Depends(_may_edit)])
-def change(experiment: Experiment, latest_run: LatestRun, dag_id: str, document: Change, user: GetUserDep) -> Any:
+def change(
+    latest_run: LatestRun, items: Items, dag_id: str, document: Change, user: GetUserDep, item: str | None = None
+) -> Any:
+    experiment = _experiment(latest_run)
     if not is_owner(experiment, dag_id):
         raise HTTPException(403, "This DAG only reads the history. Make the change in the DAG that owns it.")
-    change_history(experiment, document, user.get_name())
+    key = key_in(items, document.get("item", item) if isinstance(document, dict) else item)
+    change_history(history_in(experiment).of_item(key), document, user.get_name())
     if document["action"] == "restore":
-        announce(latest_run)
+        announce(latest_run, key)
     return {}
 
 

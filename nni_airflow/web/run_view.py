@@ -1,11 +1,8 @@
-"""A run as the page gets it. The journal is read once, and after that only what is new is read, or sent."""
+"""A run, or one of its items, as the page gets it. After the first answer, only what is new is sent."""
 
 import gc
 import itertools
-import math
-import threading
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,21 +10,23 @@ from typing import Any
 from nni_airflow.algorithms.curves import step_of
 from nni_airflow.config import requests
 from nni_airflow.config.consistency import parameter_names
+from nni_airflow.config.items import find_key
 from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.config.space import as_before
 from nni_airflow.engine.reading.logs import TAIL_BYTES, read_tail
-from nni_airflow.engine.reading.ranking import bearing_on, curve, has_steps, rank_of, ranked, winners
-from nni_airflow.engine.reading.results import describe_trial, shown_state, stage_status
-from nni_airflow.engine.reading.wording import in_one_line, without_tail
+from nni_airflow.engine.reading.ranking import bearing_on, curve, has_steps, ranked
+from nni_airflow.engine.reading.results import describe_trial, stage_status
+from nni_airflow.engine.reading.wording import without_tail
+from nni_airflow.engine.searches.rules import item_verdict
 from nni_airflow.engine.steering.inbox import submit, unanswered
-from nni_airflow.engine.stored import records as r
-from nni_airflow.engine.stored.amending import amended_stage, budget_of, concurrency_of, space_of
+from nni_airflow.engine.stored.amending import amended_stage, concurrency_of, space_of
 from nni_airflow.engine.stored.format import Json
-from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.state import RecordedEnvironment
+from nni_airflow.engine.stored.state import SearchState
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, brief
+from nni_airflow.web import rows
+from nni_airflow.web.following import FROM_THE_START, Follower
 
 _CURVE_POINTS = 300
 _IN_FULL_OFFLINE = 100
@@ -35,131 +34,139 @@ _QUIET_SECONDS = 150  # a dispatcher commits at least once a minute
 
 
 class RunView:
-    """Safe to use from several threads. A cursor counts records, so any API server can go on from another's."""
+    """Safe to use from several threads. That of a run with items lists them, and each item's has its stages."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, follower: Follower | None = None) -> None:
         self.run = run
-        self._journal = Journal(run.storage)
-        self._state = self._journal.state
-        self._records = self._last_restart = 0
-        self._changes: dict[tuple[str, Any], int] = {}
-        """For each trial and environment, the count of records at its last change, in that order."""
-        self._fronts: dict[tuple[str, int, int], tuple[list[Trial], int]] = {}
-        self._identity = f"{zlib.crc32(run.plan.encode()):x}"
-        self._mutex = threading.RLock()
+        self._follower = follower or Follower(run)
+        self._state = self._follower.state
+        self._lists_items = bool(run.items and not run.item)
+        self._stages = {} if self._lists_items else run.stages
+
+    def for_item(self, wanted: str | None) -> "RunView":
+        """It shares this one's reading of the journal. Raises InputError unless the run has that item."""
+        if wanted is None:
+            return self
+        return RunView(self.run.for_item(find_key(wanted, self.run.items, "item")), self._follower)
 
     def news(self, cursor: str = "", *, with_logs: bool = True, is_abandoned: bool = False) -> Json:
         """It `is_abandoned` if its DAG run has ended. Reasons quote logs only `with_logs`."""
-        with self._mutex, _without_collecting_garbage():
-            self._journal.refresh(self._notice)
-            identity, _, count = cursor.partition("-")
-            since = int(count[:18]) if count.isdecimal() and identity == self._identity else -1
-            is_whole = not self._last_restart <= since <= self._records
-            keys = [
-                key
-                for key, _ in itertools.takewhile(lambda c: is_whole or c[1] > since, reversed(self._changes.items()))
-            ]
-            environments = self._state.closed_environments | self._state.environments
+        follower = self._follower
+        with _without_collecting_garbage(), self._up_to_date():
+            since = follower.position_of(cursor)
             return {
-                "cursor": f"{self._identity}-{self._records}",
-                "isWhole": is_whole,
+                "cursor": follower.cursor,
+                "isWhole": since == FROM_THE_START,
                 "run": self._overview(with_logs, is_abandoned),
-                "trials": [self._row(trial, with_logs) for key in reversed(keys) for trial in self._find(*key)],
-                "environments": [self._environment(id, environments[id]) for kind, id in reversed(keys) if not kind],
+                "items": self._items(since, with_logs) if self._lists_items else None,
+                "trials": rows.trial_rows(self._changed_trials(since), self.run, self._state, with_logs=with_logs),
+                "environments": [
+                    rows.environment_row(id, self._state, follower.assigned[id])
+                    for id in follower.environments.after(since)
+                ],
             }
 
     def details(self, stage: str, numbers: list[int]) -> list[Json]:
-        with self._mutex:
-            self._journal.refresh(self._notice)
+        with self._up_to_date():
             return [self._detail(trial) for number in numbers for trial in self._find(stage, number)]
 
     def log(self, stage: str, number: int, size: int = TAIL_BYTES) -> str:
-        with self._mutex:
-            self._journal.refresh(self._notice)
+        with self._up_to_date():
             trials = self._find(stage, number)
         return "".join(read_tail(self.run, trial, size) for trial in trials)
 
     def importance(self, name: str) -> dict[str, float]:
         from nni_airflow.algorithms.importance import importance
 
-        with self._mutex:
-            if name not in self.run.pipeline:
-                raise InputError(f"There is no stage {brief(name)}.")
-            stage = amended_stage(self.run.stages[name], self._journal.refresh(self._notice))
-            best_first = [trial.parameters for trial in ranked(self._state.searches[name].trials, stage.sweep)]
-            space = space_of(stage, self._state.searches[name])
+        if name not in self.run.pipeline:
+            raise InputError(f"There is no stage {brief(name)}.")
+        with self._up_to_date():
+            stage, progress = self._amended(name), self._progress(name)
+            best_first = [trial.parameters for trial in ranked(progress.trials, stage.sweep)]
+            space = space_of(stage, progress)
         return importance(space, best_first)
 
     def steer(self, document: Any, by: str) -> str:
         request = requests.parse_request(document)
-        with self._mutex:
-            self._journal.refresh(self._notice)
-            stage = self.run.stages.get(request.stage or self.run.last.name)
-            if stage and isinstance(request, requests.Update):
-                space = amended_stage(stage, self._state).sweep.search_space
-                request.search_space = as_before(request.search_space, space)
-            elif stage and isinstance(request, requests.AddTrial) and request.like is not None:
-                for model in self._find(stage.name, request.like):
-                    request.parameters = as_before(request.parameters, model.parameters)
-            return submit(self.run, self._state, request.model_dump(mode="json"), by)
+        return self.for_item(request.item)._submit(request, by)
 
     def snapshot(self) -> Json:
         """For a page that can ask nothing. Only the best, the latest and failed trials have their curves and logs."""
         news, details, logs = self.news(), [], {}
-        for name, stage in self.run.stages.items():
-            trials = self._state.searches[name].trials
-            groups = ranked(trials, stage.sweep), trials[::-1], [trial for trial in trials if trial.state == "FAILED"]
+        for name, stage in self._stages.items():
+            trials = self._progress(name).trials
+            best = [one for first in ranked(trials, stage.sweep) for one in first.parameter_set]
+            groups = best, trials[::-1], [trial for trial in trials if trial.state == "FAILED"]
             for trial in dict.fromkeys(trial for group in groups for trial in group[:_IN_FULL_OFFLINE]):
                 details.append(self._detail(trial))
                 logs[f"{name}/{trial.number}"] = self.log(name, trial.number, TAIL_BYTES // 8)
-        importance = {name: self.importance(name) for name in self.run.pipeline}
+        importance = {name: self.importance(name) for name in self._stages if name != CHAMPION}
         return {"news": news, "details": details, "logs": logs, "importance": importance}
 
-    def _notice(self, record: r.Record) -> None:
-        self._records += 1
-        if isinstance(record, r.TrialRecord):
-            self._touch(record.search, record.number)
-        elif isinstance(record, r.EnvironmentRecord):
-            self._touch("", record.environment)
-        elif isinstance(record, r.SearchRestarted):
-            self._last_restart = self._records
-        elif isinstance(record, r.Concluded | r.TookOver):  # unfinished trials show as cancelled while a run has ended
-            for name, stage in self._state.searches.items():
-                for number in (*stage.waiting, *stage.running):
-                    self._touch(name, number)
+    @contextmanager
+    def _up_to_date(self) -> Iterator[None]:
+        with self._follower.mutex:
+            self._follower.refresh()
+            yield
 
-    def _touch(self, *key: Any) -> None:
-        self._changes.pop(key, None)
-        self._changes[key] = self._records
+    def _submit(self, request: requests.Request, by: str) -> str:
+        request.item = self.run.item or None
+        name = request.stage or self.run.last.name
+        with self._up_to_date():
+            if name in self.run.stages and isinstance(request, requests.Update):
+                request.search_space = as_before(request.search_space, self._amended(name).sweep.search_space)
+            elif isinstance(request, requests.AddTrial) and request.like is not None:
+                for model in self._find(name, request.like):
+                    request.parameters = as_before(request.parameters, model.parameters)
+            return submit(self.run, self._state, request.model_dump(mode="json"), by)
 
-    def _find(self, stage: str, number: Any) -> list[Trial]:
-        return (
-            self._state.searches[stage].trials[number : number + 1] if stage in self.run.stages and number >= 0 else []
-        )
+    def _amended(self, stage: str) -> Stage:
+        return amended_stage(self.run.stages[stage], self._state, self.run.item)
+
+    def _progress(self, stage: str) -> SearchState:
+        return self._state.searches[self.run.search_of(stage)]
+
+    def _find(self, stage: str, number: int) -> list[Trial]:
+        return self._progress(stage).trials[number : number + 1] if stage in self._stages and number >= 0 else []
+
+    def _changed_trials(self, since: int) -> Iterator[Trial]:
+        """The journal may also have searches that the plan has lost, and trials from before a search started over."""
+        for search, number in self._follower.trials[self.run.item].after(since):
+            if search in self.run.searches:
+                yield from self._state.searches[search].trials[number : number + 1]
+
+    def _items(self, since: int, with_logs: bool) -> list[Json]:
+        keys = self.run.items if since == FROM_THE_START else self._follower.items.after(since)
+        runs = (self.run.for_item(key) for key in keys if key in self.run.items)
+        return [rows.item_row(run, self._state, with_logs=with_logs) for run in runs]
 
     def _overview(self, with_logs: bool, is_abandoned: bool) -> Json:
         run, state = self.run, self._state
         is_going = state.status == "RUNNING"
+        status, reason = item_verdict(run, state, state.status) if run.item else (state.status, state.reason)
         pause = max(time.time() - state.heard_at, 0) if is_going and state.has_trials else 0
         is_awaited = state.is_deferred and not is_abandoned
         return {
             "id": run.plan.run_id,
             "name": run.sweep.experiment_name,
-            "status": state.status,
-            "reason": _shown(state.reason, with_logs),
-            "waiting": self._waiting(is_abandoned) if is_going else None,
+            "item": {"key": run.item, "inputs": run.items[run.item]} if run.item else None,
+            "status": status,
+            "reason": _shown(reason, with_logs),
+            "waiting": self._waiting(is_abandoned) if is_going and status == "RUNNING" else None,
             "elapsed": state.elapsed + (pause if is_awaited else min(pause, _QUIET_SECONDS)),
             "now": time.time() if is_going else state.heard_at,
             "concurrency": concurrency_of(run, state),
-            "stages": [self._stage(amended_stage(stage, state), with_logs) for stage in run.stages.values()],
-            "champion": state.decisions.get(self.run.item),
+            "pipeline": list(run.pipeline),
+            "goal": _goals(run.last)[0],
+            "stages": [self._stage(self._amended(name), with_logs) for name in self._stages],
+            "champion": None if self._lists_items else state.decisions.get(run.item),
             "requests": [vars(request) for request in state.requests.values()][-50:],
             "unanswered": len(unanswered(run, state)) if is_going else 0,
         }
 
     def _waiting(self, is_abandoned: bool) -> str | None:
         state = self._state
-        if self._journal.is_torn:
+        if self._follower.journal.is_torn:
             return "the journal's last batch was cut short, as by a power cut. Clear the task dispatch to go on"
         if is_abandoned and (state.is_deferred or not state.epoch):
             return "its DAG run has ended without it. Clear the task dispatch to go on, or use `nni-airflow stop`"
@@ -170,58 +177,27 @@ class RunView:
         return state.waiting_for
 
     def _stage(self, stage: Stage, with_logs: bool) -> Json:
-        progress, sweep = self._state.searches[stage.name], stage.sweep
+        progress, sweep = self._progress(stage.name), stage.sweep
         has_known_names = sweep.search_space and sweep.algorithm.is_built_in and not sweep.is_declared
-        is_root = not stage.parents and stage.name != CHAMPION
-        budget = budget_of(stage, progress, len(progress.variants) or 1)
+        front = self._follower.front(self.run.search_of(stage.name), sweep) if len(sweep.objective) > 1 else None
         return {
             "name": stage.name,
             "parents": [self.run.last.name] if stage.name == CHAMPION else stage.parents,
             "status": stage_status(progress, self._state),
             "reason": _shown(progress.reason, with_logs),
-            "budget": budget if math.isfinite(budget) and (is_root or progress.has_all_variants) else None,
+            "budget": rows.known_budget(stage, progress),
             "maxTrialNumber": sweep.max_trial_number,
+            "repeats": stage.repeats,
             "timeLimit": sweep.max_experiment_duration,
             "began": progress.began,
             "tuner": sweep.algorithm.label,
-            "objectives": [{"metric": goal.metric, "mode": goal.mode} for goal in sweep.objective],
-            "front": self._front(stage) if len(sweep.objective) > 1 else None,
+            "objectives": _goals(stage),
+            "front": front and [trial.number for trial in front],
             "reduce": sweep.reduce,
             "space": space_of(stage, progress),
             "isDeclared": sweep.is_declared,
             "tuned": list(parameter_names(sweep)) if has_known_names else None,
         }
-
-    def _front(self, stage: Stage) -> list[int]:
-        """Only the trials that have finished since it was last worked out are compared with it."""
-        progress = self._state.searches[stage.name]
-        front, known = self._fronts.get(key := (stage.name, progress.generation, self._state.epoch), ([], 0))
-        if known != len(progress.finished):
-            front = winners([*front, *progress.finished[known:]], stage.sweep)
-            self._fronts[key] = front, len(progress.finished)
-        return [trial.number for trial in front]
-
-    def _row(self, trial: Trial, with_logs: bool) -> Json:
-        attempt = trial.attempt
-        row = {
-            "stage": trial.stage,
-            "number": trial.number,
-            "state": shown_state(trial, self._state),
-            "parameters": trial.parameters,
-            "values": trial.values,
-            "rank": rank_of(trial, self.run.stages[trial.stage].sweep),
-            "steps": attempt and len(attempt.intermediates),
-            "environment": attempt and attempt.environment,
-            "gpus": attempt and attempt.gpus,
-            "started": attempt and attempt.started and round(attempt.started, 3),
-            "ended": trial.result and round(trial.result.at, 3),
-            "reason": trial.reason
-            and (trial.state != "SUCCEEDED" or trial.violation)
-            and (in_one_line if with_logs else without_tail)(trial.reason)[:300],
-            "upstream": trial.upstream and trial.lineage,
-            "addedBy": trial.added_by,
-        }
-        return {key: value for key, value in row.items() if value or key in ("number", "parameters")}
 
     def _detail(self, trial: Trial) -> Json:
         detail = describe_trial(trial, self._state, self.run, with_intermediates=False)
@@ -232,18 +208,9 @@ class RunView:
         points = list(zip(steps, curve(reported, objective), strict=False))
         return detail | {"steps": len(points), "curve": points[:: -(len(points) // _CURVE_POINTS + 1)][::-1]}
 
-    def _environment(self, id: str, environment: RecordedEnvironment) -> Json:
-        is_closed = id in self._state.closed_environments
-        going = "stopping" if environment.retired_because else "ready" if environment.ready_at else "starting"
-        return {
-            "id": id,
-            "service": environment.service,
-            "state": "ended" if is_closed else going,
-            "reason": environment.retired_because,
-            "opened": environment.opened_at,
-            "ready": environment.ready_at,
-            "gpus": environment.gpus,
-        }
+
+def _goals(stage: Stage) -> list[Json]:
+    return [{"metric": goal.metric, "mode": goal.mode} for goal in stage.sweep.objective]
 
 
 def _shown(reason: str | None, with_logs: bool) -> str | None:

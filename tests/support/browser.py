@@ -5,6 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import needs
 
 expect.set_options(timeout=120_000)
+HOSTILE = "</script><img src=x onerror=window.hacked=1>"
 _FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
 
 
@@ -20,3 +21,10 @@ def browsing(**options):
         yield page
         browser.close()
     assert not [error for error in errors if "/nni/" in error or "file://" in error]
+
+
+def open_report(project, page, folder, *flags):
+    """Returns its table of trials."""
+    project.cli("--output", str(folder / "report.html"), *flags, command="report")
+    page.goto((folder / "report.html").as_uri())
+    return page.get_by_role("region", name="Trials")

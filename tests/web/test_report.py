@@ -9,11 +9,10 @@ from playwright.sync_api import expect
 from nni_airflow.engine.steering.inbox import read_submissions
 from nni_airflow.testing import eventually
 from nni_airflow.web.run_view import RunView
-from tests.support.browser import browsing
+from tests.support.browser import HOSTILE, open_report
 from tests.support.project import choice, uniform
 from tests.sweeps.test_pipelines import link, pipeline, stage
 
-HOSTILE = "</script><img src=x onerror=window.hacked=1>"
 CURVES = """
     print(parameters["kind"])
     assert number != 3, "a bad batch"
@@ -23,24 +22,12 @@ CURVES = """
 """
 
 
-@pytest.fixture(scope="module")
-def page():
-    with browsing(offline=True) as page:
-        yield page
-
-
-def show(project, page, tmp_path):
-    project.cli("--output", str(tmp_path / "report.html"), command="report")
-    page.goto((tmp_path / "report.html").as_uri())
-    return page.get_by_role("region", name="Trials")
-
-
 def test_a_finished_run_can_be_explored_offline_and_its_text_stays_text(project, page, tmp_path):
     space = {"x": uniform(), "y": uniform(), "kind": choice(HOSTILE, "=1+1")}
     objectives = [{"metric": "accuracy", "mode": "maximize"}, {"metric": "cost", "mode": "minimize"}]
     tuner = {"name": "Random", "classArgs": {"seed": 1}}
     best = project.write(CURVES, searchSpace=space, objective=objectives, tuner=tuner, maxTrialNumber=30).run()["best"]
-    trials = show(project, page, tmp_path)
+    trials = open_report(project, page, tmp_path)
     expect(page.get_by_text("29 succeeded, 1 failed")).to_be_visible()
     for title in (
         "Score of each trial",
@@ -95,7 +82,7 @@ def test_a_finished_run_can_be_explored_offline_and_its_text_stays_text(project,
 def test_a_pipeline_shows_its_stages_and_each_trials_ancestors(project, page, tmp_path):
     stages = {"first": stage(A=[1, 2], reduce=1), "second": stage(B=[1, 2], inputs={"a": link("first.value")})}
     pipeline(project, stages, champion={"repeats": 2}).run()
-    trials = show(project, page, tmp_path)
+    trials = open_report(project, page, tmp_path)
     expect(page.get_by_role("heading", name="A new champion.")).to_be_visible()
     expect(page.get_by_role("button", name="second", pressed=True)).to_contain_text("after first")
     trials.get_by_role("button", name="Open trial 0").click()
@@ -105,10 +92,10 @@ def test_a_pipeline_shows_its_stages_and_each_trials_ancestors(project, page, tm
 
 def test_a_run_that_failed_or_has_not_begun_says_why(project, page, tmp_path):
     project.write(setupCommand="echo no such package; false").plan()
-    show(project, page, tmp_path)
+    open_report(project, page, tmp_path)
     expect(page.get_by_text("Waiting: the first environment is starting")).to_be_visible()
     project.run("--resume", code=1)
-    show(project, page, tmp_path)
+    open_report(project, page, tmp_path)
     expect(page.get_by_role("status").first).to_contain_text("no such package")
 
 
@@ -178,4 +165,4 @@ def test_the_page_calls_the_same_trial_the_best_as_the_summary(project, page, tm
     tuner = {"name": "Hyperband", "classArgs": {"optimize_mode": "maximize", "R": 3}}
     best = project.write(script, tuner=tuner, maxTrialNumber=4).run()["best"]
     assert best["number"] == 3
-    expect(show(project, page, tmp_path).get_by_role("row").filter(has_text=" best")).to_contain_text("#3 best")
+    expect(open_report(project, page, tmp_path).get_by_role("row").filter(has_text=" best")).to_contain_text("#3 best")

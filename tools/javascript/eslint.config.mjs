@@ -9,7 +9,7 @@ export default [
   { ignores: ["nni_airflow/web/static/**/*.js", ...files.map((path) => `!${path}`)] },
   {
     files,
-    languageOptions: { sourceType: "script" },
     rules: { ...js.configs.recommended.rules, "no-undef": "off", eqeqeq: "error", "prefer-const": "error" }, // tsc knows the globals
   },
+  { files: ["nni_airflow/web/static/{champion,dialog}.js"], languageOptions: { sourceType: "script" } }, // the others are modules
 ];

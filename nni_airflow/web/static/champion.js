@@ -24,19 +24,19 @@ class ChampionPanel {
   dialog = new FormDialog();
 
   /**
-   * @param {string} sweep
+   * @param {{ sweep: string, item?: string }} query Says whose history it is.
    * @param {Past} past
    * @param {() => Promise<unknown>} refresh
    */
-  constructor(sweep, past, refresh) {
-    this.sweep = sweep;
+  constructor(query, past, refresh) {
+    this.query = query;
     this.past = past;
     this.refresh = refresh;
   }
 
-  /** @param {Version} version */
+  /** @param {{ value: number?, spread: number? }} version */
   static score({ value, spread }) {
-    return value === null ? "not measured" : `${show(value)}${spread === null ? "" : ` ± ${show(spread)}`}`;
+    return value === null ? "not measured" : withSpread(value, spread);
   }
 
   tile() {
@@ -90,8 +90,9 @@ class ChampionPanel {
     return this.past.actions.length > 0 && section("Actions", ["when", "who", "what"], this.past.actions.map(row));
   }
 
-  /** @param {{ runId: string, isExcluded: boolean }} run */
-  warmStartCell({ runId, isExcluded }) {
+  /** @param {{ runId: string, isExcluded: boolean, isExcludedForAll?: boolean }} run */
+  warmStartCell({ runId, isExcluded, isExcludedForAll }) {
+    if (isExcludedForAll) return "excluded for all items";
     const change = isExcluded
       ? this.action("Include", "Include the run", `Later warm starts learn from ${runId} again.`, { action: "include", runId })
       : this.action("Exclude", "Exclude the run", `Later warm starts do not learn from ${runId}. The champion stays as it is.`, { action: "exclude", runId });
@@ -112,6 +113,6 @@ class ChampionPanel {
    * @param {object} request
    */
   action(label, title, effect, request) {
-    return button(label, () => this.dialog.ask(title, effect, [], () => ask("history", { sweep: this.sweep }, request), this.refresh));
+    return button(label, () => this.dialog.ask(title, effect, [], () => ask("history", this.query, request), this.refresh));
   }
 }

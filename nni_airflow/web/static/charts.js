@@ -38,24 +38,38 @@ class StageCharts {
   }
 
   tooltip = Chart.tooltip(({ data: { trial, note } }) =>
-    trial ? `Trial ${trial.number}: ${trial.values?.map(show).join(", ") ?? inWords(trial.state)}\n${summarize(trial.parameters)}` : note,
+    trial ? StageCharts.inBrief(trial) : note,
   );
+
+  static inBrief(trial) {
+    const isRepeat = trial.repeat !== undefined;
+    return [
+      `Trial ${trial.number}${isRepeat ? `, repeat ${trial.repeat}` : ""}: ${trial.own?.map(show).join(", ") ?? inWords(trial.state)}`,
+      isRepeat && trial.values && `Mean of its set: ${scoresOfSet(trial)}`,
+      summarize(trial.parameters),
+    ].filter(Boolean).join("\n");
+  }
 
   describeScores(stage) {
     if (!stage.ranked.length) return "Scores appear here as trials end.";
-    const scored = stage.trials.filter((trial) => trial.values);
+    const scored = stage.trials.filter((trial) => trial.own);
+    const sets = scored.filter((trial) => trial.values && !trial.repeat);
     const records = [];
-    for (const trial of scored) if (trial.rank && (!records.length || stage.compare(trial, records.at(-1)) < 0)) records.push(trial);
-    const point = (trial, number = trial.number) => ({ value: [number, trial.values[0]], trial });
+    for (const trial of sets) if (trial.rank && (!records.length || stage.compare(trial, records.at(-1)) < 0)) records.push(trial);
+    // A set's mean is drawn amid its repeats.
+    const point = (trial, number = trial.number + (stage.repeats - 1) / 2) => ({ value: [number, trial.values[0]], trial });
+    const own = (trial) => ({ value: [trial.number, trial.own[0]], trial });
     this.scores.hint.textContent = `${stage.sign > 0 ? "Higher" : "Lower"} is better. Click a trial to open it.`;
     const isMany = scored.length > 1000;
+    const means = () => ({ name: "mean of a set", type: "scatter", symbol: "rect", symbolSize: isMany ? [6, 2] : [14, 4], color: colour("text"), data: sets.map((trial) => point(trial)) });
     return {
       legend: Chart.legend,
       tooltip: this.tooltip,
       xAxis: { ...Chart.axisName("trial"), minInterval: 1, max: stage.trials.length - 1 || 1, splitLine: { show: false } },
-      yAxis: axisFor(scored.map((trial) => trial.values[0])).axis,
+      yAxis: axisFor(scored.map((trial) => trial.own[0])).axis,
       series: [
-        { name: "trial", type: "scatter", symbolSize: isMany ? 3 : 7, color: colour("accent"), data: scored.map((trial) => point(trial)) },
+        { name: "trial", type: "scatter", symbolSize: isMany ? 3 : 7, color: colour("accent"), data: scored.map(own) },
+        ...(stage.repeats > 1 ? [means()] : []),
         {
           name: "best so far", type: "line", step: "end", symbol: "none", color: colour("best"),
           data: [...records.map((trial) => point(trial)), point(records.at(-1), stage.trials.length - 1)],
@@ -66,14 +80,14 @@ class StageCharts {
 
   async drawCurves(stage, afresh) {
     const withCurves = stage.trials.filter((trial) => trial.steps);
-    const best = stage.ranked.slice(0, StageCharts.CURVES).filter((trial) => trial.steps);
+    const best = stage.ranked.slice(0, StageCharts.CURVES).flatMap((trial) => stage.setOf(trial)).slice(0, StageCharts.CURVES).filter((trial) => trial.steps);
     const stopped = withCurves.filter((trial) => trial.state === "EARLY_STOPPED").slice(-StageCharts.CURVES);
     const trials = [...new Set([...withCurves.slice(-StageCharts.CURVES), ...stopped, ...best])];
     const details = await this.page.detailsOf(trials);
     const part = trials.length < withCurves.length ? ` ${trials.length} of ${withCurves.length} are drawn.` : "";
     this.curves.hint.textContent = `${stopped.length ? "A diamond marks an early stop." : "Each trial's intermediate results."}${part}`;
     const line = (trial, index) => {
-      const isBest = trial === stage.ranked[0];
+      const isBest = stage.isBest(trial);
       const name = isBest ? "best" : inWords(trial.state);
       const data = (details[index].curve ?? []).map((value) => ({ value, trial }));
       if (data.length) Object.assign(data.at(-1), trial.state === "EARLY_STOPPED" ? { symbol: "diamond", symbolSize: 10 } : { symbolSize: 5 });
@@ -123,7 +137,7 @@ class StageCharts {
         label: { show: true, position: "right", color: colour("muted"), formatter: ({ value }) => `${Math.round(value * 100)}%` },
       },
     });
-    if (stage === this.page.stage) this.importance.update(shares.length ? describe : () => "It takes eight trials with a score, within the search space.");
+    if (stage === this.page.stage) this.importance.update(shares.length ? describe : () => `It takes eight ${stage.repeats > 1 ? "parameter sets" : "trials"} with a score, within the search space.`);
   }
 
   describeParallel(stage) {
@@ -172,10 +186,10 @@ class StageCharts {
     const { environments, run, stages } = this.page;
     const all = [...stages.values()].flatMap((stage) => stage.trials).filter((trial) => trial.started).sort((a, b) => a.started - b.started);
     if (!all.length) return "Trials appear here as they start.";
-    this.timeline.hint.textContent = StageCharts.savings(all, environments);
+    this.timeline.hint.textContent = run.item ? "Other items' trials on these environments are not drawn." : StageCharts.savings(all, environments);
     const trials = all.slice(-StageCharts.BARS);
     const used = [...new Set(trials.map((trial) => trial.environment))].slice(-40);
-    const bars = used.flatMap((id, row) => this.barsOf(environments.get(id), trials.filter((trial) => trial.environment === id), row, trials.length === all.length));
+    const bars = used.flatMap((id, row) => this.barsOf(environments.get(id), trials.filter((trial) => trial.environment === id), row, !run.item && trials.length === all.length));
     this.timeline.plot.style.height = `${Math.min(100 + 30 * used.length, 400)}px`;
     const zero = Math.min(...bars.map(({ from }) => from));
     const renderItem = (_, api) => {

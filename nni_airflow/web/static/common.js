@@ -45,6 +45,16 @@ function show(value) {
   return size < 1e-3 || size >= 1e6 ? value.toExponential(2) : String(Number(value.toPrecision(size < 1e3 ? 4 : 6)));
 }
 
+const withSpread = (mean, spread) => (typeof spread === "number" ? `${show(mean)} ± ${show(spread)}` : show(mean));
+
+/** A bar and a line of text, from how many of `whole` are in each state. */
+function statesInBrief(counts, whole) {
+  const states = Object.keys(counts).filter((state) => counts[state]);
+  const segment = (state) => h("span", { style: { width: `${(100 * counts[state]) / whole}%`, background: `var(--${state})` } });
+  const detail = states.map((state) => `${counts[state]} ${inWords(state)}`).join(", ") || "None has started.";
+  return [h("span", { class: "bar" }, states.map(segment)), h("small", {}, detail)];
+}
+
 const exact = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
 
 function duration(seconds) {
@@ -92,9 +102,13 @@ async function ask(route, query = {}, body = undefined) {
   throw new Error(typeof answer.detail === "string" ? answer.detail : `Airflow answered ${response.status}.`);
 }
 
-function sweepChooser(sweeps, chosen, choose) {
+function sweepChooser(sweeps, chosen) {
+  const choose = ({ target }) => {
+    location.hash = new URLSearchParams({ sweep: target.value });
+    target.value = chosen; // the page that it is on may be shown again
+  };
   const options = sweeps.map((id) => h("option", { value: id, selected: id === chosen }, id.replace(/\.plan$/, "")));
-  return sweeps.length > 1 && h("select", { "aria-label": "Sweep", "data-key": "sweep", onchange: (event) => choose(event.target.value) }, options);
+  return sweeps.length > 1 && h("select", { "aria-label": "Sweep", "data-key": "sweep", onchange: choose }, options);
 }
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -145,6 +159,12 @@ class Chart {
   dispose() {
     this.instance?.dispose();
     [this.instance, this.isStale] = [null, false];
+  }
+
+  /** For a chart that is never shown again. */
+  discard() {
+    this.dispose();
+    Chart.all.delete(this);
   }
 
   static theme() {

@@ -41,7 +41,7 @@ class Drawer {
       details.length === 1 && page.canSteer && button("Run again with changes", () => page.steering.addTrial(rows[0])),
       button("Close", () => this.element.close()),
     );
-    const reason = details.length === 1 && first.reason && notice(first.state, rows[0].reason ?? first.reason);
+    const reason = details.length === 1 && (rows[0].reason || first.reason) && notice(first.state, rows[0].reason ?? first.reason);
     redraw(this.body, rows.length ? [reason, h("div", { class: "scroll" }, this.facts(details))] : nothing("This trial has not been suggested."));
     this.drawCurves(details.filter((detail) => detail.curve?.length));
     this.logSection.hidden = log === false;
@@ -56,11 +56,15 @@ class Drawer {
       const names = new Set(flats.flatMap((flat) => [...flat.keys()]));
       return [...names].map((name) => [name === "default" ? "score" : prefix + name, flats.map((flat) => exact(flat.get(name)))]);
     };
+    const trialOf = ({ stage, number }) => page.stages.get(stage).trials[number];
     const each = (name, read) => [name, details.map((detail) => read(detail) ?? "")];
     const lines = [
       ...(isOne ? [] : [each("state", (detail) => inWords(detail.state))]),
       ...nested("metrics", "metric: "),
       ...nested("parameters", ""),
+      each("repeat", ({ repeat }) => exact(repeat)),
+      each("seed", ({ seed }) => exact(seed)),
+      each("mean of its set", (detail) => (trialOf(detail).repeat !== undefined && trialOf(detail).values ? scoresOfSet(trialOf(detail)) : "")),
       each("ran for", ({ started, ended }) => started && duration(Math.max((ended ?? page.run.now) - started, 0))),
       each("environment", (detail) => detail.environment),
       each("attempts", (detail) => (detail.attempts > 1 ? String(detail.attempts) : "")),
@@ -70,6 +74,11 @@ class Drawer {
       cells: [h("th", { scope: "row" }, name), ...values],
       class: new Set(values).size > 1 && "differs",
     }));
+    if (isOne && trialOf(details[0]).repeat !== undefined) {
+      const repeats = page.stages.get(details[0].stage).setOf(trialOf(details[0]));
+      const repeat = (trial) => [page.trialLink(trial.stage, trial.number, `#${trial.number}`), ` ${trial.own ? show(trial.own[0]) : inWords(trial.state)}   `];
+      rows.push([h("th", { scope: "row" }, "repeats of its set"), repeats.map(repeat)]);
+    }
     for (const stage of Object.keys(details[0].upstream ?? {})) {
       const ancestor = ({ upstream }) => [page.trialLink(stage, upstream[stage]), " ", summarize(page.stages.get(stage).trials[upstream[stage]].parameters)];
       rows.push([h("th", { scope: "row" }, `built on ${stage}`), ...details.map(ancestor)]);

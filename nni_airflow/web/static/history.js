@@ -49,7 +49,7 @@ function describeCharts({ runs, versions }) {
   return [
     h(
       "div", { class: "charts" },
-      overTime("Best score", direction, scored.filter(isComparable), (run) => run.best.value, { more: champions }),
+      (scored.length > 0 || models.length > 0) && overTime("Best score", direction, scored.filter(isComparable), (run) => run.best.value, { more: champions }),
       overTime("Cost", "The time of all of a run's trials together.", costed, (run) => run.trialSeconds, { type: "bar", format: duration }),
     ),
     names.length > 0 && h("h2", {}, "How the best parameters drift"),
@@ -57,40 +57,28 @@ function describeCharts({ runs, versions }) {
   ];
 }
 
-function describeHistory({ runs, champion }, chooser, panel) {
+/** With items, the scores are in their own histories. */
+function describeHistory({ runs, champion }, panel, hasItems) {
   const latest = runs.at(-1);
+  const hasScores = !hasItems || runs.some((run) => run.best);
   const cost = runs.reduce((sum, run) => sum + (run.trialSeconds ?? 0), 0);
   const seconds = (value) => (value === null ? "" : duration(value));
   const decision = ({ decision }) => h("td", { title: decision?.reason }, decision?.version && `version ${decision.version}, ${decision.change}`);
   const runRow = (run) => [
-    when(run.date), runLink(run), badge(run.status), show(run.best?.value), h("td", { class: "text" }, run.best && summarize(run.best.parameters)),
+    when(run.date), runLink(run), badge(run.status),
+    ...(hasScores ? [show(run.best?.value), h("td", { class: "text" }, run.best && summarize(run.best.parameters))] : []),
     run.trials, seconds(run.trialSeconds), seconds(run.seconds), ...(champion ? [decision(run)] : []), panel.warmStartCell(run),
   ];
   return [
-    h("div", { class: "row" }, chooser),
     h(
       "div", { class: "tiles" },
       panel.tile(),
-      tile("Best of the latest run", show(latest.best?.value) || "–", h("small", {}, latest.best ? summarize(latest.best.parameters) : "It gave no score.")),
+      (latest.best || !hasItems) && tile("Best of the latest run", show(latest.best?.value) || "–", h("small", {}, latest.best ? summarize(latest.best.parameters) : "It gave no score.")),
       tile("Runs", String(runs.length), h("small", {}, `${count(runs.reduce((sum, run) => sum + run.trials, 0), "trial")}, taking ${duration(cost)}`)),
     ),
-    section("Runs", ["date", "run", "state", "best score", "its parameters", "trials", "trial time", "took", ...(champion ? ["champion"] : []), "warm start"], runs.map(runRow)),
+    section("Runs", ["date", "run", "state", ...(hasScores ? ["best score", "its parameters"] : []), "trials", "trial time", "took", ...(champion ? ["champion"] : []), "warm start"], runs.map(runRow)),
     panel.versions(),
     panel.actions(),
     panel.dialog.element,
   ];
 }
-
-async function showHistory(chosen) {
-  const main = document.querySelector("main");
-  const { sweeps } = await ask("sweeps");
-  const sweep = chosen ?? sweeps[0];
-  const history = sweep && (await ask("history", { sweep }));
-  const chooser = sweepChooser(sweeps, sweep, showHistory);
-  if (!history?.runs.length) return redraw(main, chooser, nothing(h("strong", {}, "No sweep of this DAG has ended yet. "), "Each run's best score, parameters and cost will appear here."));
-  const panel = new ChampionPanel(sweep, history, () => showHistory(sweep));
-  const [choice, tiles, ...tables] = describeHistory(history, chooser, panel);
-  main.replaceChildren(...[choice, tiles, ...describeCharts(history), ...tables].filter(Boolean));
-}
-
-showHistory().catch((error) => redraw(document.querySelector("main"), notice("FAILED", error.message)));

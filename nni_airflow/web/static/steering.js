@@ -9,13 +9,14 @@ class Steering {
   }
 
   stopTrial({ stage, number }) {
-    const effect = "It gets no score, and counts against the budget. The sweep goes on.";
+    const set = this.page.stages.get(stage).repeats > 1 ? " Its parameter set then cannot win." : "";
+    const effect = `It gets no score, and counts against the budget.${set} The sweep goes on.`;
     this.ask(`Stop trial ${number}`, effect, [], () => ({ action: "stopTrial", stage, number }));
   }
 
   finish() {
-    const rest = this.page.stages.size > 1 ? "The stages after it go on" : "The sweep succeeds";
-    const effect = `Running trials are stopped, and no more start. ${rest} with the best so far.`;
+    const rest = this.page.stages.size > 1 ? "The stages after it go on" : `The ${this.page.run.item ? "item" : "sweep"} succeeds`;
+    const effect = `Running trials are stopped, and no more start. ${rest} with the best so far.${this.page.run.item ? " Other items are not affected." : ""}`;
     this.ask("Finish early", effect, [], () => ({ action: "finish", stage: this.page.stage.name }));
   }
 
@@ -25,18 +26,20 @@ class Steering {
     const given = Object.fromEntries(names.map((name) => [name, model?.parameters[name]]));
     const fields = Object.entries(given).map(([name, value]) => [name, h("input", { value: exact(value), required: true })]);
     const read = ([name, input]) => [name, input.value === exact(given[name]) ? given[name] : Steering.literal(input.value)];
-    const effect = `It runs next, on top of the budget.${model ? ` These values are trial ${model.number}'s.` : ""}`;
+    const effect = `It runs next${stage.repeats > 1 ? `, ${stage.repeats} times` : ""}, on top of the budget.${model ? ` These values are trial ${model.number}'s.` : ""}`;
     const request = () => ({ action: "addTrial", stage: stage.name, like: model?.number, parameters: Object.fromEntries(fields.map(read)) });
     this.ask("Add a trial", effect, fields, request);
   }
 
-  update() {
-    const { stage, run } = this.page;
+  /** For all items at once, `stage` has only its name. */
+  update(stage = this.page.stage) {
+    const { run } = this.page;
+    const isForAll = !this.page.stage;
     const space = !stage.isDeclared && stage.space && Object.entries(stage.space).map(([name, entry]) => `  ${JSON.stringify(name)}: ${JSON.stringify(entry)}`);
     const fields = {
-      maxTrialNumber: ["Trials in all", h("input", { type: "number", min: 1, value: stage.maxTrialNumber })],
+      maxTrialNumber: [isForAll ? "Trials for each item, or parameter sets with repeats" : `${stage.repeats > 1 ? "Parameter sets" : "Trials"} in all`, h("input", { type: "number", min: 1, value: stage.maxTrialNumber })],
       maxExperimentDuration: ["Time limit, like 90s, 30m or 2h", h("input", { value: stage.timeLimit && `${stage.timeLimit}s` })],
-      trialConcurrency: ["Trials at once", h("input", { type: "number", min: 1, value: run.concurrency })],
+      trialConcurrency: [`Trials at once${isForAll || run.item ? ", for all items together" : ""}`, h("input", { type: "number", min: 1, value: run.concurrency })],
       ...(space && { searchSpace: ["Search space", h("textarea", { rows: 8, spellcheck: "false" }, `{\n${space.join(",\n")}\n}`)] }),
     };
     const request = () => {
@@ -44,7 +47,8 @@ class Steering {
       const read = ([key, [, input]]) => [key, key === "searchSpace" ? JSON.parse(input.value) : Steering.literal(input.value)];
       return { action: "update", stage: stage.name, ...Object.fromEntries(changed.map(read)) };
     };
-    this.ask("Change the sweep", "This run changes, and its file does not. Finished trials stay.", Object.values(fields), request);
+    const subject = isForAll ? "Each item that has not ended" : run.item ? `The item ${run.item.key}` : "This run";
+    this.ask("Change the sweep", `${subject} changes, and the sweep's file does not. Finished trials stay.`, Object.values(fields), request);
   }
 
   /** A number, a list or the like if it reads as one, and otherwise text. */

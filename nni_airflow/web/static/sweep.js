@@ -1,9 +1,9 @@
-// The Sweep tab: it holds the run's data, keeps that current, and draws the overview.
+// A page of the Sweep tab: it holds the data of a run or of one item, and draws the overview.
 "use strict";
 
 class ServerSource {
-  constructor(run, sweep) {
-    this.query = { run, sweep };
+  constructor(query) {
+    this.query = query;
   }
   news = (cursor) => ask("run", { ...this.query, cursor });
   details = (stage, number) => ask("trials", { ...this.query, stage, number });
@@ -22,6 +22,9 @@ class SnapshotSource {
   importance = async (stage) => this.snapshot.importance[stage] ?? {};
 }
 
+/** A trial's `values` are those of its parameter set. The spread is that of the first objective. */
+const scoresOfSet = ({ values: [first, ...others], spread }) => [withSpread(first, spread), ...others.map(show)].join(", ");
+
 class Stage {
   trials = [];
   ranked = [];
@@ -34,31 +37,48 @@ class Stage {
   compare = (a, b) => a.rank.reduce((order, part, index) => order || part - b.rank[index], 0);
   scoreName = (index) => (this.objectives[index].metric === "default" ? "score" : this.objectives[index].metric);
 
+  /** The trials of the same parameter set, in order. The first stands for the set, and alone has a rank. */
+  setOf({ number, repeat }) {
+    return repeat === undefined ? [this.trials[number]] : this.trials.slice(number - repeat, number - repeat + this.repeats);
+  }
+  isBest = ({ number, repeat = 0 }) => number - repeat === this.ranked[0]?.number;
+
   take(rows) {
     const names = new Set(this.parameterNames);
     for (const row of rows) {
-      this.trials[row.number] = Object.assign(row, { flat: flatten(row.parameters) });
+      this.trials[row.number] = Object.assign(row, { flat: flatten(row.parameters), own: row.own ?? row.values });
       for (const name of row.flat.keys()) names.add(name);
     }
     this.parameterNames = [...names];
     this.ranked = this.trials.filter((trial) => trial.rank).sort(this.compare);
-    this.counts = {};
-    for (const { state } of this.trials) this.counts[state] = (this.counts[state] ?? 0) + 1;
-    this.done = this.trials.length - (this.counts.RUNNING ?? 0) - (this.counts.WAITING ?? 0);
+    this.counts = Object.fromEntries(TrialTable.STATES.map((state) => [state, 0]));
+    for (const { state } of this.trials) this.counts[state] += 1;
+    this.done = this.trials.length - this.counts.RUNNING - this.counts.WAITING;
   }
 }
 
 class SweepPage {
-  constructor(source, { mayEdit = false, chooser = null } = {}) {
-    Object.assign(this, { source, mayEdit, chooser, cursor: "", stages: new Map(), environments: new Map(), details: new WeakMap() });
+  /** A run with items has no stages of its own, and `items` lists those in their place. */
+  constructor(source, items, { mayEdit = false, chooser = null } = {}) {
+    Object.assign(this, { source, items, mayEdit, chooser, cursor: "", stages: new Map(), environments: new Map(), details: new WeakMap() });
     [this.table, this.charts, this.drawer, this.steering] = [TrialTable, StageCharts, Drawer, Steering].map((Part) => new Part(this));
     const part = (name, classes, more = {}) => (this[name] = h("div", { class: classes, ...more }));
-    document.querySelector("main").replaceChildren(
-      part("header", "row"), part("notices", "stack", { role: "status" }), part("stageList", "row stages"), part("tiles", "tiles"),
-      part("contest", "card stack"), this.charts.element, this.table.element, part("machines", "card stack"), part("changes", "card stack"),
+    this.parts = [
+      part("header", "row"), part("itemRow", "row"), part("notices", "stack", { role: "status" }), part("stageList", "row stages"), part("tiles", "tiles"),
+      items.element, part("contest", "card stack"), this.charts.element, this.table.element, part("machines", "card stack"), part("changes", "card stack"),
       this.drawer.element, this.steering.element,
-    );
-    this.charts.element.hidden = this.table.element.hidden = true;
+    ];
+    items.element.hidden = this.charts.element.hidden = this.table.element.hidden = true;
+    if (source.query?.item !== undefined) redraw(this.itemRow, items.heading({ key: source.query.item })); // there is a way back even if it is unknown
+  }
+
+  enter() {
+    document.querySelector("main").replaceChildren(...this.parts);
+  }
+
+  leave({ forGood }) {
+    for (const { element } of [this.drawer, this.steering]) element.close();
+    if (forGood) for (const chart of [...this.charts.all, this.drawer.chart]) chart.discard();
   }
 
   get canSteer() {
@@ -77,7 +97,7 @@ class SweepPage {
     }));
   }
 
-  take({ cursor, isWhole, run, trials, environments }) {
+  take({ cursor, isWhole, run, items, trials, environments }) {
     const shown = this.stage?.name;
     if (isWhole) [this.stages, this.environments] = [new Map(), new Map()];
     for (const facts of run.stages) {
@@ -89,10 +109,13 @@ class SweepPage {
     for (const environment of environments) this.environments.set(environment.id, environment);
     const begun = [...this.stages.values()].filter((stage) => stage.trials.length && stage.name !== "champion");
     this.stage = this.stages.get(shown) ?? begun.findLast((stage) => stage.trials.length > 1) ?? this.stages.values().next().value;
-    const hasNews = cursor !== this.cursor || this.stage.counts.RUNNING;
+    const hasNews = cursor !== this.cursor || this.stage?.counts.RUNNING;
     Object.assign(this, { cursor, run });
+    this.items.element.hidden = !items;
+    if (items) this.items.take(items, isWhole, run.goal);
     this.drawOverview();
-    if (hasNews) (this.table.draw(), this.charts.draw());
+    if (!this.stage) this.charts.element.hidden = true;
+    else if (hasNews) (this.table.draw(), this.charts.draw());
   }
 
   /** A trial's row is replaced when it changes, so its details are fetched once for each state of it. */
@@ -116,31 +139,38 @@ class SweepPage {
   }
 
   drawOverview() {
-    const { run, stage, steering } = this;
-    const actions = this.canSteer && stage.status === "RUNNING" && stage.name !== "champion" && [
-      button("Add a trial", () => steering.addTrial()),
-      button("Change settings", () => steering.update()),
-      button("Finish early", () => steering.finish()),
-    ];
-    const about = h("span", { class: "muted" }, `${stage.tuner}, to ${stage.objectives.map(({ mode }, index) => `${mode ?? "measure"} ${stage.scoreName(index)}`).join(" and ")}`);
+    const { run, stage } = this;
+    const about = stage && h("span", { class: "muted" }, `${stage.tuner}, to ${stage.objectives.map(({ mode }, index) => `${mode ?? "measure"} ${stage.scoreName(index)}`).join(" and ")}`);
     const title = [run.name ?? "Sweep", !window.frameElement && ` · ${run.id}`];
-    redraw(this.header, h("h1", {}, title), this.chooser?.(), badge(run.status), about, h("span", { class: "push" }), actions);
+    redraw(this.header, h("h1", {}, title), this.chooser?.(), badge(run.status), about, h("span", { class: "push" }), this.canSteer && this.actions());
+    redraw(this.itemRow, run.item && this.items.heading(run.item));
     const refused = run.requests.at(-1)?.refusal && run.status === "RUNNING" && run.requests.at(-1);
     redraw(
       this.notices,
       run.reason && notice(run.status, run.reason),
-      stage.reason && !run.reason?.includes(stage.reason) && notice(stage.status, stage.reason),
+      stage?.reason && !run.reason?.includes(stage.reason) && notice(stage.status, stage.reason),
       run.waiting && notice("EARLY_STOPPED", `Waiting: ${run.waiting}.`),
       run.unanswered > 0 && notice("RUNNING", `${count(run.unanswered, "change")} sent, and not taken up yet.`),
       refused && notice("FAILED", `The request to ${refused.words} was refused. ${refused.refusal}`),
     );
     redraw(this.stageList, this.stages.size > 1 && [...this.stages.values()].map((other) => this.stageButton(other)));
-    redraw(this.tiles, this.progressTile(), this.timeTile(), this.bestTile());
+    redraw(this.tiles, stage ? [this.progressTile(), this.timeTile(), this.bestTile()] : [this.items.tiles(), this.timeTile()]);
     redraw(this.contest, run.champion && this.describeContest(run.champion));
     redraw(this.machines, this.environments.size > 0 && this.describeEnvironments());
     const change = ({ at, by, words, refusal }) => [new Date(at * 1000).toLocaleString(), by, h("td", { class: "text" }, words, refusal && ` (refused: ${refusal})`)];
     redraw(this.changes, run.requests.length > 0 && [h("h2", {}, "Changes"), h("div", { class: "scroll" }, table(["when", "who", "asked to"], run.requests.map(change)))]);
-    this.table.element.hidden = !stage.trials.length && stage.status !== "RUNNING";
+    this.table.element.hidden = !stage || (!stage.trials.length && stage.status !== "RUNNING");
+  }
+
+  actions() {
+    const { run, stage, steering } = this;
+    const forAll = (name) => button(`Change settings${run.pipeline.length > 1 ? ` of ${name}` : ""}`, () => steering.update({ name }));
+    if (!stage) return run.pipeline.map(forAll);
+    return stage.status === "RUNNING" && stage.name !== "champion" && [
+      button("Add a trial", () => steering.addTrial()),
+      button("Change settings", () => steering.update()),
+      button("Finish early", () => steering.finish()),
+    ];
   }
 
   stageButton(stage) {
@@ -158,27 +188,26 @@ class SweepPage {
   progressTile() {
     const { stage } = this;
     const whole = stage.status === "RUNNING" ? Math.max(stage.budget ?? 0, stage.trials.length) : stage.trials.length;
-    const states = TrialTable.STATES.filter((state) => stage.counts[state]);
-    const segment = (state) => h("span", { style: { width: `${(100 * stage.counts[state]) / whole}%`, background: `var(--${state})` } });
     const figure = stage.status === "RUNNING" && stage.budget ? `${stage.done} of ${whole}` : String(stage.done);
-    const detail = states.map((state) => `${stage.counts[state]} ${inWords(state)}`).join(", ") || "None has started.";
-    return tile("Trials done", figure, h("span", { class: "bar" }, states.map(segment)), h("small", {}, detail));
+    return tile("Trials done", figure, statesInBrief(stage.counts, whole));
   }
 
   timeTile() {
     const { run, stage } = this;
-    if (stage.status !== "RUNNING" || !stage.done) return tile("Time", duration(run.elapsed), h("small", {}, `${run.concurrency} at once`));
+    const atOnce = `${run.concurrency} at once${run.item ? ", for all items together" : ""}`;
+    if (stage?.status !== "RUNNING" || !stage.done) return tile(run.item ? "Time of the run" : "Time", duration(run.elapsed), h("small", {}, atOnce));
     const spent = run.elapsed - stage.began;
     const left = Math.min(stage.budget ? (spent / stage.done) * (stage.budget - stage.done) : Infinity, (stage.timeLimit ?? Infinity) - spent);
     const figure = left === Infinity ? "No limit" : `about ${duration(Math.max(left, 0))}`;
-    return tile("Time left", figure, h("small", {}, `${duration(run.elapsed)} so far, ${run.concurrency} at once`));
+    return tile("Time left", figure, h("small", {}, `${duration(run.elapsed)} so far, ${atOnce}`));
   }
 
   bestTile() {
     const [best] = this.stage.ranked;
     if (!best) return tile("Best", "–", h("small", {}, this.stage.status === "RUNNING" ? "No trial has a score yet." : "No trial gave a score."));
     const about = h("small", {}, this.trialLink(best.stage, best.number), ` ${summarize(best.parameters).slice(0, 200)}`);
-    return tile(`Best ${this.stage.scoreName(0)}`, best.values.map(show).join(", "), about);
+    const { repeats } = this.stage;
+    return tile(`Best ${this.stage.scoreName(0)}${repeats > 1 ? `, as the mean of ${repeats} repeats` : ""}`, scoresOfSet(best), about);
   }
 
   describeContest({ change, reason, candidates, defender, stored }) {
@@ -197,55 +226,18 @@ class SweepPage {
   }
 
   describeEnvironments() {
-    const trials = Map.groupBy([...this.stages.values()].flatMap((stage) => stage.trials), (trial) => trial.environment);
     const all = [...this.environments.values()].sort((a, b) => (a.state === "ended") - (b.state === "ended") || b.opened - a.opened);
     const tones = { ready: "SUCCEEDED", starting: "RUNNING", stopping: "EARLY_STOPPED", ended: "CANCELED" };
-    const row = ({ id, service, state, reason, opened, ready, gpus }) => {
-      const running = (trials.get(id) ?? []).filter((trial) => trial.state === "RUNNING");
+    const row = ({ id, service, state, reason, opened, ready, trials, gpus }) => {
       const describe = (gpu) => {
-        const users = [...running.filter((trial) => trial.gpus?.includes(gpu.index)).map((trial) => `trial ${trial.number}`), ...gpu.foreign];
+        const users = [...gpu.trials, ...gpu.foreign];
         const use = state === "ready" ? `: ${gpu.memory_used ?? "?"} of ${gpu.memory_total ?? "?"} MB, ${users.join(", ") || "free"}` : "";
         return `${gpu.index} ${gpu.name}${use}`;
       };
       const notes = [...gpus.map(describe), reason].filter(Boolean).join("\n");
-      return [id, service, badge(tones[state], state), ready ? duration(ready - opened) : "", (trials.get(id) ?? []).length, h("td", { class: "text" }, notes)];
+      return [id, service, badge(tones[state], state), ready ? duration(ready - opened) : "", trials, h("td", { class: "text" }, notes)];
     };
     const headings = ["environment", "on", "state", "start took", "trials", all.some(({ gpus }) => gpus.length) ? "GPUs" : "note"];
     return [h("h2", {}, "Environments ", all.length > 50 && h("small", {}, `50 of ${all.length}`)), h("div", { class: "scroll" }, table(headings, all.slice(0, 50).map(row)))];
   }
 }
-
-const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
-
-async function findSweeps(run) {
-  for (;;) {
-    const found = await ask("sweeps", { run });
-    if (found.sweeps.length) return found;
-    const mayCome = ["queued", "running"].includes(found.dagRunState);
-    const advice = mayCome ? "If this DAG has one, it appears here once its task plan has run." : "If this DAG has one, its task plan did not succeed: see that task's log.";
-    redraw(document.querySelector("main"), nothing(h("strong", {}, mayCome ? "No sweep has begun. " : "This run has no sweep. "), advice));
-    await pause(mayCome ? 2 : 20);
-  }
-}
-
-async function main() {
-  const snapshot = document.getElementById("snapshot");
-  if (snapshot) return new SweepPage(new SnapshotSource(JSON.parse(snapshot.textContent))).refresh();
-  const run = new URLSearchParams(location.search).get("run");
-  const place = new URLSearchParams((location.hash || (window.frameElement ? parent.location.hash : "")).slice(1));
-  const { sweeps, mayEdit } = await findSweeps(run);
-  const sweep = sweeps.includes(place.get("sweep")) ? place.get("sweep") : sweeps[0];
-  const choose = (sweep) => ((location.hash = new URLSearchParams({ sweep })), location.reload());
-  const page = new SweepPage(new ServerSource(run, sweep), { mayEdit, chooser: () => sweepChooser(sweeps, sweep, choose) });
-  await page.refresh();
-  if (page.stages.has(place.get("stage")) && place.has("trial")) {
-    page.showStage(place.get("stage"));
-    page.drawer.open(place.get("stage"), [Number(place.get("trial"))]);
-  }
-  for (;;) {
-    await pause(page.run?.status === "RUNNING" ? 2 : 10); // a run that has ended may be cleared, and go on
-    if (!document.hidden) await page.refresh();
-  }
-}
-
-main().catch((error) => redraw(document.querySelector("main"), notice("FAILED", error.message)));

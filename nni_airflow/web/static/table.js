@@ -24,10 +24,16 @@ class TrialTable {
   get columns() {
     const { stage } = this.page;
     const origins = (trial) => Object.entries(trial.upstream ?? {}).map((entry) => entry.join(" ")).join(", ");
+    const ofSet = [
+      ["repeat", (trial) => trial.repeat],
+      ...stage.objectives.map((_, index) => [index ? `mean_${stage.scoreName(index)}` : "mean", (trial) => trial.values?.[index]]),
+      ["spread", (trial) => trial.spread ?? undefined],
+    ];
     return [
       ["trial", (trial) => trial.number],
       ["state", (trial) => inWords(trial.state)],
-      ...stage.objectives.map((_, index) => [stage.scoreName(index), (trial) => trial.values?.[index]]),
+      ...stage.objectives.map((_, index) => [stage.scoreName(index), (trial) => trial.own?.[index]]),
+      ...(stage.repeats > 1 ? ofSet : []),
       ...stage.parameterNames.map((name) => [name, (trial) => trial.flat.get(name)]),
       ...(stage.parents.length ? [["built on", origins]] : []),
       ["seconds", (trial) => trial.started && Math.round(((trial.ended ?? this.page.run.now) - trial.started) * 100) / 100],
@@ -91,7 +97,8 @@ class TrialTable {
   heading(name) {
     const [sorted, direction] = this.sorting;
     const sort = () => {
-      const best = name === this.page.stage.scoreName(0) ? -this.page.stage.sign : 1;
+      const { stage } = this.page;
+      const best = name === stage.scoreName(0) || (name === "mean" && stage.repeats > 1) ? -stage.sign : 1;
       [this.sorting, this.offset] = [[name, this.sorting[0] === name ? -this.sorting[1] : best], 0];
       this.draw();
     };
@@ -102,7 +109,7 @@ class TrialTable {
 
   row(trial, [, , ...columns]) {
     const { number } = trial;
-    const isBest = trial === this.page.stage.ranked[0];
+    const isBest = this.page.stage.isBest(trial);
     const choose = (event) => (this.chosen[event.target.checked ? "add" : "delete"](number), this.draw());
     const tick = { type: "checkbox", "aria-label": `Compare trial ${number}`, "data-key": `tick ${number}`, onchange: choose };
     const cells = [
@@ -122,6 +129,6 @@ class TrialTable {
     };
     const lines = [columns.map(([name]) => name), ...this.rows(columns).map((trial) => columns.map(([, read]) => read(trial)))];
     const file = new Blob(["\ufeff", ...lines.map((line) => `${line.map(cell).join(",")}\r\n`)], { type: "text/csv" });
-    h("a", { href: URL.createObjectURL(file), download: `${[this.page.run.name, this.page.run.id, this.page.stage.name].filter(Boolean).join("-")}.csv` }).click();
+    h("a", { href: URL.createObjectURL(file), download: `${[this.page.run.name, this.page.run.id, this.page.run.item?.key, this.page.stage.name].filter(Boolean).join("-")}.csv` }).click();
   }
 }
