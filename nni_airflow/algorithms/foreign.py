@@ -107,7 +107,7 @@ def _put_first_on_path(code: Path, module_name: str) -> None:
             if getattr(module, "__dict__", {}).get("__file__") in _files_of(name, earlier):
                 del sys.modules[name]
     _folders[module_name] = code
-    sys.path.insert(0, str(code))
+    sys.path[:] = [str(code), *(entry for entry in sys.path if entry != str(code))]
 
 
 def _files_of(module_name: str, folder: Path) -> tuple[str, str]:

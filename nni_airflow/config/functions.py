@@ -44,7 +44,7 @@ def trial_parameter(definition: ast.FunctionDef) -> str | None:
 
 
 def signature_problems(
-    definition: ast.FunctionDef, names: Collection[str], offered: Collection[str], *, gets_a_trial: bool
+    definition: ast.FunctionDef, names: Collection[str], optional: Collection[str], *, gets_a_trial: bool
 ) -> Iterator[str]:
     """Nothing for one with a decorator, which may change what it takes. Each runner checks the real function."""
     if definition.decorator_list:
@@ -62,7 +62,7 @@ def signature_problems(
     for unknown in sorted(set(names) - set(taken)) if not arguments.kwarg else ():
         fix = suggest(unknown, taken) if taken else "Add it to the function."
         yield f"{name} takes no parameter {unknown!r}, which the sweep gives it. {fix}"
-    for missing in (one for one in taken if one not in (*names, *offered) and _needs(definition, one)):
+    for missing in (one for one in taken if one not in (*names, *optional) and _needs(definition, one)):
         yield f"{name} needs {missing!r}, which is in neither the search space nor the inputs. Add it to one."
 
 

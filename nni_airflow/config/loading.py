@@ -86,7 +86,9 @@ class SweepFile:
         for stage in self.pipeline.values():
             where = f"stages.{stage.name}: " * bool(self.sweep.stages)
             if stage.knows_its_parameters and (definition := self.definition_of(stage.sweep.trial_function)):
-                problems = signature_problems(definition, stage.tuned, stage.offered, gets_a_trial=stage.takes_a_trial)
+                problems = signature_problems(
+                    definition, stage.tuned, stage.optional_keywords, gets_a_trial=stage.takes_a_trial
+                )
                 yield from (where + problem for problem in problems)
 
     def definition_of(self, target: str | None) -> ast.FunctionDef | None:

@@ -98,7 +98,7 @@ class Stage:
 
     @property
     def learns_from_other_items(self) -> bool:
-        return self.starts_warm(is_scheduled=True) and not self.is_exhaustive
+        return self.starts_warm(is_scheduled=True) and not self.sweep.algorithm.ignores_results
 
     @property
     def repeats(self) -> int:
@@ -106,7 +106,7 @@ class Stage:
         return self.sweep.repeats or 1
 
     @property
-    def offered(self) -> list[str]:
+    def optional_keywords(self) -> list[str]:
         """The keywords that its function gets only if it names them."""
         return ["repeat", "seed"] if self.sweep.repeats else []
 

@@ -220,7 +220,7 @@ class EnvironmentService(ABC):
                     command_for(target),
                     sorted(stage.tuned) if stage.knows_its_parameters else None,
                     stage.takes_a_trial,
-                    stage.offered,
+                    stage.optional_keywords,
                 ]
                 for stage in stages
                 if (target := stage.function_on(self.block))

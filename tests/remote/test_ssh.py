@@ -393,3 +393,18 @@ def test_a_runner_that_does_not_heed_its_stop_file_is_killed(project, host, tmp_
     project.runner().suspend()
     harness.close()
     eventually(lambda: not project.processes())
+
+
+def test_the_model_of_a_set_that_wins_once_a_repeat_is_mended_has_been_fetched(project, host):
+    script = """
+    if number == 0:
+        wait_for("failed")
+    elif "mended" not in os.listdir(os.environ["NOTES"]):
+        sys.exit(1)"""
+    project.write(script + SAVE, trainingService=on(project, host), repeats=2, maxTrialNumber=1, trialConcurrency=2)
+    process = project.start()
+    eventually(lambda: "FAILED" in project.states())
+    project.signal("failed")
+    assert process.wait(300) == 1
+    project.signal("mended")
+    assert Path(project.run("--rerun-failed")["best"]["output"], "deep", "model é.txt").exists()

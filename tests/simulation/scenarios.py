@@ -136,7 +136,7 @@ class Objective(Plain):
 
 
 class RepeatedItems(Plain):
-    """Two items have two parameter sets of two repeats each. One may start from the other's winner."""
+    """Two items have two parameter sets of two repeats each."""
 
     @classmethod
     def keys(cls):
@@ -146,13 +146,8 @@ class RepeatedItems(Plain):
         tuner = make_tuner(run.sweep, 0, None, "")
         own = [tuner.ask(number).parameters["x"] for number in range(2)]
         for n in (10, 20):
-            search = state.searches[f"search@{n}"]
-            first, second = (trial.parameters["x"] for trial in search.trials[::2])
-            assert first == (max(own) if search.siblings else own[0]), "3: not an unbroken run's first trial"
-            expected = [first + n, first + n, second + n, second + n]
-            assert [(t.own_value, t.value) for t in search.trials] == [(v, v) for v in expected], (
-                "1: a set is not whole"
-            )
+            found = [(trial.own_value, trial.value) for trial in state.searches[f"search@{n}"].trials]
+            assert found == [(x + n, x + n) for x in own for _ in range(2)], "1, 3: not an unbroken run's results"
 
 
 SCENARIOS = [Plain, Deferring, Pipeline, Steering, Contest, Objective, RepeatedItems]

@@ -109,6 +109,53 @@ def test_an_item_learns_from_its_own_runs_and_a_new_one_from_the_others(project)
     assert [(run["runId"], run["best"]["parameters"]["x"]) for run in past["runs"]] == [("two", bests(two)[0])]
 
 
+def test_a_new_item_may_bring_a_file_and_a_change_to_that_counts_from_then_on(project):
+    script = "note('ran', parameters['n']); nni.report_final_result(int(open(f\"data/{parameters['n']}.csv\").read()))"
+    for values in (["north"], ["north", "south"], ["north", "south"]):
+        project.add(f"data/{values[-1]}.csv", "1")
+        for_each(project, values, script, searchSpace={"x": [1]}).run("--resume")
+    assert project.notes("ran") == ["north", "south"]
+    project.add("data/south.csv", "2")
+    assert [item["best"]["value"] for item in project.run("--resume")["items"]] == [1, 2]
+
+
+def test_a_champion_from_before_there_were_items_is_not_given_out_and_items_share_their_code(project):
+    keys = {"champion": {"repeats": 2}, "searchSpace": {"x": [1]}}
+    for_each(project, None, forEach=None, inputs={"n": 1}, **keys).run()
+    items = for_each(project, [1, 2], **keys).run(run_id="two")["items"]
+    with pytest.raises(InputError, match="has a champion for each item"):
+        load_champion(project.name, project.root)
+    (code,) = {item["champion"]["record"]["code"] for item in items}
+    assert Path(code).exists()
+
+
+def test_custom_tuners_of_items_that_run_at_once_share_their_module(project):
+    project.add(
+        "mine.py",
+        """
+        import pickle
+        from nni.tuner import Tuner
+
+        class Mine(Tuner):
+            def update_search_space(self, space): pass
+            def receive_trial_result(self, *arguments, **others): pass
+            def generate_parameters(self, number, **others):
+                return {"x": len(pickle.dumps(Mine)) * 0 + number}
+        """,
+    )
+    tuner = {"className": "mine.Mine", "codeDirectory": "."}
+    assert bests(for_each(project, [1, 2], tuner=tuner, maxTrialNumber=3, trialConcurrency=2).run()) == [1, 2]
+
+
+def test_an_interrupted_run_publishes_nothing_although_an_item_has_failed(project):
+    script = "if parameters['n'] == 2: note('there'); wait_for('go')" + NEAREST
+    dispatcher = for_each(project, [-1, 1, 2], script, champion={"repeats": 2}, searchSpace={"x": [1]}).start("--json")
+    project.await_notes("there")
+    dispatcher.send_signal(signal.SIGINT)
+    dispatcher.wait(300)
+    assert (dispatcher.json()["status"], dispatcher.json()["items"][1]["champion"]) == ("CANCELED", None)
+
+
 def test_each_item_goes_through_the_pipeline_and_a_stages_concurrency_holds_for_all(project):
     project.add("last.py", "import nni; p = nni.get_next_parameter(); nni.report_final_result(p['n'] * 10 + p['x'])")
     last = {"trialCommand": "python last.py", "inputs": {"x": "<% $stages.first.parameters.x %>"}}

@@ -150,6 +150,15 @@ def test_another_number_of_repeats_starts_the_search_over(project):
     assert scored(project, {1: [1, 2, 6]}).run("--resume")["best"]["value"] == 3
 
 
+def test_one_bad_set_is_not_taken_for_a_broken_script(project):
+    assert scored(project, {1: [None] * 5, 2: [2] * 5}, repeats=5).run()["best"]["value"] == 2
+
+
+def test_a_text_among_the_metrics_is_that_of_the_repeat_whose_output_is_given(project):
+    best = scored(project, {1: [{"default": n, "uri": f"runs/{n}"} for n in range(3)]}).run()["best"]
+    assert best["metrics"] == {"default": 1, "uri": "runs/0"}
+
+
 def test_pbt_cannot_be_repeated(project):
     project.write(repeats=2, tuner={"name": "PBT", "classArgs": {"optimize_mode": "maximize"}})
     with pytest.raises(InputError, match="repeats: a trial of PBT goes on from a checkpoint"):

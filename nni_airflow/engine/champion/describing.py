@@ -1,5 +1,6 @@
 """The champion as users get it: in a summary, from `load_champion`, and in the Asset event that is due for it."""
 
+import math
 from datetime import UTC, datetime
 
 from nni_airflow.engine.champion.entries import Entry, Score, Version
@@ -41,7 +42,8 @@ def find_version(registry: Registry, latest: Entry, number: int | None = None) -
     """Without `number`, the standing one. Raises InputError."""
     history = registry.history
     where = f"The item {history.item} of " * bool(history.item) + history.experiment
-    if not latest.version and (items := history.items):
+    # A champion from before the sweep had items is still there, but no run will replace it.
+    if number is None and (items := history.items) and next(history.runs(math.inf), {}).get("items"):
         raise InputError(
             f"{where} has a champion for each item. Name one, as in --item {items[0]} or item={items[0]!r}."
         )
@@ -79,7 +81,7 @@ def _model(registry: Registry, latest: Entry, version: Version, score: Score) ->
         return storage.address(folder) if latest.keeps_files_of(version) and storage.entries(folder) else None
 
     def located(record: Json | None) -> Json | None:
-        return record and record | {"code": storage.address(record["code"])}
+        return record and record | {"code": registry.history.of_sweep.storage.address(record["code"])}
 
     record = located(version.record)
     return {

@@ -36,9 +36,9 @@ _DATES = {
 class OvertakenError(SweepError):
     """The champion has changed since this run's contest began."""
 
-    def __init__(self, search: str) -> None:
+    def __init__(self, *searches: str) -> None:
         super().__init__()
-        self.search = search
+        self.searches = searches
 
 
 def publish(run: Run, state: State) -> Json:
@@ -136,8 +136,8 @@ def keep_record(run: Run, state: State, trial: Trial) -> Json:
     snapshot = dict(environment.snapshot or _only_snapshot(run))
     archive = snapshot.pop("archive")
     kept = f"snapshots/{archive.removeprefix('code/')}"
-    if run.history.storage.read(kept, limit=1) is None:
-        copy_file(run.storage, archive, run.history.storage, kept)
+    if (history := run.history.of_sweep.storage).read(kept, limit=1) is None:
+        copy_file(run.storage, archive, history, kept)
     software = (run.storage.read(f"{attempt.folder}/{TRIAL_SOFTWARE}") or b"").decode(errors="replace")
     packages = dict(line.partition("==")[::2] for line in software.splitlines())
     inputs = (

@@ -53,12 +53,13 @@ def _entry(run: Run, state: State, status: RunStatus) -> Json:
         "trialSeconds": round(sum(ended - started for started, ended in attempts if started), 3),
         "stages": {name: _describe(run, state, stage) for name, stage in run.pipeline.items()},
         "champion": state.decisions.get(run.item),
+        **({"items": len(run.items)} if run.has_all_items else {}),
     }
 
 
 def _describe(run: Run, state: State, stage: Stage) -> Json:
     """The scores of different items cannot be compared, so they are only in the items' own histories."""
-    if run.items and not run.item:
+    if run.has_all_items:
         count = sum(len(state.searches[one.search_of(stage.name)].trials) for one in run.each_item())
         return describe_results(stage, [], count, {})
     return describe_search(stage, state.searches[run.search_of(stage.name)])

@@ -29,13 +29,12 @@ def close(active: ActiveRun, verdict: Verdict, *, publishes: bool = True) -> Non
     run, state, journal, collector = active.run, active.state, active.journal, active.collector
     winners = _items_that_succeeded(run, state, verdict) if publishes else []
     _stop_environments(active, awaits_the_winner=bool(winners))
-    if winners and (problem := collector.missing_winner):
-        winners, verdict = [], Verdict("FAILED", f"{problem.rstrip('.')}. Resume the run to try again.")
+    missing = collector.missing_winners
+    for problem in [missing[one.item] for one in winners if one.item in missing][:1]:
+        verdict = Verdict("FAILED", f"{problem.rstrip('.')}. Resume the run to try again.")
     active.commit()
-    for one in winners if CHAMPION in run.stages else ():
-        if one.item not in state.decisions:
-            journal.check_still_in_charge()
-            journal.record(r.Decided(publish(one, state), one.item))
+    if CHAMPION in run.stages:
+        _publish_all(active, [one for one in winners if one.item not in missing and one.item not in state.decisions])
     journal.check_still_in_charge()
     collector.clear_sites(in_use=[environment.service for environment in state.environments.values()])
     archive(run, state, verdict.status)
@@ -59,6 +58,19 @@ def halt(run: Run, reason: str) -> None:
 def describe_crash(error: BaseException) -> str:
     is_plain = isinstance(error, OSError | SweepError) and str(error)
     return (str(error) if is_plain else f"{type(error).__name__}: {error}").rstrip(".: ")
+
+
+def _publish_all(active: ActiveRun, items: list[Run]) -> None:
+    """Those whose contests must be held again come last, together, so that the environments start again only once."""
+    overtaken: list[str] = []
+    for one in items:
+        active.journal.check_still_in_charge()
+        try:
+            active.journal.record(r.Decided(publish(one, active.state), one.item))
+        except OvertakenError as error:
+            overtaken += error.searches
+    if overtaken:
+        raise OvertakenError(*overtaken)
 
 
 def _items_that_succeeded(run: Run, state: State, verdict: Verdict) -> list[Run]:

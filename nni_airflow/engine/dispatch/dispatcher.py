@@ -128,7 +128,8 @@ class Dispatcher:
             close(self.active, verdict)
         except OvertakenError as error:
             self.active.pool.reopen()
-            self.searches.by_key[error.search].start_over(OVERTAKEN)
+            for key in error.searches:
+                self.searches.by_key[key].start_over(OVERTAKEN)
             self._waiting.reset()
             return False
         return True

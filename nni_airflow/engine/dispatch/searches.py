@@ -32,7 +32,7 @@ class Searches:
         self.concurrency = concurrency_of(self._run, self._state)
         self.by_key: dict[str, Search] = {}
         self._by_item: dict[str, list[Search]] = defaultdict(list)
-        context = SearchContext(self._run, self._state, self._record, active.services.checkpoints, cleanup)
+        context = SearchContext(self._run, self._state, self._record, active.services.checkpoints, cleanup, {})
         for key, stage in self._run.searches.items():
             self._add(context, key, stage)
         self._changed = dict.fromkeys(self._by_item)

@@ -17,7 +17,7 @@ from nni_airflow.engine.reading.wording import mention
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.records import Collected, Finished, Record
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.stored.trial import Trial, item_of
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.messages import TRIAL_LOG, TRIAL_SOFTWARE
 from nni_airflow.transport.copying import copy_files
@@ -76,12 +76,16 @@ class Collector:
         return any(self._is_winner(fetch.trial) for queue in self._queues.values() for fetch in queue.due)
 
     @property
-    def missing_winner(self) -> str | None:
-        """Why a trial that the summary names has no output here yet."""
-        for service, queue in self._queues.items():
-            for fetch in (fetch for fetch in (*queue.given_up, *queue.due) if self._is_winner(fetch.trial)):
-                return f"The output of {_name(fetch)} cannot be fetched from {service}: {fetch.problem}"
-        return None
+    def missing_winners(self) -> dict[str, str]:
+        """By item, why a trial that its summary names has no output here yet."""
+        return {
+            item_of(
+                fetch.trial.search
+            ): f"The output of {_name(fetch)} cannot be fetched from {service}: {fetch.problem}"
+            for service, queue in self._queues.items()
+            for fetch in (*queue.due, *queue.given_up)
+            if self._is_winner(fetch.trial)
+        }
 
     def has_files_to_fetch(self, environment: str) -> bool:
         """Whether stopping it now would lose files that are being fetched."""
@@ -161,7 +165,8 @@ class Collector:
         all_go_on = (self._is_built_on(trial) and not stage.sweep.reduce) or (stage.is_last and not stage.needs_metric)
         is_needed = is_needed or self._is_winner(trial) or (all_go_on and trial.has_survived)
         # Its machine may be gone by the time that the other repeats show whether it has won.
-        is_needed = is_needed or not (trial.state == "FAILED" or trial.repeat or trial.outcome)
+        is_open = not trial.outcome or trial.outcome.state == "FAILED"  # a failed repeat may be run again
+        is_needed = is_needed or (is_open and not trial.repeat and trial.state != "FAILED")
         with_output = is_needed or stage.sweep.keep_outputs == "all"
         if not trial.collected or (with_output and not trial.collected.with_output):
             has_one_site = self._services[trial.current.service].site

@@ -1,6 +1,7 @@
 """Finds the files that have changed since a stage began."""
 
 import os
+import re
 import time
 import zipfile
 import zlib
@@ -62,6 +63,17 @@ class Changes:
         settings = (describe_change(name, True, True) for name in now if before.get(name, now[name]) != now[name])
         return [*self._in_snapshot(stage), *self._in_linked_files(stage), *settings]
 
+    def _comes_with_an_item(self, name: str) -> bool:
+        """Whether its path has the value of an item that has come or gone, and of none that has stayed."""
+        before, now = self._old.items, self._inputs.draft.items
+        if before.keys() == now.keys():
+            return False
+        parts = f" {_in_words(name)} "
+        named = {
+            key for key, item in (before | now).items() if any(f" {_in_words(v)} " in parts for v in item.values())
+        }
+        return bool(named) and not named & before.keys() & now.keys()
+
     def _is_harmless(self, stage: str, name: str) -> bool:
         """Whether a file of the snapshot differs in no way that concerns results."""
         if self._is_only_left_out(stage, name):
@@ -110,7 +122,8 @@ class Changes:
             is_of_others = any(other.leads_to(name) for other in inputs.mentions.values())
             is_a_new_document = name not in before and incidental.is_a_document(name)
             may_count = mentions.may_read(name) or not (is_of_others or is_a_new_document)
-            if may_count and not self._is_harmless(stage, name):
+            is_an_items = (name in before) != (name in after) and self._comes_with_an_item(name)
+            if may_count and not is_an_items and not self._is_harmless(stage, name):
                 yield describe_change(name, name in before, self._path(name).exists())
 
     def _in_linked_files(self, stage: str) -> Iterator[str]:
@@ -119,7 +132,8 @@ class Changes:
         for name, path, mark in self._inputs.linked(stage):
             is_settled = name in seen or baseline.linked.get(name) == mark
             seen.add(name)
-            if is_settled or incidental.is_no_data(name, mentions):
+            is_an_items = name not in baseline.linked and self._comes_with_an_item(name)
+            if is_settled or is_an_items or incidental.is_no_data(name, mentions):
                 continue
             is_unknown = name not in baseline.linked and baseline.unlisted_since is not None
             if is_unknown and _changed_at(path) <= (baseline.unlisted_since or 0):
@@ -128,7 +142,7 @@ class Changes:
             if not self._is_by_trials(name, path, is_more_data) and not _is_ours(name, path, mentions):
                 yield describe_change(name, name in baseline.linked or is_unknown, True)
         for name in sorted(baseline.linked.keys() - seen):
-            is_gone = not os.path.exists(path := self._path(name))
+            is_gone = not os.path.exists(path := self._path(name)) and not self._comes_with_an_item(name)
             if is_gone and not incidental.is_no_data(name, mentions) and not self._is_by_trials(name, path, True):
                 yield describe_change(name, True, False)
 
@@ -192,3 +206,7 @@ def _is_ours(name: str, path: Path, mentions: Mentions) -> bool:
 def _changed_at(path: Path) -> float:
     """Unlike the time of its content, a copy or an archive cannot date this back. For what is gone, its folder's."""
     return next(place for place in (path, *path.parents) if os.path.exists(place)).stat().st_ctime
+
+
+def _in_words(value: object) -> str:
+    return " ".join(re.findall(r"[^\W_]+", str(value)))

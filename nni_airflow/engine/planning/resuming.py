@@ -57,7 +57,9 @@ def revise(old: Run, new: Run, changes: Changes, state: State, kept: Collection[
         has_trials = any(search.trials for search in searches)
         if reason and has_trials and (name in named or keep_code):
             raise InputError(f"The results of {name} cannot be kept: {reason}. Use a plain --resume to rerun it.")
-        if reason or staleness:
+        if (
+            reason or staleness or (new.items.keys() != old.items.keys() and name != CHAMPION)
+        ):  # an item may bring files
             changed.add(name)
         if reason:
             restarted.add(name)

@@ -89,6 +89,8 @@ class SearchContext(NamedTuple):
     checkpoints: str | None
     """A folder that every trial sees under this name, if there is one."""
     cleanup: ExitStack
+    unpacked: dict[str, Path]
+    """Where the code of each custom algorithm is. All searches share it, as they share its imported modules."""
 
 
 class Algorithms:
@@ -104,8 +106,7 @@ class Algorithms:
         self.failure: str | None = None
         run, stage = context.run.for_item(item_of(key)), context.run.searches[key]
         self._run, self._key, self._stage, self._state = run, key, stage, context.state
-        self._cleanup = context.cleanup.enter_context(ExitStack())
-        self._checkpoints = context.checkpoints
+        self._context = context
         self._sweep = stage.sweep
         self._objectives = stage.sweep.objective
         self._space: Space | None = None
@@ -119,7 +120,7 @@ class Algorithms:
         self._timed_calls: TimedCalls | None = None
         self._backlog: list[r.Record] | None = []
         """The records that wait for `_start`. Of hundreds of items, only those whose turn has come need a tuner."""
-        self._cleanup.callback(self.give_up)
+        context.cleanup.callback(self.give_up)
         if not run.item:
             self._start()
 
@@ -130,7 +131,7 @@ class Algorithms:
 
     def release(self) -> None:
         """Frees what it holds, once its search is over."""
-        self._cleanup.close()
+        self.give_up()
         self._tuner, self._assessors, self._timed_calls, self._backlog = None, [], None, None
 
     def ask(self) -> Suggestion | None:
@@ -296,7 +297,8 @@ class Algorithms:
             if any(one > 0 for one in excess):
                 return Outcome(None, excess=excess, infeasible_losses=losses)
             return Outcome(losses, record.reported, None, record.was_killed, excess=excess)
-        attempt = self._progress.trials[record.number].attempt
+        repeats = self._progress.trials[record.number].parameter_set
+        attempt = next((one for one in repeats if one.state == record.state), repeats[0]).attempt
         reports = bearing_on(self._objectives[0], attempt.intermediates) if attempt else []
         values = curve(reports[-1:], self._objectives[0])
         latest = next((as_loss(value, self._objectives[0].mode) for value in values if value is not None), None)
@@ -320,7 +322,7 @@ class Algorithms:
         seed = run.plan.seed ^ zlib.crc32(self._key.encode())
         if self._sweep.algorithm.is_built_in and self._sweep.algorithm.arguments.seed is not None:
             seed = self._sweep.algorithm.arguments.seed  # for the warm start too
-        checkpoints = f"{self._checkpoints}/{self._progress.folder(self._key)}"
+        checkpoints = f"{self._context.checkpoints}/{self._progress.folder(self._key)}"
 
         def make(space: Any = self._sweep.search_space) -> Tuner:
             sweep = self._sweep.model_copy(update={"search_space": space})
@@ -359,10 +361,12 @@ class Algorithms:
     def _unpack_code(self, block: Algorithm) -> Path | None:
         if not block.code_directory:
             return None
-        folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="nni-airflow-")))
-        self._run.storage.download(self._run.plan.algorithm_code[block.code_directory], folder / "code.zip")
-        unpack(folder / "code.zip", folder / "code")
-        return folder / "code"
+        if (archive := self._run.plan.algorithm_code[block.code_directory]) not in self._context.unpacked:
+            folder = Path(self._context.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="nni-airflow-")))
+            self._run.storage.download(archive, folder / "code.zip")
+            unpack(folder / "code.zip", folder / "code")
+            self._context.unpacked[archive] = folder / "code"
+        return self._context.unpacked[archive]
 
     def _guarded(self, call: Callable[[], T]) -> T | None:
         if self.failure:

@@ -28,11 +28,16 @@ def failure_limit_verdict(progress: SearchState, sweep: Sweep) -> Verdict | None
             return _failed(f"maxFailedTrials is {sweep.max_failed_trials}, and it was reached.", failures[-1], progress)
     elif failures and sweep.stop_on_failure:
         return _failed("A trial failed, and stopOnFailure is set.", failures[-1], progress)
-    elif len(failures) >= _FIRST_FAILURES and progress.ended["FAILED"] == progress.ended.total():
+    elif progress.ended["FAILED"] == progress.ended.total() and _count_sets(failures) >= _FIRST_FAILURES:
+        what = "parameter sets" if sweep.repeats else "trials"
         return _failed(
-            f"The first {_FIRST_FAILURES} trials all failed; maxFailedTrials allows more.", failures[-1], progress
+            f"The first {_FIRST_FAILURES} {what} all failed; maxFailedTrials allows more.", failures[-1], progress
         )
     return None
+
+
+def _count_sets(trials: list[Trial]) -> int:
+    return len({trial.parameter_set[0] for trial in trials})
 
 
 def final_verdict(progress: SearchState, stage: Stage) -> Verdict:
@@ -82,7 +87,7 @@ def verdict_of_failed(searches: dict[str, SearchState], run: Run) -> Verdict | N
     reasons: dict[str, list[str]] = defaultdict(list)
     for key, progress in searches.items():
         reasons[item_of(key)].append(f"Stage {stage_of(key)}: " * bool(run.sweep.stages) + str(progress.reason))
-    if not run.items or run.item:
+    if not run.has_all_items:
         return Verdict("FAILED", "\n".join(reasons[run.item])) if reasons else None
     if len(reasons) <= min(tolerated := run.sweep.tolerated_item_failures, len(run.items) - 1):
         return None
@@ -94,9 +99,11 @@ def verdict_of_failed(searches: dict[str, SearchState], run: Run) -> Verdict | N
 def recorded_verdict(run: Run, state: State) -> Verdict | None:
     """How its searches have ended, as the journal has it. None while they have not settled that."""
     searches = {key: state.searches[key] for key in run.searches}
-    if failure := verdict_of_failed({key: one for key, one in searches.items() if one.status == "FAILED"}, run):
-        return failure
-    return None if any(one.status == "RUNNING" for one in searches.values()) else Verdict("SUCCEEDED", None)
+    is_over = all(one.status != "RUNNING" for one in searches.values())
+    if run.has_all_items and not (is_over or run.sweep.stop_on_failure):
+        return None
+    failure = verdict_of_failed({key: one for key, one in searches.items() if one.status == "FAILED"}, run)
+    return failure or (Verdict("SUCCEEDED", None) if is_over else None)
 
 
 def item_verdict(run: Run, state: State, status_of_all: RunStatus) -> Verdict:

@@ -37,7 +37,10 @@ def check(run: Run, state: State, request: Request) -> list[tuple[Run, Stage]]:
         items = [
             one for one in run.each_item() if state.searches[one.search_of(stage)].status == "RUNNING"
         ] or run.each_item()[:1]
-    return [(one, stage) for one in items for stage in _check_item(one, state, request)]
+    targets = [(one, stage) for one in items for stage in _check_item(one, state, request)]
+    if len(names := {stage.name: None for _, stage in targets}) > 1 and not isinstance(request, requests.Finish):
+        raise InputError(f"It could be for any of the stages {', '.join(names)}. Name one.")
+    return targets
 
 
 def _check_item(run: Run, state: State, request: Request) -> list[Stage]:

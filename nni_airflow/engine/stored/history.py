@@ -42,6 +42,10 @@ class History:
         """The keys of all that any run has had."""
         return self.storage.names(_ITEMS)
 
+    @property
+    def of_sweep(self) -> "History":
+        return history_in(self.experiment) if self.item else self
+
     def of_item(self, item: str) -> "History":
         return History(open_storage(self.storage.address(f"{_ITEMS}/{item}")), item) if item else self
 

@@ -32,9 +32,9 @@ def combined(results: Sequence[Finished]) -> Finished:
 
 
 def mean_of(values: Sequence[Any]) -> Any:
-    """Of JSON values, number by number. Where they differ in anything but a number, it has None."""
+    """Of JSON values, number by number. Of texts it is the first, as with outputs, and of unlike values None."""
     first = values[0]
-    if all(value == first for value in values):
+    if all(value == first or (isinstance(value, str) and isinstance(first, str)) for value in values):
         return first
     if all(isinstance(value, int | float) for value in values):
         return float(statistics.mean(values))

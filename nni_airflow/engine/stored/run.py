@@ -81,6 +81,11 @@ class Run:
     def address(self) -> str:
         return self.storage.address()
 
+    @property
+    def has_all_items(self) -> bool:
+        """Whether it has items, and has not been narrowed to one."""
+        return bool(self.items) and not self.item
+
     def for_item(self, item: str) -> Self:
         """The same run, with only that item's searches and with that item's history. An empty key changes nothing."""
         if item in ("", self.item):
@@ -91,11 +96,11 @@ class Run:
 
     def each_item(self) -> list[Self]:
         """Narrowed to each of its items in turn. A run without items counts as its own only one."""
-        return [self.for_item(item) for item in self.items] if self.items and not self.item else [self]
+        return [self.for_item(item) for item in self.items] if self.has_all_items else [self]
 
     def search_of(self, stage: str) -> str:
         """The key of that stage's search. With items, it must have been narrowed to one."""
-        if self.items and not self.item:
+        if self.has_all_items:
             raise InputError(
                 f"{self.address} has a search for each item. Name one, as in --item {next(iter(self.items))}."
             )
