@@ -87,7 +87,16 @@ def stores_null_xcoms() -> bool:
 
 def is_supervised() -> bool:
     """Whether this process is a task, a trigger's host or the DAG processor's parser, and no program of the user's."""
-    return getattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS", None) is not None
+    return _supervisor() is not None
+
+
+def is_dag_test() -> bool:
+    """Whether this task is run by `airflow dags test` or `dag.test()`."""
+    return type(_supervisor()).__name__ == "InProcessSupervisorComms"
+
+
+def _supervisor() -> object:
+    return getattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS", None)
 
 
 def is_executor_pod() -> bool:
@@ -144,21 +153,25 @@ def ssh_hook(conn_id: str | None, **arguments: Any) -> "SSHHook":
     return hook
 
 
-def emit_asset_event(operator: "BaseOperator", context: "Context", name: str, extra: dict[str, Any]) -> None:
-    """Through the AssetAlias that is the operator's outlet.
+def emit_asset_event(
+    operator: "BaseOperator", context: "Context", name: str, extra: dict[str, Any], *, is_one_of_many: bool = False
+) -> None:
+    """Through the AssetAlias that is the operator's first outlet.
 
     Before 3.2, a list or a mapping in such an event fails the task. There, an Asset that some DAG uses becomes an
-    outlet itself. For any other, nobody waits, and its event has only the plain values.
+    outlet itself. For any other, nobody waits, and its event has only the plain values. So has one of many,
+    since an outlet gets a single event from a task, where an alias passes on all that differ.
     """
     from airflow.sdk import Asset
     from airflow.sdk.exceptions import AirflowRuntimeError
 
     events = context["outlet_events"]
     if airflow_version() < (3, 2):
-        with suppress(AirflowRuntimeError):  # no DAG uses it
-            events[Asset.ref(name=name)].extra = extra
-            operator.outlets = [*operator.outlets, Asset.ref(name=name)]
-            return
+        if not is_one_of_many:
+            with suppress(AirflowRuntimeError):  # no DAG uses it
+                events[Asset.ref(name=name)].extra = extra
+                operator.outlets = [*operator.outlets, Asset.ref(name=name)]
+                return
         extra = {key: value for key, value in extra.items() if not isinstance(value, dict | list)}
     events[operator.outlets[0]].add(Asset(name), extra=extra)
 

@@ -1,10 +1,10 @@
 """Puts sweeps into DAGs. Parsing reads the sweep's files and nothing else."""
 
+import inspect
 import os
 import textwrap
 from contextlib import nullcontext
 from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from nni_airflow.config.loading import SweepFile, as_dag_id, full_path, load_swe
 from nni_airflow.config.pipeline import last_of
 from nni_airflow.config.safety import exposed_inputs
 from nni_airflow.errors import InputError, brief
+from nni_airflow.expansion import Expansion
 from nni_airflow.form import form_fields
 from nni_airflow.operators.dispatch import DispatchOperator
 from nni_airflow.operators.environments import ProvisionOperator, ReleaseOperator
@@ -27,11 +28,9 @@ from nni_airflow.operators.result import ResultOperator
 from nni_airflow.operators.watcher import WatcherOperator
 from nni_airflow.sensors.ready import ReadySensor
 from nni_airflow.sensors.trials import BeginSensor, TrialSensor
+from nni_airflow.task_arguments import TaskArguments, check_task_arguments
 
-# With few worker slots, dozens of trial sensors must not come before the tasks that they wait for.
-_URGENT: dict[str, Any] = {"priority_weight": 100, "weight_rule": "absolute"}
 _BROKEN = "broken sweep file"
-_PER_SERVICE = {**_URGENT, "map_index_template": "{{ task.service }}"}
 
 
 class Summary(PlainXComArg):
@@ -57,6 +56,8 @@ def sweep(
     group_id: str | None = None,
     experiment_name: str | None = None,
     read_only_history: bool | None = None,
+    for_each: dict[str, Any] | list[Any] | XComArg | None = None,
+    **task_arguments: Any,
 ) -> XComArg:
     """Adds the sweep in `file` to the current DAG, as a task group, and returns its summary.
 
@@ -65,13 +66,25 @@ def sweep(
     :param group_id: Tells two sweeps of one DAG apart. The default is the experiment's name.
     :param experiment_name: Replaces the file's `experimentName`, so that this sweep has a history of its own.
     :param read_only_history: Replaces the file's `readOnlyHistory`.
+    :param for_each: Replaces the file's `forEach`. It may be an XCom, and so may each of its lists.
+    :param task_arguments: Those of any Airflow task, such as `retries`. They hold for the sweep as a whole.
     """
-    loaded = _load(file, complete=inputs is None and search_space is None)
-    for problem in exposed_inputs(inputs):  # now, since Airflow stores a task's arguments
-        raise InputError(f"{loaded.path}: sweep(): {problem}")
+    loaded = _load(file, complete=inputs is None and search_space is None and for_each is None)
+    expansion = None if for_each is None else Expansion("for_each", for_each)
+    try:
+        check_task_arguments(task_arguments, list(inspect.signature(sweep).parameters)[:-1])
+        for problem in exposed_inputs(inputs):  # now, since Airflow stores a task's arguments
+            raise InputError(problem)
+        if expansion:
+            expansion.check()
+    except InputError as error:
+        raise InputError(f"{loaded.path}: sweep(): {error}") from None
     loaded = _with_history(loaded, experiment_name, read_only_history, "sweep()")
     dag, group = current_dag("sweep()"), new_group(group_id or loaded.dag_id.replace(".", "_"))
-    return add_sweep(dag, group, loaded, inputs, in_nni_format(search_space))
+    space = in_nni_format(search_space)
+    return add_sweep(
+        dag, group, loaded, inputs=inputs, search_space=space, expansion=expansion, task_arguments=task_arguments
+    )
 
 
 def _load(file: str | os.PathLike[str], *, complete: bool = True) -> SweepFile:
@@ -171,7 +184,7 @@ def _build(file: SweepFile, arguments: dict[str, Any]) -> DAG:
         unscheduled: dict[str, Any] = {**defaults, **arguments, "schedule": None}
         dag = DAG(**unscheduled)
     with dag:
-        add_sweep(dag, None, file, None, None)
+        add_sweep(dag, None, file)
     return dag
 
 
@@ -183,7 +196,16 @@ def _show_problem(dag: DAG, problem: str, *, is_all_of_the_dag: bool) -> None:
         dag.dag_display_name, dag.description = f"{dag.dag_id} ({_BROKEN})", problem[:2000]
 
 
-def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, search_space: Any) -> XComArg:
+def add_sweep(
+    dag: DAG,
+    group: TaskGroup | None,
+    file: SweepFile,
+    *,
+    inputs: Any = None,
+    search_space: Any = None,
+    expansion: Expansion | None = None,
+    task_arguments: dict[str, Any] | None = None,
+) -> XComArg:
     settings = file.sweep.airflow
     prefix = f"{group.group_id}_" if group else ""
     if inputs is not None:
@@ -193,46 +215,66 @@ def add_sweep(dag: DAG, group: TaskGroup | None, file: SweepFile, inputs: Any, s
     for name, field in form_fields(file.sweep, prefix, with_space=search_space is None).items():
         if name not in dag.params:
             dag.params[name] = field
-    # A busy scheduler now and then fails a healthy task. Real failures are raised so that they are not retried.
-    common: dict[str, Any] = {"retries": 3, "retry_delay": timedelta(seconds=5)}
-    common |= {key: value for key, value in (("pool", settings.pool), ("queue", settings.queue)) if value}
+    from_file = {key: value for key, value in (("pool", settings.pool), ("queue", settings.queue)) if value}
+    try:
+        arguments = TaskArguments(
+            task_arguments or {}, {**dag.default_args, **(group.default_args if group else {})} | from_file
+        )
+    except InputError as error:
+        raise InputError(f"{file.path}: {error}") from None
+    if group and arguments.display_name:
+        group.group_display_name = arguments.display_name
     with group or nullcontext():
         plan = PlanOperator(
             task_id="plan",
             file=file,
+            limits=arguments.limits,
             inputs=inputs,
             search_space=search_space,
+            expansion=expansion,
             form_prefix=prefix,
             is_scheduled=dag.schedule is not None,
-            **common,
+            **arguments.of_plan(),
         )
-        common["plan_task_id"] = plan.task_id
-        waiting = {**common, "deferrable": settings.deferrable}
-        provision = ProvisionOperator.partial(task_id="provision", **common, **_PER_SERVICE).expand(service=plan.output)
+        of_run: dict[str, Any] = {"plan_task_id": plan.task_id}
+        waiting = {**of_run, "deferrable": settings.deferrable}
+        per_service = arguments.of_an_urgent_task(map_index_template="{{ task.service }}")
+        provision = ProvisionOperator.partial(task_id="provision", **of_run, **per_service).expand(service=plan.output)
         ready = ReadySensor.partial(
-            task_id="ready", timeout=file.sweep.start_timeout + 60, **waiting, **_PER_SERVICE
+            task_id="ready", timeout=file.sweep.start_timeout + 60, **waiting, **per_service
         ).expand(service=plan.output)
-        dispatch = DispatchOperator(task_id="dispatch", trigger_rule="one_success", **waiting, **_URGENT)
-        release = ReleaseOperator(task_id="release", **common, **_URGENT)
-        result = ResultOperator(task_id="result", asset=file.asset, trigger_rule="all_done", **common)
-        watcher = WatcherOperator(task_id="release.watcher", **common)  # no stage can have that name
+        dispatch = DispatchOperator(task_id="dispatch", **waiting, **arguments.of_dispatch())
+        release = ReleaseOperator(task_id="release", **of_run, **arguments.of_an_urgent_task())
+        gives_a_list = bool(expansion and expansion.gives_a_list)
+        result = ResultOperator(
+            task_id="result", asset=file.asset, gives_a_list=gives_a_list, **of_run, **arguments.of_result()
+        )
+        # No stage can have that name.
+        watcher = WatcherOperator(task_id="release.watcher", **of_run, **arguments.of_any_task())
         provision.as_setup() >> release.as_teardown()
         provision >> ready >> dispatch >> release >> result
         dispatch >> result
         release >> watcher.as_teardown(on_failure_fail_dagrun=True)
-        if settings.trial_tasks:
+        if arguments.depends_on_past:
+            plan >> result
+        if settings.trial_tasks and not (expansion or file.sweep.for_each):
             # `airflow dags test` runs a round's tasks one by one, so these must be a hop behind dispatch.
-            started = EmptyOperator(task_id="started", trigger_rule="one_success")
+            started = EmptyOperator(task_id="started", **arguments.of_any_task(trigger_rule="one_success"))
             # Ready is enough for it. The edge from dispatch has the trial tasks cleared with that.
             started.set_upstream([ready, dispatch])
-            begins: dict[str, BeginSensor] = {}
-            for name, stage in file.pipeline.items():
-                with TaskGroup(name):
-                    begins[name] = BeginSensor(task_id="begin", stage=name, **waiting)
-                    trials = TrialSensor.partial(
-                        task_id="trial", stage=name, map_index_template="{{ task.grid_label(ti) }}", **waiting
-                    ).expand(number=begins[name].output)
-                # A cleared run counts as over until provision has run again.
-                begins[name].set_upstream([begins[parent] for parent in stage.parents] or [started, provision])
-                trials >> result
+            # A cleared run counts as over until provision has run again.
+            _add_trial_tasks(
+                file, [started, provision], result, waiting | arguments.of_any_task(weight_rule="absolute")
+            )
     return Summary(plan, result)
+
+
+def _add_trial_tasks(file: SweepFile, upstream: list[Any], result: BaseOperator, arguments: dict[str, Any]) -> None:
+    begins: dict[str, BeginSensor] = {}
+    labelled = arguments | {"map_index_template": "{{ task.grid_label(ti) }}"}
+    for name, stage in file.pipeline.items():
+        with TaskGroup(name):
+            begins[name] = BeginSensor(task_id="begin", stage=name, **arguments)
+            trials = TrialSensor.partial(task_id="trial", stage=name, **labelled).expand(number=begins[name].output)
+        begins[name].set_upstream([begins[parent] for parent in stage.parents] or upstream)
+        trials >> result

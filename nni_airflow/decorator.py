@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow.sdk import XComArg
@@ -20,10 +21,13 @@ from nni_airflow.config.safety import exposed_inputs
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.dag import add_sweep, current_dag, new_group
 from nni_airflow.errors import InputError, suggest
+from nni_airflow.expansion import Expansion
+from nni_airflow.task_arguments import NAMES, check_task_arguments
 
 _SHORT_KEYS = {"space": "search_space", "trials": "max_trial_number"}
-_BLOCKS = {"mode": "objective", "metric": "objective", "pool": "airflow", "queue": "airflow"}
+_BLOCKS = {"mode": "objective", "metric": "objective"}
 _KNOWN = [*_SHORT_KEYS, *_BLOCKS, *Sweep.model_fields, *Sweep.obsolete]
+_OF_THE_TASK = [name for name in NAMES if name not in Sweep.model_fields]  # both have `resources`
 _MEANT_BY = {"ntrials": "trials", "njobs": "trial_concurrency", "direction": "mode", "directions": "mode"}
 """For the keywords of Optuna, folded."""
 _KEEP_IT_SECRET = "Use conn_id, or in env <% $connections.ID.password %> or <% $variables.KEY %>."
@@ -33,36 +37,71 @@ def sweep_task(function: Any = None, /, **keys: Any) -> Callable[..., Any]:
     """Tunes a function. Calling it in a DAG adds the sweep, with the arguments as inputs, and gives its summary.
 
     :param function: One that takes the parameters of `space`, or an Optuna objective. `"module:function"` names one.
-    :param keys: `space`, `trials`, `mode`, `metric`, `task_id`, and any key of a sweep file, like `trial_concurrency`.
+    :param keys: `space`, `trials`, `mode`, `metric`, any key of a sweep file, like `trial_concurrency`, and the
+        arguments of any Airflow task, like `task_id` and `retries`.
     """
     return functools.partial(sweep_task, **keys) if function is None else SweepTask(function, extract(function), keys)
 
 
+@dataclass(frozen=True, eq=False)
 class SweepTask:
-    def __init__(self, function: Any, extracted: ExtractedFunction, keys: dict[str, Any]) -> None:
-        self.function, self._extracted, self._keys = function, extracted, keys
+    function: Any
+    _extracted: ExtractedFunction
+    _keys: dict[str, Any]
+    _inputs: dict[str, Any] = field(default_factory=dict)
 
     def override(self, **keys: Any) -> "SweepTask":
-        return SweepTask(self.function, self._extracted, self._keys | keys)
+        return replace(self, _keys=self._keys | keys)
 
-    def __call__(self, *arguments: Any, **inputs: Any) -> XComArg:
+    def partial(self, **inputs: Any) -> "SweepTask":
+        """Fixes the inputs that all items share."""
+        return replace(self, _inputs=self._inputs | inputs)
+
+    def expand(self, **lists: Any) -> XComArg:
+        """Adds one sweep with an item for each combination of values, and gives the list of their summaries."""
+        return self._add((), {}, Expansion("expand()", lists))
+
+    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> XComArg:
+        """The same for a list of mappings. Whatever `strict` says, an item cannot replace an input of `partial`."""
+        return self._add((), {}, Expansion("expand_kwargs()", kwargs))
+
+    def __call__(self, /, *arguments: Any, **inputs: Any) -> XComArg:
+        return self._add(arguments, inputs, None)
+
+    def _add(self, arguments: tuple[Any, ...], inputs: dict[str, Any], expansion: Expansion | None) -> XComArg:
         keys, extracted = dict(self._keys), self._extracted
         dag, group = current_dag("@task.sweep"), new_group(keys.pop("task_id", extracted.name))
+        task_arguments = {name: keys.pop(name) for name in _OF_THE_TASK if name in keys}
         with self._naming_the_file():
+            check_task_arguments(task_arguments)
+            expansion = _take_expansion(keys, expansion)
             document = {"experimentname": f"{dag.dag_id}.{group.group_id}", **_document(keys)}
         late_space = document.pop("searchspace") if isinstance(document.get("searchspace"), XComArg) else None
         document["trialfunction"] = extracted.target
         file = sweep_from(document, extracted.origin, extracted.files, ships_folder="trialcodedirectory" in document)
         with self._naming_the_file():
-            inputs = self._by_name(arguments, inputs, file)
+            item_names = expansion.names if expansion else []
+            inputs = self._by_name(arguments, self._inputs | inputs, file, item_names or [])
             _check(file, inputs)
-        if late_space is None:
-            file.with_changes({"inputs": file.sweep.inputs | dict.fromkeys(inputs)}, str(file.path)).check_complete()
-        return add_sweep(dag, group, file, inputs or None, late_space)
+        if late_space is None and item_names is not None:
+            names = {"inputs": file.sweep.inputs | dict.fromkeys(inputs)}
+            names |= {"forEach": {name: [None] for name in item_names}} if item_names else {}
+            file.with_changes(names, str(file.path)).check_complete()
+        return add_sweep(
+            dag,
+            group,
+            file,
+            inputs=inputs or None,
+            search_space=late_space,
+            expansion=expansion,
+            task_arguments=task_arguments,
+        )
 
-    def _by_name(self, arguments: tuple[Any, ...], inputs: dict[str, Any], file: SweepFile) -> dict[str, Any]:
+    def _by_name(
+        self, arguments: tuple[Any, ...], inputs: dict[str, Any], file: SweepFile, item_names: list[str]
+    ) -> dict[str, Any]:
         """Positional arguments go to the parameters that nothing else sets."""
-        taken = set(inputs).union(*(stage.tuned for stage in file.pipeline.values()))
+        taken = set(inputs).union(item_names, *(stage.tuned for stage in file.pipeline.values()))
         parameters = (
             inspect.signature(self.function).parameters.values() if arguments and callable(self.function) else ()
         )
@@ -79,6 +118,18 @@ class SweepTask:
             yield
         except InputError as error:
             raise InputError(f"{self._extracted.origin}: {self._extracted.name}: {error}") from None
+
+
+def _take_expansion(keys: dict[str, Any], expansion: Expansion | None) -> Expansion | None:
+    """Takes `for_each` out of `keys`, since it may hold XComs, which only plan can read."""
+    for key in [key for key in keys if fold(key) == "foreach"]:
+        if (given := keys.pop(key)) is not None:
+            if expansion:
+                raise InputError(f"{key}: {expansion.asker} gives the items too. Remove one.")
+            expansion = Expansion("for_each", given)
+    if expansion:
+        expansion.check()
+    return expansion
 
 
 def _document(keys: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +153,7 @@ def _document(keys: dict[str, Any]) -> dict[str, Any]:
 def _check_keyword(key: str, value: Any) -> None:
     if fold(key) not in map(fold, _KNOWN):
         meant = _MEANT_BY.get(fold(key)) or Sweep.meant_by.get(fold(key), key)
-        raise InputError(f"unknown key {key!r}. {suggest(meant, _KNOWN)}")
+        raise InputError(f"unknown key {key!r}. {suggest(meant, [*_KNOWN, *_OF_THE_TASK])}")
     if key == "python" and isinstance(value, float):
         raise InputError(f"python: {value} is a number, which cannot tell 3.1 from 3.10. Put it in quotes.")
     if type(value).__module__.startswith("airflow.") and fold(_SHORT_KEYS.get(key, key)) != "searchspace":

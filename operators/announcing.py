@@ -20,12 +20,16 @@ def announce(operator: BaseOperator, context: Context, run: "Run", asset: str, *
     from nni_airflow.engine.champion.describing import due_event, note_announced
     from nni_airflow.engine.champion.registry import Registry
 
-    registry, announcer = Registry(run.history), f"{operator.task_id} {run.plan.run_id}"
-    event = due_event(registry, announcer, own_run_id=run.plan.run_id) if run.owns_history else None
-    if event and (event["change"] == "restored" or not only_a_restore):
-        # Where the default name was taken, only plan has found out which name the sweep has.
-        name = run.sweep.experiment_name
-        asset = (name and asset_of(run.sweep, name)) or asset
-        emit_asset_event(operator, context, asset, event)
-        note_announced(registry, event, announcer)
-        operator.log.info("Version %d of the champion is announced on the Asset %s.", event["version"], asset)
+    if not run.owns_history:
+        return
+    # Where the default name was taken, only plan has found out which name the sweep has.
+    name = run.sweep.experiment_name
+    asset, announcer = (name and asset_of(run.sweep, name)) or asset, f"{operator.task_id} {run.plan.run_id}"
+    for one in run.each_item():
+        registry = Registry(one.history)
+        event = due_event(registry, announcer, own_run_id=run.plan.run_id)
+        if event and (event["change"] == "restored" or not only_a_restore):
+            emit_asset_event(operator, context, asset, event, is_one_of_many=bool(one.item))
+            note_announced(registry, event, announcer)
+            champion = f"the champion of {one.item}" if one.item else "the champion"
+            operator.log.info("Version %d of %s is announced on the Asset %s.", event["version"], champion, asset)

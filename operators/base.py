@@ -4,14 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, Context
 
-from nni_airflow.compat import AirflowFailException
+from nni_airflow.compat import AirflowFailException, ask_airflow, redact
 from nni_airflow.errors import SweepError
+from nni_airflow.operators.limits import Limits
 
 if TYPE_CHECKING:
     from nni_airflow.engine.stored.run import Run
 
 RUN_KEY = "nni_run"
 """The XCom in which plan leaves the run's address."""
+PROBLEM_KEY = "problem"
+"""The XCom in which a task that fails before dispatch leaves its reason."""
 
 
 class RunOperator(BaseOperator):
@@ -31,8 +34,16 @@ class RunOperator(BaseOperator):
         address = context["ti"].xcom_pull(task_ids=self.plan_task_id, key=RUN_KEY)
         if not address:
             raise SweepError(f"The sweep never began. See the task {self.plan_task_id}, or those before it.")
-        plan: Any = self.dag.get_task(self.plan_task_id)
-        return Run.open(address, str(plan.file.path))
+        return Run.open(address, str(self._plan.file.path))
+
+    @property
+    def limits(self) -> Limits:
+        limits: Limits = self._plan.limits
+        return limits
+
+    @property
+    def _plan(self) -> Any:
+        return self.dag.get_task(self.plan_task_id)
 
     def sibling(self, name: str) -> str:
         """The id of another task of this sweep."""
@@ -54,3 +65,14 @@ def failing_for_good(operator: BaseOperator) -> Iterator[None]:
         for line in str(error).splitlines():
             operator.log.error("%s", line)
         raise AirflowFailException(str(error)) from None
+
+
+@contextmanager
+def noting_the_problem(context: Context) -> Iterator[None]:
+    """For release and result, which tell why the sweep has failed."""
+    try:
+        yield
+    except SweepError as error:
+        problem = redact(str(error))  # Airflow masks no XCom
+        ask_airflow(lambda: context["ti"].xcom_push(PROBLEM_KEY, problem))
+        raise

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 
+from nni_airflow.compat import is_dag_test
 from nni_airflow.operators.base import RunOperator, failing_for_good
 
 if TYPE_CHECKING:
@@ -36,18 +37,29 @@ class RunSensor(RunOperator, BaseSensorOperator):
         with failing_for_good(self):
             run = self.open_run(context)
             outcome = self.look(run, context)
-            if outcome is None and self.deferrable:
+            if outcome is None and self.deferrable and not _would_block_a_retry(run):
                 self.wait(run)
             return PokeReturnValue(outcome is not None, outcome and self.conclude(run, context, outcome))
+
+    def patience(self, run: "Run") -> timedelta:
+        """How long it may be deferred."""
+        return timedelta(seconds=self.timeout)
 
     def wait(self, run: "Run") -> None:
         from nni_airflow.sensors.trigger import WatchTrigger
 
         trigger = WatchTrigger(run.address, self.watch, self.arguments())
-        self.defer(trigger=trigger, method_name="resume", timeout=timedelta(seconds=self.timeout))
+        self.defer(trigger=trigger, method_name="resume", timeout=self.patience(run))
 
     def resume(self, context: Context, event: dict[str, Any]) -> Any:
         from nni_airflow.sensors.trigger import outcome_of
 
         with failing_for_good(self):
             return self.conclude(self.open_run(context), context, outcome_of(event))
+
+
+def _would_block_a_retry(run: "Run") -> bool:
+    """`airflow dags test` runs nothing else while a task is deferred."""
+    from nni_airflow.engine.stored.allowance import Allowance
+
+    return is_dag_test() and Allowance.read(run.storage).retry_at is not None

@@ -1,9 +1,10 @@
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 
 from nni_airflow.errors import SweepError
-from nni_airflow.operators.environments import PROBLEM_KEY
+from nni_airflow.operators.base import PROBLEM_KEY
 from nni_airflow.sensors.base import RunSensor
 
 if TYPE_CHECKING:
@@ -23,9 +24,16 @@ class ReadySensor(RunSensor):
     def arguments(self) -> dict[str, Any]:
         return {"service": self.service}
 
+    def patience(self, run: "Run") -> timedelta:
+        from nni_airflow.engine.stored.allowance import Allowance
+
+        return min(super().patience(run), Allowance.read(run.storage).time_left or timedelta.max)
+
     def look(self, run: "Run", context: Context) -> "Json | None":
         from nni_airflow.engine.dispatch.watches import ReadyWatch
 
+        if self.limits.allowance(run, context).is_overdue:
+            raise SweepError(self.limits.overdue_reason)
         watch = ReadyWatch(run, self.service)
         if outcome := watch.poll():
             return outcome

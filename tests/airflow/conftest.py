@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from nni_airflow import compat
+from tests.airflow.mailbox import Mailbox
 from tests.airflow.sweeps import write_dags
 from tests.support import needs
 from tests.support.airflow import QUICKER
@@ -28,20 +29,28 @@ def projects(site):
 
 
 @pytest.fixture(scope="session")
-def airflow(site):
+def mailbox(site):
+    with Mailbox(site[0]) as mailbox:
+        yield mailbox
+
+
+@pytest.fixture(scope="session")
+def airflow(site, mailbox):
     """A real scheduler, API server, DAG processor and triggerer, with two worker slots."""
     needs.server()
     quicker = QUICKER | {
         "AIRFLOW__NNI__DEFER_AFTER": "3",
         "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
         "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "3600",
+        "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "3",
     }
     users = {
         "AIRFLOW__CORE__AUTH_MANAGER": "tests.airflow.auth_manager.AuthManager",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer,outsider:user,logless:viewer",
         "PYTHONPATH": str(REPOSITORY),
     }
-    with LocalAirflow(site[0], site[0] / "dags", free_port(), quicker | users, prefix="/team/airflow") as airflow:
+    variables = quicker | users | mailbox.variables
+    with LocalAirflow(site[0], site[0] / "dags", free_port(), variables, prefix="/team/airflow") as airflow:
         yield airflow
 
 

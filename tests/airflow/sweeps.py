@@ -80,6 +80,18 @@ SWEEPS = {
         "maxTrialNumber": 4,
     },
     "restored": {"maxTrialNumber": 1, "champion": {"repeats": 2}, "airflow": NO_TRIAL_TASKS},
+    "customers_each": {
+        "script": """
+            print("<b>for", parameters["customer"])
+            parameters["customer"] == "acme" or wait_for("go")
+            open(os.environ["NNI_OUTPUT_DIR"] + "/model", "w").close()
+            nni.report_final_result(len(parameters["customer"]))
+        """,
+        "forEach": {"customer": ["acme", "<i>Süd</i>"]},
+        "maxTrialNumber": 2,
+        "trialConcurrency": 2,
+        "champion": {"repeats": 2, "candidates": 1},
+    },
     "compared": {"maxTrialNumber": 1, "champion": {"repeats": 2}, "airflow": NO_TRIAL_TASKS},
     "crowded": {
         "script": "wait_for('go'); nni.report_final_result(1)",
@@ -121,6 +133,16 @@ SWEEPS = {
         "airflow": NO_TRIAL_TASKS,
     },
     "guarded": {"maxTrialNumber": 1, "champion": {"repeats": 2}, "keepRuns": 1, "airflow": NO_TRIAL_TASKS},
+    "mended": {
+        "script": """
+            is_first_try = not os.path.exists(os.environ["NOTES"] + "/began")
+            note("began", number)
+            assert not is_first_try, "the service is down"
+            nni.report_final_result(1)
+        """,
+        "maxTrialNumber": 1,
+    },
+    "endless": {"script": "wait_for('never')", "airflow": NO_TRIAL_TASKS},
     "twice": {"maxTrialNumber": 1, "airflow": NO_TRIAL_TASKS},
 }
 
@@ -135,6 +157,20 @@ folder = Path(__file__).parent / "sweeps"
 """
 
 OTHER_DAGS = """\
+from datetime import timedelta
+from airflow.sdk import Asset
+def noting(kind):
+    def note(context):
+        with (folder.parent.parent / "notes" / context["dag"].dag_id / "callbacks").open("a") as notes:
+            print(kind, repr(str(context.get("exception") or "")), file=notes)
+    return note
+usual = {f"on_{kind}_callback": noting(kind) for kind in ("retry", "failure", "success")}
+usual |= {"retries": 1, "retry_delay": timedelta(seconds=1)}
+with DAG("mended", default_args=usual | {"email": "mended@localhost"}):
+    sweep(folder / "mended" / "config.yml", outlets=[Asset("mended-model")])
+with DAG("endless", default_args=usual | {"email": "endless@localhost"}):
+    sweep(folder / "endless" / "config.yml", execution_timeout=timedelta(seconds=20))
+
 build_dags(folder.parent / "mixed_up")
 
 build_dag(folder.parent / "nightly" / "config.yml", dag_id="overdue", start_date=datetime(2020, 1, 1))
@@ -188,7 +224,8 @@ def write_dags(home):
         project = projects[name] = Project(home / "dags" / "sweeps" / name, home / "results", home / "notes" / name)
         project.name = name
         project.write(**keys)
-        (home / "dags" / f"of_{name}.py").write_text(f"{DAG_FILE}build_dag(folder / {name!r} / 'config.yml')")
+        if f'DAG("{name}"' not in OTHER_DAGS:
+            (home / "dags" / f"of_{name}.py").write_text(f"{DAG_FILE}build_dag(folder / {name!r} / 'config.yml')")
     unnamed = projects["customers"] = Project(
         home / "dags" / "customers", home / "results", home / "notes" / "customers"
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from nni_airflow import load_trials
 from nni_airflow.cli.main import main
 from nni_airflow.testing import eventually, is_alive
 from tests.support.hosts import bare_host
@@ -439,3 +440,56 @@ def test_a_sweep_ends_with_exactly_its_budget_though_each_part_is_killed_in_turn
     assert airflow.final_state(run) == "success"
     assert project.states(run_id(run)) == ["SUCCEEDED"] * 4
     assert not project.processes()
+
+
+@pytest.mark.matrix
+def test_a_sweep_retries_times_out_and_notifies_as_one_task(airflow, projects, mailbox):
+    def callbacks(dag_id, last):
+        """Airflow calls the last one after it has recorded the task's state."""
+        eventually(lambda: any(note.startswith(last) for note in projects[dag_id].notes("callbacks")), timeout=300)
+        return projects[dag_id].notes("callbacks")
+
+    endless, mended = airflow.trigger("endless"), airflow.trigger("mended")
+    assert airflow.final_state(mended) == "success"
+    retry, success = callbacks("mended", "success")
+    assert (retry.startswith("retry"), "the service is down" in retry, success) == (True, True, "success ''")
+    assert (projects["mended"].notes("began"), states(airflow, mended, "mended.search.trial")) == (
+        ["0"] * 2,
+        ["success"],
+    )
+    (event,) = airflow.api("GET", "assets/events?source_dag_id=mended")["asset_events"]
+    assert (event["name"], event["source_task_id"]) == ("mended-model", "mended.result")
+
+    assert airflow.final_state(endless) == "failed"
+    (failure,) = callbacks("endless", "failure")
+    assert "longer than its execution_timeout of 20s" in failure
+    assert not projects["endless"].processes()
+    for address, reason in (("mended@localhost", "the service is down"), ("endless@localhost", "execution_timeout")):
+        (text,) = eventually(lambda address=address: mailbox.texts_for(address), timeout=300)
+        assert reason in text
+
+
+@pytest.mark.matrix
+def test_the_store_example_has_a_summary_a_champion_and_a_report_for_each_store(airflow):
+    run, stores = airflow.trigger("store_forecasts", conf={"forecast_maxTrialNumber": 2}), ["oslo", "lima", "accra"]
+    assert airflow.final_state(run) == "success"
+    summaries = airflow.xcom(run, "forecast.result")
+    assert [summary["inputs"] for summary in summaries] == [{"store": store} for store in stores]
+    assert [(one["best"]["parameters"]["horizon"], one["trials"]["SUCCEEDED"]) for one in summaries] == [(7, 2)] * 3
+    assert [airflow.xcom(run, "order_stock", n)["store"] for n in range(3)] == stores
+    assert len({summary["run"] for summary in summaries}) == 1
+    assert len(instances(airflow, run)) == 1 + 7 + 3
+    events = airflow.api("GET", "assets/events?source_dag_id=store_forecasts")["asset_events"]
+    announced = {event["extra"]["item"]: event["extra"]["output"] for event in events}
+    assert (len(events), announced) == (3, {one["item"]: one["champion"]["output"] for one in summaries})
+
+
+def test_the_prompt_example_outlasts_a_refusal_and_keeps_to_its_budget(airflow):
+    run = airflow.trigger("prompt_sweep")
+    assert airflow.final_state(run) == "success"
+    summary, bill = airflow.xcom(run, "answer.result"), airflow.xcom(run, "stop_service")
+    trials = load_trials(summary)
+    assert (summary["stoppedBy"], {trial["state"] for trial in trials}) == ("total", {"SUCCEEDED"})
+    assert sum(trial["attempts"] - 1 for trial in trials) == bill["refused"] > 0
+    assert bill["cents"] == sum(trial["metrics.cents"] for trial in trials) == 30
+    assert airflow.xcom(run, "best_prompt").keys() == {"instruction", "temperature"}
