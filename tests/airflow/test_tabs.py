@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from nni_airflow import compat
+from nni_airflow.config.items import key_of
 from nni_airflow.testing import eventually
 
 pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.matrix]
@@ -31,6 +32,12 @@ def client_of(airflow, user):
 
 def frame_of(page):
     return page.frame_locator("iframe") if compat.shows_tabs() else page
+
+
+def choose(tab, button, title):
+    button.click()
+    tab.get_by_role("dialog", name=title).get_by_role("button", name=title).click()
+    expect(tab.locator("dialog.narrow")).to_be_hidden()
 
 
 def open_history(airflow, page, dag_id):
@@ -58,6 +65,8 @@ def test_every_route_checks_the_permission_for_its_dag(airflow, steered):
             routes, reading
         )
         assert [client.post(f"api/{name}", **change).status_code for name in ("requests", "history")] == [changing] * 2
+    for user, status in ((None, 401), ("outsider", 403), ("viewer", 400)):
+        assert client_of(airflow, user).get("api/item-histories", params=query | {"item": "a"}).status_code == status
     assert client_of(airflow, "viewer").get("api/sweeps", params=query).json()["mayEdit"] is False
     logless = client_of(airflow, "logless")
     assert [logless.get(f"api/{name}", params=query).status_code for name in ("run", "log")] == [200, 403]
@@ -157,22 +166,17 @@ def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, p
 
 
 def test_the_history_tab_restores_pins_and_excludes_and_records_who_did(airflow, page):
-    def choose(button, title):
-        button.click()
-        tab.get_by_role("dialog", name=title).get_by_role("button", name=title).click()
-        expect(tab.get_by_role("dialog")).to_have_count(0)
-
     for x in (1, 2):
         run = airflow.trigger("restored", conf={"searchSpace": {"x": {"_type": "choice", "_value": [x]}}})
         assert airflow.final_state(run) == "success"
     tab = open_history(airflow, page, "restored")
-    choose(tab.get_by_role("button", name="Restore"), "Restore version 1")
+    choose(tab, tab.get_by_role("button", name="Restore"), "Restore version 1")
     expect(tab.get_by_text("Version 3, trained for")).to_contain_text("x=1")
-    choose(tab.get_by_role("button", name="Pin"), "Pin the champion")
+    choose(tab, tab.get_by_role("button", name="Pin"), "Pin the champion")
     expect(tab.get_by_text("admin pinned it on")).to_be_visible()
-    choose(tab.get_by_role("button", name="Exclude").first, "Exclude the run")
+    choose(tab, tab.get_by_role("button", name="Exclude").first, "Exclude the run")
     expect(tab.get_by_role("button", name="Include")).to_have_count(1)
-    choose(tab.get_by_role("button", name="Unpin"), "Unpin the champion")
+    choose(tab, tab.get_by_role("button", name="Unpin"), "Unpin the champion")
     actions = tab.get_by_role("region", name="Actions").get_by_role("row").filter(has_text="admin")
     expect(actions).to_contain_text(
         ["unpinned version 3", "excluded the run manual", "pinned version 3", "restored version 1"]
@@ -188,3 +192,61 @@ def test_the_history_tab_restores_pins_and_excludes_and_records_who_did(airflow,
         {"action": "restore", "version": 9},
     ):
         assert client_of(airflow, "admin").post("../restored/api/history", json=request, **change).status_code == 400
+
+
+def test_items_are_listed_opened_and_steered_and_each_has_its_own_history(airflow, projects, page):
+    dag, name = "customers_each", "<i>Süd</i>"
+    run, key = airflow.trigger(dag, dag_run_id="all"), key_of({"customer": name})
+    page.goto(
+        f"{airflow.url}/"
+        + (f"dags/{dag}/runs/all/plugin/sweep" if compat.shows_tabs() else f"nni/dags/{dag}/sweep?run=all")
+    )
+    tab = frame_of(page)
+    items = tab.get_by_role("region", name="Items")
+    items.get_by_label("Filter").fill("süd")
+    expect(items.locator("tbody td")).to_contain_text([key, f"customer={name}", "running"])
+    tab.get_by_role("button", name="Change settings").click()
+    tab.get_by_label("Trials for each item").fill("3")
+    tab.get_by_label("Trials for each item").press("Enter")
+    expect(tab.locator("dialog.narrow")).to_be_hidden()
+    items.get_by_role("link", name=key).press("Enter")
+    tab.get_by_role("region", name="Trials").get_by_role("button", name="Open trial 0").press("Enter")
+    trial = tab.get_by_role("dialog", name="Trial", exact=True)
+    expect(trial.get_by_label("Log")).to_contain_text(f"<b>for {name}")
+    choose(tab, trial.get_by_role("button", name="Stop this trial"), "Stop trial 0")
+    expect(trial).to_contain_text("admin stopped it")
+    trial.get_by_role("button", name="Close").click()
+    tab.get_by_role("link", name="All items").click()
+    expect(items.get_by_label("Filter")).to_have_value("süd")
+    projects[dag].signal("go")
+    expect(items.locator("tbody td")).to_contain_text([key, "succeeded", "5", "10"])
+    items.get_by_role("link", name=key).click()
+    expect(tab.get_by_role("heading", name="A new champion.")).to_be_visible()
+    assert airflow.final_state(run) == "success"
+
+    tab = open_history(airflow, page, dag)
+    items = tab.get_by_role("region", name="Items")
+    expect(items.locator("tbody td:last-child")).to_have_text(["version 1: 4 ± 0", "version 1: 10 ± 0"])
+    choose(tab, tab.get_by_role("button", name="Exclude"), "Exclude the run")
+    expect(tab.get_by_role("button", name="Include")).to_be_visible()
+    items.get_by_role("link", name=key).press("Enter")
+    expect(tab.get_by_role("region", name="Runs")).to_contain_text("excluded for all items")
+    choose(tab, tab.get_by_role("button", name="Pin"), "Pin the champion")
+    expect(tab.get_by_text("admin pinned it on")).to_be_visible()
+
+    client, change = client_of(airflow, "admin"), {"headers": {"X-Requested-With": "nni-airflow"}}
+    for request in ({"action": "restore", "version": 1}, {"action": "exclude", "runId": "all"}):
+        client.post(f"../{dag}/api/history?sweep=plan", json=request | {"item": "acme"}, **change).raise_for_status()
+    tab.get_by_role("link", name="All items").click()
+    expect(items.locator("tbody td:last-child")).to_have_text(["version 2: 4 ± 0", "version 1, pinned: 10 ± 0"])
+    events = airflow.api("GET", "assets/events?limit=100")["asset_events"]
+    announced = [(one["extra"]["item"], one["extra"]["version"]) for one in events if one["name"] == f"{dag}.champion"]
+    assert sorted(announced) == [("acme", 1), ("acme", 2), (key, 1)]
+
+    query = {"run": "all", "sweep": "plan"}
+    pasts = [client.get(f"../{dag}/api/history", params=query | {"item": item}).json() for item in ("acme", key)]
+    assert [past["runs"][0]["isExcluded"] for past in pasts] == [True, False]
+    query["item"] = "../acme"
+    answers = [client.get(f"../{dag}/api/{route}", params=query) for route in ("run", "history", "item-histories")]
+    answers.append(client.post(f"../{dag}/api/history", params=query, json={"action": "pin"}, **change))
+    assert [(answer.status_code, "there is no item" in answer.text) for answer in answers] == [(400, True)] * 4

@@ -53,6 +53,7 @@ class SweepTab {
     this.page?.leave({ forGood: ![...this.kept.values()].includes(this.page) });
     this.page = page;
     page.enter();
+    scrollTo(0, 0);
     await page.refresh();
     const stage = place.get("stage") ?? "";
     if (page !== this.page || !page.stages.has(stage) || !place.has("trial")) return;
