@@ -40,8 +40,7 @@ class RunView:
         self.run = run
         self._follower = follower or Follower(run)
         self._state = self._follower.state
-        self._lists_items = bool(run.items and not run.item)
-        self._stages = {} if self._lists_items else run.stages
+        self._stages = {} if run.has_all_items else run.stages
 
     def for_item(self, wanted: str | None) -> "RunView":
         """It shares this one's reading of the journal. Raises InputError unless the run has that item."""
@@ -58,7 +57,7 @@ class RunView:
                 "cursor": follower.cursor,
                 "isWhole": since == FROM_THE_START,
                 "run": self._overview(with_logs, is_abandoned),
-                "items": self._items(since, with_logs) if self._lists_items else None,
+                "items": self._items(since, with_logs) if self.run.has_all_items else None,
                 "trials": rows.trial_rows(self._changed_trials(since), self.run, self._state, with_logs=with_logs),
                 "environments": [
                     rows.environment_row(id, self._state, follower.assigned[id])
@@ -159,7 +158,7 @@ class RunView:
             "pipeline": list(run.pipeline),
             "goal": _goals(run.last)[0],
             "stages": [self._stage(self._amended(name), with_logs) for name in self._stages],
-            "champion": None if self._lists_items else state.decisions.get(run.item),
+            "champion": None if run.has_all_items else state.decisions.get(run.item),
             "requests": [vars(request) for request in state.requests.values()][-50:],
             "unanswered": len(unanswered(run, state)) if is_going else 0,
         }
