@@ -24,6 +24,14 @@ def test_the_dag_in_context_is_found():
     assert compat.dag_in_context() is None
 
 
+def test_a_task_of_airflow_dags_test_is_recognised(monkeypatch):
+    from airflow.sdk.execution_time import supervisor, task_runner
+
+    assert not compat.is_dag_test()
+    monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", supervisor.InProcessSupervisorComms(supervisor=None), False)
+    assert compat.is_dag_test()
+
+
 @pytest.mark.parametrize("name", compat._MOVED)
 def test_a_name_that_has_moved_is_found(name):
     assert getattr(compat, name)
