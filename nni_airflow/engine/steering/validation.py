@@ -27,6 +27,8 @@ def check(run: Run, state: State, request: Request) -> list[tuple[Run, Stage]]:
     """The searches that it is for, each as the run of its item and its stage."""
     if request.stage is not None and request.stage not in run.stages:
         raise InputError(f"There is no stage {brief(request.stage)}. {suggest(request.stage, run.stages)}")
+    if request.item is not None and isinstance(request, requests.Cancel):
+        raise InputError("item: only the whole run can be stopped. To end one item's search, finish it early.")
     if request.item is not None:
         run = run.for_item(find_key(request.item, run.items, "item"))
     if isinstance(request, requests.Cancel) or _is_about_concurrency_alone(request):
