@@ -11,10 +11,12 @@ BENCHMARKS = (
     "ssh",
     "cluster",
     "footprint",
+    "default_tuner",
     "quality",
     "long_search",
     "early_stopping",
     "warm_start",
+    "items",
     "tab",
 )
 

@@ -53,6 +53,7 @@ SYNTHETIC: dict[str, tuple[Callable[[list[float], Parameters], float], int, dict
     "Mixed types": (network_like, 3, _CHOICES),
 }
 REAL = "A network on digits"
+NAMES = (*SYNTHETIC, REAL)
 
 
 def synthetic_loss(name: str, optimum: list[float], day: int) -> Loss:
@@ -77,10 +78,12 @@ def real_loss(name: str, optimum: list[float], day: int) -> Loss:
     return loss
 
 
-def search(space: dict[str, Any], loss: Loss, seed: int, past: list[PastRun]) -> list[tuple[Any, float]]:
-    sweep = Sweep.model_validate({"searchSpace": space, "tuner": {"name": "TPE"}})
+def search(
+    space: dict[str, Any], loss: Loss, seed: int, past: list[PastRun], count: int = TRIALS, tuner_name: str = "TPE"
+) -> list[tuple[Any, float]]:
+    sweep = Sweep.model_validate({"searchSpace": space, "tuner": {"name": tuner_name}})
     tuner, trials = warmed(make_tuner(sweep, seed, None, ""), space, sweep, past, seed), []
-    for number in range(TRIALS):
+    for number in range(count):
         suggestion = tuner.ask(number)
         assert suggestion
         trials.append((suggestion.parameters, loss(suggestion.parameters)))
@@ -88,15 +91,20 @@ def search(space: dict[str, Any], loss: Loss, seed: int, past: list[PastRun]) ->
     return trials
 
 
-def compare(name: str, seed: int) -> tuple[float, float, float]:
-    """After a drift, the trials that a warm run needs to match a cold one. After a jump, both runs' final regret."""
-    generator = random.Random(f"{name} {seed}")
+def problem(name: str) -> tuple[dict[str, Any], int, Callable[[list[float], int], Loss]]:
+    """Its space, how many coordinates its optimum has, and its loss for an optimum and a day."""
     _, count, choices = SYNTHETIC.get(name, (None, 3, {}))
     space: dict[str, Any] = {f"x{n}": {"_type": "uniform", "_value": [0, 1]} for n in range(count)}
     space |= {key: {"_type": "choice", "_value": options} for key, options in choices.items()}
-    loss_at = functools.partial(real_loss if name == REAL else synthetic_loss, name)
+    return space, count, functools.partial(real_loss if name == REAL else synthetic_loss, name)
+
+
+def compare(name: str, seed: int) -> tuple[float, float, float]:
+    """After a drift, the trials that a warm run needs to match a cold one. After a jump, both runs' final regret."""
+    generator = random.Random(f"{name} {seed}")
+    space, count, loss_at = problem(name)
     before = [generator.uniform(0.1, 0.9) for _ in range(count)]
-    past = [PastRun("yesterday", search(space, loss_at(before, 0), seed, []))]
+    past = [PastRun("yesterday", sorted(search(space, loss_at(before, 0), seed, []), key=lambda trial: trial[1]))]
 
     def cold_and_warm(optimum: list[float]) -> list[list[float]]:
         return [[loss for _, loss in search(space, loss_at(optimum, 1), seed + 1000, known)] for known in ([], past)]
@@ -113,7 +121,7 @@ def main() -> bool:
     print(f"{'':22}{'trials to match':>16}{'cold regret':>13}{'warm regret':>13}{'warm/cold':>11}")
     rows = []
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for name in (*SYNTHETIC, REAL):
+        for name in NAMES:
             results = pool.map(functools.partial(compare, name), SEEDS)
             needed, cold, warm = map(statistics.median, zip(*results, strict=True))
             print(f"{name:22}{needed:16.1f}{cold:13.3g}{warm:13.3g}{warm / cold:11.2f}", flush=True)

@@ -114,6 +114,7 @@ algorithms:
   Medianstop: [optimize_mode, seed, start_step]
   Curvefitting: [epoch_num, gap, optimize_mode, seed, start_step, threshold]
   ASHA: [min_resource, optimize_mode, reduction_factor, seed]
+  Auto: [optimize_mode, seed]
 spaces:
   types: [choice, constant, lognormal, lograndint, loguniform, normal, qlognormal, qloguniform, qnormal,
     qrandint, quniform, randint, uniform]

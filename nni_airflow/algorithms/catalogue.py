@@ -1,6 +1,7 @@
 """From a sweep's algorithm blocks to objects. Optuna and numpy are imported only by sweeps that use them."""
 
 import functools
+import logging
 from pathlib import Path
 
 from nni_airflow.algorithms.assessors import AshaAssessor, CurvefittingAssessor, MedianstopAssessor
@@ -11,6 +12,8 @@ from nni_airflow.config.algorithms import Algorithm, AssessorBlock
 from nni_airflow.config.space import Space, parse_space
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _SIMPLE = {"Random": RandomTuner, "GridSearch": GridTuner, "Anneal": AnnealTuner}
 
@@ -64,6 +67,12 @@ def make_tuner(sweep: Sweep, seed: int, code: Path | None, checkpoints: str, *, 
 
     space, given = parse_space(sweep.search_space) if sweep.search_space else Space({}), block.arguments
     seed = seed if given.seed is None else given.seed
+    if block.name == "Auto":
+        from nni_airflow.algorithms.auto import METHOD, AutoTuner
+        from nni_airflow.algorithms.auto_declared import DeclaredAutoTuner
+
+        log.info(METHOD)
+        return (DeclaredAutoTuner if for_objective else AutoTuner)(space, seed)
     if for_objective:
         from nni_airflow.algorithms.sampling import SamplerTuner
         from nni_airflow.algorithms.studies import WITHOUT_STATE, sampler_named

@@ -1,7 +1,6 @@
 """A warm start: the last winner is measured again, and earlier runs' scores guide the next trials."""
 
 import logging
-import math
 from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +14,7 @@ from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError
 
 if TYPE_CHECKING:
-    from nni_airflow.algorithms.guide import Guide
+    from nni_airflow.algorithms.bayesian import BayesianSearch
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +59,10 @@ def warmed(tuner: Tuner, search_space: Any, sweep: Sweep, past: list[PastRun], s
         return WarmTuner(tuner)
     if not sweep.algorithm.traits.is_guided or len(sweep.objective) > 1:
         return WarmTuner(tuner, _Lead(space, seed, winner, None))
-    from nni_airflow.algorithms.guide import Guide
+    from nni_airflow.algorithms.bayesian import BayesianSearch
+    from nni_airflow.algorithms.cube import Cube
 
-    return WarmTuner(tuner, _Lead(space, seed, winner, Guide(space, runs)))
+    return WarmTuner(tuner, _Lead(space, seed, winner, BayesianSearch(Cube(space), runs)))
 
 
 def _space_of(past: list[PastRun]) -> dict[str, Any]:
@@ -103,8 +103,8 @@ class WarmTuner(Tuner):
 
     def absorb(self, point: Point | None, parameters: Any, outcome: Outcome) -> None:
         self._tuner.absorb(point, parameters, outcome)
-        if self._lead:
-            self._lead.mend(point, outcome.loss)
+        if self._lead and point is not None:
+            self._lead.absorb(point, outcome)
 
     def answer(self, number: int, name: str, distribution: Distribution) -> Any:
         return self._tuner.answer(number, name, distribution)
@@ -117,43 +117,43 @@ class WarmTuner(Tuner):
     def tell(self, number: int, outcome: Outcome) -> None:
         self._tuner.tell(number, outcome)
         if self._lead:
-            self._lead.tell(number, outcome.loss)
+            self._lead.tell(number, outcome)
 
 
 class _Lead:
-    """First the last winner, then the guide's points. Later on the tuner has every other turn, and then all."""
+    """First the last winner, then the points of a search that knows the past. Later on the tuner has every other turn,
+    and then all.
+    """
 
-    def __init__(self, space: Space, seed: int, winner: tuple[Point, Any], guide: "Guide | None") -> None:
-        self._space, self._seed, self._winner, self._guide = space, seed, winner, guide
-        self._running: dict[int, Point] = {}
-        self._finished: list[Observation] = []
+    def __init__(self, space: Space, seed: int, winner: tuple[Point, Any], search: "BayesianSearch | None") -> None:
+        self._space, self._seed, self._winner, self._search = space, seed, winner, search
         self._seen: set[str] = set()
 
     def offer(self, number: int) -> tuple[Point, Any] | None:
         if number == 0:
             point = completed(self._space, self._winner[0])
             return point, exactly(self._space.parameters(point), self._winner[1])
-        if not self._guide or number >= _GUIDED_AT_MOST or (number >= _GUIDED_AT_FIRST and number % 2):
+        if not self._search or number >= _GUIDED_AT_MOST or (number >= _GUIDED_AT_FIRST and number % 2):
             return None
-        generator = random_for(self._seed, "warm", number)
-        points = self._guide.promising_points(self._finished, list(self._running.values()), generator)
+        points = self._search.promising_points(random_for(self._seed, "warm", number))
         offers = ((point, self._space.parameters(point)) for point in points)
         return next((offer for offer in offers if identity(offer[1]) not in self._seen), None)
 
     def note(self, number: int, parameters: Any) -> None:
-        if self._guide and number < _GUIDED_AT_MOST:
-            self._running[number] = locate(self._space, parameters)
+        if self._search and number < _GUIDED_AT_MOST:
+            self._search.running[number] = locate(self._space, parameters)
             self._seen.add(identity(parameters))
 
     def correct(self, number: int, parameters: dict[str, Any]) -> None:
         """An Optuna objective's trial has those that it asks for, whatever was suggested."""
-        if number in self._running:
+        if self._search and number in self._search.running:
             for name, value in parameters.items():
-                self._running[number] |= part_of_point(self._space, {name: value}) or {}
+                self._search.running[number] |= part_of_point(self._space, {name: value}) or {}
 
-    def tell(self, number: int, loss: float) -> None:
-        if (point := self._running.pop(number, None)) is not None:
-            self._finished.append((point, loss))
+    def tell(self, number: int, outcome: Outcome) -> None:
+        if self._search and number in self._search.running:
+            self._search.tell(number, outcome)
 
-    def mend(self, point: Point | None, loss: float) -> None:
-        self._finished = [(seen, loss if seen == point and math.isinf(old) else old) for seen, old in self._finished]
+    def absorb(self, point: Point, outcome: Outcome) -> None:
+        if self._search and outcome.losses:
+            self._search.absorb(point, outcome)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, ValidationInfo, model_validator
 
 from nni_airflow.config.fields import AnyCase, Block, Count, LocalFolder, PositiveCount, Text, fold, note
 from nni_airflow.config.problems import describe
@@ -99,7 +99,8 @@ class Traits:
 
     arguments: type[Arguments] | None
     """None: it is NNI's own, and its `classArgs` are passed on untouched."""
-    default_mode: Mode = "maximize"
+    default_mode: Mode | None = "maximize"
+    """NNI's, for a file in its terms that gives no direction."""
     several_objectives: bool = False
     aliases: tuple[str, ...] = ()
     adds: tuple[str, ...] = ()
@@ -188,12 +189,21 @@ class Algorithm(Block):
 
 
 class TunerBlock(Algorithm):
+    _is_default: bool = PrivateAttr(False)
+
+    @classmethod
+    def by_default(cls, name: str) -> Self:
+        block = cls.model_validate({"name": name})
+        block._is_default = True
+        return block
+
     @property
     def ignores_results(self) -> bool:
         """Whether it takes no notice of results."""
         return self.name in ("Random", "GridSearch", "Batch", "Sobol")
 
     known: ClassVar[dict[str, Traits]] = {
+        "Auto": Traits(Arguments, None, several_objectives=True, serves_objectives=True, is_guided=True),
         "TPE": Traits(
             TpeArguments,
             "minimize",

@@ -204,7 +204,7 @@ def _resolve(sweep: Sweep, name: str, block: Any) -> Stage:
             is_grid = not (seen.max_trial_number or seen.is_declared) and math.isfinite(
                 parse_space(seen.search_space).size
             )
-            seen.tuner = _grid() if is_grid else TunerBlock.model_validate({"name": "TPE"})
+            seen.tuner = _grid() if is_grid else sweep.default_tuner
         seen.objective = objectives_of_stage(seen, block, sweep)
     except InputError as error:
         raise InputError(f"stages.{name}: {error}") from None

@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
     SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationInfo,
@@ -54,6 +55,7 @@ from nni_airflow.errors import InputError, brief
 
 MAX_CONCURRENCY = 10_000
 MAX_REPEATS = 1000
+DEFAULT_TUNER = "Auto"
 STAGE = "search"
 """The name of a sweep's one stage."""
 _OMITTED_IF_EMPTY = {
@@ -268,6 +270,19 @@ class Sweep(Block):
     shared_storage: SharedStorage | None = None
     airflow: AirflowBlock = Field(default_factory=lambda: AirflowBlock.model_validate({}))
 
+    _default_tuner: str = PrivateAttr(DEFAULT_TUNER)
+
+    @property
+    def default_tuner(self) -> TunerBlock:
+        """For a search that names none."""
+        return TunerBlock.by_default(self._default_tuner)
+
+    def with_default_tuner(self, name: str) -> Self:
+        """A stored run keeps the one that it began with."""
+        (copy := self.model_copy())._default_tuner = name
+        copy.tuner = copy.default_tuner if self.tuner and self.tuner._is_default else self.tuner
+        return copy
+
     @property
     def services(self) -> list[ServiceBlock]:
         blocks = self.training_service
@@ -313,7 +328,7 @@ class Sweep(Block):
             raise InputError(TWO_THINGS_TO_RUN)
         if not self.stages:  # each stage settles its own
             settle_directions(self, lambda text: note(info, text))
-            self.tuner = self.tuner or TunerBlock.model_validate({"name": "TPE"})
+            self.tuner = self.tuner or self.default_tuner
         return self
 
 
@@ -328,7 +343,7 @@ def settle_directions(sweep: Sweep, remark: Callable[[str], None]) -> None:
     )
     sweep.objective = _objectives(sweep, [sweep], [])
     first = sweep.objective[0]
-    if is_in_nnis_terms and tuner and not first.mode:
+    if is_in_nnis_terms and tuner and tuner.traits.default_mode and not first.mode:
         first.mode, first._is_nnis_default = tuner.traits.default_mode, True
         remark(f"no optimize_mode or objective is given, so {tuner.label} will {first.mode} the metric.")
     if is_in_nnis_terms and assessor and assessor.mode not in (None, first.mode):

@@ -13,6 +13,7 @@ from nni_airflow.config.sweep import Sweep
 from tests.support.project import choice, uniform
 
 ARGUMENTS = {
+    "Auto": {},
     "TPE": {},
     "Random": {},
     "GridSearch": {},
@@ -26,7 +27,7 @@ ARGUMENTS = {
     "BOHB": {"max_budget": 9, "min_points_in_model": 3},
     "PBT": {"population_size": 5},
 }
-POINT_TUNERS = list(ARGUMENTS)[:9]
+POINT_TUNERS = list(ARGUMENTS)[:10]
 NESTED = {
     "x": uniform(-5, 5),
     "n": {"_type": "randint", "_value": [0, 9]},
@@ -100,7 +101,7 @@ def test_concurrent_trials_get_different_suggestions(name):
     assert len({identity(tuner.ask(number).parameters) for number in range(15, 23)}) == 8
 
 
-@pytest.mark.parametrize("name", ["TPE", "Anneal", "Evolution", "CMA-ES", "GP"])
+@pytest.mark.parametrize("name", ["Auto", "TPE", "Anneal", "Evolution", "CMA-ES", "GP"])
 def test_a_learning_tuner_closes_in_on_the_optimum(name):
     space = dict.fromkeys("xyz", uniform(-1, 1))
     late = search(tuner_for(name, space), bowl, 30 if name == "GP" else 90)[-10:]

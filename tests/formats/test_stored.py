@@ -3,17 +3,20 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 
 from nni_airflow import load_champion, load_trials
+from nni_airflow.config.loading import load_sweep
 from nni_airflow.config.masking import masked
 from nni_airflow.config.pipeline import pipeline_of
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.environments.services import Services
+from nni_airflow.engine.planning.planner import plan_run
 from nni_airflow.engine.planning.versions import config_version
 from nni_airflow.engine.reading.results import describe_trials
 from nni_airflow.engine.stored import records as r
@@ -205,3 +208,17 @@ def test_how_a_clusters_environment_ended_is_read_as_format_1_marked_it(project,
     service.list_workloads = dict
     status = service.status(["old"])["old"]
     assert (status.state, status.reason) == ("stopped", "it was released")
+
+
+@pytest.mark.parametrize("has_stages", [False, True])
+def test_a_run_that_began_with_tpe_as_the_default_goes_on_with_it(project, has_stages):
+    keys = {"tuner": None, "objective": {"mode": "maximize"}, **({"stages": {"only": {}}} if has_stages else {})}
+    file = load_sweep(project.write(**keys).file)
+    run = plan_run(replace(file, sweep=file.sweep.with_default_tuner("TPE")), str(project.root), "one")
+    plan = json.loads(run.storage.read("plan.json"))
+    run.storage.write("plan.json", json.dumps({k: v for k, v in plan.items() if k != "default_tuner"}).encode())
+    project.run("--resume")
+    before = project.trials()
+    project.write(**keys, maxTrialNumber=4).run("--resume")
+    assert (project.open().last.sweep.algorithm.name, project.trials()[:3]) == ("TPE", before)
+    assert "Auto spreads 10 trials evenly" in project.cli(run_id="two").errors()

@@ -15,7 +15,7 @@ for name in (
     "algorithms.studies",
 ):
     importlib.import_module(f"nni_airflow.{name}")
-importlib.import_module("nni_airflow.algorithms.guide")
+importlib.import_module("nni_airflow.algorithms.auto_declared")
 Sweep.model_validate({"objective": {"mode": "maximize"}, "champion": True, "stages": {"a": {}}})
 runner_zip()
 gc.freeze()

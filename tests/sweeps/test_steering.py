@@ -72,7 +72,7 @@ def test_budget_concurrency_and_added_trials_outlast_the_dispatcher(project):
     )
 
 
-@pytest.mark.parametrize("name", ["TPE", "GridSearch", "CMA-ES", "Hyperband"])
+@pytest.mark.parametrize("name", ["Auto", "TPE", "GridSearch", "CMA-ES", "Hyperband"])
 @pytest.mark.slow
 def test_a_new_search_space_holds_for_later_trials_also_after_a_crash(project, name):
     keys = {"tuner": {"name": name}, "maxTrialNumber": 8, "free": 2}

@@ -87,8 +87,8 @@ def plan_run(
     context, stored = context or RunContext(), Plan.read(storage)
     debugs_a_real_run = bool(context.is_debug and stored and not stored.is_debug and not resumption.start_over)
     is_debug = context.is_debug and not debugs_a_real_run
-    if stored and not (stored.is_debug or resumption.start_over or "trial_reuse" in file.sweep.model_fields_set):
-        file = replace(file, sweep=file.sweep.model_copy(update={"trial_reuse": stored.sweep["trialReuse"]}))
+    if stored and not resumption.start_over:
+        file = _with_former_defaults(file, stored)
     planned = replace(file, sweep=for_debugging(file.sweep, is_new=True)) if is_debug else file
     with tempfile.TemporaryDirectory(prefix="nni-airflow-") as staging:
         inputs = _draft(planned, root, run_id, replace(context, is_debug=is_debug), storage, Path(staging))
@@ -120,6 +120,14 @@ def plan_run(
     if debugs_a_real_run and run.read_state().environments:
         halt(run, "It goes on with --debug.")
     return DebuggedRun(run) if debugs_a_real_run else run
+
+
+def _with_former_defaults(file: SweepFile, stored: Plan) -> SweepFile:
+    """A run goes on with the defaults that it began with."""
+    sweep = file.sweep.with_default_tuner(stored.default_tuner)
+    if not stored.is_debug and "trial_reuse" not in sweep.model_fields_set:
+        sweep = sweep.model_copy(update={"trial_reuse": stored.sweep["trialReuse"]})
+    return replace(file, sweep=sweep)
 
 
 def _draft(
@@ -160,6 +168,7 @@ def _draft(
             is_scheduled=context.is_scheduled or sweep.airflow.schedule is not None,
             is_debug=context.is_debug,
             data=sorted(file.data),
+            default_tuner=sweep.default_tuner.label,
         )
         _check(draft := Run(storage, plan))
         inputs = DraftInputs(file, draft, sources, results)

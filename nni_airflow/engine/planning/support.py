@@ -11,7 +11,7 @@ from nni_airflow.config.sweep import Sweep
 from nni_airflow.errors import InputError, brief
 from nni_airflow.platforms.base import service_class_of
 
-_NESTED_CHOICES = "Describe the architecture's options as a search space of nested choices, and use TPE."
+_NESTED_CHOICES = "Describe the architecture's options as a search space of nested choices, and name no tuner."
 _ARCHITECTURE_TUNERS = ("PPO", "RegularizedEvolutionTuner", "NetworkMorphism")
 
 
@@ -36,7 +36,7 @@ def unsupported(file: SweepFile) -> Iterator[str]:
 
 def _in_stage(sweep: Sweep) -> Iterator[str]:
     if sweep.algorithm.name == "GP" and not importlib.util.find_spec("torch"):
-        yield "tuner: GP needs PyTorch. Install nni-airflow with its [gp] extra, or use TPE."
+        yield "tuner: GP needs PyTorch. Install nni-airflow with its [gp] extra, or use Auto, which needs none."
     if sweep.use_annotation:
         yield (
             "useAnnotation: annotations are not supported. Put the parameters in searchSpace, "

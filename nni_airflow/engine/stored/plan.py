@@ -43,6 +43,8 @@ class Plan:
     """The sweep file's folder with links resolved, as they are in the paths of `sweep`."""
     data: list[str] = field(default_factory=list)
     """The paths of the tables and arrays that are stored with the run. An input that has one as its value is that."""
+    default_tuner: str = "TPE"
+    """For the searches that name none. A plan that does not say is from before there was another."""
 
     @property
     def archives(self) -> set[str]:

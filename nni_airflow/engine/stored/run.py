@@ -50,7 +50,7 @@ class Run:
         self.storage = storage
         self.plan = plan
         self.source = Source(sweep_file or plan.source, plan.source_folder or os.path.dirname(plan.source))
-        self.sweep = Sweep.model_validate(plan.sweep)
+        self.sweep = Sweep.model_validate(plan.sweep).with_default_tuner(plan.default_tuner)
         self.pipeline = pipeline_of(self.sweep)
         self.last = last_of(self.pipeline)
         has_contest = self.sweep.champion and not plan.is_debug
