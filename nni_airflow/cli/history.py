@@ -11,7 +11,7 @@ from nni_airflow.cli.common import add_history_arguments, find_history, print_js
 from nni_airflow.cli.steering import user
 from nni_airflow.engine.champion.wording import format_date, format_score
 from nni_airflow.engine.past import describe_past, set_excluded
-from nni_airflow.engine.reading.wording import format_parameters
+from nni_airflow.engine.reading.wording import first_few, format_parameters
 from nni_airflow.engine.stored.format import Json
 
 
@@ -36,6 +36,8 @@ def execute(options: argparse.Namespace) -> int:
     versions = (_version_row(version, past["champion"]) for version in past["versions"])
     _print("Versions", ["version", "change", "date", "run", "metric", "value", "parameters", ""], versions)
     _print("Actions", ["when", "who", "what"], map(_action_row, past["actions"]))
+    if items := history.items:
+        print(f"Each item has a history of its own. Show one with --item, from: {first_few(items)}.")
     return 0
 
 

@@ -44,6 +44,8 @@ def execute(options: argparse.Namespace) -> int:
     print(headline(trial))
     if original.own_value is not None:
         print(f"In the run, it had {original.own_value:.6g}.")
+    if original.repeats and original.value is not None:
+        print(f"That is repeat {original.repeat} of a parameter set whose mean is {original.value:.6g}.")
     print(f"Its output: {folder / trial.output_folder}")
     return 1 if trial.state == "FAILED" else 0
 

@@ -19,7 +19,6 @@ _COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,
 }
-_OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _FORM = re.compile(r"\s*([^\W\d][\w./@ -]*?)\s*(<=|>=|==|!=|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _SMALLEST_EXCESS = 1e-12
 
@@ -31,9 +30,6 @@ class Condition(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.metric} {self.comparison} {self.limit:.15g}"
-
-    def negated(self) -> "Condition":
-        return self._replace(comparison=_OPPOSITES[self.comparison])
 
     def holds_for(self, value: float) -> bool:
         return bool(_COMPARISONS[self.comparison](value, self.limit))

@@ -63,7 +63,8 @@ def signature_problems(
         fix = suggest(unknown, taken) if taken else "Add it to the function."
         yield f"{name} takes no parameter {unknown!r}, which the sweep gives it. {fix}"
     for missing in (one for one in taken if one not in (*names, *optional) and _needs(definition, one)):
-        yield f"{name} needs {missing!r}, which is in neither the search space nor the inputs. Add it to one."
+        fix = "Add it to one" + ", or give repeats" * (missing in ("repeat", "seed"))
+        yield f"{name} needs {missing!r}, which is in neither the search space nor the inputs. {fix}."
 
 
 def _needs(definition: ast.FunctionDef, parameter: str) -> bool:

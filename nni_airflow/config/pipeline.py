@@ -9,7 +9,6 @@ from typing import Any
 
 from nni_airflow.config import references
 from nni_airflow.config.algorithms import TunerBlock
-from nni_airflow.config.conditions import parse_condition
 from nni_airflow.config.fields import lookup
 from nni_airflow.config.references import Reference
 from nni_airflow.config.space import parse_space
@@ -169,6 +168,12 @@ def last_of(pipeline: dict[str, Stage]) -> Stage:
     return next(reversed(pipeline.values()))
 
 
+def contest_rounds(last: Sweep) -> int:
+    """How often each contender runs. Each of the stage's own repeats, which may be folds, comes equally often."""
+    repeats = last.repeats or 1
+    return math.ceil(int(last.champion.repeats) / repeats) * repeats
+
+
 def contest_stage(last: Stage) -> Stage:
     """Runs the last stage's command on fixed parameters, each to its end."""
     fixed = {
@@ -180,9 +185,7 @@ def contest_stage(last: Stage) -> Stage:
         "repeats": None,
     }
     unlimited: dict[str, Any] = {"max_trial_number": None, "max_experiment_duration": None, "stop": None, "fail_if": []}
-    # Any candidate may win, and not only the best trial, so its repeats must also pass `failIf`.
-    good_enough = [str(parse_condition(text).negated()) for text in last.sweep.fail_if]
-    sweep = last.sweep.model_copy(update=fixed | unlimited | {"constraints": [*last.sweep.constraints, *good_enough]})
+    sweep = last.sweep.model_copy(update=fixed | unlimited)
     return replace(last, name=CHAMPION, sweep=sweep, ancestors=last.ancestors | {last.name})
 
 

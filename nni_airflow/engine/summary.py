@@ -64,6 +64,8 @@ def _summarize_searches(state: State, run: Run) -> Json:
     decision = state.decisions.get(run.item)
     stages = {name: _summarize_stage(stage, state, run) for name, stage in run.pipeline.items()}
     last = stages[run.last.name]
+    if decision and decision["candidates"] and not decision["version"]:
+        last["warnings"].append(f"There is no champion. {decision['reason']}")
     return {
         "status": state.status,
         "reason": state.reason,
@@ -93,10 +95,17 @@ def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
     has_ended_early = progress.status == "SUCCEEDED" and len(progress.trials) < budget_of(
         amended, progress, len(progress.variants)
     )
-    at_its_end = Situation(progress, amended.sweep, progress.ended_at or state.elapsed, Tally())
+    (tally := Tally()).catch_up(progress, amended.sweep)
+    reserved = run.contest_size_after(stage.name)
+    at_its_end = Situation(progress, amended.sweep, progress.ended_at or state.elapsed, tally, reserved)
+    overspent = [
+        f"It has spent {tally.costs[name].spent:.6g} of {name}, above stop.total, since that was not foreseen."
+        for name, budget in (amended.sweep.stop.total if amended.sweep.stop else {}).items()
+        if tally.costs[name].spent > budget * (1 + 1e-9)
+    ]
     return {
         "stoppedBy": rule_that_holds(at_its_end) if has_ended_early else None,
-        "warnings": list(cautions(progress, stage.sweep, space_of(amended, progress))),
+        "warnings": [*cautions(progress, stage.sweep, space_of(amended, progress)), *overspent],
         "best": front[0] if front else None,
         "trials": {name: found[name] for name in typing.get_args(TrialState)},
         "status": stage_status(progress, state),

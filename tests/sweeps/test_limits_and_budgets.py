@@ -188,6 +188,27 @@ def test_a_last_stage_that_reports_the_metric_is_held_to_the_constraint(project)
     assert project.run()["best"]["value"] == 1
 
 
+def test_a_budget_pays_for_the_contest_too_or_the_sweep_fails_before_that(project):
+    script, champion = (
+        "nni.report_final_result({'default': parameters['x'], 'cost': 1})",
+        {"repeats": 2, "candidates": 1},
+    )
+    for run_id in ("one", "two"):
+        grid(
+            project,
+            range(9) if run_id == "one" else range(9, 18),
+            script,
+            stop={"total": {"cost": 7}},
+            champion=champion,
+        )
+        project.run(run_id=run_id)
+    assert [len(project.trials(run_id)) for run_id in ("one", "two")] == [5, 7]
+    summary = grid(project, range(9), script, stop={"total": {"cost": 4}}, champion=champion).run(
+        run_id="three", code=1
+    )
+    assert (len(project.trials("three")), "does not pay for the contest's 4 trials" in summary["reason"]) == (1, True)
+
+
 def assigned_at(project):
     """A batch's time is taken just after its assignments, by the dispatcher's own clock."""
     times, due = [], 0

@@ -159,6 +159,46 @@ def test_a_text_among_the_metrics_is_that_of_the_repeat_whose_output_is_given(pr
     assert best["metrics"] == {"default": 1, "uri": "runs/0"}
 
 
+def test_a_contest_gives_each_fold_the_same_weight(project):
+    champion = scored(project, {1: [9, 9, 3], 2: [7.5] * 3}, champion={"candidates": 2}).run()["champion"]
+    assert (champion["parameters"], len(champion["challenger"]["values"])) == ({"x": 2}, 6)
+
+
+def test_fail_if_goes_by_the_mean_in_a_contest_too(project):
+    champion = scored(project, {1: [9, 9, 3]}, failIf="value < 5", champion={"repeats": 3}).run()["champion"]
+    assert (champion["version"], champion["value"]) == (1, 7)
+
+
+def test_a_champions_value_does_not_leave_out_a_repeat_that_breaks_a_constraint(project):
+    script = """
+    is_bad = "bad" in os.listdir(os.environ["NOTES"]) and int(os.environ.get("NNI_TRIAL_SEED", 0)) % 2
+    open(os.environ["NNI_OUTPUT_DIR"] + "/model", "w").write(str(time.time()))
+    nni.report_final_result(1 if is_bad else 5)"""
+    project.write(script, searchSpace={"x": [1]}, constraints="value > 2", champion={"repeats": 2}).run()
+    project.signal("bad")
+    assert project.run(run_id="two")["champion"]["value"] == 3
+
+
+def test_a_function_gets_a_contests_seeds_without_repeats_too(project):
+    project.add("fit.py", "def fit(x, seed=0):\n    return seed")
+    project.write(trialCommand=None, trialFunction="fit:fit", maxTrialNumber=1, champion={"repeats": 2}).run()
+    own, *contest = (trial["value"] for trial in project.trials())
+    assert (own, contest[1] - contest[0]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("table", "keys", "words"),
+    [
+        ({1: [1, 2, 3], 2: [9, None, 9]}, {}, "1 of 2 parameter sets cannot win"),
+        ({1: [1, 1, 1], 2: [2, 2, 2]}, {}, "All repeats of each parameter set have the same score"),
+        ({1: [{"default": n, "cost": 3} for n in range(3)]}, {"stop": {"total": {"cost": 7}}}, "spent 9 of cost"),
+    ],
+)
+def test_what_repeats_can_hide_is_pointed_out(project, table, keys, words):
+    (warning,) = scored(project, table, **keys).run()["warnings"]
+    assert words in warning
+
+
 def test_pbt_cannot_be_repeated(project):
     project.write(repeats=2, tuner={"name": "PBT", "classArgs": {"optimize_mode": "maximize"}})
     with pytest.raises(InputError, match="repeats: a trial of PBT goes on from a checkpoint"):

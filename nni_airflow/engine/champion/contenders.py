@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection
 
 from nni_airflow.algorithms.base import random_for
-from nni_airflow.config.pipeline import CHAMPION
+from nni_airflow.config.pipeline import CHAMPION, contest_rounds
 from nni_airflow.config.space import identity
 from nni_airflow.engine.champion.entries import FARTHEST_AHEAD, Entry, Version
 from nni_airflow.engine.champion.files import listing
@@ -154,8 +154,9 @@ def contest_variants(run: Run, state: State, latest: Entry) -> list[Variant]:
         if traits not in seen and len(challengers) < settings.candidates:
             seen.add(traits)
             challengers.append({"contender": trial.number, "parameters": trial.parameters, "upstream": trial.lineage})
-    first = random_for(run.plan.seed, "repeats").randrange(2**31 // settings.repeats) * settings.repeats
-    seeds = range(first, first + settings.repeats)
+    rounds = contest_rounds(run.last.sweep)
+    first = random_for(run.plan.seed, "repeats").randrange(2**31 // rounds) * rounds
+    seeds = range(first, first + rounds)
     return [one | {"seed": seed, "entry": latest.number} for seed in seeds for one in (*challengers, *defenders)]
 
 

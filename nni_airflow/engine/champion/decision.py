@@ -25,7 +25,9 @@ class Contender:
     model: Model = "new"
     """Its files and settings beside the standing version's. They are missing if they were lost, or never saved."""
     breaks_constraints: bool = False
-    """In some repeat, which then counts as failed."""
+    """In some repeat, which then counts as failed. If `failIf` holds for its mean, all do."""
+    ruled_out: Sequence[float] = ()
+    """The scores of those repeats. They count in its mean, which would otherwise rise as it gets worse."""
 
     @property
     def finished(self) -> dict[int, float]:
@@ -33,11 +35,11 @@ class Contender:
 
     @property
     def mean(self) -> float | None:
-        return statistics.fmean(self.finished.values()) if self.finished else None
+        return statistics.fmean(measured) if (measured := [*self.finished.values(), *self.ruled_out]) else None
 
     @property
     def spread(self) -> float | None:
-        return statistics.stdev(self.finished.values()) if len(self.finished) > 1 else None
+        return statistics.stdev(measured) if len(measured := [*self.finished.values(), *self.ruled_out]) > 1 else None
 
 
 @dataclass(frozen=True)

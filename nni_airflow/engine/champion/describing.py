@@ -47,6 +47,10 @@ def find_version(registry: Registry, latest: Entry, number: int | None = None) -
         raise InputError(
             f"{where} has a champion for each item. Name one, as in --item {items[0]} or item={items[0]!r}."
         )
+    if not latest.version and history.item:
+        raise InputError(
+            f"{where} has no champion. See how its runs have ended: nni-airflow history --item {history.item}."
+        )
     if not latest.version:
         raise InputError(
             f"{where} has no champion. Check the experiment's name and the root, or run it with `champion: true`."

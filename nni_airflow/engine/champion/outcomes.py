@@ -18,6 +18,7 @@ from nni_airflow.engine.champion.contenders import (
 from nni_airflow.engine.champion.decision import Contender, Contest, Decision, Model
 from nni_airflow.engine.champion.entries import Entry, Version
 from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.searches.rules import why_not_good_enough
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import State
@@ -100,12 +101,18 @@ class ContestResults:
         return all(identity(parameters) == identity(settings.get(name, {})) for name, parameters in ours.items())
 
     def _repeats(self, trials: list[Trial]) -> Repeats:
-        scores = {trial.variant["seed"]: trial.value if trial.has_survived else None for trial in trials}
-        best = next(filter(self._has_all_files, ranked(trials, self._run.last.sweep)), None)
+        sweep, scored = self._run.last.sweep, [trial for trial in trials if trial.values]
+        is_too_poor = bool(scored and why_not_good_enough(scored, sweep))
+        ruled_out = [trial for trial in scored if trial.violation or is_too_poor]
+        counted = [trial for trial in trials if trial.has_survived and trial not in ruled_out]
+        scores = {trial.variant["seed"]: trial.value if trial in counted else None for trial in trials}
+        best = next(filter(self._has_all_files, ranked(counted, sweep)), None)
         model: Model = "new" if best else "missing"
         if best and self._champion:
             model = self._beside_champion(best, self._champion)
-        return Repeats(scores, model, any(trial.violation for trial in trials), trials=trials, best=best)
+        return Repeats(
+            scores, model, bool(ruled_out), [trial.value or 0 for trial in ruled_out], trials=trials, best=best
+        )
 
     def _has_all_files(self, repeat: Trial) -> bool:
         needed = (t for t in repeat.upstream.values() if t.has_written or self._run.stages[t.stage].passes_output)

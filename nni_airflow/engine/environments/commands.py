@@ -109,8 +109,8 @@ def _call(run: Run, trial: Trial) -> dict[str, Any]:
     """For `nni._function`. As with Optuna's `enqueue_trial`, a value that `is_fixed` may lie outside its range."""
     stage = run.stages[trial.stage]
     call: dict[str, Any] = {"data": [name for name, value in stage.sweep.inputs.items() if value in run.plan.data]}
-    if is_repeated(run, trial.stage):
-        call["offered"] = _repeat_and_seed(run, trial)
+    if optional := _repeat_and_seed(run, trial):
+        call["offered"] = optional
     if stage.takes_a_trial:
         call |= {
             "modes": [objective.mode or "minimize" for objective in stage.sweep.objective],

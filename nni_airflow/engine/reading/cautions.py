@@ -26,6 +26,10 @@ def cautions(progress: SearchState, sweep: Sweep, search_space: Any) -> Iterator
     if best_first and len(failed) > 1 and len(failed) >= _MANY_FAILURES * len(progress.finished):
         example = f"Trial {failed[-1].number}: {in_one_line(failed[-1].reason or '')[:200]}"
         yield f"{len(failed)} of {len(progress.finished)} trials failed, so the best may be among them. {example}"
+    elif best_first and (broken := {trial.parameter_set[0] for trial in failed if trial.repeats}):
+        yield f"{len(broken)} of {len(progress.finished_sets)} parameter sets cannot win, since a repeat failed."
+    if best_first and all(trial.spread == 0 for trial in best_first):
+        yield "All repeats of each parameter set have the same score. Check that the trial uses its repeat or seed."
     if len(best_first) < _FEWEST_RESULTS or not search_space:
         return
     if best_first[0].values == best_first[-1].values:

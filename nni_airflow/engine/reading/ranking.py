@@ -56,9 +56,8 @@ def metrics_of(trial: Trial, reported: Any, objectives: Sequence[Objective]) -> 
     return attributes | ({} if reported is None else as_metrics(reported, objectives))
 
 
-def mean_metrics(trial: Trial, objectives: Sequence[Objective]) -> dict[str, Any]:
-    """Those of its parameter set."""
-    each = [metrics_of(one, one.result and one.result.reported, objectives) for one in trial.parameter_set]
+def mean_metrics(repeats: Iterable[Trial], objectives: Sequence[Objective]) -> dict[str, Any]:
+    each = [metrics_of(one, one.result and one.result.reported, objectives) for one in repeats]
     return dict(mean_of(each))
 
 
@@ -68,7 +67,9 @@ def number_in(metrics: dict[str, Any], name: str, key: str) -> float:
         value = references.dig(metrics, tuple(name.split(".")))
     except KeyError:
         fix = references.nearest((name,), metrics)
-        raise UnscorableError(f"it reported no {name!r}, which {key} names. Report it. {fix}".strip(". ")) from None
+        raise UnscorableError(
+            f"it reported no {name!r}, which {key} names. {fix} Report it".replace("  ", " ")
+        ) from None
     if (number := _finite(int(value) if isinstance(value, bool) else value)) is None:
         raise UnscorableError(f"its {name!r}, which {key} names, is {brief(value)}. Report a finite number")
     return number

@@ -58,7 +58,7 @@ def describe_winner(trial: Trial, state: State, run: Run) -> Json:
     each = (describe_trial(one, state, run, with_intermediates=False) for one in trial.parameter_set)
     return description | {
         "value": trial.value,
-        "metrics": mean_metrics(trial, run.stages[trial.stage].sweep.objective),
+        "metrics": mean_metrics(trial.parameter_set, run.stages[trial.stage].sweep.objective),
         "repeats": [{key: one[key] for key in ("number", "seed", "value", "output")} for one in each],
     }
 

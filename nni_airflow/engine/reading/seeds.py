@@ -14,7 +14,7 @@ def is_repeated(run: Run, stage: str) -> bool:
 def repeat_of(run: Run, trial: Trial) -> int:
     """The rounds of a contest, whose seeds are consecutive, take the last stage's repeats in turn."""
     if trial.stage == CHAMPION:
-        return int(trial.variant["seed"] % run.sweep.champion.repeats % run.last.repeats)
+        return int(trial.variant["seed"] % run.last.repeats)
     return trial.repeat
 
 

@@ -1,6 +1,7 @@
 """When a search has failed, and when it has succeeded."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nni_airflow.config.conditions import parse_condition
@@ -9,6 +10,7 @@ from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.reading.ranking import UnscorableError, mean_metrics, number_in, ranked
 from nni_airflow.engine.reading.wording import describe_choices, exception_in, first_few, way_of_failing
 from nni_airflow.engine.stored.records import RunStatus
+from nni_airflow.engine.stored.repeats import mean_of
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.state import SearchState, State
 from nni_airflow.engine.stored.trial import Trial, item_of, stage_of
@@ -59,17 +61,22 @@ def final_verdict(progress: SearchState, stage: Stage) -> Verdict:
 
 
 def _quality_verdict(progress: SearchState, sweep: Sweep) -> Verdict | None:
-    """A failure, if `failIf` holds for the best trial, or cannot be checked."""
     for best in ranked(progress.trials, sweep)[:1] if sweep.fail_if else ():
-        metrics = {"value": best.value} | mean_metrics(best, sweep.objective)
-        for condition in map(parse_condition, sweep.fail_if):
-            try:
-                value = number_in(metrics, condition.metric, "failIf")
-            except UnscorableError as error:
-                return Verdict("FAILED", f"The best trial, {best.number}, cannot be checked: {error}.")
-            if condition.holds_for(value):
-                found = f"The best trial, {best.number}, has {condition.metric} = {value:.15g}"
-                return Verdict("FAILED", f"{found}, which is not good enough: failIf is {condition}.")
+        if fault := why_not_good_enough(best.parameter_set, sweep):
+            return Verdict("FAILED", f"The best trial, {best.number}, {fault}.")
+    return None
+
+
+def why_not_good_enough(repeats: Sequence[Trial], sweep: Sweep) -> str | None:
+    """If `failIf` holds for the mean of those trials, or cannot be checked."""
+    metrics = {"value": mean_of([trial.own_value for trial in repeats])} | mean_metrics(repeats, sweep.objective)
+    for condition in map(parse_condition, sweep.fail_if):
+        try:
+            value = number_in(metrics, condition.metric, "failIf")
+        except UnscorableError as error:
+            return f"cannot be checked: {error}"
+        if condition.holds_for(value):
+            return f"has {condition.metric} = {value:.15g}, which is not good enough: failIf is {condition}"
     return None
 
 

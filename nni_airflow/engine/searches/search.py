@@ -6,13 +6,13 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from nni_airflow.config.pipeline import Stage
+from nni_airflow.config.pipeline import Stage, contest_rounds
 from nni_airflow.config.sweep import MAX_CONCURRENCY
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import first_few
 from nni_airflow.engine.searches.algorithms import Algorithms, SearchContext
 from nni_airflow.engine.searches.rules import Verdict, failure_limit_verdict, final_verdict
-from nni_airflow.engine.searches.stopping import Situation, Tally, rule_that_holds
+from nni_airflow.engine.searches.stopping import Situation, Tally, cannot_pay_for, rule_that_holds
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.amending import amended_stage, budget_of, limits_of
 from nni_airflow.engine.stored.state import SearchState
@@ -101,11 +101,7 @@ class Search:
             return 0
         was_finished_by_a_user = progress.limits_when_finished_early == limits_of(self._planned)
         # A tuner that has nothing may have more after the next result.
-        if (
-            was_finished_by_a_user
-            or progress.is_stalled
-            or rule_that_holds(Situation(progress, self.stage.sweep, elapsed, self._tally))
-        ):
+        if was_finished_by_a_user or progress.is_stalled or rule_that_holds(self._situation(elapsed)):
             return 0
         return max(self.budget - len(progress.trials), 0)
 
@@ -168,6 +164,11 @@ class Search:
 
     def conclude(self) -> Verdict | None:
         """Called once it has nothing left to run. Returns its end, or None if it is to go on after all."""
+        # A later shortfall is only the mean's error, and no reason to waste what has been spent.
+        contest = 2 * contest_rounds(self.stage.sweep) if self.run.contest_size_after(self.stage.name) else 0
+        if contest and len(self.progress.finished_sets) == 1 and cannot_pay_for(self._situation(0), contest):
+            fix = "Raise it, or lower champion.repeats."
+            return Verdict("FAILED", f"stop.total does not pay for the contest's {contest} trials. {fix}")
         if self.progress.variants:
             return final_verdict(self.progress, self.stage)
         passed = (f"{p.stage.name} passed on {_list(p.survivors())}" for p in self.parents)
@@ -176,6 +177,10 @@ class Search:
             f"It has nothing to run on: {'; '.join(passed)}. No combination of these has the same ancestors. "
             "Raise reduce, or reduce only one branch.",
         )
+
+    def _situation(self, elapsed: float) -> Situation:
+        reserved = self.run.contest_size_after(self.stage.name)
+        return Situation(self.progress, self.stage.sweep, elapsed, self._tally, reserved)
 
     def _take_variants(self) -> Verdict | None:
         if self._has_all_variants or not all(map(self.can_build_on, self.parents)):

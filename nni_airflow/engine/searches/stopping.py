@@ -93,6 +93,8 @@ class Situation(NamedTuple):
     elapsed: float
     """The sweep's running time in seconds."""
     tally: Tally
+    reserved: int = 0
+    """How many trials of a contest `stop.total` must pay for afterwards."""
 
 
 StopRule = Callable[[Situation], bool]
@@ -113,13 +115,20 @@ def _is_out_of_patience(now: Situation) -> bool:
 
 
 def _would_overspend(now: Situation) -> bool:
-    """Each trial whose cost is not known counts at the mean. Until one has succeeded, they run one at a time."""
+    """Until a trial has succeeded, no cost is known, so they run one at a time."""
+    if not now.sweep.stop or not now.progress.trials:
+        return False
+    is_unknown = any(not now.tally.costs[name].whole_trials for name in now.sweep.stop.total)
+    is_waiting = is_unknown and bool(now.progress.running or now.progress.waiting)
+    return is_waiting or cannot_pay_for(now, (now.sweep.repeats or 1) + now.reserved)
+
+
+def cannot_pay_for(now: Situation, more: int) -> bool:
+    """Whether so many more trials would exceed `stop.total`. Each whose cost is not known counts at the mean."""
     for name, budget in now.sweep.stop.total.items() if now.sweep.stop else ():
-        cost, progress = now.tally.costs[name], now.progress
-        if not cost.whole_trials and (progress.running or progress.waiting):
-            return True
+        cost = now.tally.costs[name]
         mean = cost.spent_by_whole / cost.whole_trials if cost.whole_trials else cost.spent / (cost.trials or 1)
-        if cost.spent + mean * (len(progress.trials) - cost.trials + (now.sweep.repeats or 1)) > budget * (1 + 1e-12):
+        if cost.spent + mean * (len(now.progress.trials) - cost.trials + more) > budget * (1 + 1e-12):
             return True
     return False
 

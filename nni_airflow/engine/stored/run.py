@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from nni_airflow.config.items import items_of, key_of
-from nni_airflow.config.pipeline import CHAMPION, contest_stage, last_of, pipeline_of
+from nni_airflow.config.pipeline import CHAMPION, contest_rounds, contest_stage, last_of, pipeline_of
 from nni_airflow.config.source import Source
 from nni_airflow.config.sweep import STAGE, Sweep
 from nni_airflow.engine.stored.addresses import folder_name
@@ -168,6 +168,13 @@ class Run:
         if not trial.attempt or self.is_pruned:
             return False
         return self.is_in_place(trial.attempt) or bool(trial.collected and trial.collected.with_output)
+
+    def contest_size_after(self, stage: str) -> int:
+        """The most trials that the contest has, if it repeats that stage."""
+        if CHAMPION not in self.stages or stage != self.last.name:
+            return 0
+        defenders = 2 if self.last.parents else 1
+        return int(self.sweep.champion.candidates + defenders) * contest_rounds(self.last.sweep)
 
     def may_enter_a_champion(self, trial: Trial) -> bool:
         """Whether its output may become part of a version: as a repeat of the contest, or as an ancestor of one."""
