@@ -76,7 +76,7 @@ def _part_of_key(value: Any) -> str:
 
 def _shortened(text: str) -> str:
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:10]
+    digest = hashlib.sha256(unicodedata.normalize("NFC", text).encode(errors="surrogatepass")).hexdigest()[:10]
     return f"{'-'.join(re.findall('[A-Za-z0-9]+', letters))[:30]}-{digest}".lstrip("-")
 
 

@@ -219,3 +219,4 @@ def test_a_list_that_cannot_work_is_refused(tmp_path, written, words):
 def test_keys_are_a_stored_format():
     items = [{"n": "ACME_1"}, {"b": 2, "a": "x"}, {"n": "São Paulo"}, {"n": {"id": 1}}]
     assert list(map(key_of, items)) == ["ACME_1", "x+2", "Sao-Paulo-f00fd81dae", "id-1-354aaef7a5"]
+    assert key_of({"n": "Sa\u0303o Paulo"}) == key_of(items[2])

@@ -67,9 +67,7 @@ def number_in(metrics: dict[str, Any], name: str, key: str) -> float:
         value = references.dig(metrics, tuple(name.split(".")))
     except KeyError:
         fix = references.nearest((name,), metrics)
-        raise UnscorableError(
-            f"it reported no {name!r}, which {key} names. {fix} Report it".replace("  ", " ")
-        ) from None
+        raise UnscorableError(f"it reported no {name!r}, which {key} names. Report it. {fix}".strip(". ")) from None
     if (number := _finite(int(value) if isinstance(value, bool) else value)) is None:
         raise UnscorableError(f"its {name!r}, which {key} names, is {brief(value)}. Report a finite number")
     return number

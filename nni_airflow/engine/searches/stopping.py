@@ -79,7 +79,7 @@ class Tally:
             amount, cost = number_in(metrics, name, "stop.total"), self.costs[name]
         except UnscorableError as error:
             if trial.state == "SUCCEEDED":
-                self.problem = f"The budget cannot be kept to. Trial {trial.number}: {error}."
+                self.problem = f"The budget cannot be kept to. Trial {trial.number}: {error}.".replace("?.", "?")
             return
         cost.spent, cost.trials = cost.spent + amount, cost.trials + 1
         if trial.state == "SUCCEEDED":
