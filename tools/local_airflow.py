@@ -121,7 +121,11 @@ class LocalAirflow:
         process.wait()
 
     def api(self, method: str, path: str, **body: Any) -> Any:
-        response = self._client.request(method, f"/api/v2/{path}", json=body or None)
+        # On SQLite, two writes at once can block each other in Airflow's server, until one fails with nothing done.
+        for _ in range(4):
+            response = self._client.request(method, f"/api/v2/{path}", json=body or None)
+            if response.status_code != httpx.codes.INTERNAL_SERVER_ERROR:
+                break
         response.raise_for_status()
         return response.json() if response.content else None
 

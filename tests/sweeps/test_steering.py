@@ -75,7 +75,7 @@ def test_budget_concurrency_and_added_trials_outlast_the_dispatcher(project):
 @pytest.mark.parametrize("name", ["Auto", "TPE", "GridSearch", "CMA-ES", "Hyperband"])
 @pytest.mark.slow
 def test_a_new_search_space_holds_for_later_trials_also_after_a_crash(project, name):
-    keys = {"tuner": {"name": name}, "maxTrialNumber": 8, "free": 2}
+    keys = {"tuner": {"name": name}, "objective": {"mode": "minimize"}, "maxTrialNumber": 8, "free": 2}
     process = going(project, 3, **keys)
     space = project.add("space.json", json.dumps({"x": uniform(5, 6), "new": choice("a", "b")}))
     project.cli("--search-space", str(space), command="update")
