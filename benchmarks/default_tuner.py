@@ -26,7 +26,7 @@ _STORED = REPOSITORY / ".peers" / f"searches-of-optuna-{optuna.__version__}"
 
 
 def curve(name: str, tuner: str, setting: Setting, seed: int) -> list[float]:
-    """Optuna's are stored, since they take an hour. Remove them if a problem changes."""
+    """Optuna's are stored, since they take most of an hour. Remove them if a problem changes."""
     file = _STORED / f"{name} {tuner} {tuple(setting)} {seed}.json"
     if tuner not in SAMPLERS:
         return search(PROBLEMS[name], tuner, seed, setting)

@@ -54,16 +54,16 @@ def resume(address: str) -> float:
     return time.perf_counter() - began
 
 
-def suggestion_seconds() -> float:
-    """The mean, over the last thousand of 10,000."""
-    tuner, times = make_tuner(Sweep.model_validate({"searchSpace": _SPACE, "tuner": {"name": "TPE"}}), 0, None, ""), []
+def suggestion_seconds(name: str) -> list[float]:
+    """For each of 10,000."""
+    tuner, times = make_tuner(Sweep.model_validate({"searchSpace": _SPACE, "tuner": {"name": name}}), 0, None, ""), []
     for number in range(TRIALS):
         began = time.perf_counter()
         suggestion = tuner.ask(number)
         assert suggestion
         tuner.tell(number, Outcome((sum((value - 0.3) ** 2 for value in suggestion.parameters.values()),)))
         times.append(time.perf_counter() - began)
-    return statistics.fmean(times[-1000:])
+    return times
 
 
 def share_kept(folder: Path, noise: str) -> float:
@@ -86,6 +86,21 @@ def afresh(function: Any, *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def report_suggestions() -> list[bool]:
+    means = {
+        name: [statistics.fmean(part) * 1000 for part in (times[90:110], times[-1000:])]
+        for name, times in ((name, suggestion_seconds(name)) for name in ("TPE", "Auto"))
+    }
+    (tpe_early, tpe_late), (early, late) = means.values()
+    return [
+        report(
+            f"A TPE suggestion takes {tpe_early:.1f} ms at 100 trials, and {tpe_late:.1f} at last, for 20",
+            tpe_late < 20,
+        ),
+        report(f"Auto's takes {early:.1f} ms at 100 trials, and {late:.1f} at last, for 50", max(early, late) < 50),
+    ]
+
+
 def main() -> bool:
     met = []
     with tempfile.TemporaryDirectory() as folder:
@@ -94,9 +109,7 @@ def main() -> bool:
             met.append(report(f"{tuner}: a late trial takes {growth:.2f} of an early one, for 1.2", growth <= 1.2))
             met.append(report(f"{tuner}: the dispatcher peaks at {megabytes:.0f} MB, for 300", megabytes < 300))
             met.append(report(f"{tuner}: resuming takes {(took := afresh(resume, address)):.1f} s, for 5", took < 5))
-        met.append(
-            report(f"A TPE suggestion takes {(took := suggestion_seconds()) * 1000:.1f} ms, for 20", took < 0.02)
-        )
+        met += report_suggestions()
         for name, noise in _NOISES.items():
             share = statistics.median(share_kept(Path(folder, f"{name} {turn}"), noise) for turn in range(3))
             met.append(report(f"Beside one that {name}, trials keep {share:.0%} of their rate", share >= 0.9))
