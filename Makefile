@@ -116,8 +116,8 @@ $(JS)/node_modules/.installed: $(JS)/package.json
 	$(INSTALL) --python .peers/nni --no-deps pybnn==0.0.5 emcee==3.1.6
 	@touch $@
 
-# Ray Tune, as a peer for benchmarks. Its trials get the scikit-learn that NNI's have.
+# Ray Tune and Optuna, as peers for benchmarks. Their trials get the scikit-learn that NNI's have.
 .peers/ray/.installed: .peers/nni/.installed
 	$(PYTHON) -m venv --clear --without-pip .peers/ray
-	$(INSTALL) --python .peers/ray 'ray[tune]==2.61.0' $$($(BIN)/uv pip freeze -q --python .peers/nni | grep -E '^scikit-learn=')
+	$(INSTALL) --python .peers/ray 'ray[tune]==2.61.0' $$(grep -i '^optuna=' constraints.txt) $$($(BIN)/uv pip freeze -q --python .peers/nni | grep -E '^scikit-learn=')
 	@touch $@

@@ -5,6 +5,7 @@ import platform
 
 BENCHMARKS = (
     "throughput",
+    "learning_throughput",
     "working_folder",
     "scale",
     "fleet",
@@ -12,6 +13,7 @@ BENCHMARKS = (
     "cluster",
     "footprint",
     "default_tuner",
+    "sending_ahead",
     "quality",
     "long_search",
     "early_stopping",

@@ -22,6 +22,10 @@ def run_with_peer(peer: str, module: str, *arguments: object) -> Any:
     return json.loads(result.stdout.splitlines()[-1])
 
 
+def tuner_named(name: str) -> dict[str, Any]:
+    return {"name": name, "classArgs": {"optimize_mode": "maximize"}}
+
+
 def write_sweep(folder: Path, trials: int, script: str = EMPTY, **keys: Any) -> Path:
     """A config that both we and NNI run. Trials use the same interpreter either way."""
     config = {

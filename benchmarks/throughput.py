@@ -18,6 +18,7 @@ WORKLOADS: dict[str, dict[str, tuple[int, str, float]]] = {
     "empty": {"environment": (1000, "NNI", 50), "imports": (3000, "Ray Tune", 3), "process": (5000, "Ray Tune", 10)},
     "small_model": {"environment": (100, "NNI", 1.5), "imports": (500, "NNI", 40), "process": (1000, "Ray Tune", 2)},
 }
+_SHARES = {("small_model", "imports"): 0.8, ("small_model", "process"): 0.9}  # of the bare loop
 _LIMITS = {"environment": "spawn", "imports": "fork", "process": "call"}
 
 
@@ -40,7 +41,7 @@ def compare(name: str, folder: Path) -> list[bool]:
     script, met = getattr(workloads, name.upper()), []
     peers = {
         "NNI": rate(run_with_peer("nni", "benchmarks.peers.nni_experiment", write_sweep(folder / "nni", 30, script))),
-        "Ray Tune": rate(run_with_peer("ray", "benchmarks.peers.ray_tune", name, 1000)),
+        "Ray Tune": rate(run_with_peer("ray", "benchmarks.peers.ray_tune", name, 1000, "Random")),
     }
     print(f"{name}: " + ", ".join(f"{peer} {theirs:.3g}" for peer, theirs in peers.items()))
     for mode, (trials, peer, target) in WORKLOADS[name].items():
@@ -48,6 +49,8 @@ def compare(name: str, folder: Path) -> list[bool]:
         limit = run_with_peer("nni", "benchmarks.peers.bare_loop", name, _LIMITS[mode])
         text = f"  {mode:12}{ours:7.2f}, {ours / limit:.2%} of a bare {_LIMITS[mode]} loop's {limit:,.2f}"
         met.append(report(f"{text}; {ours / peers[peer]:.3g} times {peer}, for {target}", ours >= target * peers[peer]))
+        if share := _SHARES.get((name, mode)):
+            met.append(report(f"  {'':12}{ours / limit:.0%} of the bare loop, for {share:.0%}", ours >= share * limit))
     return met
 
 

@@ -40,7 +40,7 @@ def test_imports_point_one_way(layer):
 def test_each_part_of_the_engine_imports_only_those_before_it(part):
     assert {path.parent.name for path in PACKAGE.glob("engine/*/*.py")} == set(ENGINE)
     ours = {name.split(".")[2] for name in imports_of(f"engine/{part}") if name.startswith("nni_airflow.engine.")}
-    assert ours <= set(ENGINE[: ENGINE.index(part) + 1])
+    assert ours <= {"clock", *ENGINE[: ENGINE.index(part) + 1]}
 
 
 @pytest.mark.parametrize("layer", ["config", "algorithms", "engine", "runner"])

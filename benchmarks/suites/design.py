@@ -72,7 +72,7 @@ _BOOSTING = {
 }
 _SVM = {"C": of("loguniform", 1e-3, 1e3), "gamma": of("loguniform", 1e-5, 10)}
 
-PROBLEMS = {
+FUNCTIONS = {
     "Ellipsoid, 5-d": rotated(ellipsoid, 5),
     "Ellipsoid, 3-d of 12": rotated(ellipsoid, 3, idle=9),
     "Rosenbrock, 6-d": rotated(rosenbrock, 6),
@@ -87,6 +87,8 @@ PROBLEMS = {
         for name, known in problems.PROBLEMS.items()
         if name in ("Mixed types", "Nested choice")
     },
+}
+PROBLEMS = FUNCTIONS | {
     "LightGBM on wine": trained(_lightgbm(LGBMClassifier), "wine", "log loss", **_BOOSTING),
     "LightGBM on diabetes": trained(_lightgbm(LGBMRegressor), "diabetes", "squared error", **_BOOSTING),
     "SVC on digits": trained(svm.SVC, "digits", "error", **_SVM, kernel=of("choice", "rbf", "poly", "sigmoid")),

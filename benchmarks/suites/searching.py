@@ -15,6 +15,7 @@ from nni_airflow.algorithms.catalogue import make_tuner
 from nni_airflow.algorithms.points import random_point
 from nni_airflow.config.space import parse_space
 from nni_airflow.config.sweep import Sweep
+from nni_airflow.engine.dispatch.sending_ahead import queue_length
 
 SAMPLERS = {"Optuna's TPE": optuna.samplers.TPESampler, "Optuna's GP": optuna.samplers.GPSampler}
 
@@ -23,6 +24,8 @@ class Setting(NamedTuple):
     trials: int
     at_once: int = 1
     is_noisy: bool = False
+    is_sent_ahead: bool = False
+    """Whether as many more trials are without a result as the queue of brief trials ever holds."""
 
 
 def search(problem: Problem, tuner: str, seed: int, setting: Setting) -> list[float]:
@@ -38,7 +41,8 @@ def search(problem: Problem, tuner: str, seed: int, setting: Setting) -> list[fl
         searcher.tell(number, score := truth + luck.gauss(0, noise))
         best = min(best, (score, truth))
         curve.append(best[1])
-        if (following := number + setting.at_once) < setting.trials:
+        queued = queue_length(setting.at_once, len(curve)) if setting.is_sent_ahead else 0
+        while len(running) < setting.at_once + queued and (following := len(curve) + len(running)) < setting.trials:
             running.append((following, searcher.ask(following)))
     return curve
 

@@ -15,7 +15,6 @@ maxTrialDuration: 5m
 searchSpace:
   alpha: {_type: loguniform, _value: [1e-6, 10]}
   loss: {_type: choice, _value: [hinge, log_loss]}
-tuner: {name: TPE}
 assessor: {name: Medianstop, classArgs: {start_step: 5}}
 
 # Being scheduled, each run starts warm. The champion's settings are trained again each night,

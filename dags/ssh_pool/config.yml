@@ -5,9 +5,8 @@ trialConcurrency: 2
 maxTrialNumber: 6
 searchSpace:
   learning_rate: {_type: loguniform, _value: [1e-3, 0.5]}
-tuner: {name: TPE, classArgs: {optimize_mode: minimize}}
+objective: {mode: minimize}
 trainingService:
   platform: remote
-  channel: websocket
   machineList:
     - connId: trial_box

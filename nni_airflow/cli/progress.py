@@ -116,13 +116,17 @@ class _Row:
             return in_words(progress.status) if search.verdict else "waiting for the stages before it"
         budget = search.budget if progress.has_all_variants else math.inf
         parts = [f"{done} trials done" if math.isinf(budget) else f"{done} of {budget:.0f} trials done"]
-        parts += [f"{len(progress.running)} running", *(f"best {t.value:.6g} (trial {t.number})" for t in self._best)]
+        parts += [f"{_running(search)} running", *(f"best {t.value:.6g} (trial {t.number})" for t in self._best)]
         spent = elapsed - progress.began
         by_count = spent / done * (budget - done) if done else math.inf
         left = max(min(by_count, (search.stage.sweep.max_experiment_duration or math.inf) - spent), 0)
         if math.isfinite(left) and not search.verdict:
             parts.append(f"{timedelta(seconds=math.ceil(min(left, 1e9)))} left")
         return ", ".join(parts)
+
+
+def _running(search: Search) -> int:
+    return sum(not trial.is_queued for trial in search.progress.running.values())
 
 
 class _ItemsRow:
@@ -141,7 +145,7 @@ class _ItemsRow:
 
     def describe(self, elapsed: float) -> str:
         self._shown, (total, done) = self._trials_done, self.total_and_done
-        running = sum(len(search.progress.running) for search in self._searches)
+        running = sum(map(_running, self._searches))
         return f"{done} of {total} items done, {self._shown} trials done, {running} running"
 
     @property

@@ -109,6 +109,8 @@ class Traits:
     """Whether it can search the space that an Optuna objective declares."""
     is_guided: bool = False
     """Whether a warm start chooses most of its first trials, and not only the very first."""
+    suggests_ahead: bool = False
+    """Whether it learns, and loses little by suggesting while more trials are still without a result."""
 
 
 _OPTUNA_TRAITS = Traits(Arguments, several_objectives=True, serves_objectives=True)
@@ -203,7 +205,9 @@ class TunerBlock(Algorithm):
         return self.name in ("Random", "GridSearch", "Batch", "Sobol")
 
     known: ClassVar[dict[str, Traits]] = {
-        "Auto": Traits(Arguments, None, several_objectives=True, serves_objectives=True, is_guided=True),
+        "Auto": Traits(
+            Arguments, None, several_objectives=True, serves_objectives=True, is_guided=True, suggests_ahead=True
+        ),
         "TPE": Traits(
             TpeArguments,
             "minimize",
@@ -211,6 +215,7 @@ class TunerBlock(Algorithm):
             aliases=("TPE_legacy",),
             serves_objectives=True,
             is_guided=True,
+            suggests_ahead=True,
         ),
         "Random": Traits(Arguments, several_objectives=True, serves_objectives=True),
         "GridSearch": Traits(Arguments, several_objectives=True, aliases=("Grid",), serves_objectives=True),

@@ -55,6 +55,9 @@ def by_rank(roles: list[Role]) -> list[Role]:
     return sorted(roles, key=lambda role: (role.enough is None, role.name.lower().partition("_")[0] == "ps"))
 
 
+ChannelKind = Annotated[Literal["file", "websocket"], AnyCase]
+
+
 class MachineSettings(Block):
     """How one machine may be used."""
 
@@ -78,7 +81,7 @@ class ServiceBlock(Block):
 
     platform: str
     reuse_mode: bool = Field(True, description="False gives each trial a fresh environment.")
-    channel: Annotated[Literal["file", "websocket"], AnyCase] = "file"
+    channel: ChannelKind = "file"
     trial_command: TrialCommand | None = None
     trial_code_directory: LocalFolder | None = None
     trial_gpu_number: Count | None = None

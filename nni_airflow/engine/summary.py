@@ -92,9 +92,8 @@ def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
     found = Counter(shown_state(trial, state) for trial in progress.trials)
     front = [describe_winner(trial, state, run) for trial in winners(progress.trials, stage.sweep)]
     amended = amended_stage(stage, state, run.item)
-    has_ended_early = progress.status == "SUCCEEDED" and len(progress.trials) < budget_of(
-        amended, progress, len(progress.variants)
-    )
+    is_short = progress.waiting or len(progress.trials) < budget_of(amended, progress, len(progress.variants))
+    has_ended_early = progress.status == "SUCCEEDED" and is_short  # the trials that still wait were withdrawn
     (tally := Tally()).catch_up(progress, amended.sweep)
     reserved = run.contest_size_after(stage.name)
     at_its_end = Situation(progress, amended.sweep, progress.ended_at or state.elapsed, tally, reserved)

@@ -237,10 +237,19 @@ class Start:
     """For each metric that is read from a file: its name, `file` or `tensorboard`, and the path."""
     call: dict[str, Any] | None = None
     """What `nni._function` needs to know beside the parameters, if the trial is a `trialFunction`."""
+    sends_log: bool = False
+    """Whether `Ended` is to bring its log, if that is short. Fetching it would take longer than a brief trial."""
 
 
 @dataclass
 class Kill:
+    job: str
+
+
+@dataclass
+class Dequeue:
+    """Unlike `Kill`, it concerns only a job that still waits its turn."""
+
     job: str
 
 
@@ -326,7 +335,7 @@ class Ended:
     job: str
     at: float
     cause: str
-    """`exit`, `pruned`, `killed`, `timeout`, `broken`, `shutdown` or `declined` (it never began)."""
+    """`exit`, `pruned`, `killed`, `timeout`, `broken`, `shutdown`, or `declined` or `dequeued` (it never began)."""
     exit_code: int | None = None
     problem: str = ""
     """What broke, or else how it exited, in words that follow "it"."""
@@ -341,6 +350,8 @@ class Ended:
     """Whether it broke through the sweep's fault, as with a pattern that misreads its score."""
     written: dict[str, list[str]] = field(default_factory=dict)
     """If it gave no result, some of the files that it wrote, each with the metrics that it seems to hold."""
+    log: str | None = None
+    """The bytes of its whole log file, as Latin-1."""
 
 
 @dataclass
@@ -356,7 +367,7 @@ class GpuReport:
     gpus: list[dict[str, Any]]
 
 
-Command = Union[Start, Kill, NewParameters, Answer]
+Command = Union[Start, Kill, Dequeue, NewParameters, Answer]
 Event = Union[
     Started, Metrics, ParameterRequest, Declared, Annotated, ValueQuestion, PruneQuestion, Ended, Advice, GpuReport
 ]
@@ -366,6 +377,7 @@ _CODEC: Codec[Any] = Codec(
         "Hello": Hello,
         "Start": Start,
         "Kill": Kill,
+        "Dequeue": Dequeue,
         "NewParameters": NewParameters,
         "Started": Started,
         "Metrics": Metrics,

@@ -29,6 +29,7 @@ from .messages import (
     STATUS,
     STOP,
     Command,
+    Dequeue,
     Ended,
     Event,
     GpuReport,
@@ -127,6 +128,7 @@ class Runner:
             self._socket = WebSocketServer(folder, self._wakeup.interrupt, 0o644 if settings.nodes else 0o600)
         self._status.port = self._socket.port if self._socket else None
         self._last_event = time.monotonic()
+        self._has_unannounced_events = False
         self._gpus: HostGpus | None = None
         self._reported_gpus: list[Any] | None = None
         self._gpu_mutex = threading.Lock()
@@ -141,6 +143,7 @@ class Runner:
         """Returns how the environment ended, once its trials are gone."""
         self._status.address = address
         self._spawn(self._prepare)
+        next_announcement = 0.0
         while not self._ending.is_set():
             self._beat()
             try:
@@ -150,6 +153,9 @@ class Runner:
             if self._lease.has_expired(self._is_busy()):
                 self.end(RunnerState.STOPPED, f"no dispatcher renewed its lease for {self._settings.orphan_timeout:g}s")
             self._wakeup.wait(self._pause())
+            if self._has_unannounced_events and time.monotonic() >= next_announcement:
+                self._has_unannounced_events, next_announcement = False, time.monotonic() + _TICK_SECONDS
+                self._wakeup.notify()
         with self._queue_mutex:
             for job in list(self._jobs.values()):
                 job.stop("shutdown")
@@ -232,18 +238,20 @@ class Runner:
             while first := self._next_job():
                 self._spawn(functools.partial(self._work, first))
         elif isinstance(command, Kill):
-            self._kill(command.job)
+            self._dequeue(command.job, "killed")
+            if job := self._jobs.get(command.job):
+                job.stop("killed")
+        elif isinstance(command, Dequeue):
+            self._dequeue(command.job, "dequeued")
         elif job := self._jobs.get(command.job):
             with suppress(FileNotFoundError):  # the job has just ended
                 job.give(command)
 
-    def _kill(self, name: str) -> None:
+    def _dequeue(self, name: str, cause: str) -> None:
         with self._queue_mutex:
-            job, was_queued = self._jobs.get(name), self._queue.remove(name)
-        if job:
-            job.stop("killed")
-        elif was_queued:
-            self._emit(Ended(name, time.time(), "killed"))
+            was_queued = self._queue.remove(name)
+        if was_queued:
+            self._emit(Ended(name, time.time(), cause))
 
     def _next_job(self, *, after_another: bool = False) -> Job | None:
         with self._queue_mutex:
@@ -290,7 +298,9 @@ class Runner:
         if isinstance(event, Started):  # nothing waits for it, so it is announced with the next event
             return
         self._last_event = time.monotonic()
-        if not (self._queue.is_long and isinstance(event, (Metrics, Ended))):  # so that several share a commit
+        if self._queue.is_long and isinstance(event, (Metrics, Ended)):  # so that several share a commit
+            self._has_unannounced_events = True
+        else:
             self._wakeup.notify()
         if self._socket:
             self._socket.announce_events()

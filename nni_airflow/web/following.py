@@ -12,6 +12,7 @@ from nni_airflow.engine.reading.ranking import winners
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.state import SearchState
 from nni_airflow.engine.stored.trial import Trial, item_of
 
 Key = TypeVar("Key", bound=Hashable)
@@ -83,6 +84,9 @@ class Follower:
                 self.environments.touch(record.environment, self._records)
             case r.SearchRestarted():
                 self._last_restart = self._records
+            case r.SearchEnded():
+                self._touch_the_unfinished_of(self.state.searches[record.search])
+                self.items.touch(item_of(record.search), self._records)
             case r.SearchRecord(search=search) | r.Amended(search=str(search)):
                 self.items.touch(item_of(search), self._records)
             case r.Concluded() | r.TookOver():
@@ -102,10 +106,13 @@ class Follower:
     def _touch_the_unfinished(self) -> None:
         """Unfinished trials and items show as cancelled while a run has ended."""
         for search in self.state.searches.values():
-            for trial in (*search.waiting.values(), *search.running.values()):
-                self._touch(trial)
+            self._touch_the_unfinished_of(search)
         for item in self._keys_of_items:
             self.items.touch(item, self._records)
+
+    def _touch_the_unfinished_of(self, search: SearchState) -> None:
+        for trial in (*search.waiting.values(), *search.running.values()):
+            self._touch(trial)
 
     def _touch(self, trial: Trial) -> None:
         item = item_of(trial.search)

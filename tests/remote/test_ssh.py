@@ -311,9 +311,24 @@ def test_pbt_across_machines_needs_a_common_folder(project, host):
     assert "all_checkpoint_dir" in project.write(trainingService=on(project, host), tuner={"name": "PBT"}).refusal()
 
 
+def test_by_default_short_logs_come_with_the_results_over_the_socket(project, host, monkeypatch):
+    service = remote(machine(host, "box", variables := {}))
+    monkeypatch.setenv(*variables.popitem())
+    script = "os.write(1, b'\\xe9\\xff\\n' * (1, 9000, 1)[number]); nni.report_final_result(-number)"
+    dispatcher = Dispatcher(project.write(script, trainingService=service).plan(), lookup=None)
+    site, paths = dispatcher.active.services["box"].site, set()
+    read = site.read
+    monkeypatch.setattr(site, "read", lambda path, *more, **options: paths.add(path) or read(path, *more, **options))
+    assert dispatcher.dispatch()
+    logs = [dispatcher.run.storage.read(f"trials/search/{number}/trial.log") for number in range(3)]
+    assert logs == [b"\xe9\xff\n" * count for count in (1, 9000, 1)]
+    assert "trials/search/2/trial.log" not in paths
+    assert any(path.endswith("/token") for path in paths)
+
+
 def test_a_poll_costs_the_same_however_many_trials_came_before(project, host, monkeypatch):
     """Counts the bytes that the dispatcher reads from the host for each trial."""
-    service = remote(machine(host, "box", variables := {}))
+    service = remote(machine(host, "box", variables := {}), channel="file")
     monkeypatch.setenv(*variables.popitem())
     keys = {"trialCommand": "echo s=1", "objective": {"pattern": "s=(.*)"}, "maxTrialNumber": 200}
     run = project.write(trainingService=service, **keys).plan()

@@ -2,6 +2,8 @@
 
 from greenlet import getcurrent
 
+from nni_airflow.algorithms.simple import AnnealTuner
+from nni_airflow.engine.searches.guard import reply_of
 from nni_airflow.platforms.base import EnvironmentService, folder_of
 from nni_airflow.runner import files, messages
 from nni_airflow.runner.messages import Declared, Ended, Metrics, RunnerState, Started, Status, ValueQuestion
@@ -172,6 +174,30 @@ class WakeupSocket:
     def notify(self):
         for wake in self._machine.listeners if not self._machine.world.chance(0.2) else ():
             wake()
+
+
+class AlgorithmThread:
+    def __init__(self, process):
+        self._process = process
+
+    def begin(self, work):
+        self._call = self._process.in_background(lambda: reply_of(work))
+
+    def reply(self, seconds):
+        deadline = self._process.monotonic() + seconds
+        while not self._call.done() and self._process.monotonic() < deadline:
+            self._process.pass_time(0.02)
+        return self._call.result() if self._call.done() else None
+
+    def stop(self):
+        pass
+
+
+class SlowAnneal(AnnealTuner):
+    def ask(self, number):
+        process = getcurrent().process
+        process.pass_time(process.world.luck.choice([0, 0.5, 3]))
+        return super().ask(number)
 
 
 def range_of_trial(number):

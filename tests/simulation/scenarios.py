@@ -3,11 +3,16 @@
 import functools
 from contextlib import suppress
 
+from nni_airflow.algorithms.base import Outcome
 from nni_airflow.algorithms.catalogue import make_tuner
+from nni_airflow.algorithms.simple import AnnealTuner
+from nni_airflow.config.space import parse_space
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.champion.entries import Score, Version
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.steering.inbox import submit
+from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.errors import InputError
 from tests.simulation.actors import range_of_trial
 
@@ -150,4 +155,41 @@ class RepeatedItems(Plain):
             assert found == [(x + n, x + n) for x in own for _ in range(2)], "1, 3: not an unbroken run's results"
 
 
-SCENARIOS = [Plain, Deferring, Pipeline, Steering, Contest, Objective, RepeatedItems]
+class SlowTuner(Plain):
+    """It learns, and results arrive while it is at work."""
+
+    @classmethod
+    def keys(cls):
+        return super().keys() | {"tuner": {"name": "Anneal", "classArgs": {"seed": 1}}}
+
+    def check(self, run, state):
+        tuner, expected, records = AnnealTuner(parse_space(run.sweep.search_space), 1), [], []
+        Journal(run.storage).refresh(records.append)
+        for record in records:
+            if isinstance(record, r.Suggesting) or (isinstance(record, r.Suggested) and record.number == len(expected)):
+                expected.append(tuner.ask(len(expected)).parameters["x"])
+            elif isinstance(record, r.Finished):
+                tuner.tell(record.number, Outcome((-record.values[0],)))
+        found = [trial.value for trial in state.searches["search"].trials]
+        assert (found, len(found)) == (expected, TRIALS), "3: a suggestion has seen other results than the journal says"
+
+
+class LoweredBudget(Plain):
+    """A user lowers the budget while trials may wait at a runner."""
+
+    @classmethod
+    def keys(cls):
+        return super().keys() | {"maxTrialNumber": 2 * TRIALS}
+
+    def interfere(self, run):
+        with suppress(InputError):  # the run has ended, or not begun
+            submit(run, run.read_state(), {"action": "update", "maxTrialNumber": 2}, "someone")
+
+    def check(self, run, state):
+        tuner, trials = make_tuner(run.sweep, 0, None, ""), state.searches["search"].trials
+        for trial in trials:
+            is_withdrawn = state.requests and trial.number >= 2 and trial.state == "WAITING" and trial.is_queued
+            assert tuner.ask(trial.number).parameters["x"] == trial.value or is_withdrawn, "1: a trial has no result"
+
+
+SCENARIOS = [Plain, Deferring, Pipeline, Steering, Contest, Objective, RepeatedItems, SlowTuner, LoweredBudget]

@@ -163,13 +163,15 @@ def _simulating(scene):
         },
         "nni_airflow.runner.runner.install_standin": lambda variables, folder: variables,
         "nni_airflow.runner.channel.file_channel.read_if_present": actors.read_late,
-        "nni_airflow.engine.dispatch.placement._BRIEF_SECONDS": 2,
-        "nni_airflow.engine.dispatch.placement._TRIALS_TO_JUDGE_BY": 1,
+        "nni_airflow.engine.dispatch.sending_ahead._BRIEF_SECONDS": 2,
+        "nni_airflow.engine.dispatch.sending_ahead._TRIALS_TO_JUDGE_BY": 1,
+        "nni_airflow.engine.searches.guard.AlgorithmThread": actors.AlgorithmThread,
         "secrets.token_hex": lambda size: scene.world.luck.randbytes(size).hex(),
         "os.fsync": lambda descriptor: None,
     }
     with ExitStack() as stack:
         stack.enter_context(patch.multiple("nni_airflow.transport.storage", create=True, open=nfs.open_, os=nfs.OS))
+        stack.enter_context(patch.dict("nni_airflow.algorithms.catalogue._SIMPLE", Anneal=actors.SlowAnneal))
         for name, replacement in replacements.items():
             stack.enter_context(patch(name, replacement))
         logging.disable(logging.WARNING)

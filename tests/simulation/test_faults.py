@@ -9,21 +9,33 @@ from nni_airflow.engine.dispatch.watches import DecisionWatch
 from nni_airflow.engine.environments import commands
 from nni_airflow.engine.environments.pool import Pool
 from nni_airflow.engine.searches import search
+from nni_airflow.engine.searches.tuning import Tuning
 from nni_airflow.engine.steering import inbox
 from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.journal import Journal
+from nni_airflow.engine.stored.records import Finished
 from nni_airflow.runner.channel.file_channel import Lease
 from nni_airflow.runner.messages import Answer
 from nni_airflow.runner.runner import JobQueue, Runner
 from nni_airflow.transport import storage
 from nni_airflow.transport.storage import Folder
 from tests.simulation import nfs
-from tests.simulation.scenarios import SCENARIOS, Contest, Deferring, Objective, Pipeline, Plain, Steering
+from tests.simulation.scenarios import (
+    SCENARIOS,
+    Contest,
+    Deferring,
+    LoweredBudget,
+    Objective,
+    Pipeline,
+    Plain,
+    SlowTuner,
+    Steering,
+)
 from tests.simulation.scene import play
 from tests.simulation.world import World
 
 execute, commit_act_and_wait, take_next = Runner._execute, ActiveRun.commit_act_and_wait, JobQueue.take_next
-has_news = DecisionWatch._has_news
+has_news, take = DecisionWatch._has_news, Tuning.take
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
@@ -31,7 +43,8 @@ has_news = DecisionWatch._has_news
 def test_the_guarantees_hold_through_seeded_faults(scenario):
     runs = [[record["type"] for record in play(seed, scenario)] for seed in range(60)]
     assert max(run.count("TookOver") for run in runs) > 3
-    its_mark = {Deferring: "Paused", Steering: "Steered", Contest: "StageRestarted"}.get(scenario, "Concluded")
+    marks = {Deferring: "Paused", Steering: "Steered", Contest: "StageRestarted", SlowTuner: "Suggesting"}
+    its_mark = (marks | {LoweredBudget: "DequeueRequested"}).get(scenario, "Concluded")
     assert sum(its_mark in run for run in runs) > 5
 
 
@@ -80,7 +93,14 @@ def never_renew(watch, service, id, status, renew):
     return has_news(watch, service, id, status, False)
 
 
+def tell_a_new_tuner_at_once(tuning, record, is_recalled):
+    take(tuning, record, is_recalled=is_recalled)
+    if is_recalled and isinstance(record, Finished) and tuning._postponed:
+        tuning._postponed.pop()()
+
+
 FAULTS = {
+    "a late result is told early": (SlowTuner, Tuning, "take", tell_a_new_tuner_at_once, "has seen other results"),
     "repeated commands are executed": (Plain, Runner, "_execute", execute_repeats, "runs twice"),
     "sent before committed": (Plain, ActiveRun, "commit_act_and_wait", send_before_committing, "never committed"),
     "offsets forgotten": (Plain, Pool, "record_offsets", lambda pool: None, "counts twice"),

@@ -2,17 +2,18 @@
 
 import pytest
 
-from nni_airflow.engine.dispatch import placement
+from nni_airflow.engine.dispatch import sending_ahead
 from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.environments.provisioning import provision
 from nni_airflow.engine.environments.services import Services
+from nni_airflow.engine.stored import records as r
 from nni_airflow.testing import eventually
 
 
 @pytest.fixture(autouse=True)
 def all_trials_are_brief(monkeypatch):
-    monkeypatch.setattr(placement, "_BRIEF_SECONDS", 600)  # so that a busy machine makes no difference
+    monkeypatch.setattr(sending_ahead, "_BRIEF_SECONDS", 600)  # so that a busy machine makes no difference
 
 
 @pytest.fixture
@@ -39,6 +40,7 @@ def test_they_keep_to_the_concurrency_and_can_be_stopped_or_adopted(project, lin
     project.cli("--trial", "45", command="stop")
     eventually(lambda: project.states()[45] == "CANCELED")
     assert sorted(project.notes("began")) == ["40", "41"]
+    assert project.states()[42:45] == ["WAITING"] * 3
     let_go(project)
     assert process.wait(120) == 0, process.errors()
     assert [trial["value"] for trial in project.trials()] == [*range(45), None, *range(46, 50)]
@@ -82,3 +84,52 @@ def test_none_is_sent_to_wait_behind_a_process_that_takes_trial_after_trial(proj
     run = project.write(script, trialReuse="imports", maxTrialNumber=30).plan()
     Dispatcher(run, lookup=None).dispatch()
     assert len({trial["value"] for trial in project.trials()}) == 1
+
+
+def test_those_beyond_a_lowered_budget_are_withdrawn_and_run_if_it_is_raised_again(project, lined_up):
+    process = project.start("--resume")
+    project.cli("--max-trial-number", "44", command="update")
+    eventually(lambda: len(project.open().read_state().searches["search"].waiting) == 6)
+    let_go(project)
+    assert process.wait(120) == 0, process.errors()
+    assert project.states()[40:] == ["SUCCEEDED"] * 4 + ["CANCELED"] * 6
+    assert [trial["attempts"] for trial in project.trials()[44:]] == [0] * 6
+    project.file.write_text(project.file.read_text().replace("maxTrialNumber: 50", "maxTrialNumber: 47"))
+    project.run("--resume")
+    assert sorted(map(int, project.notes("began"))) == list(range(40, 47))
+
+
+def test_a_stop_rule_withdraws_those_that_have_not_begun(project):
+    script = "if number >= 30: wait_for(f'go{number}')\nnni.report_final_result(100 if number == 30 else 0)"
+    keys = {"trialConcurrency": 2, "maxTrialNumber": 40, "stop": {"target": 100}}
+    dispatcher = Dispatcher(project.write(script, **keys).plan(), lookup=None)
+
+    def steer():
+        progress = dispatcher.state.searches["search"]
+        if len(progress.trials) == 40:
+            let_go(project, range(30, 40) if len(progress.waiting) == 7 else [30])
+
+    assert dispatcher.dispatch(on_turn=steer)
+    assert project.states()[30:] == ["SUCCEEDED"] * 3 + ["CANCELED"] * 7
+    summary = project.run("--resume")
+    assert (summary["status"], summary["stoppedBy"], summary["trials"]["SUCCEEDED"]) == ("SUCCEEDED", "target", 33)
+
+
+@pytest.mark.parametrize(
+    ("tuner", "concurrency", "is_sent_ahead"),
+    [("Auto", 2, True), ("TPE", 2, True), ("TPE", 1, False), ("Anneal", 2, False)],
+)
+def test_a_tuner_that_learns_misses_few_results(project, tuner, concurrency, is_sent_ahead):
+    keys = {"trialReuse": "process", "trialConcurrency": concurrency, "maxTrialNumber": 70}
+    script = "time.sleep(0.03); nni.report_final_result(parameters['x'])"
+    run = project.write(script, tuner={"name": tuner}, objective={"mode": "maximize"}, **keys).plan()
+    dispatcher, queues = Dispatcher(run, lookup=None), []
+
+    def note(record):
+        if isinstance(record, r.Assigned):
+            queues.append((dispatcher.state.running - concurrency, len(dispatcher.state.searches["search"].finished)))
+
+    dispatcher.active.journal.subscribe(note)
+    assert dispatcher.dispatch()
+    assert all(queued <= results / 20 for queued, results in queues)
+    assert (len(queues), max(queued for queued, _ in queues) > 0) == (70, is_sent_ahead)

@@ -28,6 +28,8 @@ class UpstreamSearch(Search):
     """A stage that the last one builds on. If no trial of it had the champion's settings, it runs one more that has."""
 
     def conclude(self) -> Verdict | None:
+        if self._champions_trial():
+            self.await_tuner(self._state.elapsed)  # since its suggestion has the next number
         if not (trial := self._champions_trial()):
             return super().conclude()
         self._record(trial)

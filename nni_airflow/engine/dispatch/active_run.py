@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.environments.collecting import Collector
 from nni_airflow.engine.environments.health import poll_interval
 from nni_airflow.engine.environments.pool import Pool

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.champion.contest import OVERTAKEN
 from nni_airflow.engine.champion.publishing import OvertakenError, publish
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.dispatch.active_run import ActiveRun, take_over
 from nni_airflow.engine.dispatch.archiving import archive
 from nni_airflow.engine.dispatch.events import record_events
-from nni_airflow.engine.environments.clock import Clock
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.searches.rules import Verdict, item_verdict, recorded_verdict
 from nni_airflow.engine.stored import records as r

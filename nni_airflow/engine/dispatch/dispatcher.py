@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from nni_airflow.engine.champion.contest import OVERTAKEN
 from nni_airflow.engine.champion.publishing import OvertakenError
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.dispatch.active_run import ActiveRun, take_over
 from nni_airflow.engine.dispatch.closing import close
 from nni_airflow.engine.dispatch.events import record_events
@@ -14,7 +15,6 @@ from nni_airflow.engine.dispatch.placement import Placement
 from nni_airflow.engine.dispatch.responding import respond
 from nni_airflow.engine.dispatch.searches import Searches
 from nni_airflow.engine.dispatch.waiting import WaitMonitor
-from nni_airflow.engine.environments.clock import Clock
 from nni_airflow.engine.environments.commands import CommandSender
 from nni_airflow.engine.environments.log_tails import TailMirror
 from nni_airflow.engine.environments.provisioning import Lookup, resolve_variables
@@ -73,7 +73,7 @@ class Dispatcher:
         """Makes `dispatch` return soon. A signal handler may call it."""
         self._is_interrupted = True
         for search in self.searches.by_key.values():
-            search.algorithms.give_up()
+            search.algorithms.interrupt()
         self.active.clock.wake()
 
     def watch_arguments(self) -> dict[str, object]:

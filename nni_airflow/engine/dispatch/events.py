@@ -30,9 +30,8 @@ def record_events(active: ActiveRun) -> Iterator[tuple[Trial, Event]]:
     """Records all that has happened since the last call. It yields each event of a trial, once that is recorded."""
     for environment, event in active.pool.events():
         if isinstance(event, Gone):
-            had_a_queue = len(environment.recorded.jobs) > environment.service.slots
             for orphan in list(environment.recorded.jobs.values()):
-                active.journal.record(_after_loss(active, orphan, event.end, had_a_queue))
+                active.journal.record(_after_loss(active, orphan, event.end))
         elif isinstance(event, GpuReport):
             environment.gpus = [Gpu(**gpu) for gpu in event.gpus]
             active.journal.record(r.GpusSeen(environment.id, event.gpus))
@@ -45,6 +44,8 @@ def record_events(active: ActiveRun) -> Iterator[tuple[Trial, Event]]:
         elif trial := environment.recorded.jobs.get(event.job):
             if record := _record_of(active, trial, event):
                 active.journal.record(record)
+            if isinstance(event, Ended) and event.log is not None:
+                active.collector.take_log(trial, event.log.encode("latin-1"))
             yield trial, event
     active.collector.advance()
 
@@ -69,10 +70,10 @@ def _record_of(active: ActiveRun, trial: Trial, event: Event) -> r.Record | None
     return None
 
 
-def _after_loss(active: ActiveRun, trial: Trial, end: Status, had_a_queue: bool) -> r.Record:
+def _after_loss(active: ActiveRun, trial: Trial, end: Status) -> r.Record:
     """What becomes of a trial whose environment has ended under it."""
     if trial.current.stop_state != "CANCELED":
-        if had_a_queue and trial.current.started is None:
+        if trial.is_queued:
             return rerun(trial, "declined", "its environment ended before its turn")
         if active.pool.is_closing:
             return rerun(trial, "interruption", "the sweep ended before it did")

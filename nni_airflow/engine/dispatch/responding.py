@@ -45,7 +45,7 @@ def _value_for(active: ActiveRun, searches: Searches, trial: Trial, question: Va
         of_repeats = [
             one.given[name] for one in trial.repeats if name in one.given and contains(distribution, one.given[name])
         ]
-        values = of_repeats or searches.by_key[trial.search].algorithms.answer(trial, name, distribution)
+        values = of_repeats or searches.by_key[trial.search].answer(trial, name, distribution, active.elapsed)
         if not values:
             stage = active.run.last if trial.stage == CHAMPION else active.run.stages[trial.stage]
             peers = ranked(active.state.searches[search_key(stage.name, item_of(trial.search))].trials, stage.sweep)

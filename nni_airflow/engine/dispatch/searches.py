@@ -4,6 +4,7 @@ Only the searches that a record concerns are looked at again, so a free slot cos
 """
 
 import heapq
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -14,7 +15,8 @@ from nni_airflow.engine.champion.contest import ContestSearch, UpstreamSearch
 from nni_airflow.engine.dispatch.active_run import ActiveRun
 from nni_airflow.engine.dispatch.pacing import Pacing
 from nni_airflow.engine.reading.remembering import RUNS_REMEMBERED
-from nni_airflow.engine.searches.algorithms import SearchContext
+from nni_airflow.engine.reading.wording import mention
+from nni_airflow.engine.searches.context import SearchContext
 from nni_airflow.engine.searches.rules import Verdict, verdict_of_failed
 from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.stored import records as r
@@ -32,7 +34,9 @@ class Searches:
         self.concurrency = concurrency_of(self._run, self._state)
         self.by_key: dict[str, Search] = {}
         self._by_item: dict[str, list[Search]] = defaultdict(list)
-        context = SearchContext(self._run, self._state, self._record, active.services.checkpoints, cleanup, {})
+        context = SearchContext(
+            self._run, self._state, self._record, active.clock, active.services.checkpoints, cleanup
+        )
         for key, stage in self._run.searches.items():
             self._add(context, key, stage)
         self._changed = dict.fromkeys(self._by_item)
@@ -43,6 +47,8 @@ class Searches:
         self._growing: set[Search] = set()
         self._delayed: set[Search] = set()
         """Those whose next trial waits for its retry. They leave the queue meanwhile, so as not to block it."""
+        self._suggesting: dict[Search, None] = {}
+        """Those that wait for a slow tuner. They leave the queue too, and each keeps a slot free."""
         self._demands, self._running = _StageTotals(), _StageTotals()
         self._succeeded: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=RUNS_REMEMBERED))
         """By stage, the searches that have most lately."""
@@ -59,7 +65,7 @@ class Searches:
             backlogs[getattr(record, "search", None)].append(record)
         for key, search in self.by_key.items():
             for record in backlogs[key]:
-                search.algorithms.recall(record)
+                search.algorithms.take(record, is_recalled=True)
 
     @property
     def demand(self) -> int:
@@ -82,15 +88,20 @@ class Searches:
         return [search for search in self.in_line() if not self.pacing.wait_of(search)[0]] if self._has_room else []
 
     def held_back(self) -> list[tuple[float, str]]:
-        """For each that would start a trial but for its pacing: how many seconds it must wait, and why."""
+        """For each that would start a trial but for its pacing or its tuner: how many seconds to wait, and why."""
         waits = map(self.pacing.wait_of, [*self.in_line(), *self._delayed] if self._has_room else ())
-        return [wait for wait in waits if wait[0]]
+        chosen = (mention(search.key, len(search.progress.trials)) for search in self._suggesting)
+        return [
+            *(wait for wait in waits if wait[0]),
+            *((_REVIEW_SECONDS, f"the tuner is choosing {one}") for one in chosen),
+        ]
 
     def advance(self) -> Verdict | None:
         """Lets the searches take in what has happened. Returns the sweep's verdict, once it has one."""
         if (elapsed := self._active.elapsed) >= self._next_review:
             self._changed, self._next_review = dict.fromkeys(self._by_item), elapsed + _REVIEW_SECONDS
-        changed, self._changed = self._changed | dict.fromkeys(one.run.item for one in self._delayed), {}
+        held_back = dict.fromkeys(one.run.item for one in (*self._delayed, *self._suggesting))
+        changed, self._changed = self._changed | held_back, {}
         for searches in map(self._by_item.__getitem__, changed):
             for search in searches:
                 search.advance(elapsed)
@@ -101,17 +112,22 @@ class Searches:
         failed = {key: search.progress for key, search in self.by_key.items() if search in self._failed}
         return verdict_of_failed(failed, self._run) or (None if self._unfinished else Verdict("SUCCEEDED", None))
 
-    def suggest(self, search: Search) -> bool:
+    def suggest(self, search: Search, wait: float = math.inf) -> bool:
         """As `Search.suggest`. A tuner that fails leaves no record, so the search is looked at again in any case."""
         self._changed[search.run.item] = None
-        is_new = search.run.item and not search.progress.trials and search.stage.learns_from_other_items
+        is_new = (
+            search.run.item
+            and not search.progress.trials
+            and not search.progress.is_suggesting
+            and search.stage.learns_from_other_items
+        )
         if is_new and (siblings := self._succeeded[search.stage.name]) and not search.run.read_past():
             self._record(r.WarmStarted(search.key, list(reversed(siblings))))
-        return search.suggest(self._active.elapsed)
+        return search.suggest(self._active.elapsed, wait)
 
     @property
     def _has_room(self) -> bool:
-        return self._state.running < self.concurrency
+        return self._state.running + len(self._suggesting) < self.concurrency
 
     def _cap(self, name: str) -> int:
         """How many trials of that stage may run at once, over all its items."""
@@ -144,7 +160,7 @@ class Searches:
             return
         if isinstance(record, r.Amended):
             search.take_amendments()
-        search.algorithms.notice(record)
+        search.algorithms.take(record)
         self._changed[item_of(search.key)] = None
         if isinstance(record, r.Assigned):
             self._update(search)
@@ -155,7 +171,10 @@ class Searches:
         self._running.set(search, running := len(progress.running))
         is_delayed = running < demand and self.pacing.backoff_of(search)[0] > 0
         (self._delayed.add if is_delayed else self._delayed.discard)(search)
-        self._queue.set(search, running if running < demand and not is_delayed else None)
+        self._suggesting.pop(search, None)
+        if is_suggesting := running < demand and search.awaits_its_tuner:
+            self._suggesting[search] = None
+        self._queue.set(search, running if running < demand and not (is_delayed or is_suggesting) else None)
         if verdict and verdict.status == "SUCCEEDED" and search in self._unfinished:
             self._succeeded[search.stage.name].append(search.key)
         (self._unfinished.discard if verdict else self._unfinished.add)(search)

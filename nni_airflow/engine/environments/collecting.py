@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.champion.contenders import contender_of
-from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.ranking import ranked, winners
 from nni_airflow.engine.reading.wording import mention
@@ -33,6 +33,8 @@ _TRIES = 3  # for a file that cannot be copied. A machine that is out of reach i
 class _Fetch:
     trial: Trial
     with_output: bool
+    log: bytes | None = None
+    """If it came with the trial's end."""
     failures: int = 0
     problem: str = "it was not reached in time"
 
@@ -105,6 +107,12 @@ class Collector:
         if queue and self._clock.monotonic() - (queue.cut_off_at or math.inf) > self._run.sweep.orphan_timeout:
             return False
         return any(fetch.with_output and fetch.failures < _TRIES for fetch in fetches)
+
+    def take_log(self, trial: Trial, text: bytes) -> None:
+        """Spares the fetching of a log. It is called just after the trial's end is recorded."""
+        queue = self._queues.get(trial.current.service) or self._queues.get(trial.current.environment)
+        if queue and queue.due and queue.due[-1].trial is trial and trial.result:
+            queue.due[-1].log = text
 
     def advance(self) -> None:
         """Records the copies that are done, and begins the next ones."""
@@ -196,7 +204,7 @@ class Collector:
         service = self._services[attempt.service]
         site = service.site_of(attempt.environment)
         for path in (f"{attempt.folder}/{name}" for name in service.logs):
-            if (text := site.read(path)) is None:  # the site is gone, or the trial never began
+            if (text := site.read(path) if fetch.log is None else fetch.log) is None:  # it never began, or is gone
                 return False
             results.write(path, text)
         software = f"{attempt.folder}/{TRIAL_SOFTWARE}"

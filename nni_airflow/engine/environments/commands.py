@@ -7,7 +7,7 @@ from nni_airflow.config import hydra
 from nni_airflow.config.flags import as_flags
 from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.config.references import Reference, as_text
-from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.environments.pool import Pool
 from nni_airflow.engine.environments.uploading import Uploader, UploadError, linker_for
 from nni_airflow.engine.reading.linking import Linker, UnknownReferenceError
@@ -18,7 +18,7 @@ from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.platforms.base import EnvironmentService, secret_variable
-from nni_airflow.runner.messages import Answer, Command, Ended, Kill, NewParameters, Start
+from nni_airflow.runner.messages import TRIAL_LOG, Answer, Command, Dequeue, Ended, Kill, NewParameters, Start
 
 
 class CommandSender:
@@ -50,7 +50,7 @@ class CommandSender:
                 self._clock.wake()  # its slot is free again
 
     def _notice(self, record: r.Record) -> None:
-        if isinstance(record, r.Assigned | r.StopRequested | r.RefusedParameters):
+        if isinstance(record, r.Assigned | r.DequeueRequested | r.StopRequested | r.RefusedParameters):
             trial = self._journal.state.searches[record.search].trials[record.number]
             self.unsent[trial.current.job] = trial
         elif isinstance(record, r.Amended) and record.key == "trial_concurrency":
@@ -87,6 +87,7 @@ def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> l
             records_software=run.may_enter_a_champion(trial),
             metric_files=[[goal.metric, *goal.logged_in] for goal in sweep.objective if goal.logged_in],
             call=_call(run, trial) if stage.function_on(service.block) else None,
+            sends_log=not run.is_in_place(attempt) and service.logs == [TRIAL_LOG],
             variables={"NNI_TRIAL_JOB_ID": run.job_id(trial), "NNI_STAGE": stage.name, **run.plan.dates, **seed},
         )
     ]
@@ -94,6 +95,8 @@ def commands_for_trial(run: Run, trial: Trial, service: EnvironmentService) -> l
         commands.append(NewParameters(attempt.job, attempt.refused_phase, trial.number, None))
     if attempt.declared:
         commands.append(Answer(attempt.job, trial.parameters))
+    if attempt.is_dequeued:
+        commands.append(Dequeue(attempt.job))
     if attempt.stop_reason:
         commands.append(Kill(attempt.job))
     return commands

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
-from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.logs import TAIL_BYTES, TAIL_LOG
 from nni_airflow.engine.stored.run import Run

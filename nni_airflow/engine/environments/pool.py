@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from nni_airflow.config.fields import format_duration
-from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.environments.environment import POLLED, Environment, EnvironmentState, StopResult
 from nni_airflow.engine.environments.health import Health, lease_interval, poll_interval
 from nni_airflow.engine.environments.monitor import ServiceMonitor, environments_wanted

@@ -5,7 +5,7 @@ import posixpath
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.environments.collecting import Collector
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.linking import Linker, Upload

@@ -14,7 +14,11 @@ from nni_airflow.engine.stored.trial import Trial, item_of
 
 
 def shown_state(trial: Trial, state: State) -> TrialState:
-    return trial.state if trial.result or state.status == "RUNNING" else "CANCELED"
+    if trial.result:
+        return trial.state
+    shown: TrialState = "WAITING" if trial.is_queued else trial.state
+    is_over = state.status != "RUNNING" or (shown == "WAITING" and state.searches[trial.search].status != "RUNNING")
+    return "CANCELED" if is_over else shown
 
 
 def stage_status(progress: SearchState, state: State) -> RunStatus:

@@ -49,6 +49,8 @@ def _judge(trial: Trial, end: Ended, stage: Stage) -> Finished | Requeued:
     match end.cause:
         case "declined":
             return rerun(trial, "declined", "another sweep took its GPU first")
+        case "dequeued":
+            return rerun(trial, "declined", "it was withdrawn before it began, since no more trials were wanted")
         case "pruned":
             reason = f"it was pruned: {end.problem.rstrip('.')}".removesuffix(": ")
             return Finished(trial.search, trial.number, "EARLY_STOPPED", None, None, reason, end.at)

@@ -3,14 +3,18 @@
 import itertools
 import json
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import Any
 
+from nni_airflow.config.declared import Distribution
 from nni_airflow.config.pipeline import Stage, contest_rounds
 from nni_airflow.config.sweep import MAX_CONCURRENCY
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import first_few
-from nni_airflow.engine.searches.algorithms import Algorithms, SearchContext
+from nni_airflow.engine.searches.algorithms import Algorithms
+from nni_airflow.engine.searches.context import SearchContext
 from nni_airflow.engine.searches.rules import Verdict, failure_limit_verdict, final_verdict
 from nni_airflow.engine.searches.stopping import Situation, Tally, cannot_pay_for, rule_that_holds
 from nni_airflow.engine.stored import records as r
@@ -76,6 +80,8 @@ class Search:
         """Drops all that it holds beside the journal."""
         self.take_amendments()
         self.algorithms = Algorithms(self._context, self.key)
+        self._withdrawn: set[int] = set()
+        """The waiting trials that were sent ahead, and are no longer wanted."""
         self.verdict: Verdict | None = None
         self._tally = Tally()
         self.is_open = False
@@ -105,29 +111,51 @@ class Search:
             return 0
         return max(self.budget - len(progress.trials), 0)
 
+    @property
+    def next_trial(self) -> Trial | None:
+        """The one that gets its next slot. If there is none, the tuner is asked."""
+        return next((trial for number, trial in self.progress.waiting.items() if number not in self._withdrawn), None)
+
+    @property
+    def awaits_its_tuner(self) -> bool:
+        return self.algorithms.is_suggesting and not self.next_trial
+
     def demand(self, elapsed: float) -> int:
         """How many of its trials could be running now, given the slots."""
-        waiting = 0 if self.verdict else len(self.progress.waiting)
+        waiting = 0 if self.verdict else len(self.progress.waiting) - len(self._withdrawn)
         unfinished = len(self.progress.running) + waiting + self.trials_to_come(elapsed)
         return int(min(MAX_CONCURRENCY, unfinished))
 
-    def suggest(self, elapsed: float) -> bool:
-        """Asks the tuner for a trial, and records it as waiting, with its repeats. False if there is none for now."""
-        if not self.trials_to_come(elapsed):
-            return False
-        if suggestion := self.algorithms.ask():
-            found = suggestion.parameters, suggestion.memo, suggestion.variant
-            number = len(self.progress.trials)
-            self._record(r.Suggested(self.key, number, *found, round(elapsed, 3), repeats=self.stage.repeats))
-        elif not self.algorithms.failure:
-            self._record(r.TunerStalled(self.key))
-        return suggestion is not None
+    def suggest(self, elapsed: float, wait: float = math.inf) -> bool:
+        """Asks the tuner for a trial, and records it as waiting, with its repeats. False if there is none for now.
+
+        A tuner that needs more than `wait` seconds goes on in the background, and a later call records its suggestion.
+        """
+        return bool(self.trials_to_come(elapsed)) and self._ask(elapsed, wait)
+
+    def await_tuner(self, elapsed: float) -> None:
+        """Records the suggestion that is under way, if any. That must come before other uses of the tuner."""
+        if self.progress.is_suggesting and not self.verdict:
+            self._ask(elapsed, math.inf)
+
+    def answer(self, trial: Trial, name: str, distribution: Distribution, elapsed: float) -> list[Any]:
+        """As `Tuning.answer`."""
+        self.await_tuner(elapsed)
+        return [] if self.progress.is_suggesting else self.algorithms.tuning.answer(trial, name, distribution)
+
+    def objection_to(self, search_space: Any, elapsed: float) -> str | None:
+        """As `Tuning.objection_to`."""
+        self.await_tuner(elapsed)
+        if self.verdict or self.stage.sweep.algorithm.is_built_in:
+            return None
+        return self.algorithms.tuning.objection_to(search_space)
 
     def advance(self, elapsed: float) -> None:
         """Takes in what its parents have come to, and ends it if it is over."""
         if self.verdict:
             return
         self.verdict = self.early_verdict() or self._take_variants()
+        self._withdraw(elapsed)
         if not self.verdict and self._has_all_variants and not self.demand(elapsed):
             self.verdict = self.conclude()
         if self.verdict and self.verdict != (self.progress.status, self.progress.reason):
@@ -149,6 +177,7 @@ class Search:
         log.warning("The stage %s starts over, because %s.", self.key, reason)
         for search in searches:
             self._record(r.SearchRestarted(search.key, search.progress.revision, reason))
+            search.algorithms.release()
             search._reset()
         return True
 
@@ -177,6 +206,30 @@ class Search:
             f"It has nothing to run on: {'; '.join(passed)}. No combination of these has the same ancestors. "
             "Raise reduce, or reduce only one branch.",
         )
+
+    def _ask(self, elapsed: float, wait: float) -> bool:
+        if not self.algorithms.tuning.ask(wait):
+            if not self.progress.is_suggesting:
+                self._record(r.Suggesting(self.key))
+            return False
+        if suggestion := self.algorithms.tuning.take_suggestion():
+            found = suggestion.parameters, suggestion.memo, suggestion.variant
+            number = len(self.progress.trials)
+            self._record(r.Suggested(self.key, number, *found, round(elapsed, 3), repeats=self.stage.repeats))
+        elif not self.algorithms.failure:
+            self._record(r.TunerStalled(self.key))
+        return suggestion is not None
+
+    def _withdraw(self, elapsed: float) -> None:
+        """Takes back the trials that were sent ahead, and that would not be suggested now. They may yet be wanted."""
+        progress, self._withdrawn = self.progress, set()
+        limit = 0 if self.verdict or rule_that_holds(self._situation(elapsed)) else self.budget
+        for trial in [*progress.running.values(), *progress.waiting.values()] if limit < len(progress.trials) else ():
+            if trial.is_queued and trial.number >= limit and not trial.added_by:
+                if trial.state == "WAITING":
+                    self._withdrawn.add(trial.number)
+                elif not trial.current.is_dequeued:
+                    self._record(r.DequeueRequested(self.key, trial.number))
 
     def _situation(self, elapsed: float) -> Situation:
         reserved = self.run.contest_size_after(self.stage.name)

@@ -9,7 +9,7 @@ from nni_airflow.config import requests
 from nni_airflow.config.fields import format_duration
 from nni_airflow.config.pipeline import Stage
 from nni_airflow.config.sweep import STAGE
-from nni_airflow.engine.environments.clock import Clock
+from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.reading.ranking import ranked
 from nni_airflow.engine.reading.wording import format_parameters, mention
 from nni_airflow.engine.searches.search import Search
@@ -55,11 +55,11 @@ def _answer(
 ) -> Iterator[r.Record]:
     """Each record must have been applied before the next is asked for."""
     request, refusal = submission.request, None
+    space = request.search_space if isinstance(request, requests.Update) else None
     try:
         targets = check(run, state, request)
-        space = request.search_space if isinstance(request, requests.Update) else None
         for one, stage in targets[:1] if space is not None else ():
-            if objection := searches[one.search_of(stage.name)].algorithms.objection_to(space):
+            if objection := searches[one.search_of(stage.name)].objection_to(space, state.elapsed):
                 raise InputError(objection)
     except InputError as error:  # things have moved on since it was made
         targets, refusal = [], str(error)
@@ -69,6 +69,8 @@ def _answer(
     if isinstance(request, requests.Update) and request.trial_concurrency and not refusal:
         yield r.Amended(None, "trial_concurrency", run.sweep.trial_concurrency, request.trial_concurrency)
     for one, stage in targets:
+        if isinstance(request, requests.AddTrial) or space is not None:
+            searches[one.search_of(stage.name)].await_tuner(state.elapsed)
         yield from _in_stage(one, state, stage, submission, now)
 
 

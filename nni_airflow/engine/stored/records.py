@@ -175,6 +175,11 @@ class WarmStarted(SearchRecord):
 
 
 @dataclass
+class Suggesting(SearchRecord):
+    """The tuner was asked here, and is slow. Its next suggestion knows only the results before this record."""
+
+
+@dataclass
 class TunerStalled(SearchRecord):
     """The tuner was asked, and had nothing."""
 
@@ -205,6 +210,13 @@ class Assigned(TrialRecord):
     phase: int
     """Above 0 for a trial that goes on in the process of an earlier one."""
     code: str
+    is_sent_ahead: bool = False
+    """Whether it is to wait at the runner, since all slots are taken."""
+
+
+@dataclass
+class DequeueRequested(TrialRecord):
+    """It was sent ahead, and is no longer wanted. If it has begun meanwhile, it runs to its end."""
 
 
 @dataclass
@@ -326,9 +338,11 @@ CODEC: Codec[Record] = Codec(
         "StageRestarted": SearchRestarted,
         "Decided": Decided,
         "WarmStarted": WarmStarted,
+        "Suggesting": Suggesting,
         "TunerStalled": TunerStalled,
         "Suggested": Suggested,
         "Assigned": Assigned,
+        "DequeueRequested": DequeueRequested,
         "Began": Began,
         "Declared": Declared,
         "Annotated": Annotated,

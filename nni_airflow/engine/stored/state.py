@@ -51,6 +51,7 @@ class SearchState:
     ended: Counter[TrialState] = field(default_factory=Counter)
     recent_failures: list[Trial] = field(default_factory=list)
     """Since the run was last reopened, so that a resumed sweep gets a fresh allowance."""
+    is_suggesting: bool = False
     is_stalled: bool = False
     limits_when_finished_early: list[Any] | None = None
     """If a user has finished it early, the limits that it was planned with then."""
@@ -225,6 +226,7 @@ class State:
                 trial.proposals = record.memo.get("proposals", {})
             self._enqueue(trial, search)
         search.trials += trials
+        search.is_suggesting = False
         search.added += len(trials) * (record.added_by is not None)
         self.has_trials = True
 
@@ -234,8 +236,10 @@ class State:
                 search.limits_when_finished_early = record.limits
             case r.WarmStarted():
                 search.siblings = record.siblings
+            case r.Suggesting():
+                search.is_suggesting = True
             case r.TunerStalled():
-                search.is_stalled = True
+                search.is_suggesting, search.is_stalled = False, True
             case r.Offered():
                 search.variants += record.variants
                 search.has_all_variants, search.is_stalled = record.is_final, False
@@ -261,6 +265,8 @@ class State:
                 trial.current.inherited += len(record.values) * record.is_inherited
             case r.Assigned():
                 self._assign(trial, record, search)
+            case r.DequeueRequested():
+                trial.current.is_dequeued = True
             case r.Began():
                 trial.current.started = record.at
             case r.Declared():
@@ -309,7 +315,7 @@ class State:
         trial.attempt = Attempt(
             environment.service, record.environment, record.job, record.gpus, record.folder, record.phase, record.code
         )
-        trial.attempt.is_in_place = environment.is_in_place
+        trial.attempt.is_in_place, trial.attempt.is_sent_ahead = environment.is_in_place, record.is_sent_ahead
         if earlier:
             trial.attempt.follow(earlier)
         trial.attempts += 1

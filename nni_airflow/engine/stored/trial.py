@@ -42,6 +42,9 @@ class Attempt:
     phase: int
     code: str
     is_in_place: bool | None = None
+    is_sent_ahead: bool = False
+    is_dequeued: bool = False
+    """Whether the runner has been asked not to begin it."""
     started: float | None = None
     intermediates: list[Any] = field(default_factory=list)
     inherited: int = 0
@@ -141,6 +144,11 @@ class Trial:
     def violation(self) -> float:
         """By how much its parameter set breaks the constraints, in all. 0 if it meets them."""
         return sum(max(excess, 0) for excess in self.outcome.excess) if self.outcome and self.outcome.excess else 0
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it was sent ahead to wait at a runner, and has not begun."""
+        return bool(self.attempt and self.attempt.is_sent_ahead and self.attempt.started is None)
 
     @property
     def lineage(self) -> Lineage:

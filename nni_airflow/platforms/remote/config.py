@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from nni_airflow.config.fields import LocalPath, Secret, Text
-from nni_airflow.config.training_service import MachineSettings, ServiceBlock
+from nni_airflow.config.training_service import ChannelKind, MachineSettings, ServiceBlock
 from nni_airflow.errors import InputError
 
 
@@ -31,6 +31,7 @@ class RemoteBlock(ServiceBlock):
     service_class = "nni_airflow.platforms.remote.service:RemoteService"
 
     platform: Literal["remote"]
+    channel: ChannelKind = "websocket"
     machine_list: list[Machine] = Field(min_length=1)
 
     @property

@@ -45,6 +45,7 @@ from .questions import Questions
 _POLL_SECONDS, _SHORTEST_POLL = 0.025, 0.001
 _SHUTDOWN_SECONDS = 2.0  # how much later than its trial a shutdown may signal the runner
 _DRAIN_SECONDS = 1.0
+_SHORT_LOG = 8192  # bytes
 
 
 class Job:
@@ -123,6 +124,9 @@ class Job:
         problem, is_orderly = problem or describe_exit(code or 0), code == 0 and self._has_reported and not had_final
         ended = Ended(self.start.job, time.time(), cause, code, problem, log.tail(), is_orderly, *kept[:2])
         ended.is_unfair = self._is_unfair or kept.is_unfair
+        with suppress(OSError):
+            if self.start.sends_log and log.path.stat().st_size <= _SHORT_LOG:
+                ended.log = log.path.read_bytes().decode("latin-1")
         if cause == "exit" and code == 0 and self._questions.pruned is not None:
             ended.cause, ended.problem = "pruned", self._questions.pruned
         elif cause == "exit" and code == 0 and not self._has_final:

@@ -24,7 +24,7 @@ class Watched(NamedTuple):
 
 
 class Copies:
-    """Finds the containers that may have changed, by comparing each with its copy."""
+    """Finds the containers that have changed, by comparing each with its copy."""
 
     def __init__(self, differ: Callable[[Any, Any], Any] = operator.ne) -> None:
         self._differ = differ
@@ -37,15 +37,16 @@ class Copies:
         self._live.append(entry.live)
         self._saved.append(entry.saved)
 
-    def suspects(self) -> list[Watched]:
+    def changes(self) -> list[Watched]:
         try:
-            return list(itertools.compress(self._entries, map(self._differ, self._live, self._saved)))
+            suspects = list(itertools.compress(self._entries, map(self._differ, self._live, self._saved)))
         except Exception:  # an item such as an array refuses to be compared
-            return self._entries
+            suspects = self._entries
+        return [entry for entry in suspects if not is_same(entry.saved, entry.live)]
 
 
 class Versions:
-    """Finds the dicts that may have changed, by the number in each that CPython before 3.13 raises at every change.
+    """Finds the dicts that have changed, by the number in each that CPython before 3.13 raises at every change.
 
     With scikit-learn loaded, comparing them all with their copies would take as long as a short trial.
     """
@@ -67,8 +68,8 @@ class Versions:
             self._groups.append(_Group())
         self._groups[-1].add(entry, self._words)
 
-    def suspects(self) -> list[Watched]:
-        return [entry for group in self._groups for entry in group.suspects(self._words)]
+    def changes(self) -> list[Watched]:
+        return [entry for group in self._groups for entry in group.changes(self._words)]
 
 
 class _Group:
@@ -83,7 +84,7 @@ class _Group:
         self.entries.append(entry)
         self._versions, self._read = (*self._versions, words[_place_of_version(entry.live)]), None
 
-    def suspects(self, words: Any) -> list[Watched]:
+    def changes(self, words: Any) -> list[Watched]:
         if not self._read:
             places = [_place_of_version(entry.live) for entry in self.entries]
             self._read = operator.itemgetter(*places) if len(places) > 1 else lambda words: (words[places[0]],)

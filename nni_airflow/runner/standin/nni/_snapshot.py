@@ -23,7 +23,6 @@ from ._containers import (
     additions,
     copy_of,
     is_altered,
-    is_same,
     merge,
     new_items,
     refill,
@@ -62,8 +61,7 @@ class Snapshot:
         self._watch([sys.modules], "sys")
 
     def changes(self) -> list[Watched]:
-        suspects = (*self._dicts.suspects(), *self._sequences.suspects())
-        return [entry for entry in suspects if not is_same(entry.saved, entry.live)]
+        return [*self._dicts.changes(), *self._sequences.changes()]
 
     def additions(self, container: object) -> list[Any]:
         """Its new items, or for a dict its new keys."""
