@@ -3,7 +3,7 @@
 import itertools
 import json
 import random
-import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -31,23 +31,39 @@ class DeclaredCube(Cube):
     def point(self, row: Array) -> Values:
         return dict(self.space.parameters(super().point(row)))
 
-    def learn_conditions(self, points: Sequence[Values]) -> None:
-        rows = self.rows(points)
-        self.conditions = [
-            found for child in range(rows.shape[1]) for found in itertools.islice(self._causes(rows, child), 1)
-        ]
+    def learn_conditions(self, whole: Sequence[Values], cut_short: Sequence[Values]) -> None:
+        """A trial that is `cut_short` may lack a parameter for that reason. It counts only in a branch of its own."""
+        rows, others = self.rows(whole), self.rows(cut_short)
+        causes = (self._causes(rows, others, child) for child in range(rows.shape[1]))
+        self.conditions = [found for each in causes for found in itertools.islice(each, 1)]
 
-    def _causes(self, rows: Array, child: int) -> Iterator[Condition]:
+    def _causes(self, rows: Array, others: Array, child: int) -> Iterator[Condition]:
         """Each earlier parameter whose value tells, in all those rows, whether they have the parameter `child`."""
-        has_it = ~np.isnan(rows[:, child])
+        both = np.vstack([rows, others])
+        has_it = ~np.isnan(both[:, child])
         for parent in range(child if not has_it.all() else 0):
-            with_it, without = rows[has_it, parent], rows[~has_it, parent]
-            if (
-                not isinstance(self.dimensions[parent], Reals)
-                and not np.isnan(with_it).any()
-                and not np.isin(without, with_it).any()
-            ):
-                yield Condition(child, parent, without[~np.isnan(without)].tolist())
+            with_it, without = both[has_it, parent], rows[~has_it[: len(rows)], parent]
+            is_clear = not np.isnan(with_it).any() and not np.isin(without, with_it).any()
+            excluded = np.setdiff1d(both[:, parent], with_it)
+            tells = len(without) or len(excluded)
+            if is_clear and tells and not isinstance(self.dimensions[parent], Reals):
+                yield Condition(child, parent, excluded[~np.isnan(excluded)].tolist())
+
+
+class Tried:
+    """The values that finished trials have used. An objective that is given the same ones asks for no others."""
+
+    def __init__(self) -> None:
+        self._counts: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+
+    def add(self, used: Values, *, is_whole: bool) -> None:
+        """One failure may be chance, and would rule out all that the trial had yet to ask for."""
+        if names := tuple(sorted(used)):
+            self._counts[names][identity([used[name] for name in names])] += 1 + is_whole
+
+    def __contains__(self, values: Values) -> bool:
+        known = ((names, counts) for names, counts in self._counts.items() if values.keys() >= set(names))
+        return any(counts[identity([values[name] for name in names])] > 1 for names, counts in known)
 
 
 class DeclaredAutoTuner(Tuner):
@@ -61,28 +77,22 @@ class DeclaredAutoTuner(Tuner):
         self._widest: dict[str, Distribution] = {}
         self._has_grown = False
         self._used: dict[int, Values] = {}
-        self._seen: set[str] = set()
+        self._tried = Tried()
 
     def ask(self, number: int) -> Suggestion:
         generator, cube = random_for(self._seed, number), self._current_cube()
+        running = set(map(self._identity, self._search.running.values()))
         draws = (cube.point(np.array([generator.random() for _ in cube.dimensions])) for _ in range(20))
-        for values in itertools.chain(itertools.islice(next_points(self._search, self._seed, generator), 100), draws):
-            if (row := self._identity(values)) not in self._seen:
+        for found in itertools.chain(itertools.islice(next_points(self._search, self._seed, generator), 400), draws):
+            values = found | {n: _fitted(found[n], known, generator) for n, known in self._latest.items() if n in found}
+            if values not in self._tried and self._identity(values) not in running:
                 break
-        self._seen.add(row)
-        proposals = {
-            name: known | {"value": _fitted(values[name], known, generator)}
-            for name, known in self._latest.items()
-            if name in values
-        }
-        suggestion = Suggestion(
-            {name: values[name] for name in self._space.entries}, {"proposals": proposals, "row": row}
-        )
+        proposals = {name: known | {"value": values[name]} for name, known in self._latest.items() if name in values}
+        suggestion = Suggestion({name: values[name] for name in self._space.entries}, {"proposals": proposals})
         self.recall(number, suggestion)
         return suggestion
 
     def recall(self, number: int, suggestion: Suggestion) -> None:
-        self._seen.add(suggestion.memo["row"])
         self.accept(number, {}, suggestion.parameters | values_of(suggestion.memo["proposals"]))
 
     def accept(self, number: int, point: Point, parameters: Any) -> Any:
@@ -109,7 +119,8 @@ class DeclaredAutoTuner(Tuner):
                 self._widest[name], self._has_grown = wider, True
 
     def tell(self, number: int, outcome: Outcome) -> None:
-        self._search.running[number] = self._used.pop(number)
+        used = self._search.running[number] = self._used.pop(number)
+        self._tried.add(used, is_whole=bool(outcome.losses or outcome.infeasible_losses))
         self._search.tell(number, outcome)
 
     def _current_cube(self) -> DeclaredCube:
@@ -117,15 +128,16 @@ class DeclaredAutoTuner(Tuner):
             declared = {name: _dimension(name, one) for name, one in list(self._widest.items())[-MAX_PARAMETERS:]}
             self._search.cube = self._cube = DeclaredCube(Space(self._space.entries | declared))
             self._has_grown = False
-        whole = [one.point for one in self._search.results.kept if one.outcome.losses]  # others may have ended early
-        self._cube.learn_conditions(whole)
+        kept = self._search.results.kept
+        self._cube.learn_conditions(
+            *([one.point for one in kept if bool(one.outcome.losses) == w] for w in (True, False))
+        )
         return self._cube
 
     def _identity(self, values: Values) -> str:
         """The same for two trials that are expected to ask for the same values."""
         row = self._cube.as_tried(self._cube.rows([values]))[0]
-        active = {name: value for (name, value), at in zip(values.items(), row, strict=True) if not np.isnan(at)}
-        return f"{zlib.crc32(identity(active).encode()):x}"
+        return str(row.round(9).tolist())
 
 
 def _dimension(name: str, distribution: Distribution) -> Dimension:

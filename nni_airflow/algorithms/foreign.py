@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import random
 import sys
+import threading
 import traceback
 import warnings
 from collections import defaultdict, deque
@@ -29,6 +30,7 @@ _NNI_CLASSES = {
     "Metis": "nni.algorithms.hpo.metis_tuner.MetisTuner",
     "DNGO": "nni.algorithms.hpo.dngo_tuner.DNGOTuner",
 }
+_global_generators = threading.Lock()  # each search's tuner has a thread
 _folders: dict[str, Path] = {}  # where each custom module was last imported from
 
 
@@ -118,15 +120,16 @@ def _files_of(module_name: str, folder: Path) -> tuple[str, str]:
 @contextmanager
 def _seeded(*seeds: int | str) -> Iterator[None]:
     """Seeds the global generators, so that a tuner that uses them can be replayed."""
-    states = random.getstate(), np.random.get_state()
-    seed = random_for(*seeds).getrandbits(32)
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+    with _global_generators:
+        states = random.getstate(), np.random.get_state()
+        seed = random_for(*seeds).getrandbits(32)
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
 
 
 def _as_nni_gives(metric: Any) -> Any:

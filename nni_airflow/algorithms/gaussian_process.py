@@ -132,7 +132,8 @@ class GaussianProcess:
 
     def expecting(self, rows: Array) -> "GaussianProcess":
         """As if those rows had scored as it predicts, which takes away the hope of a surprise there."""
-        more = Data(rows, np.exp(self.predict(rows)[0]) - self._hyper.knee, np.zeros(len(rows)))
+        knee = self._hyper.knee  # a prediction far below it would be lost in the subtraction
+        more = Data(rows, np.maximum(np.exp(self.predict(rows)[0]), knee * 1e-9) - knee, np.zeros(len(rows)))
         model = GaussianProcess(
             Data(*map(np.concatenate, zip(self._data, more, strict=True))), self._hyper, self.likeness
         )

@@ -156,6 +156,8 @@ class Runner:
             if self._has_unannounced_events and time.monotonic() >= next_announcement:
                 self._has_unannounced_events, next_announcement = False, time.monotonic() + _TICK_SECONDS
                 self._wakeup.notify()
+                if self._socket:
+                    self._socket.announce_events()
         with self._queue_mutex:
             for job in list(self._jobs.values()):
                 job.stop("shutdown")
@@ -295,7 +297,8 @@ class Runner:
 
     def _emit(self, event: Event) -> None:
         self._channel.send(event)
-        if isinstance(event, Started):  # nothing waits for it, so it is announced with the next event
+        if isinstance(event, Started):  # nothing waits for it, so it is announced with the next event or tick
+            self._has_unannounced_events = True
             return
         self._last_event = time.monotonic()
         if self._queue.is_long and isinstance(event, (Metrics, Ended)):  # so that several share a commit

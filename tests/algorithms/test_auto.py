@@ -146,7 +146,7 @@ def objective(suggest):
     )
 
 
-def declared_search(count, crashes=()):
+def declared_search(count, crashes=(), objective=objective):
     tuner, calls, results = DeclaredAutoTuner(Space({}), 1), [], []
 
     def call(method, *arguments):
@@ -169,8 +169,39 @@ def declared_search(count, crashes=()):
             return value
 
         results.append(objective(suggest))
-        call("tell", number, Outcome((results[-1],)))
+        call("tell", number, Outcome(None if results[-1] is None else (results[-1],)))
     return results
+
+
+@pytest.mark.parametrize("asks_first", [False, True])
+def test_an_objectives_branch_that_always_fails_is_given_up(asks_first):
+    def failing(suggest):
+        branch = suggest("branch", {"type": "categorical", "choices": ["a", "b", "c"]})
+        if branch == "c":
+            if asks_first:
+                suggest("z", number_from(0.0, 1.0))
+            return None
+        return sum((suggest(name, number_from(0.0, 1.0)) - 0.3) ** 2 for name in {"a": "x", "b": "uvw"}[branch])
+
+    assert declared_search(60, objective=failing).count(None) <= 8
+
+
+def test_an_objectives_floats_with_a_step_are_not_repeated():
+    tried = []
+
+    def stepped(suggest):
+        tried.append(tuple(suggest(name, number_from(0.0, 1.0, step=0.1)) for name in "xy"))
+        return sum((value - 0.3) ** 2 for value in tried[-1])
+
+    declared_search(40, objective=stepped)
+    assert len(set(tried)) == 40
+
+
+def test_a_running_trial_that_is_predicted_far_below_all_results_breaks_nothing():
+    data = Data(np.array([[0.2], [0.8]]), np.array([0.0, 1.0]), np.zeros(2))
+    model = GaussianProcess(data, Hyperparameters(np.array([False]), np.zeros(5)))
+    model._worst = -100
+    assert np.isfinite(model.expecting(np.array([[0.5]])).predict(np.array([[0.4]]))).all()
 
 
 def test_it_learns_the_space_that_an_objective_declares_and_resumes_as_if_unbroken():

@@ -7,6 +7,7 @@ from nni_airflow.engine.dispatch.closing import release
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.environments.provisioning import provision
 from nni_airflow.engine.environments.services import Services
+from nni_airflow.engine.steering.inbox import submit
 from nni_airflow.engine.stored import records as r
 from nni_airflow.testing import eventually
 
@@ -133,3 +134,26 @@ def test_a_tuner_that_learns_misses_few_results(project, tuner, concurrency, is_
     assert dispatcher.dispatch()
     assert all(queued <= results / 20 for queued, results in queues)
     assert (len(queues), max(queued for queued, _ in queues) > 0) == (70, is_sent_ahead)
+
+
+def test_a_set_of_repeats_is_withdrawn_whole_or_not_at_all(project):
+    script = "if number >= 40: wait_for('go')\nnni.report_final_result(number)"
+    run = project.write(script, trialConcurrency=2, maxTrialNumber=30, repeats=4).plan()
+    dispatcher, requests = Dispatcher(run, lookup=None), [{"action": "update", "maxTrialNumber": 10}]
+
+    def steer():
+        progress = dispatcher.state.searches["search"]
+        if requests and len(progress.finished) == 40 and all(not progress.trials[n].is_queued for n in (40, 41)):
+            submit(run, dispatcher.state, requests.pop(), "someone")
+        if dispatcher.state.requests and len(progress.running) == 4:
+            project.signal("go")
+
+    assert dispatcher.dispatch(on_turn=steer)
+    assert (project.states()[:44], set(project.states()[44:])) == (["SUCCEEDED"] * 44, {"CANCELED"})
+
+
+def test_one_that_has_begun_shows_as_running_over_the_websocket_too(project):
+    script = "if number >= 30: wait_for('go')\nnni.report_final_result(number)"
+    service = {"platform": "local", "channel": "websocket"}
+    dispatcher = Dispatcher(project.write(script, maxTrialNumber=31, trainingService=service).plan(), lookup=None)
+    assert dispatcher.dispatch(on_turn=lambda: project.states()[30:] == ["RUNNING"] and project.signal("go"))

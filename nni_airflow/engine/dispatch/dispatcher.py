@@ -28,6 +28,8 @@ from nni_airflow.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_WAIT_FOR_TUNERS = 0.05  # seconds in each turn. A quick suggestion then shares a commit with the result before it
+
 
 class Dispatcher:
     """Making one takes the run over. Waking after a deferral and recovering from a crash are both just a new one."""
@@ -96,7 +98,8 @@ class Dispatcher:
         if self.state.canceled_by:
             return Verdict("CANCELED", f"{self.state.canceled_by} stopped it.")
 
-        while not (verdict := searches.advance()) and self._placement.fill_slots():
+        deadline = active.clock.monotonic() + _WAIT_FOR_TUNERS
+        while not (verdict := searches.advance()) and self._placement.fill_slots(deadline):
             pass  # a tuner had nothing, which may end its search and let another begin
         if verdict := verdict or self._waiting.lack_of_environments():
             return verdict
@@ -113,14 +116,14 @@ class Dispatcher:
         return None
 
     def _catch_up(self) -> None:
-        self.searches.replay(self._earlier_records)
-        self._earlier_records.clear()
-        self.active.count_time_from(self.state.elapsed)
-        self._waiting.reset()
         progress = [search.progress for search in self.searches.by_key.values()]
         if any(one.trials for one in progress):
             ended = sum(one.ended.total() for one in progress)
             log.info("Going on from %d finished trials, with %d to adopt.", ended, self.state.running)
+        self.searches.replay(self._earlier_records)
+        self._earlier_records.clear()
+        self.active.count_time_from(self.state.elapsed)
+        self._waiting.reset()
 
     def _end_with(self, verdict: Verdict) -> bool:
         """False if the contest must be held again. The champion may change while the environments stop."""

@@ -12,8 +12,6 @@ from nni_airflow.engine.searches.search import Search
 from nni_airflow.engine.stored import records as r
 from nni_airflow.runner.messages import Gpu
 
-_WAIT_FOR_TUNERS = 0.05  # seconds in each turn. A quick suggestion then shares a commit with the result before it
-
 
 @dataclass(frozen=True)
 class Slot:
@@ -29,12 +27,11 @@ class Placement:
         self._active, self._run, self._state, self._searches = active, active.run, active.state, searches
         self._ahead = SendingAhead(active, searches)
 
-    def fill_slots(self) -> bool:
+    def fill_slots(self, deadline: float) -> bool:
         """Assigns trials until no slot is free. A tuner is asked only then, so that it knows as many results as it can.
 
-        Returns whether it has stopped because a tuner had nothing in time, which may be the end of that search.
+        Returns whether it has stopped because a tuner had nothing by `deadline`, which may be the end of that search.
         """
-        deadline = self._active.clock.monotonic() + _WAIT_FOR_TUNERS
         while True:
             candidates = self._active.pool.candidates()
             slots = ((search, self.find_slot(candidates, search)) for search in self._searches.waiting_for_a_slot())

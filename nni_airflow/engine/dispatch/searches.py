@@ -35,7 +35,13 @@ class Searches:
         self.by_key: dict[str, Search] = {}
         self._by_item: dict[str, list[Search]] = defaultdict(list)
         context = SearchContext(
-            self._run, self._state, self._record, active.clock, active.services.checkpoints, cleanup
+            self._run,
+            self._state,
+            self._record,
+            active.clock,
+            active.pool.keep_alive,
+            active.services.checkpoints,
+            cleanup,
         )
         for key, stage in self._run.searches.items():
             self._add(context, key, stage)

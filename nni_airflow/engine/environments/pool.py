@@ -47,6 +47,7 @@ class Pool:
         self.monitors = {name: ServiceMonitor(service) for name, service in services.items()}
         self.environments: dict[str, Environment] = {}
         self.is_closing = False
+        self._last_act = clock.monotonic()
         self._take_concurrency()
         journal.subscribe(lambda record: self._take_concurrency() if isinstance(record, r.Amended) else None)
         if not run.is_debugged:
@@ -154,7 +155,17 @@ class Pool:
             elif one.state is EnvironmentState.READY and one.channel and one.outbox:
                 one.channel.send(one.outbox)
                 one.outbox = []
+        self._last_act = self._clock.monotonic()
         return min(map(self._poll, self.monitors.values()))
+
+    def keep_alive(self) -> None:
+        """Renews the leases of running trials if `act` is overdue, as while a slow tuner is led through the journal."""
+        if self._clock.monotonic() - self._last_act > lease_interval(self._sweep):
+            self._last_act = self._clock.monotonic()
+            self._journal.check_still_in_charge()
+            for one in self.environments.values():
+                if one.recorded.jobs and not one.is_retired:
+                    self._clock.in_background(functools.partial(one.service.renew_lease, one.id))
 
     def disconnect(self) -> None:
         """Blocks until the starts that are under way are done, so that whoever goes on with the run finds them."""

@@ -30,7 +30,7 @@ class Algorithms:
         return next((guard.failure for guard in self._guards() if guard.failure), None)
 
     @property
-    def is_suggesting(self) -> bool:
+    def is_at_work(self) -> bool:
         """Whether the tuner is at work in the background."""
         return bool(self._tuning and self._tuning.guard.has_begun and not self._tuning.guard.is_done())
 

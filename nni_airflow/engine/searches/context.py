@@ -22,6 +22,8 @@ class SearchContext:
     state: State
     record: Callable[[r.Record], None]
     clock: Clock
+    keep_alive: Callable[[], None]
+    """Renews the leases while the dispatcher waits for an algorithm."""
     checkpoints: str | None
     """A folder that every trial sees under this name, if there is one."""
     cleanup: ExitStack
@@ -41,6 +43,8 @@ class SearchContext:
     def guard_for(self, name: str, block: Algorithm, *, may_be_slow: bool = False) -> Guard:
         """Only a user's own algorithm has a time limit."""
         limit = math.inf if block.is_built_in else self.run.sweep.orphan_timeout
-        guard = Guard(name, self.clock, has_a_thread=may_be_slow or not block.is_built_in, time_limit=limit)
+        guard = Guard(
+            name, self.clock, self.keep_alive, has_a_thread=may_be_slow or not block.is_built_in, time_limit=limit
+        )
         self.cleanup.callback(guard.stop)
         return guard

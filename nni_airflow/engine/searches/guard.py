@@ -12,6 +12,7 @@ from nni_airflow.config.fields import format_duration
 from nni_airflow.engine.clock import Clock
 
 T = TypeVar("T")
+_LONGEST_WAIT = 0.2
 
 
 class Reply(NamedTuple):
@@ -43,7 +44,7 @@ class AlgorithmThread:
     def reply(self, seconds: float) -> Reply | None:
         """None if it takes longer than that. The dispatcher is then woken when it is there."""
         with suppress(queue.Empty):
-            return self._replies.get(timeout=min(seconds, threading.TIMEOUT_MAX))
+            return self._replies.get(timeout=seconds)
         self._should_wake = True
         return None if self._replies.empty() else self._replies.get()
 
@@ -61,7 +62,11 @@ class AlgorithmThread:
 class Guard:
     """Makes the calls of one algorithm. One that raises or hangs sets `failure`, and no more are made after that."""
 
-    def __init__(self, name: str, clock: Clock, *, has_a_thread: bool, time_limit: float = math.inf) -> None:
+    def __init__(
+        self, name: str, clock: Clock, keep_alive: Callable[[], None], *, has_a_thread: bool, time_limit: float
+    ) -> None:
+        """`keep_alive` is called again and again while it waits."""
+        self._keep_alive = keep_alive
         self.failure: str | None = None
         self._name, self._clock, self._time_limit = name, clock, time_limit
         self._thread = AlgorithmThread(clock) if has_a_thread else None
@@ -93,11 +98,18 @@ class Guard:
 
     def is_done(self, within: float = 0) -> bool:
         """Waits for up to so many seconds."""
-        if not self._reply and self._thread and self._deadline is not None:
-            left = self._deadline - self._clock.monotonic()
-            self._reply = self._thread.reply(max(min(within, left), 0))
-            if not self._reply and left <= within:
-                self._reply = Reply(error=f"gave no answer within orphanTimeout, {format_duration(self._time_limit)}.")
+        until = self._clock.monotonic() + within
+        while not self._reply and self._thread and self._deadline is not None:
+            self._keep_alive()
+            left = min(until, self._deadline) - self._clock.monotonic()
+            self._reply = self._thread.reply(max(min(left, _LONGEST_WAIT), 0))
+            if not self._reply and self._clock.monotonic() >= self._deadline:
+                limit = format_duration(self._time_limit)
+                self._reply = Reply(
+                    error=f"gave no answer within orphanTimeout, {limit}. Fix it or raise that, and resume."
+                )
+            elif self._clock.monotonic() >= until:
+                break
         return self._reply is not None
 
     def take(self) -> Any:

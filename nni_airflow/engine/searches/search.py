@@ -81,7 +81,7 @@ class Search:
         self.take_amendments()
         self.algorithms = Algorithms(self._context, self.key)
         self._withdrawn: set[int] = set()
-        """The waiting trials that were sent ahead, and are no longer wanted."""
+        """The waiting trials that are no longer wanted."""
         self.verdict: Verdict | None = None
         self._tally = Tally()
         self.is_open = False
@@ -105,9 +105,8 @@ class Search:
         progress = self.progress
         if not self.is_open or self.verdict or self.algorithms.failure:
             return 0
-        was_finished_by_a_user = progress.limits_when_finished_early == limits_of(self._planned)
         # A tuner that has nothing may have more after the next result.
-        if was_finished_by_a_user or progress.is_stalled or rule_that_holds(self._situation(elapsed)):
+        if self._was_finished_by_a_user or progress.is_stalled or rule_that_holds(self._situation(elapsed)):
             return 0
         return max(self.budget - len(progress.trials), 0)
 
@@ -118,7 +117,7 @@ class Search:
 
     @property
     def awaits_its_tuner(self) -> bool:
-        return self.algorithms.is_suggesting and not self.next_trial
+        return self.algorithms.is_at_work and not self.next_trial
 
     def demand(self, elapsed: float) -> int:
         """How many of its trials could be running now, given the slots."""
@@ -145,9 +144,9 @@ class Search:
 
     def objection_to(self, search_space: Any, elapsed: float) -> str | None:
         """As `Tuning.objection_to`."""
-        self.await_tuner(elapsed)
         if self.verdict or self.stage.sweep.algorithm.is_built_in:
             return None
+        self.await_tuner(elapsed)
         return self.algorithms.tuning.objection_to(search_space)
 
     def advance(self, elapsed: float) -> None:
@@ -221,15 +220,36 @@ class Search:
         return suggestion is not None
 
     def _withdraw(self, elapsed: float) -> None:
-        """Takes back the trials that were sent ahead, and that would not be suggested now. They may yet be wanted."""
+        """Takes back the parameter sets that have not begun, and would not be suggested now. They may yet be wanted."""
         progress, self._withdrawn = self.progress, set()
-        limit = 0 if self.verdict or rule_that_holds(self._situation(elapsed)) else self.budget
-        for trial in [*progress.running.values(), *progress.waiting.values()] if limit < len(progress.trials) else ():
-            if trial.is_queued and trial.number >= limit and not trial.added_by:
+        if not progress.waiting and not progress.running:
+            return
+        first = self._first_unwanted(elapsed)
+        for trial in [*progress.running.values(), *progress.waiting.values()] if first < len(progress.trials) else ():
+            has_begun = any(one.result or (one.attempts and not one.is_queued) for one in trial.parameter_set)
+            if trial.number >= first and not (has_begun or trial.added_by):
                 if trial.state == "WAITING":
                     self._withdrawn.add(trial.number)
                 elif not trial.current.is_dequeued:
                     self._record(r.DequeueRequested(self.key, trial.number))
+
+    def _first_unwanted(self, elapsed: float) -> float:
+        """The number from which on the tuner's trials are beyond a stop rule or the budget."""
+        # `total` has counted those that wait, and holds because of them.
+        if (
+            self.verdict
+            or self._was_finished_by_a_user
+            or rule_that_holds(self._situation(elapsed)) not in (None, "total")
+        ):
+            return 0
+        if (budget := self.budget) >= len(self.progress.trials):
+            return math.inf
+        own = [trial.number for trial in self.progress.trials if not trial.added_by]
+        return own[int(budget) - self.progress.added]
+
+    @property
+    def _was_finished_by_a_user(self) -> bool:
+        return self.progress.limits_when_finished_early == limits_of(self._planned)
 
     def _situation(self, elapsed: float) -> Situation:
         reserved = self.run.contest_size_after(self.stage.name)

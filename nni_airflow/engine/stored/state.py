@@ -52,6 +52,8 @@ class SearchState:
     recent_failures: list[Trial] = field(default_factory=list)
     """Since the run was last reopened, so that a resumed sweep gets a fresh allowance."""
     is_suggesting: bool = False
+    has_news_for_its_tuner: bool = False
+    """Whether the suggestion that is under way has missed something that may give the tuner more."""
     is_stalled: bool = False
     limits_when_finished_early: list[Any] | None = None
     """If a user has finished it early, the limits that it was planned with then."""
@@ -62,6 +64,9 @@ class SearchState:
     """The first trial that was suggested in today's search space."""
     declared: dict[str, Distribution] = field(default_factory=dict)
     """For each parameter that its Optuna objective has asked for, a distribution that holds all of its ranges."""
+
+    def note_news(self) -> None:
+        self.is_stalled, self.has_news_for_its_tuner = False, self.is_suggesting
 
     def folder(self, name: str) -> str:
         return f"{name}.{self.generation}" if self.generation else name
@@ -154,7 +159,8 @@ class State:
                 search = self.searches[name]
                 search.amendments[record.key] = record.was, record.value
                 if record.key == "search_space":
-                    search.space_since, search.is_stalled = len(search.trials), False
+                    search.space_since = len(search.trials)
+                    search.note_news()
             case r.Decided():
                 self.decisions[record.item] = record.champion
             case r.Concluded():
@@ -237,12 +243,14 @@ class State:
             case r.WarmStarted():
                 search.siblings = record.siblings
             case r.Suggesting():
-                search.is_suggesting = True
+                search.is_suggesting, search.has_news_for_its_tuner = True, False
             case r.TunerStalled():
-                search.is_suggesting, search.is_stalled = False, True
+                search.is_stalled = not (search.is_suggesting and search.has_news_for_its_tuner)
+                search.is_suggesting = False
             case r.Offered():
                 search.variants += record.variants
-                search.has_all_variants, search.is_stalled = record.is_final, False
+                search.has_all_variants = record.is_final
+                search.note_news()
             case r.SearchEnded():
                 search.status, search.reason, search.ended_at = record.status, record.reason, self.elapsed
             case r.SearchRestarted():
@@ -293,7 +301,7 @@ class State:
         trial.result, trial.proposals = record, {}
         search.finished.append(trial)
         search.ended[record.state] += 1
-        search.is_stalled = False
+        search.note_news()
         if record.state == "FAILED":
             search.recent_failures.append(trial)
         if len(results := [one.result for one in trial.parameter_set if one.result]) == len(trial.parameter_set):
