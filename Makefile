@@ -9,7 +9,7 @@ JS := tools/javascript
 MATRIX := 3.0.6 3.2.1 3.3.1 newest
 # Its Python comes from micromamba. Without that its tests are left out, except in CI.
 HAS_OLDEST := $(CI)$(MICROMAMBA)
-OF_AIRFLOW := tests/airflow tests/remote/test_ssh.py tests/clusters/test_kubernetes.py
+OF_AIRFLOW := tests/airflow tests/remote/test_ssh.py tests/remote/test_ssh_config.py tests/clusters/test_kubernetes.py
 # Where Airflow publishes the constraints of the version %. A path works too.
 CONSTRAINTS ?= https://raw.githubusercontent.com/apache/airflow/constraints-%/constraints-3.12.txt
 

@@ -11,6 +11,7 @@ BENCHMARKS = (
     "fleet",
     "ssh",
     "cluster",
+    "slurm",
     "footprint",
     "default_tuner",
     "sending_ahead",

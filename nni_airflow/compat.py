@@ -149,7 +149,6 @@ def ssh_hook(conn_id: str | None, **arguments: Any) -> "SSHHook":
         extra = ask_airflow(lambda: connection.extra_dejson) if connection else {}
         wish = extra.get("no_host_key_check", extra.get("ignore_hostkey_verification"))
         hook.no_host_key_check = str(wish).lower() == "true"
-    hook.conn_retry_attempts = 1  # the engine retries. Older providers make three attempts all the same.
     return hook
 
 

@@ -241,7 +241,7 @@ def add_sweep(
         per_service = arguments.of_an_urgent_task(map_index_template="{{ task.service }}")
         provision = ProvisionOperator.partial(task_id="provision", **of_run, **per_service).expand(service=plan.output)
         ready = ReadySensor.partial(
-            task_id="ready", timeout=file.sweep.start_timeout + 60, **waiting, **per_service
+            task_id="ready", timeout=file.sweep.queue_timeout + file.sweep.start_timeout + 60, **waiting, **per_service
         ).expand(service=plan.output)
         dispatch = DispatchOperator(task_id="dispatch", **waiting, **arguments.of_dispatch())
         release = ReleaseOperator(task_id="release", **of_run, **arguments.of_an_urgent_task())

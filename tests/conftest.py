@@ -84,7 +84,7 @@ def group_of(item):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """The long runs of tests that share a server begin first, so that no core is idle at the end."""
-    groups = ["airflow", "cluster", "celery", "demo", "wine", "plugin", "packaging", None]
+    groups = ["airflow", "cluster", "slurm", "celery", "demo", "wine", "plugin", "packaging", None]
     items.sort(key=lambda item: groups.index(group_of(item)))
 
 

@@ -12,7 +12,7 @@ metadata:
 rules:
   # To see how environments are, and why they wait.
   - {apiGroups: [""], resources: [pods, events], verbs: [list]}
-  # For `env`. No Secret can be read, and the cluster removes ours with their owners.
+  # For `env` and `storage`. No Secret can be read, and the cluster removes ours with their owners.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   # Without storage.localMountPoint, or with `channel: websocket`. Over a WebSocket, an exec takes both verbs.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
@@ -20,6 +20,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   # platform: kubeflow
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs], verbs: [create, list, delete]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [create, list, delete]}
   # platform: frameworkcontroller
   - {apiGroups: [frameworkcontroller.microsoft.com], resources: [frameworks], verbs: [create, list, delete]}
 ---

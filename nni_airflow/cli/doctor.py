@@ -37,7 +37,7 @@ def _findings(options: argparse.Namespace) -> Iterator[Finding]:
     yield check_airflow(root)
     yield (storage := check_root(root, file.name))
     try:
-        yield from check_services(file, lookup, options.timeout)
+        yield from check_services(file, lookup, options.timeout, root if storage.is_fine else "")
     except InputError as error:
         yield Finding("before any machine", False, str(error))
     names = experiments_of(file, root) if storage.is_fine else []

@@ -247,6 +247,7 @@ class Sweep(Block):
     stop_grace_period: Seconds = Field(10, description="From SIGTERM to SIGKILL.")
     orphan_timeout: PositiveSeconds = Field(1800, ge=1, description="How long runners outlive a dispatcher.")
     start_timeout: PositiveSeconds = Field(3600, description="How long an environment may take to be ready.")
+    queue_timeout: PositiveSeconds = Field(7 * 86400, description="How long a job may wait in Slurm or Kueue.")
     capacity_timeout: PositiveSeconds = Field(3600, description="How long to wait with nowhere to run.")
 
     stages: Annotated[Any, PlainValidator(_stages), PlainSerializer(_dump_stages)] = Field(

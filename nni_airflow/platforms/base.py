@@ -34,6 +34,7 @@ from nni_airflow.config.training_service import MachineSettings, ServiceBlock
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.runner.codec import to_line
 from nni_airflow.runner.messages import (
+    COMMANDS,
     FINISH,
     LEASE,
     PROTOCOL,
@@ -234,10 +235,18 @@ class EnvironmentService(ABC):
             grace_period=sweep.stop_grace_period,
             gpus_per_trial=self.most_gpus if self.machine else 0,
             gpu_holder=f"{self.context.experiment_id} {self.name}",
-            gpu_memory=max((s.sweep.trial_gpu_memory or 0 for s in stages if self.gpus_for(s)), default=0) or None,
+            gpu_needs=self._gpu_needs(),
             gpu_indices=self.machine.gpu_indices if self.machine else None,
             websocket=self.block.channel == "websocket",
         )
+
+    def _gpu_needs(self) -> list[list[Any]]:
+        """The only machine must suit every stage. One of several must suit some stage."""
+        sweep = self.context.sweep
+        needs = [[self.gpus_for(stage) or 0, stage.sweep.trial_gpu_memory] for stage in self.context.stages]
+        if len(sweep.services) > 1 or len(self.block.machines) > 1:
+            return needs
+        return [[self.most_gpus, max((memory or 0 for count, memory in needs if count), default=0) or None]]
 
     def manifests(self, environment: str) -> list[dict[str, Any]]:
         """What `nni-airflow render` prints: what `start` would submit, with secrets masked. It contacts nothing."""
@@ -283,7 +292,8 @@ class EnvironmentService(ABC):
         from nni_airflow.transport.relay import RelayChannel
 
         dial = functools.partial(self.dial, environment, status.port) if status.port else None
-        return RelayChannel(self.site_of(environment), folder_of(environment), epoch, offset, wake, dial)
+        sign = functools.partial(self._signed, environment, COMMANDS)
+        return RelayChannel(self.site_of(environment), folder_of(environment), epoch, offset, wake, dial, sign)
 
     def renew_lease(self, environment: str, *, until_resumed: bool = False) -> None:
         """Tells the runner that the run is still looked after. Without that, it ends after `orphanTimeout`.
@@ -305,8 +315,16 @@ class EnvironmentService(ABC):
         with self._installing if self.site else nullcontext():
             if self.site_of(environment).read(archive, limit=1) is None:
                 copy_file(self.context.results, archive, self.site_of(environment), archive)
-        self.site_of(environment).write(f"{folder_of(environment)}/{RUNNER}", runner_zip())
-        self.site_of(environment).write(f"{folder_of(environment)}/{SETTINGS}", to_line(vars(self.render(environment))))
+        # The runner comes last, since a node waits for that.
+        for name, data in ((SETTINGS, to_line(vars(self._settings_for(environment)))), (RUNNER, runner_zip())):
+            self.site_of(environment).write(f"{folder_of(environment)}/{name}", self._signed(environment, name, data))
+
+    def _settings_for(self, environment: str) -> Settings:
+        return self.render(environment)
+
+    def _signed(self, environment: str, name: str, data: bytes) -> bytes:
+        """A machine's site is closed to other users, so nothing there needs a signature."""
+        return data
 
     def read_status(self, environment: str) -> Status | None:
         """What the runner last wrote of itself, or None if it has written nothing."""

@@ -3,7 +3,8 @@
 import functools
 import json
 import logging
-import shlex
+import secrets
+import tempfile
 import threading
 import time
 from abc import abstractmethod
@@ -17,7 +18,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 from pydantic import BaseModel, SecretStr
 
 from nni_airflow.config import references
-from nni_airflow.config.fields import MASK
+from nni_airflow.config.fields import MASK, format_duration
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import (
     EnvironmentService,
@@ -27,32 +28,22 @@ from nni_airflow.platforms.base import (
     folder_of,
     secret_variable,
 )
+from nni_airflow.platforms.booting import boot_script
 from nni_airflow.platforms.cluster_config import ClusterBlock
 from nni_airflow.runner.codec import to_line
 from nni_airflow.runner.messages import (
     ENCODED_VARIABLES,
-    ENTRY,
     INDEX_VARIABLE,
     NODE_LOG,
     ROLE_VARIABLE,
-    RUNNER,
     Node,
     RunnerState,
     Settings,
     Status,
 )
-from nni_airflow.transport.storage import SharedFolder
+from nni_airflow.runner.signing import Signer, digest_of
+from nni_airflow.transport.storage import SharedFolder, Storage
 
-_FIND_PYTHON = """\
-for python in python3 python ''; do
-  "$python" -c 'import sys; sys.exit(sys.version_info < (3, 8))' 2>/dev/null && break
-done
-if [ -z "$python" ]; then
-  python3 -V >&2
-  echo 'The image has no Python 3.8 or later on its PATH. Use an image that has.' >&2
-  exit 127
-fi
-"""
 log = logging.getLogger(__name__)
 
 Listing = TypeVar("Listing")
@@ -60,30 +51,19 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 # Marks in the run's folder, since a platform forgets what it has deleted.
 _ATTEMPTED, _SUBMITTED, _END = "attempted", "submitted", "end.json"
+_KEY = "share-key"
+_TORCH_PORT = "23456"  # Kubeflow's
 _LONGEST_VARIABLE = 2**17 - 100  # Linux's limit
 _SHARE_DELAY = 90.0  # NFS may remember for a minute that a file does not exist
 _PARALLEL_READS = 16
 
 
-def boot_script(entry: str, seconds: float, advice: str) -> str:
-    """Waits for the environment's own entry script, which a share may show late, and runs it."""
-    return f"""{_FIND_PYTHON}\
-trap 'exit 143' TERM
-entry={shlex.quote(entry)} ticks={int(seconds * 5)}
-until [ -r "$entry" ]; do
-  if [ $((ticks -= 1)) -lt 0 ]; then echo "failed: $entry never appeared. "{shlex.quote(advice)} >&2; exit 1; fi
-  sleep 0.2
-done
-exec sh "$entry" "$python"
-"""
+class Share(NamedTuple):
+    """The folder where a run's runners work."""
 
-
-def entry_script(environment: str) -> bytes:
-    return f'exec "$1" -I -S "${{0%/*}}/{RUNNER}" --container {shlex.quote(environment)}\n'.encode()
-
-
-def python_command(code: str) -> list[str]:
-    return ["sh", "-c", f'{_FIND_PYTHON}exec "$python" -I -S -c "$0"', code]
+    path_on_nodes: str
+    site: Storage | None
+    """How Airflow reaches it. If that is None, the service's `site_of` must reach each environment's files."""
 
 
 class NodeCommand(NamedTuple):
@@ -132,15 +112,15 @@ class ClusterService(EnvironmentService, Generic[Listing]):
     def __init__(self, context: ServiceContext) -> None:
         super().__init__(context)
         block = self.block
-        container_mount, local_mount = block.mount_points
         self.roles = block.roles_by_rank(self.most_gpus)
         self.nodes = [Node(role.name, index, role.enough) for role in self.roles for index in range(role.count)]
         self.logs += [NODE_LOG.format(rank) for rank in range(1, len(self.nodes))]
         self.job = block.job
-        self.local_mount = local_mount
-        self.root_in_container = f"{container_mount.rstrip('/')}/nni/{context.experiment_id}"
-        self.site = SharedFolder(Path(local_mount, "nni", context.experiment_id)) if local_mount else None
+        self.root_on_nodes, self.site = self.share()
         self._submitted: dict[str, float] = {}
+        """By environment, when this process heard of its submission, by the monotonic clock."""
+        self._queued_since: dict[str, float] = {}
+        """And when that was, as a date."""
         self._has_run: set[str] = set()
         self._last_heard: dict[str, Status] = {}
         self._latest: tuple[float, Listing] | None = None
@@ -170,6 +150,12 @@ class ClusterService(EnvironmentService, Generic[Listing]):
     def cancel(self, environment: str) -> None:
         """Has the platform end the workload, queued or running. It may not exist."""
 
+    def share(self) -> Share:
+        """By default it is in the block's `mount_points`, and open to all users. It contacts nothing."""
+        on_nodes, on_airflow = self.block.mount_points
+        site = SharedFolder(Path(on_airflow, "nni", self.context.experiment_id)) if on_airflow else None
+        return Share(f"{on_nodes.rstrip('/')}/nni/{self.context.experiment_id}", site)
+
     def node_commands(self, environment: str, encoded_variables: str) -> list[NodeCommand]:
         """What each node of the environment is to run, by rank."""
         arguments = ["sh", "-c", self.boot(environment)]
@@ -189,18 +175,28 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         addresses = ",".join(f"@{rank}@" for rank in range(len(self.nodes)))
         return {"NNI_NODE_RANK": "@rank@", "NNI_NODE_COUNT": str(len(self.nodes)), "NNI_NODE_ADDRESSES": addresses}
 
+    def torch_variables(self) -> dict[str, str]:
+        """For `node_variables`: what PyTorch and torchrun read, where there are several nodes."""
+        count = str(len(self.nodes))
+        torch = {"MASTER_ADDR": "@0@", "MASTER_PORT": _TORCH_PORT}
+        torch |= {f"PET_{name}": value for name, value in (torch | {"NNODES": count, "NODE_RANK": "@rank@"}).items()}
+        return torch | {"RANK": "@rank@", "WORLD_SIZE": count} if len(self.nodes) > 1 else {}
+
     def boot(self, environment: str) -> str:
         """The shell script that starts the runner on a node."""
-        entry = f"{self.root_in_container}/{folder_of(environment)}/{ENTRY}"
+        folder = f"{self.root_on_nodes}/{folder_of(environment)}"
         if not self.site:
-            return boot_script(entry, self.context.sweep.orphan_timeout, "Airflow did not reach this Pod in time.")
-        return boot_script(entry, _SHARE_DELAY, f"Airflow wrote it under {self.local_mount}. Is that the same share?")
+            return boot_script(folder, self.context.sweep.orphan_timeout, "Airflow did not reach this Pod in time.")
+        return boot_script(
+            folder, _SHARE_DELAY, f"Airflow wrote it under {self.site.address()}. Is that the same share?"
+        )
 
     def check(self) -> None:
-        if not (on_nodes := self.block.mount_points.on_nodes).startswith("/"):
+        on_nodes, on_airflow = self.block.mount_points
+        if not on_nodes.startswith("/"):
             raise InputError(f"trainingService: {on_nodes!r} is in a container, so it must start with /.")
-        if self.local_mount and not Path(self.local_mount).is_dir():
-            raise InputError(f"trainingService: {self.local_mount} is not a folder. Mount the share there.")
+        if on_airflow and not Path(on_airflow).is_dir():
+            raise InputError(f"trainingService: {on_airflow} is not a folder. Mount the share there.")
 
     def render(self, environment: str) -> Settings:
         return replace(
@@ -219,7 +215,7 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             self.install(environment)
         self._write_marker(environment, _ATTEMPTED)
         self.submit(environment, encoded_variables)
-        self._write_marker(environment, _SUBMITTED)
+        self._write_marker(environment, _SUBMITTED, str(time.time()).encode())
 
     @_masking_secrets
     def status(self, environments: Sequence[str]) -> dict[str, Status]:
@@ -232,7 +228,13 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             if taken < self._submitted[environment]:
                 return self._merge(environment, Status(RunnerState.STARTING, "waiting for the cluster"))
             seen = self.workload_status(environment, listing)
-            return self._merge(environment, replace(seen, reason=self._masked(seen.reason)))
+            status = self._merge(environment, replace(seen, reason=self._masked(seen.reason)))
+            limit = self.context.sweep.queue_timeout
+            if status.is_queued and time.time() - self._queued_since[environment] > limit:
+                reason = f"it was still {status.reason} after queueTimeout, {format_duration(limit)}"
+                return Status(RunnerState.FAILED, reason)
+            age = time.monotonic() - taken
+            return status if seen.seconds_left is None else replace(status, seconds_left=seen.seconds_left - age)
 
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
             return dict(zip(submitted, pool.map(judge, submitted), strict=True))
@@ -253,7 +255,7 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             self.cancel(environment)
 
     def clear(self) -> None:
-        if self.site:
+        if self.site and self.site is not self.context.results:
             self.site.remove("")
 
     def _write_marker(self, environment: str, name: str, content: bytes = b"") -> None:
@@ -274,9 +276,24 @@ class ClusterService(EnvironmentService, Generic[Listing]):
     def _masked(self, text: str) -> str:
         return functools.reduce(lambda text, secret: text.replace(secret, MASK), self._secrets, text)
 
-    def install(self, environment: str) -> None:
-        super().install(environment)
-        self.site_of(environment).write(f"{folder_of(environment)}/{ENTRY}", entry_script(environment))
+    @functools.cached_property
+    def _key(self) -> str:
+        """The same in all of the run's processes."""
+        with suppress(FileExistsError):
+            self.context.results.create(_KEY, secrets.token_hex(32).encode())
+        return (self.context.results.read(_KEY) or b"").decode()
+
+    @functools.cached_property
+    def _code_digest(self) -> str:
+        with tempfile.TemporaryDirectory(prefix="nni-airflow-") as folder:
+            self.context.results.download(self.context.code.archive, copy := Path(folder, "code.zip"))
+            return digest_of(copy)
+
+    def _settings_for(self, environment: str) -> Settings:
+        return replace(self.render(environment), code_digest=self._code_digest)
+
+    def _signed(self, environment: str, name: str, data: bytes) -> bytes:
+        return Signer(self._key, environment).sign(name, data)
 
     def _check_access(self) -> None:
         """Nothing is to be made that could not be watched."""
@@ -307,10 +324,14 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             return seen
         if own and (own.state != RunnerState.STARTING or seen.state == RunnerState.READY):
             return own
-        return Status(RunnerState.STARTING, seen.reason or "starting its runner", beat=own.beat if own else 0)
+        if own and seen.is_queued:  # the listing is older than the runner
+            return own
+        reason = seen.reason or "starting its runner"
+        return Status(RunnerState.STARTING, reason, beat=own.beat if own else 0, is_queued=seen.is_queued)
 
     def _was_submitted(self, environment: str) -> bool:
-        if environment not in self._submitted and self._read_marker(environment, _SUBMITTED) is not None:
+        if environment not in self._submitted and (when := self._read_marker(environment, _SUBMITTED)) is not None:
+            self._queued_since[environment] = float(when or time.time())
             self._submitted[environment] = time.monotonic()
         return environment in self._submitted
 
@@ -336,15 +357,15 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             return self._latest
 
     def _encode_variables(self, variables: Variables) -> str:
-        env, secrets = dict(variables.env), list(variables.secrets)
+        env, hidden = dict(variables.env), list(variables.secrets)
         if self.job and self.job.secrets:
             job = self.block_with_secrets().job
             for role in job.task_roles:
                 for reference in references.split(job.entrypoint(role))[1]:
                     if reference[0] == "secrets":
-                        secrets.append(job.secret(reference))
-                        env[secret_variable(reference)] = secrets[-1]
-        encoded = json.dumps({"env": env, "secrets": secrets}).encode().hex()
+                        hidden.append(job.secret(reference))
+                        env[secret_variable(reference)] = hidden[-1]
+        encoded = json.dumps({"env": env, "secrets": hidden, "key": self._key}).encode().hex()
         if len(encoded) > _LONGEST_VARIABLE:
             raise StartError("env is above the limit of 60 KB, in which a secret counts twice. Mount large values.")
         return encoded

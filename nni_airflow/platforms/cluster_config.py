@@ -1,20 +1,30 @@
 """The keys that all clusters have, and those of clusters that can run an OpenPAI job."""
 
-from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, ValidationInfo, field_serializer, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_serializer, model_validator
 
 from nni_airflow.config import openpai_job, references
 from nni_airflow.config.fields import MASK, LocalPath, PositiveCount, Text
 from nni_airflow.config.training_service import MAX_NODES, Role, ServiceBlock, by_rank
 from nni_airflow.errors import InputError
+from nni_airflow.runner.secrecy import secrets_within
 
 NNI_IMAGE = "msranni/nni:latest"
 _AS_OPENPAI_RUNS_IT = 'set -eu\n[ -z "${BASH-}" ] || set -o pipefail\n'
+
+
+def _without_secrets(text: str, info: ValidationInfo) -> str:
+    if info.context and any(secrets_within(text)):
+        raise InputError("holds a secret, which would be stored with the run. Move it to the sweep's env.")
+    return text
+
+
+StoredText = Annotated[Text, AfterValidator(_without_secrets)]
+"""Text such as a shell line, in which a user might write a secret."""
 
 
 class MountPoints(NamedTuple):
@@ -48,9 +58,9 @@ class ClusterBlock(ServiceBlock):
         yield Role("trial", gpus=gpus)
 
     @property
-    @abstractmethod
     def mount_points(self) -> MountPoints:
-        """Where the folder is that runners and Airflow exchange files in."""
+        """Where the folder is that runners and Airflow exchange files in, unless its service has its own `share`."""
+        raise InputError(f"trainingService.platform: the block of {self.platform} lacks mount_points. Implement that.")
 
     @property
     def node_count(self) -> int:

@@ -5,10 +5,11 @@ from nni_airflow.config.fields import LocalPath, Megabytes, PositiveCount, Secon
 from nni_airflow.config.training_service import Role, ServiceBlock
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables
-from nni_airflow.platforms.cluster import ClusterService, NodeCommand
-from nni_airflow.platforms.cluster_config import ClusterBlock, MountPoints
+from nni_airflow.platforms.cluster import ClusterService, NodeCommand, Share
+from nni_airflow.platforms.cluster_config import ClusterBlock, MountPoints, StoredText
+from nni_airflow.platforms.remote.host import SshHost
 from nni_airflow.runner.messages import RunnerState, Status
-from nni_airflow.transport.storage import Folder
+from nni_airflow.transport.storage import Folder, Storage
 
 __all__ = [
     "ClusterBlock",
@@ -27,8 +28,12 @@ __all__ = [
     "Secret",
     "ServiceBlock",
     "ServiceContext",
+    "Share",
+    "SshHost",
     "StartError",
     "Status",
+    "Storage",
+    "StoredText",
     "Text",
     "Variables",
     "ask_airflow",

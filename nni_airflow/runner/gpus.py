@@ -37,6 +37,9 @@ class HostGpus:
             pynvml.nvmlInit()
             self._count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
+            self._count = 0
+            if any(not count for count, _ in settings.gpu_needs):
+                return  # it runs the stages that need none
             raise GpuError(
                 f"trialGpuNumber is {settings.gpus_per_trial}, but NVML found no GPU driver (nvmlInit: {error}). "
                 "Install the NVIDIA driver, or set trialGpuNumber: 0."
@@ -44,16 +47,21 @@ class HostGpus:
 
     def check_enough(self) -> None:
         """Refuses a request that no amount of waiting would meet."""
-        needed, memory = self._settings.gpus_per_trial, self._settings.gpu_memory
         if beyond := [index for index in self._settings.gpu_indices or () if index >= self._count]:
             raise GpuError(f"gpuIndices names GPU {beyond[0]}, but there are {self._count}, numbered from 0.")
+        lacks = [self._lack(*need) for need in self._settings.gpu_needs]
+        if lacks and all(lacks):
+            raise GpuError(lacks[0])
+
+    def _lack(self, needed: int, memory: float | None) -> str | None:
         gpus = self.query()
         if len(gpus) < needed:
             limits = " within gpuIndices and CUDA_VISIBLE_DEVICES" if len(gpus) < self._count else ""
-            raise GpuError(f"trialGpuNumber is {needed}, but there are {len(gpus)} GPUs{limits}. Ask for fewer.")
+            return f"trialGpuNumber is {needed}, but there are {len(gpus)} GPUs{limits}. Ask for fewer."
         sizes = sorted((gpu.memory_total or float("inf") for gpu in gpus), reverse=True)
-        if memory and sizes[needed - 1] < memory:
-            raise GpuError(f"trialGpuMemory is {memory:g} MB, but the GPUs have {sizes} MB. Ask for less.")
+        if needed and memory and sizes[needed - 1] < memory:
+            return f"trialGpuMemory is {memory:g} MB, but the GPUs have {sizes} MB. Ask for less."
+        return None
 
     def query(self) -> list[Gpu]:
         """The GPUs that trials may use. One that no longer answers is left out."""

@@ -1,7 +1,7 @@
 """`python runner.zip`: starts the runner of the folder that holds the zip, and returns.
 
 The sweep's `env` arrives on standard input, so that secrets touch no file and no command line. With
-`--container ID` it is a node's main process instead, lasts as long as the runner, and reads `env` from a variable.
+`--node FOLDER` it is a node's main process instead, lasts as long as the runner, and reads `env` from a variable.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import os
 import shutil
 import signal
 import socket
+import stat
 import sys
 import tempfile
 import time
@@ -38,6 +39,7 @@ from .messages import (
 )
 from .nodes import node_folder, read_status
 from .runner import Runner, write_status
+from .signing import ForgeryError, Signer
 from .system.current import guard, hand_off, try_lock
 
 _TERMINATION_LOG = "/dev/termination-log"  # Kubernetes shows the first 4 KB of it in the Pod's status
@@ -45,9 +47,11 @@ _TERMINATION_LOG = "/dev/termination-log"  # Kubernetes shows the first 4 KB of 
 
 def main() -> None:
     folder = Path(sys.argv[0]).resolve().parent
-    if sys.argv[1:2] == ["--container"]:
-        _run_in_container(folder, sys.argv[2])
     os.umask(os.umask(0o077) | 0o007)  # other users get no access to what we or the trials write
+    if sys.argv[1:2] == ["--node"]:
+        status, exit_code = _serve_on_a_node(Path(sys.argv[2]).resolve())
+        shutil.rmtree(folder, ignore_errors=True)  # the private copy of the zip, which `boot_script` has made
+        _leave(status, exit_code)
     piped = sys.stdin.buffer.read()
     if hand_off(piped, folder) or not _claim(folder):
         return
@@ -60,12 +64,13 @@ def main() -> None:
     guard(life.serve, life.conclude, folder / RUNNER_LOG)
 
 
-def read_settings(folder: Path) -> Settings | Status:
+def read_settings(folder: Path, signer: Signer | None = None) -> Settings | Status:
     """The settings, or else the end that they amount to."""
-    document = json.loads((folder / SETTINGS).read_bytes())
+    data = (folder / SETTINGS).read_bytes()
     try:
+        document = json.loads(signer.verify(SETTINGS, data) if signer else data)
         check_protocol(document.get("protocol"))
-    except ProtocolError as error:
+    except (ProtocolError, ForgeryError) as error:
         return Status(RunnerState.FAILED, str(error))
     return Settings(**document)
 
@@ -113,12 +118,6 @@ def _claim(folder: Path) -> bool:
     return False
 
 
-def _run_in_container(folder: Path, identifier: str) -> NoReturn:
-    os.umask(0)  # Airflow reads and removes these files, and is seldom the same user
-    status = _serve_in_container(folder, identifier)
-    _leave(status, exit_code=int(status.state != RunnerState.STOPPED))
-
-
 def _leave(status: Status, exit_code: int) -> NoReturn:
     last_words = f"{status.state}: {status.reason}"
     print(last_words, file=sys.stderr)
@@ -127,17 +126,18 @@ def _leave(status: Status, exit_code: int) -> NoReturn:
     sys.exit(exit_code)
 
 
-def _serve_in_container(folder: Path, identifier: str) -> Status:
+def _serve_on_a_node(folder: Path) -> tuple[Status, int]:
+    """How it has ended, and the exit code for that."""
     from .system.posix import supervise  # Windows cannot import it
 
-    settings = read_settings(folder)
+    if folder.stat().st_mode & stat.S_IWOTH:
+        os.umask(0)  # Airflow may be another user, and reads and removes these files
+    given = {"env": {}, "secrets": [], "key": ""}
+    given.update(json.loads(bytes.fromhex(os.environ.pop(ENCODED_VARIABLES, "")) or "{}"))
+    settings = read_settings(folder, Signer(str(given["key"]), folder.name))
     if isinstance(settings, Status):
         write_status(folder, settings)
-        return settings
-    if settings.environment != identifier:
-        return Status(
-            RunnerState.FAILED, f"{folder} belongs to the environment {settings.environment}, not to {identifier}"
-        )
+        return settings, 1
     place = os.environ[ROLE_VARIABLE], int(os.environ[INDEX_VARIABLE])
     rank = [(node["role"], node["index"]) for node in settings.nodes].index(place)
     own = node_folder(folder, rank)
@@ -145,10 +145,10 @@ def _serve_in_container(folder: Path, identifier: str) -> Status:
     try:
         (own / CLAIM).touch(exist_ok=False)
     except FileExistsError:
-        _leave(_refuse_second_life(own), exit_code=0)  # any other would bring on a third
-    given = json.loads(bytes.fromhex(os.environ.pop(ENCODED_VARIABLES, "")) or '{"env": {}, "secrets": []}')
+        return _refuse_second_life(own), 0  # any other code would bring on a third
     life = Supervisor(folder, settings, given, rank, os.environ.pop(ADDRESS_VARIABLE, socket.gethostname()))
-    return life.conclude(supervise(life.serve))
+    status = life.conclude(supervise(life.serve))
+    return status, int(status.state != RunnerState.STOPPED)
 
 
 def _refuse_second_life(own: Path) -> Status:

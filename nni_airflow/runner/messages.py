@@ -30,7 +30,6 @@ TOKEN = "token"  # admits its bearer to the WebSocket
 CLAIM = "claim"  # locked for as long as the runner lives
 RUNNER_LOG = "runner.log"
 SETUP_LOG = "setup.log"
-ENTRY = "entry.sh"  # what a container runs
 NODES = "nodes"  # holds a folder for each node but the first, with its own status, events and set-up log
 
 # A trigger's last renewal of a lease ends in one of these words, since its task may not be scheduled for days.
@@ -102,7 +101,8 @@ class Settings:
     gpus_per_trial: int = 0
     gpu_holder: str = ""
     """Runners with the same holder may share a GPU, since one dispatcher counts their trials."""
-    gpu_memory: float | None = None
+    gpu_needs: list[list[Any]] = field(default_factory=list)
+    """Each is a number of GPUs, and the megabytes for each or None. It must be able to meet one of them."""
     gpu_indices: list[int] | None = None
     websocket: bool = False
     path_prefix: str | None = None
@@ -118,6 +118,8 @@ class Settings:
     """For trials. In a value, `@3@` is the address of rank 3, and `@rank@` the node's own rank."""
     functions: list[list[Any]] = field(default_factory=list)
     """For each `trialFunction`: its command, its parameters' names if they are known, and whether it takes a trial."""
+    code_digest: str | None = None
+    """On a cluster, the SHA-256 of `code`."""
     python: str | None = None
     requirements: list[str] = field(default_factory=list)
     metrics: list[str] = field(default_factory=list)
@@ -171,6 +173,10 @@ class Status:
     wakeup_socket: str | None = None
     port: int | None = None
     gpus: list[dict[str, Any]] = field(default_factory=list)
+    is_queued: bool = False
+    """Whether it waits its turn in a healthy queue. That time counts only against `queueTimeout`."""
+    seconds_left: float | None = None
+    """Until its platform ends it, if it has a time limit."""
     protocol: int = PROTOCOL
 
     def __post_init__(self) -> None:

@@ -53,6 +53,7 @@ from .preparation import (
     trial_variables,
 )
 from .secrecy import secrets_of_trials
+from .signing import ForgeryError, Signer
 from .virtualenv import provide_python
 
 _TICK_SECONDS = 0.1
@@ -114,7 +115,9 @@ class Runner:
         interpreters = Interpreters(settings.environment, self._emit)
         self._host = Host(settings, *places, variables, masker, self._emit, rank, given.get("terminal"), interpreters)
         self._node_group = join_node_group(folder, self._host)
-        self._channel = ChannelFiles(folder, self._own)
+        self._channel = ChannelFiles(
+            folder, self._own, Signer(given["key"], settings.environment) if "key" in given else None
+        )
         self._wakeup = WakeupSocket(scratch)
         self._lease = Lease(folder, settings.orphan_timeout)
         step = "installing the requirements" if settings.requirements else "checking the code"
@@ -148,6 +151,8 @@ class Runner:
             self._beat()
             try:
                 self._read_commands()
+            except ForgeryError as error:
+                self.end(RunnerState.FAILED, str(error))
             except OSError as error:  # a share fails now and then, and the lease limits for how long it may
                 print(error, file=sys.stderr)
             if self._lease.has_expired(self._is_busy()):

@@ -46,12 +46,13 @@ class RelayChannel(Channel):
         offset: int,
         wake: Callable[[], None],
         dial: Callable[[], socket.socket] | None,
+        sign: Callable[[bytes], bytes] = bytes,
     ) -> None:
-        self.offset = offset
+        self.offset, self._sign = offset, sign
         self._site, self._folder, self._epoch, self._wake, self._dial = site, folder, epoch, wake, dial
         self._mutex = threading.Lock()
         self._inbound = b""  # fetched from `offset` on, and not yet received
-        self._outbound = encode([Hello()])  # from `_stored` on: not yet known to be in the runner's file
+        self._outbound = sign(encode([Hello()]))  # from `_stored` on: not yet known to be in the runner's file
         self._stored = 0
         self._nudges: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._last_traffic = time.monotonic()
@@ -62,7 +63,7 @@ class RelayChannel(Channel):
 
     def send(self, commands: Sequence[Command]) -> None:
         with self._mutex:
-            self._outbound += encode(commands)
+            self._outbound += b"".join(self._sign(encode([command])) for command in commands)
         self._nudges.put(None)
 
     def receive(self) -> list[Event]:

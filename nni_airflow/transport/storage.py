@@ -165,6 +165,10 @@ class Folder(Storage):
 class SharedFolder(Folder):
     """On a share whose other side runs as another user. So all that is made there is open to all."""
 
+    def make_private(self) -> None:
+        """Makes the folder for this user alone, where the other side is known to be the same one."""
+        self._with_parents("").mkdir(0o700, exist_ok=True)
+
     def append(self, path: str, offset: int, data: bytes) -> None:
         super().append(path, offset, data)
         if not offset:

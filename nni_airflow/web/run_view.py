@@ -21,7 +21,7 @@ from nni_airflow.engine.searches.rules import item_verdict
 from nni_airflow.engine.steering.inbox import submit, unanswered
 from nni_airflow.engine.stored.amending import amended_stage, concurrency_of, space_of
 from nni_airflow.engine.stored.format import Json
-from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.run import FIRST_WAIT, Run
 from nni_airflow.engine.stored.state import SearchState
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError, brief
@@ -169,6 +169,8 @@ class RunView:
             return "the journal's last batch was cut short, as by a power cut. Clear the task dispatch to go on"
         if is_abandoned and (state.is_deferred or not state.epoch):
             return "its DAG run has ended without it. Clear the task dispatch to go on, or use `nni-airflow stop`"
+        if not state.epoch and (queued := self.run.storage.read(FIRST_WAIT)):
+            return queued.decode()
         if not state.epoch:
             return "the first environment is starting. The tasks provision and ready show how it goes"
         if not state.is_deferred and (quiet := time.time() - state.heard_at) > _QUIET_SECONDS:

@@ -104,7 +104,7 @@ def test_two_sweeps_of_three_environments_share_a_share_and_nothing_on_it(projec
     try:
         for side in (project, rival):
             assert side.await_notes("began", 3) == [side.open().plan.experiment_id] * 3
-        entries = [path.read_text() for path in team.share.rglob("*.sh")]
+        entries = [path.read_bytes()[:64] for path in team.share.rglob("runner.zip")]
         assert len(set(entries)) == len(entries) == 6
         for side, process, platform in zip(
             (project, rival), processes, ("kubeflow", "frameworkcontroller"), strict=True

@@ -35,7 +35,7 @@ ALL_REDUCE = """
 """
 
 
-@pytest.mark.parametrize("platform", ["kubernetes", "kubeflow", "frameworkcontroller"])
+@pytest.mark.parametrize("platform", ["kubernetes", "kubeflow", "trainer", "frameworkcontroller"])
 def test_nodes_find_each_other_and_their_metrics_count_once(project, team, platform):
     project.write(ALL_REDUCE, trainingService=team.block(platform, nodes=3), maxTrialNumber=2).run()
     assert [(trial["value"], trial["intermediates"]) for trial in project.trials()] == [(10, [0])] * 2

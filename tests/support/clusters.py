@@ -15,6 +15,7 @@ WORKLOADS = {
     "secrets": "api/v1",
     "pytorchjobs": "apis/kubeflow.org/v1",
     "tfjobs": "apis/kubeflow.org/v1",
+    "trainjobs": "apis/trainer.kubeflow.org/v1alpha1",
     "frameworks": "apis/frameworkcontroller.microsoft.com/v1",
 }
 
@@ -37,6 +38,7 @@ class Team(Tenant):
         own = {
             "kubernetes": role | {"nodes": nodes},
             "kubeflow": {"operator": "pytorch-operator", "worker": role | {"replicas": nodes}},
+            "trainer": {"platform": "kubeflow", "operator": "trainer", "worker": role | {"replicas": nodes}},
             "frameworkcontroller": {"taskRoles": [role | {"name": "worker", "taskNumber": nodes}]},
         }
         return {"platform": platform, "connId": "cluster", "storage": self.mounted, **own[platform], **keys}

@@ -47,7 +47,7 @@ class TestSftp(StorageContract):
         from nni_airflow.platforms.remote.ssh import SshLink
 
         monkeypatch.setenv("AIRFLOW_CONN_BOX", json.dumps(host.connection()))
-        link = SshLink(lambda: SSHHook("box", conn_retry_attempts=1))
+        link = SshLink(lambda: SSHHook("box", conn_retry_attempts=1).get_conn())
         yield lambda: SftpFolder(lambda: link, "some/root")
         link.close()
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import yaml
 
+from tools.cluster.admission import serve_webhooks
 from tools.cluster.containers import PEERS
 from tools.cluster.control_plane import ControlPlane, Json
 from tools.cluster.node import Node
@@ -25,7 +26,8 @@ class LocalCluster:
         try:
             self.control.start(list(definitions(self._published)))
             self.node = Node(self.control)
-            Operators(self.control)
+            Operators(self.control, self._published)
+            self._webhooks = serve_webhooks(self.control)
         except BaseException:
             self.control.stop()
             raise
@@ -34,6 +36,7 @@ class LocalCluster:
     def __exit__(self, *_: object) -> None:
         self.control.stop()
         self.node.stop()
+        self._webhooks.shutdown()
 
 
 class Tenant:
@@ -52,6 +55,9 @@ class Tenant:
 
     def create(self, manifest: Json) -> Json:
         return self.control.create(manifest | {"metadata": manifest["metadata"] | {"namespace": self.namespace}})
+
+    def label(self, **labels: str) -> None:
+        self.control.patch(f"/api/v1/namespaces/{self.namespace}", {"metadata": {"labels": labels}})
 
     def items(self, resource: str, prefix: str = "api/v1") -> list[Json]:
         return list(self.control.get(self.path(resource, prefix))["items"])

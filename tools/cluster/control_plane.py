@@ -70,7 +70,8 @@ class ControlPlane:
         self._await("/readyz")
         for definition in definitions:  # before the garbage collector looks for kinds, which it does twice a minute
             self.create(definition)
-            self._await(f"/apis/{definition['spec']['group']}/v1/{definition['spec']['names']['plural']}")
+            spec = definition["spec"]
+            self._await(f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}")
         common = "--kubeconfig=admin.json --secure-port=0 --leader-elect=false"
         self._spawn("kube-scheduler", common)
         self._spawn("kube-controller-manager", f"{common} --controllers=garbagecollector,resourcequota")

@@ -15,6 +15,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import ServerConnection, serve
 from websockets.typing import Subprotocol
 
+from tools.cluster.admission import SIDECAR
 from tools.cluster.containers import Container, search_path
 from tools.cluster.control_plane import ControlPlane, Json, path_of
 
@@ -100,7 +101,7 @@ class RunningPod:
         self.container: Container | None = None
         self.is_deleted = False
         self._node, self._control = node, node.control
-        self._spec: Json = manifest["spec"]["containers"][0]
+        self._spec: Json = next(one for one in manifest["spec"]["containers"] if one["name"] != SIDECAR)
         self._folder = Path(tempfile.mkdtemp(dir=node.control.folder))
         self._is_ending = threading.Event()
         self._account: Json = {}
@@ -232,6 +233,11 @@ class RunningPod:
         entry = {"name": self._spec["name"], "image": self._spec["image"], "state": state}
         entry |= {"imageID": "", "ready": phase == "Running", "restartCount": 0}
         status = {"phase": phase, "podIP": self.address, "containerStatuses": [entry], **self._account}
+        if self.manifest["spec"]["containers"][0]["name"] == SIDECAR:
+            status |= {
+                "phase": "Running",
+                "containerStatuses": [entry | {"name": SIDECAR, "state": {"running": {}}}, entry],
+            }
         self._control.patch(
             f"{path_of(self.manifest)}/status",
             {"metadata": {"uid": self.manifest["metadata"]["uid"]}, "status": status},

@@ -1,4 +1,4 @@
-"""Stand-ins for Kubeflow's training operator and FrameworkController: they make a job's Pods as those do."""
+"""Stand-ins for Kubeflow's training operator, Kubeflow Trainer and FrameworkController. They make Pods as those do."""
 
 import json
 import threading
@@ -10,7 +10,13 @@ import yaml
 
 from tools.cluster.control_plane import ControlPlane, Json, path_of
 
-_KINDS = {"PyTorchJob": "kubeflow.org", "TFJob": "kubeflow.org", "Framework": "frameworkcontroller.microsoft.com"}
+_KINDS = {
+    "PyTorchJob": "kubeflow.org/v1",
+    "TFJob": "kubeflow.org/v1",
+    "TrainJob": "trainer.kubeflow.org/v1alpha1",
+    "Framework": "frameworkcontroller.microsoft.com/v1",
+}
+_RUNTIMES = "trainer.kubeflow.org_clustertrainingruntimes.yaml"
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 
@@ -39,13 +45,15 @@ _FRAMEWORK = _record(
 
 def definitions(published: Path) -> Iterator[Json]:
     """Kubeflow's own, if they are in the folder `published`. Without them, its jobs are not validated."""
-    for kind, group in _KINDS.items():
-        plural = f"{kind.lower()}s"
+    if (published / _RUNTIMES).exists():
+        yield yaml.load((published / _RUNTIMES).read_bytes(), yaml.CSafeLoader)
+    for kind, api_version in _KINDS.items():
+        plural, (group, version) = f"{kind.lower()}s", api_version.split("/")
         if (file := published / f"{group}_{plural}.yaml").exists():
             yield yaml.load(file.read_bytes(), yaml.CSafeLoader)
             continue
         schema = {"openAPIV3Schema": _FRAMEWORK if kind == "Framework" else _ANYTHING}
-        versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+        versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
         yield {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
@@ -65,19 +73,33 @@ class Operators:
     FrameworkController also deletes a Pod that has ended, and tells no one of a Pod that is refused.
     """
 
-    def __init__(self, control: ControlPlane) -> None:
+    def __init__(self, control: ControlPlane, published: Path) -> None:
         self._control = control
         self._jobs: dict[str, Json] = {}
-        for kind, group in _KINDS.items():
-            control.watch(f"/apis/{group}/v1/{kind.lower()}s", self._notice_job)
+        self._runtime: Json = {"containers": [{"name": "node", "image": "pytorch/pytorch"}]}
+        if (file := published / "torch-distributed-runtime.yaml").exists():
+            (job,) = control.create(yaml.safe_load(file.read_bytes()))["spec"]["template"]["spec"]["replicatedJobs"]
+            self._runtime = job["template"]["spec"]["template"]["spec"]
+        for kind, api_version in _KINDS.items():
+            control.watch(f"/apis/{api_version}/{kind.lower()}s", self._notice_job)
         control.watch("/api/v1/pods", self._notice_pod)
 
     def _notice_job(self, change: str, job: Json) -> None:
+        """A job that is suspended has no Pods."""
+        uid = job["metadata"]["uid"]
         if change == "DELETED":
-            self._jobs.pop(job["metadata"]["uid"], None)
-        elif job["metadata"]["uid"] not in self._jobs:
-            self._jobs[job["metadata"]["uid"]] = job
+            self._jobs.pop(uid, None)
+        elif job["spec"].get("runPolicy", job["spec"]).get("suspend"):
+            for pod in self._pods_of(job) if self._jobs.pop(uid, None) else ():
+                self._control.client.delete(path_of(pod))
+        elif uid not in self._jobs:
+            self._jobs[uid] = job
             threading.Thread(target=self._make_pods, args=(job,), daemon=True).start()
+
+    def _pods_of(self, job: Json) -> Iterator[Json]:
+        if job["kind"] == "TrainJob":
+            return _trainer_pods(job, self._runtime)
+        return _framework_pods(job) if job["kind"] == "Framework" else _kubeflow_pods(job)
 
     def _notice_pod(self, change: str, pod: Json) -> None:
         owners = [self._jobs.get(owner["uid"]) for owner in pod["metadata"].get("ownerReferences", ())]
@@ -98,7 +120,7 @@ class Operators:
         self._control.client.delete(path_of(pod))
 
     def _make_pods(self, job: Json) -> None:
-        for pod in _framework_pods(job) if job["kind"] == "Framework" else _kubeflow_pods(job):
+        for pod in self._pods_of(job):
             while self._control.client.get(path_of(job)).is_success:
                 try:
                     self._control.create(pod)
@@ -130,6 +152,24 @@ def _kubeflow_pods(job: Json) -> Iterator[Json]:
             yield _pod(
                 job, host, spec["template"], variables, labels={"training.kubeflow.org/replica-index": str(index)}
             )
+
+
+def _trainer_pods(job: Json, runtime: Json) -> Iterator[Json]:
+    trainer, (patch,) = job["spec"]["trainer"], job["spec"]["runtimePatches"]
+    (replicated,) = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+    template = replicated["template"]["spec"]["template"]
+    (patched,) = template["spec"]["containers"]
+    assert (replicated["name"], patched["name"], "env" in patched) == ("node", "node", False)
+    own = (
+        runtime["containers"][0]
+        | patched
+        | {key: trainer[key] for key in ("image", "command", "env") if key in trainer}
+    )
+    spec = runtime | template["spec"] | {"containers": [own | {"resources": trainer.get("resourcesPerNode", {})}]}
+    for index in range(trainer["numNodes"]):
+        name = f"{job['metadata']['name']}-node-0-{index}-{job['metadata']['uid'][:5]}"
+        marks = {"batch.kubernetes.io/job-completion-index": str(index)}
+        yield _pod(job, name, template | {"spec": spec}, {"PET_NODE_RANK": str(index)}, labels=marks, annotations=marks)
 
 
 def _framework_pods(job: Json) -> Iterator[Json]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from nni_airflow.config.pipeline import Stage
 from nni_airflow.engine.dispatch.active_run import ActiveRun
 from nni_airflow.engine.dispatch.searches import Searches
 from nni_airflow.engine.dispatch.sending_ahead import SendingAhead
@@ -56,7 +57,7 @@ class Placement:
         """For the search's next trial, which may be one that is yet to be suggested."""
         trial = search.next_trial
         homes = {ancestor.current.service for ancestor in trial.upstream.values()} if trial else ()
-        best: tuple[tuple[int, int, bool], Slot] | None = None
+        best: tuple[tuple[int, int, bool, bool], Slot] | None = None
         for environment in environments:
             if not environment.has_free_slot:
                 continue
@@ -69,6 +70,7 @@ class Placement:
             load = (
                 sum(sharing[gpu.index] for gpu in gpus),
                 len(environment.recorded.jobs),
+                environment.needs_a_successor(self._active.clock.time()),
                 environment.service.name not in homes,
             )
             if not best or load < best[0]:
@@ -87,6 +89,20 @@ class Placement:
                     yield f"{name} has {len(environment.gpus)} working GPUs, and a trial needs {needed}"
                 obstacles = ((gpu, self._obstacle(environment, gpu, search)) for gpu in environment.gpus)
                 yield from (f"GPU {gpu.index} of {name} {text}" for gpu, text in obstacles if text)
+
+    def why_it_never_fits(self, stage: Stage) -> str | None:
+        """Only once every machine has told what it has. A single one checks that itself, as it starts."""
+        pool, found = self._active.pool, []
+        for name, monitor in pool.monitors.items() if len(pool.monitors) > 1 else ():
+            needed, memory = monitor.service.gpus_for(stage), stage.sweep.trial_gpu_memory or 0
+            own = (one for one in pool.environments.values() if one.service is monitor.service and one.is_ready)
+            if not needed or not (environment := next(own, None)):
+                return None
+            if (count := sum((gpu.memory_total or math.inf) >= memory for gpu in environment.gpus)) >= needed:
+                return None
+            found.append(f"{name} has {count} of the {needed} GPUs{f' with {memory:g} MB' * bool(memory)}")
+        fix = "Lower its trialGpuNumber or trialGpuMemory, or add a machine."
+        return f"The stage {stage.name} fits on no machine: {'; '.join(found)}. {fix}" if found else None
 
     def _send_ahead(self) -> tuple[Search | None, Slot | None]:
         if not (found := self._ahead.next_in_queue()):

@@ -166,6 +166,8 @@ class Searches:
             return
         if isinstance(record, r.Amended):
             search.take_amendments()
+        for one in (search, *search.descendants) if isinstance(record, r.Reopened) else ():
+            one.reconsider()
         search.algorithms.take(record)
         self._changed[item_of(search.key)] = None
         if isinstance(record, r.Assigned):

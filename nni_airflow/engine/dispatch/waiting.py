@@ -10,6 +10,7 @@ from nni_airflow.engine.environments.commands import CommandSender
 from nni_airflow.engine.environments.environment import Environment
 from nni_airflow.engine.searches.rules import Verdict
 from nni_airflow.engine.stored import records as r
+from nni_airflow.engine.stored.trial import stage_of
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,8 @@ class WaitMonitor:
         self._active, self._searches, self._placement, self._sender = active, searches, placement, sender
         self._pool, self._state, self._clock = active.pool, active.state, active.clock
         self._last_decision = self._last_busy = self._clock.monotonic()
+        self._assigned = {stage_of(key) for key, search in active.state.searches.items() if search.finished}
+        """The stages that are known to fit somewhere."""
         active.journal.subscribe(self._notice)
 
     def reset(self) -> None:
@@ -30,7 +33,10 @@ class WaitMonitor:
         self._last_decision = self._last_busy = self._clock.monotonic()
 
     def lack_of_environments(self) -> Verdict | None:
-        """The sweep's end, if nothing runs and no environment can start."""
+        """The sweep's end, if a stage fits on no machine, or if nothing runs and no environment can start."""
+        for stage in self._active.run.pipeline.values():
+            if stage.name not in self._assigned and (lack := self._placement.why_it_never_fits(stage)):
+                return Verdict("FAILED", lack)
         if self._state.running or not self._pool.has_given_up:
             return None
         return Verdict("FAILED", "\n".join(str(monitor.problem) for monitor in self._pool.monitors.values()))
@@ -40,7 +46,7 @@ class WaitMonitor:
         now, limit = self._clock.monotonic(), self._active.run.sweep.capacity_timeout
         # The first start has its own deadline, and so has set-up.
         is_starting = (not self._state.has_trials or (one.status and one.status.beat) for one in self._pool.starting)
-        if self._state.running or any(is_starting) or self._searches.held_back():
+        if self._state.running or any(is_starting) or self._pool.is_queued or self._searches.held_back():
             self._last_busy = now
         has_timed_out, reason = now - self._last_busy > limit, None
         if has_timed_out or now - self._last_decision > _EXPLAIN_AFTER:
@@ -55,7 +61,7 @@ class WaitMonitor:
         return Verdict("FAILED", f"No trial could start within capacityTimeout, {format_duration(limit)}: {reason}.")
 
     def can_defer(self, after: float) -> bool:
-        """Whether trials run, nothing has needed deciding for `after` seconds, and a trigger could watch them."""
+        """Whether work runs or is queued, nothing has needed deciding for `after` seconds, and a trigger can watch."""
         environments = self._pool.environments.values()
         # A channel that has only just opened may not have brought the news that this dispatcher was woken for.
         quiet_since = max([self._last_decision, *(one.connected_at for one in environments)])
@@ -66,9 +72,12 @@ class WaitMonitor:
         # The trigger wakes a dispatcher for a silent runner, and that one must stay until it has found the silence too.
         if any(one.health.may_be_silent for one in environments):
             return False
-        return bool(self._state.running) and self._pool.is_settled and not any(map(self._needs_this_task, environments))
+        has_work = bool(self._state.running) or self._pool.is_queued
+        return has_work and self._pool.is_settled and not any(map(self._needs_this_task, environments))
 
     def _notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Assigned):
+            self._assigned.add(stage_of(record.search))
         if isinstance(record, r.Measured):
             is_a_decision = bool(self._active.run.searches[record.search].sweep.assessor)
         else:

@@ -1,5 +1,6 @@
 """What sensors and triggers wait for. A watch never writes the journal, and a poll reads only what is new."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -15,7 +16,7 @@ from nni_airflow.engine.steering.inbox import unanswered
 from nni_airflow.engine.stored.allowance import Allowance
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.journal import Journal
-from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.run import FIRST_WAIT, Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.platforms.base import EnvironmentService, folder_of
@@ -31,6 +32,8 @@ from nni_airflow.runner.messages import (
     Status,
 )
 from nni_airflow.transport.channel import read_events
+
+log = logging.getLogger(__name__)
 
 _SHOWN = 10  # of the best trials, and of the failed ones
 _RETRY_STARTING_AFTER = 600.0
@@ -93,6 +96,7 @@ class ReadyWatch(Watch):
         if self._is_left_to_dispatch:
             return {"state": "left"}
         if self.status.state == RunnerState.STARTING:
+            reason = self.status.reason
             try:
                 status = self.service.status([self._environment]).get(self._environment)
                 if status and not status.has_ended:
@@ -105,6 +109,9 @@ class ReadyWatch(Watch):
                 self.status = self._health.after_failed_poll(error, time.monotonic()) or self.status
             if self._health.was_never_reached(time.monotonic()):
                 return {"state": UNSEEN}
+            if self.status.is_queued and self.status.reason != reason:
+                log.info("%s is %s.", self.service.name, self.status.reason)
+                self.run.storage.write(FIRST_WAIT, f"{self.service.name} is {self.status.reason}".encode())
         return (
             None
             if self.status.state == RunnerState.STARTING

@@ -15,7 +15,7 @@ from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.reading.ranking import ranked, winners
 from nni_airflow.engine.reading.wording import mention
 from nni_airflow.engine.stored.journal import Journal
-from nni_airflow.engine.stored.records import Collected, Finished, Record
+from nni_airflow.engine.stored.records import Collected, Finished, Record, Reopened
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial, item_of
 from nni_airflow.errors import SweepError
@@ -144,6 +144,23 @@ class Collector:
             trial = self._journal.state.searches[record.search].trials[record.number]
             self._rank(record.search, [trial.parameter_set[0]])
             self._want(trial)
+        elif isinstance(record, Reopened):
+            self._forget(self._journal.state.searches[record.search].trials[record.number])
+
+    def _forget(self, trial: Trial) -> None:
+        """Its files are no longer wanted, and another trial may lead in its place."""
+        self._tried_again.discard(trial)
+        for queue in self._queues.values():
+            if queue.due and queue.due[0].trial is trial:
+                queue.copying = None
+            queue.due = deque(fetch for fetch in queue.due if fetch.trial is not trial)
+            queue.given_up = [fetch for fetch in queue.given_up if fetch.trial is not trial]
+        progress = self._journal.state.searches[trial.search]
+        led = self._leaders.pop((trial.search, progress.generation), [])
+        self._rank(trial.search, progress.finished)
+        for leader in self._leaders[trial.search, progress.generation]:
+            if leader not in led:
+                self._want(leader)
 
     def _rank(self, search: str, trials: list[Trial]) -> None:
         """Keeps, of those that lead so far and `trials`, the ones that a summary names or `reduce` passes on."""

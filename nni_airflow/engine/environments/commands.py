@@ -1,5 +1,6 @@
 """The commands that tell a runner about a trial. They follow from the journal, so any dispatcher can repeat them."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,16 +10,19 @@ from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.config.references import Reference, as_text
 from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.environments.pool import Pool
-from nni_airflow.engine.environments.uploading import Uploader, UploadError, linker_for
+from nni_airflow.engine.environments.uploading import LostOutputError, Uploader, UploadError, linker_for
 from nni_airflow.engine.reading.linking import Linker, UnknownReferenceError
 from nni_airflow.engine.reading.seeds import is_repeated, repeat_of, seed_of
-from nni_airflow.engine.searches.attempts import judge
+from nni_airflow.engine.reading.wording import title
+from nni_airflow.engine.searches.attempts import judge, rerun
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.platforms.base import EnvironmentService, secret_variable
 from nni_airflow.runner.messages import TRIAL_LOG, Answer, Command, Dequeue, Ended, Kill, NewParameters, Start
+
+log = logging.getLogger(__name__)
 
 
 class CommandSender:
@@ -40,14 +44,38 @@ class CommandSender:
             if trial.state != "RUNNING" or attempt.job != job or not environment or environment.is_retired:
                 continue
             try:
-                if attempt.started or self._uploader.has_uploaded(trial):
+                if not attempt.started and not all(ancestor.result for ancestor in trial.upstream.values()):
+                    self._put_back(trial)
+                elif attempt.started or self._uploader.has_uploaded(trial):
                     environment.outbox += commands_for_trial(self._run, trial, environment.service)
                 else:
                     self.unsent[job] = trial
             except (UploadError, UnknownReferenceError) as error:
+                if isinstance(error, LostOutputError) and self._may_run_again(error.trial, trial):
+                    self._put_back(trial)
+                    self._run_again(error.trial)
+                    continue
                 end = Ended(job, self._clock.time(), "broken", problem=str(error))
                 self._journal.record(judge(trial, end, self._run.stages[trial.stage]))
                 self._clock.wake()  # its slot is free again
+
+    def _may_run_again(self, lost: Trial, needed_by: Trial) -> bool:
+        """A contest must repeat the very trials that have won."""
+        return needed_by.stage != CHAMPION and lost.attempts <= self._run.stages[lost.stage].sweep.max_trial_losses
+
+    def _put_back(self, trial: Trial) -> None:
+        self._journal.record(rerun(trial, "declined", "it waits for a trial before it to run again"))
+        self._clock.wake()  # its slot is free again
+
+    def _run_again(self, lost: Trial) -> None:
+        """So do the trials that were built on it, since their results would belong to an output that is gone."""
+        searches = self._journal.state.searches.values()
+        later = [one for search in searches for one in search.finished if lost in one.upstream.values()]
+        later = [one for one in later if one.state != "CANCELED"]
+        log.warning("%s is run again, because its output was lost with its machine.", title(lost.search, lost.number))
+        for trial in (lost, *later):
+            self._uploader.forget(trial)
+            self._journal.record(r.Reopened(trial.search, trial.number))
 
     def _notice(self, record: r.Record) -> None:
         if isinstance(record, r.Assigned | r.DequeueRequested | r.StopRequested | r.RefusedParameters):

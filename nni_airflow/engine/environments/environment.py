@@ -67,7 +67,7 @@ class StopResult:
         return self.status if has_ended else None
 
 
-@dataclass
+@dataclass(eq=False)
 class Environment:
     """Only `Pool` changes its `state`. The journal has its opening, its retirement and its trials."""
 
@@ -89,6 +89,8 @@ class Environment:
     status: Status | None = None
     channel: Channel | None = None
     connected_at: float = -math.inf
+    trial_seconds: float = 0.0
+    """How long a trial may be expected to need."""
     gpus: list[Gpu] = field(default_factory=list)
     outbox: list[Command] = field(default_factory=list)
     """What is sent after the next commit."""
@@ -108,9 +110,20 @@ class Environment:
     @property
     def is_used_up(self) -> bool:
         """Whether it is to finish what it runs, and get no further trial."""
-        if self.recorded.was_used and not self.service.reuses:
+        if (self.recorded.was_used and not self.service.reuses) or self._ends_within(self.trial_seconds):
             return True
         return self.is_ready and self.status is not None and not self.service.accepts_trials(self.status)
+
+    def needs_a_successor(self, now: float) -> bool:
+        """Whether one that waits in the queue for as long as it did would be ready only once it is used up."""
+        ready_at = self.recorded.ready_at or now
+        lead = min(ready_at - self.recorded.opened_at, now - ready_at)  # so that it has half of its time to itself
+        return self.service.reuses and (self.is_used_up or self._ends_within(self.trial_seconds + lead))
+
+    def _ends_within(self, seconds: float) -> bool:
+        """A new one takes a trial in any case, since a longer trial can go on from its checkpoint."""
+        left = self.status.seconds_left if self.status and self.recorded.was_used else None
+        return left is not None and left < seconds
 
     @property
     def may_have_a_runner(self) -> bool:

@@ -20,7 +20,7 @@ class Health:
 
     def __init__(self, sweep: Sweep, now: float) -> None:
         self._sweep = sweep
-        self.watched_since = self._answered = self._heard = now
+        self.watched_since = self._starting_since = self._answered = self._heard = now
         self._last_beat = 0, False
         self._latest = Status(RunnerState.STARTING, "starting")
         self._first_beat: int | None = None
@@ -51,7 +51,9 @@ class Health:
             return status
         if has_runner and now - self._heard > silence:
             return Status(RunnerState.LOST, f"its runner has been silent for {format_duration(silence)}")
-        if status.state == RunnerState.STARTING and now - self.watched_since > self._sweep.start_timeout:
+        if status.is_queued:
+            self._starting_since = now
+        if status.state == RunnerState.STARTING and now - self._starting_since > self._sweep.start_timeout:
             limit = format_duration(self._sweep.start_timeout)
             state = (
                 RunnerState.FAILED if status.beat else RunnerState.UNREACHABLE

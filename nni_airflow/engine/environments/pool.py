@@ -19,6 +19,7 @@ from nni_airflow.engine.stored.amending import concurrency_of
 from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
+from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.platforms.base import StartError, Variables
 from nni_airflow.runner.messages import Event, Gpu, ProtocolError, RunnerState, Status
@@ -49,7 +50,9 @@ class Pool:
         self.is_closing = False
         self._last_act = clock.monotonic()
         self._take_concurrency()
-        journal.subscribe(lambda record: self._take_concurrency() if isinstance(record, r.Amended) else None)
+        finished = (trial for search in journal.state.searches.values() for trial in search.finished)
+        self._trial_seconds = max(map(_seconds_needed, finished), default=0.0)
+        journal.subscribe(self._notice)
         if not run.is_debugged:
             run.forget_provisioned_except(services)
         provisioned = run.unadopted(journal.state, services)
@@ -70,6 +73,11 @@ class Pool:
             and not (one.service.is_elastic and one.is_ready and not one.recorded.jobs)
             for one in self.environments.values()
         )
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether an environment waits its turn in a healthy queue."""
+        return any(one.status and one.status.is_queued and not one.is_retired for one in self.environments.values())
 
     @property
     def has_given_up(self) -> bool:
@@ -111,13 +119,13 @@ class Pool:
             if not one.is_retired:
                 serving[one.service.name].append(one)
         for name, wanted in environments_wanted(demand, self.monitors, serving).items():
-            monitor, own = self.monitors[name], serving[name]
+            monitor, own = self.monitors[name], self._without_the_ending(serving[name], wanted)
             for idle in sorted((one for one in own if one.idle_since), key=lambda e: (not e.is_used_up, e.is_ready)):
                 stays = may_grow and idle.service.reuses and now - (idle.idle_since or now) < _IDLE_SECONDS
                 if idle.is_used_up or (len(own) > wanted and not stays):
                     self.retire(idle, "it is no longer needed")
                     own.remove(idle)
-            missing = wanted - sum(not (one.is_used_up and monitor.service.reuses) for one in own)
+            missing = wanted - len(own)
             if monitor.failures:  # one at a time is enough to find out whether it works again
                 is_trying = any(one.is_retry and not one.is_ready for one in own)
                 missing = 0 if is_trying or now < monitor.next_start else min(missing, 1)
@@ -188,6 +196,23 @@ class Pool:
         known = self._run.read_state().environments if started else {}
         return [one for one in started if one.id not in known or known[one.id].retired_because]
 
+    def _without_the_ending(self, environments: list[Environment], wanted: int) -> list[Environment]:
+        """Those that need no successor. Any other is retired once it is idle, and of no more use or replaced."""
+        ending = [one for one in environments if one.needs_a_successor(self._clock.time())]
+        lasting = [one for one in environments if one not in ending]
+        for one in ending:
+            if one.idle_since and (one.is_used_up or sum(other.is_ready for other in lasting) >= wanted):
+                self.retire(one, "it is no longer needed")
+        return lasting
+
+    def _notice(self, record: r.Record) -> None:
+        if isinstance(record, r.Amended):
+            self._take_concurrency()
+        elif isinstance(record, r.Finished):
+            seconds = _seconds_needed(self._journal.state.searches[record.search].trials[record.number])
+            for one in self.environments.values() if seconds > self._trial_seconds else ():
+                self._trial_seconds = one.trial_seconds = seconds
+
     def _take_concurrency(self) -> None:
         for service in self._services.values():
             service.concurrency = concurrency_of(self._run, self._journal.state)
@@ -203,6 +228,7 @@ class Pool:
         state = state if recorded.retired_because is None else EnvironmentState.RETIRED
         health, is_retry = Health(self._sweep, self._clock.monotonic()), bool(monitor and monitor.failures)
         environment = self.environments[id] = Environment(id, service, recorded, health, state, is_retry)
+        environment.trial_seconds = self._trial_seconds
         if not monitor:
             self.retire(environment, "it was started for debugging")
         return environment
@@ -305,6 +331,9 @@ class Pool:
         if (status := environment.health.after_poll(status or missing, self._clock.monotonic())).has_ended:
             self._lose(environment, status)
             return
+        if status.is_queued and environment.recorded.ready_at:
+            self._lose(environment, Status(RunnerState.LOST, "the cluster took it back"))
+            return
         environment.status = status
         if status.state == RunnerState.READY and not environment.is_ready:
             self._connect(environment, status)
@@ -347,3 +376,9 @@ class Pool:
         else:
             log.warning("Environment %s has ended: %s", environment.id, end.reason)
         self.retire(environment, end.reason)
+
+
+def _seconds_needed(trial: Trial) -> float:
+    """With some to spare, for the next trial like it."""
+    started = trial.attempt and trial.attempt.started
+    return (trial.result.at - started) * 1.1 + 5 if trial.result and started else 0.0

@@ -29,6 +29,15 @@ class UploadError(SweepError):
     """A trial's input cannot be brought to its site. The message completes the sentence "It ..."."""
 
 
+class LostOutputError(UploadError):
+    def __init__(self, what: str, trial: Trial) -> None:
+        super().__init__(
+            f"needs {what}, which could not be fetched from {trial.current.service}. If that is gone for "
+            f"good, have {trial.stage} run again: --force, or --resume with only the stages before it"
+        )
+        self.trial = trial
+
+
 @dataclass
 class _Transfer:
     copying: Future[bool] | None = None
@@ -53,6 +62,10 @@ class Uploader:
         needs = linker_for(self._run, self._services[trial.current.service]).needs(trial)
         return all([self._advance(need, trial) for need in needs])  # noqa: C419  (all of them are to be started)
 
+    def forget(self, trial: Trial) -> None:
+        """Its output is about to be made again, so no site has that yet."""
+        self._transfers = {key: one for key, one in self._transfers.items() if key[1] != trial.output_folder}
+
     def _advance(self, need: Trial | Upload, trial: Trial) -> bool:
         service = self._services[trial.current.service]
         site, site_name = service.site_of(trial.current.environment), self._site_name(trial)
@@ -71,10 +84,7 @@ class Uploader:
             work = functools.partial(_has, site, f"{need.current.folder}/{TRIAL_LOG}")  # unless it has been cleared
         elif not self._run.holds_output_of(need):
             if not self._collector.is_fetching(need):
-                raise UploadError(
-                    f"needs {what}, which could not be fetched from {need.current.service}. If that is gone for "
-                    f"good, have {need.stage} run again: --force, or --resume with only the stages before it"
-                )
+                raise LostOutputError(what, need)
             return False
         elif site is self._run.storage:
             return True

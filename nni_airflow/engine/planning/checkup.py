@@ -1,5 +1,6 @@
 """Finds out whether a sweep's machines work by starting an environment on each, and what dead runs have left."""
 
+import os
 import tempfile
 import time
 import uuid
@@ -46,9 +47,11 @@ def check_root(root: str, experiment: str) -> Finding:
     return Finding(root, True, "writable, and creates a file only if it is absent")
 
 
-def check_services(file: SweepFile, lookup: Lookup, timeout: float) -> Iterator[Finding]:
-    file = replace(file, sweep=file.sweep.model_copy(update={"start_timeout": timeout, "warm_start": False}))
-    with tempfile.TemporaryDirectory(prefix="nni-airflow-") as scratch:
+def check_services(file: SweepFile, lookup: Lookup, timeout: float, root: str = "") -> Iterator[Finding]:
+    """Its run is made in `root` if that is a folder, since a cluster's nodes may see only that."""
+    limits = {"start_timeout": timeout, "queue_timeout": timeout}
+    file = replace(file, sweep=file.sweep.model_copy(update=limits | {"warm_start": False}))
+    with tempfile.TemporaryDirectory(prefix=".doctor-", dir=root if os.path.isdir(root) else None) as scratch:
         run = plan_run(file, scratch, "doctor")
         services = Services(run)
         try:

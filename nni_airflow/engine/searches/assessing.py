@@ -21,12 +21,12 @@ class Assessing:
 
     def should_stop(self, trial: Trial) -> bool:
         index = trial.number // self._repeats
-        return bool(self.guard.call(lambda: self._assessors[trial.repeat].should_stop(index)))
+        return bool(self.guard.call(lambda: self._assessors and self._assessors[trial.repeat].should_stop(index)))
 
     def notice(self, record: r.Record) -> None:
         if isinstance(record, r.Offered) and record.variants and not self._assessors:
             self.guard.call(self._make_assessors)
-        elif isinstance(record, r.Measured | r.Finished | r.Requeued):
+        elif isinstance(record, r.Measured | r.Finished | r.Requeued) and self._assessors:
             self.guard.call(lambda: self._assess(record))
 
     def _make_assessors(self) -> None:

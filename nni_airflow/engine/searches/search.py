@@ -80,6 +80,10 @@ class Search:
         """Drops all that it holds beside the journal."""
         self.take_amendments()
         self.algorithms = Algorithms(self._context, self.key)
+        self.reconsider()
+
+    def reconsider(self) -> None:
+        """Makes it work out its variants and its end again, as a new dispatcher would, since a result is undone."""
         self._withdrawn: set[int] = set()
         """The waiting trials that are no longer wanted."""
         self.verdict: Verdict | None = None
@@ -113,7 +117,8 @@ class Search:
     @property
     def next_trial(self) -> Trial | None:
         """The one that gets its next slot. If there is none, the tuner is asked."""
-        return next((trial for number, trial in self.progress.waiting.items() if number not in self._withdrawn), None)
+        waiting = self.progress.waiting if self.is_open else {}
+        return next((trial for number, trial in waiting.items() if number not in self._withdrawn), None)
 
     @property
     def awaits_its_tuner(self) -> bool:
@@ -121,7 +126,7 @@ class Search:
 
     def demand(self, elapsed: float) -> int:
         """How many of its trials could be running now, given the slots."""
-        waiting = 0 if self.verdict else len(self.progress.waiting) - len(self._withdrawn)
+        waiting = 0 if self.verdict or not self.is_open else len(self.progress.waiting) - len(self._withdrawn)
         unfinished = len(self.progress.running) + waiting + self.trials_to_come(elapsed)
         return int(min(MAX_CONCURRENCY, unfinished))
 
@@ -281,6 +286,8 @@ class Search:
         """Whether to take that parent's trials now. A search that runs every variant need not wait for the slowest."""
         sweep = self.stage.sweep
         can_stream = self.stage.is_exhaustive and not (sweep.max_trial_number or sweep.stop_on_failure)
+        unfinished = itertools.chain(parent.progress.running.values(), parent.progress.waiting.values())
+        can_stream = can_stream and (self.is_open or not any(trial.has_been_built_on for trial in unfinished))
         return bool(parent.verdict or (can_stream and parent.is_open and not parent.stage.sweep.reduce))
 
     def new_variants(self) -> Iterator[r.Variant]:

@@ -292,7 +292,7 @@ class Finished(TrialRecord):
 
 @dataclass
 class Reopened(TrialRecord):
-    """It failed, and the user has asked for another go."""
+    """It is to run again: it failed and the user has asked for that, or an output that it needs or made is lost."""
 
 
 @dataclass

@@ -26,6 +26,8 @@ from nni_airflow.runner.codec import to_line
 from nni_airflow.transport import open_storage
 from nni_airflow.transport.storage import Folder, Storage
 
+FIRST_WAIT = "waiting.txt"
+"""Why the first environment is queued, for the time before a dispatcher can record that."""
 PAST, PAST_OF_ITEMS = "past.json", "past"
 PRUNED = "pruned"
 

@@ -205,6 +205,7 @@ class State:
                 self._add_trials(record, search)
             case r.Reopened():
                 trial = search.trials[record.number]
+                trial.has_been_built_on |= trial.has_survived
                 search.ended[trial.state] -= 1
                 search.finished.remove(trial)
                 search.recent_failures.clear()

@@ -97,6 +97,8 @@ class Trial:
     """That of its parameter set, once all the repeats have ended. Without repeats, it is `result`."""
     repeats: Sequence["Trial"] = ()
     """If there are several, all the trials of its parameter set. The first stands for the set."""
+    has_been_built_on: bool = False
+    """Whether later stages may have variants on an earlier result of it."""
     collected: r.Collected | None = None
     proposals: dict[str, Declaration] = field(default_factory=dict)
     """The tuner's values for what its Optuna objective may ask for. They are dropped when it ends."""

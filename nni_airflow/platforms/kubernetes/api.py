@@ -122,6 +122,8 @@ class Namespace:
             return ConnectionError(f"the Kubernetes API answered {status}: {message}")
         if status == 403 and " cannot " in message:
             return PermissionError(f"{message}. Bind the Role in deploy/kubernetes/rbac.yaml to that user.")
+        if 'violates PodSecurity "restricted' in message:
+            return OSError(f"{message}. Write podSecurity: restricted under trainingService.")
         if status == 404 and "/" in kind.api_version and "namespace" not in message:
             return FileNotFoundError(f"the cluster has no {kind.name} of {kind.api_version}. Install its operator.")
         return {404: FileNotFoundError, 409: FileExistsError}.get(status, OSError)(message)

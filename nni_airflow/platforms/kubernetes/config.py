@@ -27,6 +27,12 @@ from nni_airflow.errors import InputError, brief
 from nni_airflow.platforms.cluster_config import NNI_IMAGE, ClusterBlock, JobBlock, MountPoints
 from nni_airflow.runner.secrecy import is_secret_variable, secrets_within
 
+UNPRIVILEGED_USER = 65532  # the usual `nonroot`
+PATCHABLE = {
+    *("affinity", "imagePullSecrets", "nodeSelector", "schedulingGates"),
+    *("securityContext", "serviceAccountName", "tolerations", "volumes"),
+}
+"""What a TrainJob can change in its runtime's Pods, beside their containers."""
 _PRIVATE_MOUNT_POINT = "/tmp/mount"
 _STORAGE_KEYS = {"nfs": ("server", "path"), "pvc": ("claimName",), "azureStorage": ("azureShare",)}
 _BELONG_IN_A_ROLE = {
@@ -142,6 +148,10 @@ class PodsBlock(ClusterBlock):
         None, pattern=r"^[a-z0-9-]+$", description="The default is the connection's, else `default`."
     )
     service_account_name: Text | None = None
+    queue_name: Text | None = Field(None, description="A Kueue LocalQueue of the namespace.")
+    pod_security: Annotated[Literal["restricted"] | None, AnyCase] = Field(
+        None, description="The Pod Security Standard that Pods are made to meet."
+    )
     storage: ClusterStorage | None = None
     pod_template: dict[str, Any] = Field({}, description="A Pod's metadata and spec, to build on.")
     pod_template_file: LocalPath | None = Field(None, description="The same, in a file.")
@@ -153,7 +163,18 @@ class PodsBlock(ClusterBlock):
                 raise InputError("podTemplate and podTemplateFile are both given. Remove one.")
             self.pod_template = read_document(Path(self.pod_template_file), info.context.notes)
         check_pod_template(self.pod_template, is_stored=not info.context)
+        if self.pod_security and self.storage and self.storage.storage_type != "pvc":
+            kind = self.storage.storage_type
+            raise InputError(f"podSecurity: restricted allows no volume of {kind}. Use storageType: pvc, with a claim.")
         return self
+
+    @property
+    def run_as_user(self) -> int | None:
+        """The user id of trials, if that is not left to the image."""
+        spec = self.pod_template.get("spec", {})
+        contexts = (part.get("securityContext", {}) for part in (*spec.get("containers", ())[:1], spec))
+        default = UNPRIVILEGED_USER if self.pod_security else None
+        return next((context["runAsUser"] for context in contexts if "runAsUser" in context), default)
 
     @property
     def mount_points(self) -> MountPoints:
@@ -194,11 +215,11 @@ class RoleBlock(Block):
     gpu_number: Count | None = Field(None, description="The default is trialGpuNumber.")
     cpu_number: Cores | None = None
     memory_size: Megabytes | None = None
-    docker_image: Text = NNI_IMAGE
+    docker_image: Text | None = Field(None, description="The default is NNI's, or for a TrainJob its runtime's.")
 
-    def as_role(self, name: str, count: int, gpus: int, enough: int | None) -> Role:
+    def as_role(self, name: str, count: int, gpus: int, enough: int | None, image: str | None = NNI_IMAGE) -> Role:
         gpus = gpus if self.gpu_number is None else self.gpu_number
-        return Role(name, count, self.docker_image, self.cpu_number, self.memory_size, gpus, enough)
+        return Role(name, count, self.docker_image or image, self.cpu_number, self.memory_size, gpus, enough)
 
 
 class KubeflowRole(RoleBlock):
@@ -212,7 +233,9 @@ class KubeflowBlock(PodsBlock):
     service_class = "nni_airflow.platforms.kubernetes.workloads:KubeflowService"
 
     platform: Literal["kubeflow"]
-    operator: Annotated[Literal["tf-operator", "pytorch-operator"], AnyCase]
+    operator: Annotated[Literal["trainer", "tf-operator", "pytorch-operator"], AnyCase]
+    runtime: Text = Field("torch-distributed", description="For `trainer`: a ClusterTrainingRuntime.")
+    runtime_kind: Literal["ClusterTrainingRuntime", "TrainingRuntime"] = "ClusterTrainingRuntime"
     api_version: Text = "v1"
     master: KubeflowRole | None = None
     worker: KubeflowRole | None = None
@@ -229,7 +252,8 @@ class KubeflowBlock(PodsBlock):
         # As under the operators: the master's success is the job's, and without a master, the workers'.
         for name, role in self._given.items():
             decides = name == ("master" if self.master else "worker")
-            yield role.as_role(name, role.replicas, gpus, role.replicas if decides else None)
+            image = None if self.operator == "trainer" else NNI_IMAGE
+            yield role.as_role(name, role.replicas, gpus, role.replicas if decides else None, image)
 
     @model_validator(mode="after")
     def _is_whole(self, info: ValidationInfo) -> Self:
@@ -237,16 +261,28 @@ class KubeflowBlock(PodsBlock):
             raise InputError("has no role that trains. Add worker, or master.")
         if self.master and self.master.replicas > 1:
             raise InputError(f"master.replicas: is {self.master.replicas}, but a job has one master. Add workers.")
+        if self.operator == "trainer":
+            self._check_train_job()
         if self.ps and self.operator == "pytorch-operator":
             raise InputError("ps: a PyTorchJob has no parameter servers. Use master, or operator: tf-operator.")
         folders = {role.code_directory for role in self._given.values() if role.code_directory}
         if len(folders) > 1:
             raise InputError(f"its roles have the codeDirectory {sorted(folders)}. Give all of them one folder.")
         self.trial_code_directory = self.trial_code_directory or next(iter(folders), None)
-        if self.api_version.removeprefix("kubeflow.org/") != "v1":
+        if self.operator != "trainer" and self.api_version.removeprefix("kubeflow.org/") != "v1":
             note(info, f"apiVersion {self.api_version} is no longer served by Kubeflow, so v1 is used.")
         self._check_size()
         return self
+
+    def _check_train_job(self) -> None:
+        if self.master or self.ps or not self.worker:
+            raise InputError("a TrainJob's nodes are all alike. Give only worker, with replicas.")
+        spec = self.pod_template.get("spec", {})
+        first, *others = spec.get("containers") or [{}]
+        fixed = [*spec.keys() - {"containers", *PATCHABLE}, *["a second container"] * bool(others)]
+        fixed += first.keys() - {"name", "image", "env", "resources", "securityContext", "volumeMounts"}
+        if fixed:
+            raise InputError(f"podTemplate: a TrainJob cannot set {min(fixed)}. Put that into the runtime.")
 
 
 class CompletionPolicy(Block):

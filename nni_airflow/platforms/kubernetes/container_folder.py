@@ -110,6 +110,10 @@ class ContainerFolder(Storage):
     def remove(self, path: str) -> None:
         self._ask("remove", self.address(path))
 
+    def make_private(self) -> None:
+        """Makes the folder, for the container's user alone."""
+        self._ask("make_private", self._root)
+
     def dial(self, port: int) -> socket.socket:
         """A connection to the container's own loopback."""
         session = _Session(self._connect())

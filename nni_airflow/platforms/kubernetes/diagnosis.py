@@ -29,6 +29,10 @@ def from_account(account: str, subject: str) -> Status:
     return Status(RunnerState.LOST, f"{subject} has ended ({' '.join(account.split())})")
 
 
+def gates_of(pod: Manifest) -> list[Manifest]:
+    return list(pod["spec"].get("schedulingGates", ()))
+
+
 def is_running(pod: Manifest, container: str) -> bool:
     return "running" in _Pod(pod, container).state
 
@@ -52,7 +56,7 @@ class _Pod:
         )
 
     def disruption(self) -> Status | None:
-        if condition := self._condition("DisruptionTarget", "True"):
+        if condition := self._condition("DisruptionTarget", "True") or self._condition("TerminationTarget", "True"):
             return Status(RunnerState.LOST, f"{self._name} was evicted ({_words(condition)})")
         if self._status.get("phase") == "Failed" and self._status.get("reason"):
             return Status(RunnerState.LOST, f"{self._name} was ended ({_words(self._status)})")

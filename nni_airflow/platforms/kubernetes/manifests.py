@@ -62,7 +62,10 @@ def build_pod(plan: PodPlan, template: Manifest) -> Manifest:
     container = (spec.get("containers") or [{}])[0]
     container.pop("args", None)
     container |= {"name": plan.container, "command": list(map(_literal, plan.command))}
-    container |= {"image": plan.role.image or container["image"], "terminationMessagePolicy": "FallbackToLogsOnError"}
+    container |= {
+        "image": plan.role.image or container.get("image"),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
     container.pop("terminationMessagePath", None)
     _add_resources(container.setdefault("resources", {}), plan.role)
     env = dict(plan.env)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import socket
 import threading
 import time
@@ -14,11 +15,12 @@ from typing import TYPE_CHECKING
 from nni_airflow.config.fields import MASK
 from nni_airflow.config.training_service import Role
 from nni_airflow.platforms.base import ServiceContext, folder_of
-from nni_airflow.platforms.cluster import ClusterService, python_command
+from nni_airflow.platforms.booting import python_command
+from nni_airflow.platforms.cluster import ClusterService
 from nni_airflow.platforms.kubernetes import manifests
 from nni_airflow.platforms.kubernetes.config import PodsBlock
 from nni_airflow.platforms.kubernetes.container_folder import BOOTSTRAP, ContainerFolder, Pipe
-from nni_airflow.platforms.kubernetes.diagnosis import diagnose, is_running, latest_event
+from nni_airflow.platforms.kubernetes.diagnosis import diagnose, gates_of, is_running, latest_event
 from nni_airflow.platforms.kubernetes.manifests import (
     EVENT,
     POD,
@@ -33,23 +35,24 @@ from nni_airflow.platforms.kubernetes.manifests import (
     from_secret,
     registry_logins,
 )
+from nni_airflow.platforms.kubernetes.policies import let_sidecars_follow, put_in_queue, restrict
 from nni_airflow.runner.messages import (
     ADDRESS_VARIABLE,
     ENCODED_VARIABLES,
-    ENTRY,
     INDEX_VARIABLE,
     ROLE_VARIABLE,
+    RUNNER,
     RunnerState,
     Status,
 )
-from nni_airflow.transport.storage import Storage
+from nni_airflow.runner.signing import Signer
+from nni_airflow.transport.storage import SharedFolder, Storage
 
 if TYPE_CHECKING:
     from nni_airflow.platforms.kubernetes.api import Namespace
 
 RUN_LABEL, ENVIRONMENT_LABEL = "nni-airflow/run", "nni-airflow/environment"
 _INSTALLED = "installed"
-_TORCH_PORT = "23456"  # Kubeflow's
 _EXPLANATION_LIFETIME = 3.0
 _SLACK = 10  # beyond the trials' grace period, for the runner's own end
 
@@ -62,10 +65,12 @@ class PodsService(ClusterService[Pods]):
     block: PodsBlock
     kind: Kind
     container: str
+    is_queued_as_a_job = False
+    """Whether Kueue knows its kind. If not, Kueue holds back its Pods."""
 
     def __init__(self, context: ServiceContext) -> None:
         super().__init__(context)
-        self.checkpoints = f"{self.root_in_container}-checkpoints" if self.block.storage else None
+        self.checkpoints = f"{self.root_on_nodes}-checkpoints" if self.block.storage else None
         self._api: Namespace | None = None
         self._sites: dict[str, ContainerFolder] = {}
         self._explanations: dict[str, tuple[float, Status]] = {}
@@ -98,6 +103,10 @@ class PodsService(ClusterService[Pods]):
         namespace = {"namespace": self.block.namespace} if self.block.namespace else {}
         return {"name": self.name_of(environment), **namespace, "labels": self._labels(environment)}
 
+    def queued(self, how: str) -> Status:
+        queue = f"in the Kueue queue {self.block.queue_name}" if self.block.queue_name else "to be admitted"
+        return Status(RunnerState.STARTING, f"waiting {queue} ({how})", is_queued=True)
+
     def pod(self, environment: str, role: Role, index: str | Manifest, **variables: str | Manifest) -> Manifest:
         secret = self.name_of(environment)
         env = {**variables, ROLE_VARIABLE: role.name, INDEX_VARIABLE: index}
@@ -118,15 +127,16 @@ class PodsService(ClusterService[Pods]):
         template = self.block.pod_template
         if account := self.block.service_account_name:
             template = template | {"spec": template.get("spec", {}) | {"serviceAccountName": account}}
-        return build_pod(plan, template)
+        pod = build_pod(plan, template)
+        let_sidecars_follow(pod)
+        if self.block.pod_security:
+            restrict(pod)
+        if self.block.queue_name and not self.is_queued_as_a_job:
+            put_in_queue(pod, self.block.queue_name, self.name_of(environment), len(self.nodes))
+        return pod
 
     def node_variables(self) -> dict[str, str]:
-        """Also what PyTorch and torchrun read, where there are several nodes."""
-        count = str(len(self.nodes))
-        torch = {"MASTER_ADDR": "@0@", "MASTER_PORT": _TORCH_PORT}
-        torch |= {f"PET_{name}": value for name, value in (torch | {"NNODES": count, "NODE_RANK": "@rank@"}).items()}
-        torch |= {"RANK": "@rank@", "WORLD_SIZE": count}
-        return super().node_variables() | (torch if len(self.nodes) > 1 else {})
+        return super().node_variables() | self.torch_variables()
 
     def manifests(self, environment: str) -> list[Manifest]:
         secret = build_secret(self.metadata(environment), dict.fromkeys(self._secret_keys, MASK))
@@ -157,6 +167,8 @@ class PodsService(ClusterService[Pods]):
     def workload_status(self, environment: str, listing: Pods) -> Status:
         pods = listing.get(environment, [])
         status = diagnose(pods, self.container)
+        if not status.has_ended and (gates := [gate["name"] for pod in pods for gate in gates_of(pod)]):
+            return self.queued(f"gated by {gates[0]}")
         if status.reason or (status.state == RunnerState.READY and len(pods) >= len(self.nodes)):
             return status
         asked, explanation = self._explanations.get(environment, (None, status))
@@ -196,6 +208,15 @@ class PodsService(ClusterService[Pods]):
     def site_of(self, environment: str) -> Storage:
         return self.site or self._pod_folder(environment)
 
+    def install(self, environment: str) -> None:
+        """Where one user does all the reading and writing, the run's folder on the share is closed to others."""
+        site, user = self.site_of(environment), self.block.run_as_user
+        are_alike = user is not None or len({role.image for role in self.roles}) == 1
+        is_one_user = user == os.geteuid() if self.site else are_alike
+        if is_one_user and isinstance(site, SharedFolder | ContainerFolder):
+            site.make_private()
+        super().install(environment)
+
     def disconnect(self) -> None:
         for site in list(self._sites.values()):
             site.close()
@@ -222,7 +243,7 @@ class PodsService(ClusterService[Pods]):
     def _install_if_new(self, environment: str) -> Status | None:
         """Whoever first sees the Pod running gives it its files."""
         was_installed = self._read_marker(environment, _INSTALLED) is not None
-        if self.site_of(environment).read(f"{folder_of(environment)}/{ENTRY}") is None:
+        if self.site_of(environment).read(f"{folder_of(environment)}/{RUNNER}") is None:
             if was_installed:
                 return Status(RunnerState.LOST, "its Pod was replaced") if self._is_reachable(environment) else None
             self.install(environment)
@@ -232,7 +253,7 @@ class PodsService(ClusterService[Pods]):
     def _pod_folder(self, environment: str) -> ContainerFolder:
         with self._mutex:
             connect = functools.partial(self._reach, environment)
-            return self._sites.setdefault(environment, ContainerFolder(connect, self.root_in_container))
+            return self._sites.setdefault(environment, ContainerFolder(connect, self.root_on_nodes))
 
     def _reach(self, environment: str) -> Pipe:
         if not self._is_reachable(environment):
@@ -249,13 +270,18 @@ class PodsService(ClusterService[Pods]):
         super()._check_access()
         self.api.delete(self.kind, f"nni{self.context.experiment_id}", dryRun="All")
 
+    def _signed(self, environment: str, name: str, data: bytes) -> bytes:
+        """Without a share or variables, a Pod gets no Secret, and so no key."""
+        has_a_key = ENCODED_VARIABLES in self._secret_keys
+        return super()._signed(environment, name, data) if has_a_key else Signer("", environment).sign(name, data)
+
     def _labels(self, environment: str) -> dict[str, str]:
         own = {RUN_LABEL: self.context.experiment_id, ENVIRONMENT_LABEL: environment}
         return {"app.kubernetes.io/managed-by": "nni-airflow", **own}
 
     @functools.cached_property
     def _secret_keys(self) -> list[str]:
-        has_variables = self.context.sweep.env or (self.job and self.job.secrets)
+        has_variables = self.block.storage or self.context.sweep.env or (self.job and self.job.secrets)
         return [
             *([ENCODED_VARIABLES] if has_variables else []),
             *manifests.credential_keys(self.block.storage),

@@ -1,11 +1,11 @@
-"""The three ways to come by Pods: to create them, or to have one of two operators do it."""
+"""The ways to come by Pods: to create them, or to have an operator do it."""
 
-from abc import abstractmethod
+from typing import Any
 
 from nni_airflow.config.training_service import Role
 from nni_airflow.platforms.base import ServiceContext
 from nni_airflow.platforms.kubernetes import pai_variables
-from nni_airflow.platforms.kubernetes.config import KubeflowBlock, framework_name
+from nni_airflow.platforms.kubernetes.config import PATCHABLE, KubeflowBlock, framework_name
 from nni_airflow.platforms.kubernetes.diagnosis import from_account
 from nni_airflow.platforms.kubernetes.manifests import (
     FRAMEWORK,
@@ -16,11 +16,13 @@ from nni_airflow.platforms.kubernetes.manifests import (
     from_field,
     retry_policy,
 )
+from nni_airflow.platforms.kubernetes.policies import QUEUE_LABEL
 from nni_airflow.platforms.kubernetes.service import PodsService
 from nni_airflow.runner.messages import RunnerState, Status
 
 _FIRST_FRAMEWORK_PORT = 4000  # NNI's
 _KEPT_WHEN_FINISHED = 3600
+_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class KubernetesService(PodsService):
@@ -47,18 +49,27 @@ class KubernetesService(PodsService):
 class _OperatedService(PodsService):
     """The platform's retries are turned off: the dispatcher reruns a trial itself, as a new attempt."""
 
-    @abstractmethod
     def conclusion(self, workload: Manifest) -> str | None:
         """The operator's account of its end, or of a Pod's, if there has been one."""
+        for condition in workload.get("status", {}).get("conditions", ()):
+            if condition["type"] in ("Succeeded", "Complete", "Failed") and condition["status"] == "True":
+                return f"{condition.get('reason')}: {condition.get('message')}"
+        return None
 
     def explain_missing(self, environment: str, pods: list[Manifest]) -> Status:
         name = self.name_of(environment)
         for workload in self.find(self.kind, environment):
             if account := self.conclusion(workload):
                 return from_account(account, f"the {self.kind.name} {name}")
+            if workload["spec"].get("runPolicy", workload["spec"]).get("suspend"):
+                return self.queued(f"the {self.kind.name} {name} is suspended")
             why = self.warning_about(name) or self._refusal(environment)
             return Status(RunnerState.STARTING, f"waiting for the operator to make the Pods of {name}{why}")
         return Status(RunnerState.LOST, f"the {self.kind.name} {name} was deleted")
+
+    def job_metadata(self, environment: str) -> Manifest:
+        metadata, queue = self.metadata(environment), self.block.queue_name
+        return metadata | {"labels": metadata["labels"] | {QUEUE_LABEL: queue}} if queue else metadata
 
     def _refusal(self, environment: str) -> str:
         """FrameworkController keeps it to itself when a Pod is refused, so ask as it does."""
@@ -74,6 +85,12 @@ class _OperatedService(PodsService):
 
 class KubeflowService(_OperatedService):
     block: KubeflowBlock
+    is_queued_as_a_job = True
+
+    @classmethod
+    def for_block(cls, context: ServiceContext) -> list[Any]:
+        assert isinstance(context.block, KubeflowBlock)
+        return [(TrainerService if context.block.operator == "trainer" else cls)(context)]
 
     def __init__(self, context: ServiceContext) -> None:
         super().__init__(context)
@@ -96,16 +113,49 @@ class KubeflowService(_OperatedService):
             for role in self.roles
         }
         policy = {"cleanPodPolicy": "None", "ttlSecondsAfterFinished": _KEPT_WHEN_FINISHED}
-        return [self.kind.make(self.metadata(environment), spec={"runPolicy": policy, self._replicas: replicas})]
+        return [self.kind.make(self.job_metadata(environment), spec={"runPolicy": policy, self._replicas: replicas})]
 
     def first_pod(self, environment: str) -> str:
         return f"{self.name_of(environment)}-{self._types[self.roles[0].name].lower()}-0"
 
-    def conclusion(self, workload: Manifest) -> str | None:
-        for condition in workload.get("status", {}).get("conditions", ()):
-            if condition["type"] in ("Succeeded", "Failed") and condition["status"] == "True":
-                return f"{condition.get('reason')}: {condition.get('message')}"
-        return None
+
+class TrainerService(_OperatedService):
+    """Kubeflow Trainer makes a JobSet from the runtime, and the Pods are those of its Job `node`."""
+
+    block: KubeflowBlock
+    kind, container = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob"), "node"
+    is_queued_as_a_job = True
+
+    def workloads(self, environment: str) -> list[Manifest]:
+        pod = self.pod(environment, self.roles[0], from_field(f"metadata.annotations['{_JOB_INDEX}']"))
+        (own,) = pod["spec"]["containers"]
+        trainer = {"numNodes": len(self.nodes), "resourcesPerNode": own["resources"]}
+        trainer |= {key: own[key] for key in ("image", "command", "env")}
+        if not own["resources"].get("limits"):  # the runtime may ask for GPUs
+            trainer["env"] = [one for one in own["env"] if one != {"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}]
+        container = {key: own[key] for key in ("name", "securityContext", "volumeMounts") if key in own}
+        spec = {key: value for key, value in pod["spec"].items() if key in PATCHABLE} | {"containers": [container]}
+        job = {"name": "node", "template": {"spec": {"template": pod | {"spec": spec}}}}
+        patch = {
+            "manager": "nni-airflow/sweep",
+            "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}},
+        }
+        content = {
+            "runtimeRef": {"name": self.block.runtime, "kind": self.block.runtime_kind},
+            "trainer": {key: value for key, value in trainer.items() if value},
+            "runtimePatches": [patch],
+        }
+        return [self.kind.make(self.job_metadata(environment), spec=content)]
+
+    def first_pod(self, environment: str) -> str:
+        """A Job gives its Pods' names a random ending."""
+        pods = (pod["metadata"] for pod in self._listing()[1].get(environment, ()))
+        names = (pod["name"] for pod in pods if pod["annotations"].get(_JOB_INDEX) == "0")
+        return str(next(names, f"{self.name_of(environment)}-node-0-0"))
+
+    def _refusal(self, environment: str) -> str:
+        """Its Job reports a Pod that is refused."""
+        return self.warning_about(f"{self.name_of(environment)}-node-0")
 
 
 class FrameworkControllerService(_OperatedService):

@@ -37,7 +37,7 @@ class OpenpaiService(ClusterService[dict[str, Json]]):
 
     def __init__(self, context: ServiceContext) -> None:
         super().__init__(context)
-        self.checkpoints = f"{self.root_in_container}-checkpoints"
+        self.checkpoints = f"{self.root_on_nodes}-checkpoints"
         self._hook: OpenPaiHook | None = None
         self._warnings: dict[str, tuple[float, str]] = {}
         self._mutex = threading.Lock()

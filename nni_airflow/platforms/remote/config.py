@@ -4,26 +4,29 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from nni_airflow.config.fields import LocalPath, Secret, Text
+from nni_airflow.config.fields import Block, LocalPath, Secret, Text
 from nni_airflow.config.training_service import ChannelKind, MachineSettings, ServiceBlock
 from nni_airflow.errors import InputError
 
 
-class Machine(MachineSettings):
+class Login(Block):
     conn_id: Text | None = Field(None, description="An Airflow SSH connection. Keys beside it override its fields.")
-    host: Text | None = None
+    host: Text | None = Field(None, description="A name or an address, or a Host of ~/.ssh/config.")
     port: int | None = Field(None, ge=1, le=65535)
     user: Text | None = None
     password: Secret | None = None
     ssh_key_file: LocalPath | None = None
     ssh_passphrase: Secret | None = None
+
+
+class Machine(Login, MachineSettings):
     python_path: Text | None = Field(None, description="The folder of the machine's Python. It goes first on PATH.")
     work_directory: Text | None = Field(None, description="Where our files go, instead of ~/.nni-airflow.")
 
     @model_validator(mode="after")
     def _is_named(self) -> Self:
-        if not self.conn_id and not (self.host and self.user):
-            raise InputError("names no machine. Give connId, or host and user.")
+        if not self.conn_id and not self.host:
+            raise InputError("names no machine. Give connId, or host.")
         return self
 
 

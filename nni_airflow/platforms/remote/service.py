@@ -4,28 +4,20 @@ import os
 import re
 import shlex
 import socket
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Self, cast
 
-from nni_airflow.compat import ssh_hook
 from nni_airflow.config.training_service import SharedStorage
 from nni_airflow.errors import InputError
 from nni_airflow.platforms.base import EnvironmentService, ServiceContext, StartError, Variables, folder_of
 from nni_airflow.platforms.remote.config import Machine, RemoteBlock
+from nni_airflow.platforms.remote.host import SshHost
 from nni_airflow.platforms.remote.host_python import HostPython
-from nni_airflow.platforms.remote.sftp import SftpFolder
 from nni_airflow.runner.messages import OWNER_VARIABLE, RUNNER, Settings, Status
 from nni_airflow.transport.storage import Folder, Storage
 
-if TYPE_CHECKING:
-    from airflow.providers.ssh.hooks.ssh import SSHHook
-
-    from nni_airflow.platforms.remote.ssh import SshLink
-
-_CONNECT_SECONDS = 10
 _SILENT_ENDS = ("it gave no reason", "")  # as the function `launch` reports them, on Linux and on Windows
 
 
@@ -36,9 +28,8 @@ class RemoteService(EnvironmentService):
         super().__init__(context, machine)
         self.name = str(machine.conn_id or machine.host)
         self._machine = machine
-        self._python = HostPython(self._connection, machine.python_path)
-        self._link: SshLink | None = None
-        self._mutex = threading.Lock()
+        self._host = SshHost(self._login)
+        self._python = HostPython(self._host.link, machine.python_path)
         if shared := context.sweep.shared_storage:
             self._path_on_host = f"{shared.remote_mount_point}/nni/{context.experiment_id}"
             self.site = Folder(Path(shared.local_mount_point, "nni", context.experiment_id))
@@ -49,7 +40,7 @@ class RemoteService(EnvironmentService):
                 "/"
             )
             self._path_on_host = f"{parent}/{context.experiment_id}-{block}-{position}"
-            self.site = SftpFolder(self._connection, re.sub(r"^(?=[A-Za-z]:/)", "/", self._path_on_host))
+            self.site = self._host.folder(re.sub(r"^(?=[A-Za-z]:/)", "/", self._path_on_host))
 
     @classmethod
     def for_block(cls, context: ServiceContext) -> list[Self]:
@@ -96,8 +87,7 @@ class RemoteService(EnvironmentService):
                 self.site.remove("")
 
     def disconnect(self) -> None:
-        if self._link:
-            self._link.close()
+        self._host.close()
 
     def check(self) -> None:
         if (key := self._machine.ssh_key_file) and not self._machine.password and not Path(key).is_file():
@@ -110,40 +100,15 @@ class RemoteService(EnvironmentService):
             self.site.root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def dial(self, environment: str, port: int) -> socket.socket:
-        return cast(socket.socket, self._connection().dial(port))
+        return cast(socket.socket, self._host.link().dial(port))
 
     def _runner(self, environment: str) -> str:
         return f"{self._path_on_host}/{folder_of(environment)}/{RUNNER}"
 
-    def _connection(self) -> "SshLink":
-        from nni_airflow.platforms.remote.ssh import SshLink  # it imports Airflow, which merely listing trials need not
-
-        with self._mutex:
-            self._link = self._link or SshLink(self._make_hook)
-        return self._link
-
-    def _make_hook(self) -> "SSHHook":
-        import paramiko
-
+    def _login(self) -> Machine:
         machine = self._with_secrets()
-        password = machine.password and machine.password.get_secret_value()
         key_file = machine.ssh_key_file and self.context.source.locate(machine.ssh_key_file)
-        hook = ssh_hook(
-            machine.conn_id,
-            remote_host=machine.host or "",
-            username=machine.user,
-            password=password or None,
-            key_file=None if password or machine.ssh_passphrase else key_file,
-            port=machine.port,
-        )
-        hook.conn_timeout = hook.conn_timeout or _CONNECT_SECONDS
-        hook.compress = False  # it costs more time than it saves on messages this small
-        if password:
-            hook.look_for_keys = False
-        elif machine.ssh_passphrase:
-            passphrase: Any = machine.ssh_passphrase.get_secret_value().encode()  # its annotation says str
-            hook.pkey = paramiko.PKey.from_path(Path(key_file or "~/.ssh/id_rsa").expanduser(), passphrase)
-        return hook
+        return machine.model_copy(update={"ssh_key_file": key_file})
 
     def _with_secrets(self) -> Machine:
         """The stored plan has passwords masked, so they come from the sweep file."""

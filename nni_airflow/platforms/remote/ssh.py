@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import paramiko
-from airflow.providers.ssh.hooks.ssh import SSHHook
 
 TIMEOUT = 30.0
 """For any one answer. After that the link counts as dropped."""
@@ -40,8 +39,8 @@ class _Talkative:
 class SshLink:
     """Safe to use from several threads. Whatever goes wrong with the link is a ConnectionError."""
 
-    def __init__(self, make_hook: Callable[[], SSHHook]) -> None:
-        self._make_hook = make_hook
+    def __init__(self, log_in: Callable[[], paramiko.SSHClient]) -> None:
+        self._log_in = log_in
         self._client: paramiko.SSHClient | None = None
         self._idle: list[paramiko.SFTPClient] = []
         self._connecting = threading.Lock()
@@ -134,37 +133,14 @@ class SshLink:
                 return transport
             if time.monotonic() < self._retry_at:
                 raise ConnectionError(self._problem)
-            hook = None
             try:
-                hook = self._make_hook()  # anew, since a proxy command serves only one connection
-                self._client = hook.get_conn()
-            except Exception as error:
-                self._problem = _explain(error, hook)
+                self._client = self._log_in()
+            except OSError as error:
+                self._problem = str(error)
                 self._pause = min(self._pause * 2 or 0.25, _LONGEST_PAUSE)
                 self._retry_at = time.monotonic() + self._pause
                 raise ConnectionError(self._problem) from None
             self._pause = 0
             transport = self._client.get_transport()
             assert transport
-            if isinstance(transport.sock, socket.socket):  # small messages must not wait for one another
-                transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return transport
-
-
-def _explain(error: Exception, hook: SSHHook | None) -> str:
-    if not hook:
-        return f"its SSH settings cannot be used: {error}"
-    host, port = hook.remote_host, hook.port
-    if isinstance(error, paramiko.BadHostKeyException):
-        return (
-            f"the host key of {host} is not the one on record. If the machine was reinstalled, "
-            "replace the key in ~/.ssh/known_hosts, or in the connection's host_key extra."
-        )
-    if "not found in known_hosts" in str(error):
-        return (
-            f"the host key of {host} is not known. Check it, then add it where Airflow's tasks and triggerer run: "
-            f"`ssh-keyscan -p {port} {host} >> ~/.ssh/known_hosts`, or put it in the connection's host_key extra."
-        )
-    if isinstance(error, paramiko.AuthenticationException) or "authentication methods" in str(error):
-        return f"{hook.username}@{host} refused the login ({error}). Check the user, and the key or the password."
-    return f"{host}, port {port}, cannot be reached over SSH: {str(error) or type(error).__name__}"

@@ -11,12 +11,14 @@ from pathlib import Path
 
 from ..files import read_if_present, write_at
 from ..messages import COMMANDS, EVENTS, FINISH, LEASE, LONGEST_LEASE, STAY, Command, Event, Hello, decode, encode
+from ..signing import Signer
 
 _FULL_DISK_SECONDS = 60
 
 
 class ChannelFiles:
-    def __init__(self, environment: Path, own: Path) -> None:
+    def __init__(self, environment: Path, own: Path, signer: Signer | None = None) -> None:
+        self._signer = signer
         self._commands = environment / COMMANDS
         self._commands.mkdir(exist_ok=True)
         self._epoch = -1
@@ -32,8 +34,10 @@ class ChannelFiles:
         newest = max((int(stem) for stem in stems if stem.isdigit()), default=-1)
         if newest > self._epoch:
             self._epoch, self._offset = newest, 0
-        commands, length = decode(read_if_present(self._commands / f"{self._epoch}.jsonl", self._offset))
-        self._offset += length
+        data = read_if_present(self._commands / f"{self._epoch}.jsonl", self._offset)
+        lines = data[: data.rfind(b"\n") + 1].splitlines(keepends=True)
+        commands = decode(b"".join(self._signer.verify(COMMANDS, line) if self._signer else line for line in lines))[0]
+        self._offset += sum(map(len, lines))
         return commands
 
     def send(self, event: Event) -> None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from ..messages import Settings
+from ..signing import verified_copy
 from .layout import Credentials, Layout, remove
 from .shared_places import MOST_NEIGHBOURS, ParentFolder, SharedPlaces
 from .working_folder import NOTE_SUFFIX, WorkingFolder, recover_files
@@ -54,7 +55,9 @@ class Workspace:
 
     def create(self) -> None:
         self.code.mkdir(parents=True, exist_ok=True)
-        unpack(self._archive, self.code)
+        digest, copy = self._settings.code_digest, self._top / "code.zip"
+        unpack(verified_copy(self._archive, digest, copy) if digest else self._archive, self.code)
+        copy.unlink(missing_ok=True)
         origin = self._settings.origin
         for path in self._settings.shared_paths:
             (self.code / path).parent.mkdir(parents=True, exist_ok=True)

@@ -63,6 +63,11 @@ def link(path: str, target: str, data: bytes) -> bytes:
     return b""
 
 
+def make_private(folder: str, data: bytes) -> bytes:
+    os.makedirs(folder, 0o700, exist_ok=True)
+    return b""
+
+
 def remove(path: str, data: bytes) -> bytes:
     with suppress(FileNotFoundError):
         (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)

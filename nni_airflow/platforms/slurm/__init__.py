@@ -1,0 +1,1 @@
+"""Slurm. It uses only the public interface for platforms, as a package of its own would."""

@@ -1,0 +1,232 @@
+"""Sweeps on a real Slurm of two nodes."""
+
+import ast
+import json
+import os
+import shlex
+import stat
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
+from nni_airflow.engine.dispatch.watches import ReadyWatch
+from nni_airflow.engine.environments import pool
+from nni_airflow.engine.environments.provisioning import provision
+from nni_airflow.engine.environments.services import Services
+from nni_airflow.engine.stored.run import FIRST_WAIT
+from nni_airflow.platforms.slurm.config import seconds_of
+from nni_airflow.testing import PlatformContract, eventually
+from tests.clusters.test_kubernetes import SAVES
+from tests.support import needs
+from tests.support.hosts import machine
+from tools.local_slurm import LocalSlurm
+from tools.local_sshd import LocalSshd
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+CHECKPOINTS = """
+    saved = os.path.join(os.environ["NNI_OUTPUT_DIR"], "checkpoint")
+    if os.path.exists(saved):
+        nni.report_final_result(7)
+    else:
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.3), open(saved, "w").close(), os._exit(0)))
+        note("job", os.environ["SLURM_JOB_ID"])
+        time.sleep(600)
+"""
+
+
+@pytest.fixture(scope="session")
+def running_slurm():
+    needs.program("slurmctld")
+    if os.geteuid():
+        needs.lacking("root, for Slurm's daemons")
+    with LocalSlurm(settings="SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1") as slurm:
+        yield slurm
+
+
+@pytest.fixture
+def slurm(running_slurm, monkeypatch):
+    monkeypatch.setenv("PATH", f"{running_slurm.bin}:{os.environ['PATH']}")
+    yield running_slurm
+    running_slurm.clear()
+
+
+def block(**keys):
+    return {"platform": "slurm", "pollInterval": 0.5, **keys}
+
+
+def assert_no_job_is_left(slurm):
+    eventually(lambda: not slurm.jobs())
+
+
+class TestContract(PlatformContract):
+    @pytest.fixture
+    def training_service(self, slurm):
+        return block()
+
+
+def test_one_key_is_enough_and_jobs_are_reused_at_a_polite_rate(project, slurm):
+    project.variables = {"AIRFLOW_VAR_KEY": "pa55-$(HOME)", "AWS_SECRET_ACCESS_KEY": "of the worker"}
+    script = SAVES + "    note('seen', json.dumps(dict(os.environ)))\n"
+    keys = {"trialConcurrency": 2, "maxTrialNumber": 6, "env": {"KEY": "<% $variables.key %>"}}
+    slurm.calls.write_text("")
+    summary = project.write(script, trainingService={"platform": "slurm", "partition": "main"}, **keys).run()
+    calls = slurm.calls.read_text().split()
+    assert calls.count("sbatch") == 2
+    assert calls.count("squeue") <= 6
+    assert Path(summary["best"]["output"], "model").read_text() == str(summary["best"]["number"])
+    assert {project.log(number) for number in range(6)} == {"training ***\n"}
+    for seen in map(json.loads, project.notes("seen")):
+        assert (seen["SLURM_JOB_PARTITION"], seen["PATH"], seen["KEY"]) == ("main", os.environ["PATH"], "pa55-$(HOME)")
+        assert not [name for name in seen if name.startswith(("AIRFLOW", "AWS"))]
+    stored = list(project.root.rglob("*"))
+    assert not [path for path in stored if path.is_file() and b"pa55" in path.read_bytes()]
+    assert not [path for path in stored if stat.S_IMODE(path.stat().st_mode) & 0o007]
+    assert_no_job_is_left(slurm)
+
+
+def test_through_a_login_node(project, slurm, tmp_path):
+    needs.program("sshd")
+    with LocalSshd(tmp_path / "login") as host:
+        path = f"{slurm.bin}:{Path(needs.python38()).parent}:/usr/bin:/bin"
+        (host.home / ".bash_profile").write_text(f"echo Welcome; export PATH={path} SQUEUE_PARTITION=urgent\n")
+        service = block(**machine(host, "login", project.variables), prologue=["cd /", "export KEY='a b'"])
+        best = project.write(SAVES, trainingService=service).run()["best"]
+        assert (Path(best["output"], "model").read_text(), project.log(2)) == (str(best["number"]), "training a b\n")
+        assert not list((host.home / ".nni-airflow").iterdir())
+    assert_no_job_is_left(slurm)
+
+
+def test_a_trial_runs_on_two_nodes(project, slurm, tmp_path):
+    names = ["SLURMD_NODENAME", "RANK", "WORLD_SIZE", "MASTER_PORT"]
+    script = f"note('node', json.dumps([os.environ[name] for name in {names}])); nni.report_final_result(1)"
+    (folder := tmp_path / "100% shared").mkdir()
+    service = block(nodes=2, trialCpuNumber=2, workDirectory=str(folder))
+    assert project.write(script, trainingService=service, maxTrialNumber=2).run()["trials"]["SUCCEEDED"] == 2
+    first, second = sorted(map(json.loads, set(project.notes("node"))))
+    assert (first[:3], second) == (["n1", "0", "2"], ["n2", "1", "2", first[3]])
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("ending", ["pre-emption", "requeue", "time limit", "node failure"])
+def test_a_trial_that_is_cut_off_gets_its_signal_and_goes_on_from_its_checkpoint(project, slurm, ending):
+    keys = {"trainingService": block(nodes=1 + (ending == "pre-emption")), "maxTrialNumber": 1, "stopGracePeriod": 5}
+    process = project.write(CHECKPOINTS, **keys).start()
+    (job, *_) = project.await_notes("job", 1 + (ending == "pre-emption"))
+    if ending == "pre-emption":
+        slurm.call("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+    elif ending == "requeue":
+        slurm.call("scontrol", "update", f"JobId={job}", "Requeue=1")
+        slurm.call("scontrol", "requeue", job)
+    elif ending == "time limit":
+        slurm.call("scontrol", "update", f"JobId={job}", "EndTime=now+2")
+    else:
+        node = slurm.call("squeue", "-h", "-j", job, "-o", "%N")
+        for state in ("DOWN", "RESUME"):
+            slurm.call("scontrol", "update", f"NodeName={node}", f"State={state}", "Reason=broken")
+    assert process.wait(200) == 0, process.errors()
+    assert [(trial["value"], trial["attempts"]) for trial in project.trials()] == [(7, 2)]
+    assert_no_job_is_left(slurm)
+
+
+def test_a_job_near_its_limit_takes_no_trial_and_has_its_successor_queued_before(project, slurm, monkeypatch):
+    monkeypatch.setattr(pool, "_seconds_needed", lambda trial: 600)
+    script = "note('job', os.environ['SLURM_JOB_ID']); number == 1 and wait_for('go'); nni.report_final_result(1)"
+    run = project.write(script, trainingService=block(time="1h"), maxTrialNumber=3).plan()
+
+    def shorten_and_await_the_successor():
+        if len(jobs := project.notes("job")) == 2:
+            slurm.call("scontrol", "update", f"JobId={jobs[0]}", "TimeLimit=9")
+            if len(slurm.jobs()) == 2:
+                project.signal("go")
+
+    assert Dispatcher(run, None).dispatch(on_turn=shorten_and_await_the_successor)
+    assert [job == project.notes("job")[0] for job in project.notes("job")] == [True, True, False]
+    assert {trial["attempts"] for trial in project.trials()} == {1}
+
+
+def test_the_queues_reason_is_shown_and_only_queue_timeout_limits_the_wait(project, slurm):
+    keys = {"startTimeout": 2, "capacityTimeout": 1, "queueTimeout": 7}
+    reason = (process := project.write(trainingService=block(options="--hold"), **keys).cli("--json", code=1)).json()
+    assert "(JobHeldUser) after queueTimeout, 7s" in reason["reason"]
+    assert "Trials are waiting: slurm is waiting in Slurm's queue as job" in process.errors()
+    assert_no_job_is_left(slurm)
+
+
+def test_while_its_first_job_is_queued_a_run_says_why_and_needs_no_worker(project, slurm):
+    run = project.write(trainingService=block(options=["--hold"])).plan()
+    provision(run, Services(run)["slurm"], None)
+    watch = ReadyWatch(run, "slurm")
+    eventually(lambda: watch.poll() or b"JobHeldUser" in (run.storage.read(FIRST_WAIT) or b""))
+    assert not Dispatcher(run, None).dispatch(defer_after=0)
+    slurm.call("scontrol", "release", *slurm.jobs())
+    assert Dispatcher(run, None).dispatch()
+    assert len({trial["environment"] for trial in project.trials()}) == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"partition": "gpu; touch x"}, "invalid partition specified: gpu; touch x"),
+        ({"trialGpuNumber": 1}, "Invalid generic resource"),
+        ({"time": "1-00"}, "PartitionTimeLimit"),
+        ({"nodes": 3}, "PartitionNodeLimit"),
+        ({"prologue": "module load nothing"}, "module: command not found"),
+    ],
+)
+def test_what_can_never_run_fails_at_once_in_slurms_words(project, slurm, keys, words):
+    assert words in project.write(trainingService=block(**keys)).run(code=1)["reason"]
+    assert_no_job_is_left(slurm)
+
+
+def test_a_submission_whose_answer_is_lost_makes_one_job(project, slurm, tmp_path, monkeypatch):
+    (lossy := tmp_path / "sbatch").write_text(
+        f'#!/bin/sh\n{slurm.bin}/sbatch "$@" >/dev/null\necho "Socket timed out on send/recv operation" >&2; exit 1\n'
+    )
+    lossy.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    slurm.calls.write_text("")
+    assert project.write(trainingService=block()).run()["trials"]["SUCCEEDED"] == 3
+    assert slurm.calls.read_text().count("sbatch") == 1
+    assert_no_job_is_left(slurm)
+
+
+def test_render_keeps_text_as_text_and_doctor_starts_a_job(project, slurm):
+    keys = {"account": "a'; b", "qos": "q\n#SBATCH", "constraint": "x|y", "trialMemorySize": "1.5gb", "time": "90s"}
+    service = block(**keys, gpuType="a100", trialGpuNumber=2, options=["--comment=$(id) é"])
+    rendered = yaml.safe_load(project.write(trainingService=service).cli(command="render").output())
+    wanted = ["--account=a'; b", "--qos=q\n#SBATCH", "--constraint=x|y", "--mem=1536M", "--time=2", "--gres=gpu:a100:2"]
+    assert {*wanted, "--comment=$(id) é"} <= set(shlex.split(rendered["command"]))
+    assert "SBATCH" not in rendered["script"]
+    doctor = project.write(trainingService=block()).start(command="doctor", run_id=None)
+    doctor.wait(120)
+    assert "ok    slurm: reachable and writable" in doctor.output()
+    assert_no_job_is_left(slurm)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"time": 30}, "could be minutes or seconds"),
+        ({"options": ["--mem 4G"]}, "Write it like --mail-type=END"),
+        ({"options": ["--export=NONE"]}, "cannot be changed"),
+        ({"prologue": ["export HF_TOKEN=hf_abcdefgh12345678ABCDEFGH"]}, "holds a secret"),
+        ({"cpus": 4}, "Write trialCpuNumber"),
+    ],
+)
+def test_a_mistake_is_named_with_its_fix(project, keys, words):
+    assert words in project.write(trainingService=block(**keys)).refusal(command="validate")
+
+
+def test_times_are_read_as_slurm_reads_them():
+    times = {"5:30": 330, "4:00:00": 14400, "1-12": 129600, "1-00:30": 88200, "2-00:00:01": 172801, "UNLIMITED": None}
+    assert {text: seconds_of(text) for text in times} == times
+
+
+def test_it_needs_only_the_public_interface():
+    files = (needs.REPOSITORY / "nni_airflow/platforms/slurm").glob("*.py")
+    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text())))
+    ours = {node.module for node in nodes if isinstance(node, ast.ImportFrom) and "nni_airflow" in node.module}
+    assert {name for name in ours if ".slurm." not in name} == {"nni_airflow.platforms.sdk"}
