@@ -34,6 +34,7 @@ commands:
   export: [--force, --item, --root, --run-id, --stage, --storage, --study]
   champion: [--item, --json, --pin, --restore, --retire, --root, --unpin, --version]
   history: [--exclude, --include, --item, --json, --root]
+  compare: [--item, --json, --root, --run-id]
   handover: [--group, --to-dag, --to-file]
   doctor: [--clean, --root, --timeout]
   render: []
@@ -119,7 +120,7 @@ spaces:
 requests:
   stopTrial: [item, number, stage]
   addTrial: [item, like, parameters, stage]
-  update: [item, maxExperimentDuration, maxTrialNumber, searchSpace, stage, trialConcurrency]
+  update: [item, maxExperimentDuration, maxTrialNumber, searchSpace, stage, trialConcurrency, unset]
   import: [item, stage, trials]
   finish: [item, stage]
   cancel: [item, stage]

@@ -11,6 +11,7 @@ from optuna.trial import TrialState
 
 from nni_airflow.algorithms.base import Assessor
 from nni_airflow.algorithms.curves import step_of
+from nni_airflow.algorithms.studies import create_study
 
 _WITH_STATE = (pruners.SuccessiveHalvingPruner, pruners.HyperbandPruner)
 
@@ -20,7 +21,7 @@ class PrunerAssessor(Assessor):
 
     def __init__(self, pruner: pruners.BasePruner, mode: str | None) -> None:
         # Hyperband chooses a trial's bracket by the study's name. A threshold needs the values as they were reported.
-        self._study = optuna.create_study(
+        self._study = create_study(
             study_name="sweep",
             direction="maximize" if mode == "maximize" else "minimize",
             pruner=pruner,

@@ -1,5 +1,6 @@
 """Tuners on Optuna's samplers. Optuna sees each choice as an index, and each number as a quantile."""
 
+import logging
 import math
 import random
 import statistics
@@ -27,7 +28,17 @@ WITHOUT_STATE = ("TPE", "GP", "Random")
 """The tuners whose samplers know nothing but the history."""
 MOST_RESULTS, _BEST_KEPT, _LATEST_KEPT = 300, 25, 200
 
-optuna.logging.set_verbosity(optuna.logging.WARNING)
+_STUDY_NAME = "nni-airflow"
+
+# Optuna's verbosity is the whole process's, which may be Airflow's API server. This drops only the lines about ours.
+logging.getLogger(optuna.storages.InMemoryStorage.__module__).addFilter(
+    lambda line: _STUDY_NAME not in line.getMessage()
+)
+
+
+def create_study(**options: Any) -> optuna.Study:
+    """One in memory, of which Optuna logs nothing."""
+    return optuna.create_study(study_name=_STUDY_NAME, **options)
 
 
 class Study:
@@ -35,7 +46,7 @@ class Study:
 
     def __init__(self, space: Space, objectives: int = 1, *, numeric_choices: bool = False) -> None:
         self._space = space
-        self._study = optuna.create_study(directions=["minimize"] * objectives, sampler=RandomSampler())
+        self._study = create_study(directions=["minimize"] * objectives, sampler=RandomSampler())
         self._objectives = objectives
         self._numeric_choices = numeric_choices
         self._trial_ids = 0
@@ -82,8 +93,7 @@ class Study:
         # Here, since it imports all of scikit-learn, which would cost each dispatcher seconds.
         from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-        with warnings.catch_warnings(action="ignore"):
-            return get_param_importances(self._study, evaluator=PedAnovaImportanceEvaluator())
+        return get_param_importances(self._study, evaluator=PedAnovaImportanceEvaluator())
 
     def _distribution(self, dimension: Dimension) -> BaseDistribution:
         if not isinstance(dimension, Choice):

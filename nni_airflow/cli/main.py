@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nni_airflow import __version__
 from nni_airflow.cli import (
     champion,
+    compare,
     doctor,
     export,
     handover,
@@ -28,7 +29,7 @@ from nni_airflow.errors import InputError, SweepError
 
 _COMMANDS = (
     *(validate, run, trials, logs, replay, report, stop, update, import_, export),
-    *(champion, history, handover, doctor, render, protocol, schema),
+    *(champion, history, compare, handover, doctor, render, protocol, schema),
 )
 
 

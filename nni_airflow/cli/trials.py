@@ -1,10 +1,8 @@
 """List a run's trials."""
 
 import argparse
-import csv
 import json
 import sys
-from typing import Any
 
 from rich.table import Table
 from rich.text import Text
@@ -17,27 +15,13 @@ from nni_airflow.cli.common import (
     print_table,
     stdout_to_stderr,
 )
-from nni_airflow.config.references import as_text
 from nni_airflow.engine.champion.wording import format_score
-from nni_airflow.engine.reading.results import as_columns, describe_trials
+from nni_airflow.engine.reading.results import describe_trials
+from nni_airflow.engine.reading.spreadsheet import csv_records
 from nni_airflow.engine.reading.wording import format_parameters, in_one_line
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.summary import summarize
-
-_CSV_COLUMNS = (
-    "stage",
-    "number",
-    "state",
-    "value",
-    "environment",
-    "attempts",
-    "started",
-    "ended",
-    "reason",
-    "output",
-)
-_OPTIONAL_COLUMNS = ("item", "repeat", "seed", "mean", "spread")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +42,7 @@ def execute(options: argparse.Namespace) -> int:
             scored = (trial for trial in trials if trial["value"] is not None)
             print_json([_as_nni_export(trial, run) for trial in scored if trial["stage"] == run.last.name])
         case "csv":
-            _print_csv(trials)
+            sys.stdout.writelines(csv_records(trials))
         case _:
             _print_table(trials, summarize(state, run))
     return 0
@@ -71,24 +55,6 @@ def _as_nni_export(trial: Json, run: Run) -> Json:
         "value": json.dumps(metrics if len(metrics) > 1 else trial["value"]),
         "trialJobId": f"{run.plan.experiment_id}_{trial['number']}",
     }
-
-
-def _print_csv(trials: list[Json]) -> None:
-    rows = [
-        {column: trial[column] for column in (*_CSV_COLUMNS, *_OPTIONAL_COLUMNS) if column in trial}
-        | as_columns(trial, "parameters", "metrics", "upstream")
-        for trial in trials
-    ]
-    columns = list(dict.fromkeys([*_CSV_COLUMNS, *(column for row in rows for column in row)]))
-    writer = csv.writer(sys.stdout)
-    writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"  # or a spreadsheet would run it as a formula
-    return "" if value is None else as_text(value)
 
 
 def _print_table(trials: list[Json], summary: Json) -> None:

@@ -15,8 +15,8 @@ from nni_airflow.errors import InputError, brief
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
-    parser.add_argument("--max-trial-number", metavar="COUNT")
-    parser.add_argument("--max-experiment-duration", metavar="DURATION", help="like 90s, 30m or 2d")
+    parser.add_argument("--max-trial-number", metavar="COUNT", help="or none, for no limit")
+    parser.add_argument("--max-experiment-duration", metavar="DURATION", help="like 90s, 30m or 2d; or none")
     parser.add_argument("--trial-concurrency", metavar="COUNT")
     parser.add_argument("--search-space", type=Path, metavar="SPACE_FILE")
     parser.add_argument("--add-trial", metavar="PARAMETERS", help="like '{lr: 0.01}'")
@@ -30,6 +30,8 @@ def execute(options: argparse.Namespace) -> int:
         "trialConcurrency": options.trial_concurrency,
         "searchSpace": options.search_space and read_values(options.search_space, []),
     }
+    if unset := [key for key in ("maxTrialNumber", "maxExperimentDuration") if (changes[key] or "").lower() == "none"]:
+        changes |= dict.fromkeys(unset) | {"unset": unset}
     parameters = options.add_trial and _parameters(options.add_trial)
     with stdout_to_stderr():
         run = find_run(options)

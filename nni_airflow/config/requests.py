@@ -35,6 +35,9 @@ class Update(_Request):
     max_experiment_duration: PositiveSeconds | None = None
     trial_concurrency: PositiveCount | None = Field(None, le=MAX_CONCURRENCY)
     search_space: Any = None
+    unset: list[Literal["maxTrialNumber", "maxExperimentDuration"]] | None = Field(
+        None, description="Limits to remove."
+    )
 
 
 class Import(_Request):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from nni_airflow.engine.champion.entries import Entry, Version
+from nni_airflow.engine.champion.publishing import NO_CONTEST
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.history import RUNS_SHOWN, History
@@ -48,14 +49,28 @@ def _describe_run(entry: Json, made: Version | None, is_excluded: bool) -> Json:
     *_, last = entry["stages"].values()
     best, decision = next(iter(last["trials"]), None), entry["champion"]
     if made:
-        decision = {"change": made.change, "version": made.number, "reason": made.contest.get("reason")}
+        decision = made.contest | {"change": made.change, "version": made.number}
     return {key: entry.get(key) for key in ("runId", "dagRunId", "date", "status", "seconds", "trialSeconds")} | {
         "trials": sum(stage["count"] for stage in entry["stages"].values()),
         "metric": last["metric"],
         "mode": last["mode"],
         "best": best and {"value": best["value"], "parameters": all_parameters(best["parameters"], best["heritage"])},
-        "decision": decision and {key: decision[key] for key in ("change", "version", "reason")},
+        "decision": decision and {key: decision.get(key) for key in ("change", "version", "reason")},
+        "contest": decision and describe_contest(decision),
         "isExcluded": is_excluded,
+    }
+
+
+def describe_contest(decision: Json) -> Json:
+    """Its `champion` is the standing champion's score on this run's data, with the `model` that got it."""
+    contest = {key: decision.get(key, default) for key, default in NO_CONTEST.items()}
+    is_stored = bool(decision.get("isStoredModel") and contest["stored"])
+    measured = contest["stored" if is_stored else "defender"]
+    # An earlier release did not record whether a last stage trains on the stored outputs, or only evaluates them.
+    is_known = "isStoredModel" in decision or not contest["stored"] or contest["stored"] != measured
+    model = "stored" if is_stored else "retrained" if is_known else None
+    return contest | {
+        "champion": measured and {"value": measured["mean"], "spread": measured["spread"], "model": model}
     }
 
 

@@ -91,7 +91,17 @@ def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
     progress = state.searches[run.search_of(stage.name)]
     found = Counter(shown_state(trial, state) for trial in progress.trials)
     front = [describe_winner(trial, state, run) for trial in winners(progress.trials, stage.sweep)]
-    amended = amended_stage(stage, state, run.item)
+    return review_stage(stage, state, run) | {
+        "best": front[0] if front else None,
+        "trials": {name: found[name] for name in typing.get_args(TrialState)},
+        "status": stage_status(progress, state),
+        "pareto": front,
+    }
+
+
+def review_stage(stage: Stage, state: State, run: Run, *, with_logs: bool = True) -> Json:
+    """The rule that has ended it early, if any, and its warnings. Those quote logs only `with_logs`."""
+    progress, amended = state.searches[run.search_of(stage.name)], amended_stage(stage, state, run.item)
     is_short = progress.waiting or len(progress.trials) < budget_of(amended, progress, len(progress.variants))
     has_ended_early = progress.status == "SUCCEEDED" and is_short  # the trials that still wait were withdrawn
     (tally := Tally()).catch_up(progress, amended.sweep)
@@ -104,11 +114,7 @@ def _summarize_stage(stage: Stage, state: State, run: Run) -> Json:
     ]
     return {
         "stoppedBy": rule_that_holds(at_its_end) if has_ended_early else None,
-        "warnings": [*cautions(progress, stage.sweep, space_of(amended, progress)), *overspent],
-        "best": front[0] if front else None,
-        "trials": {name: found[name] for name in typing.get_args(TrialState)},
-        "status": stage_status(progress, state),
-        "pareto": front,
+        "warnings": [*cautions(progress, stage.sweep, space_of(amended, progress), with_logs=with_logs), *overspent],
     }
 
 

@@ -1,7 +1,6 @@
 """A prefix in an object store, through Airflow's file systems: `s3://CONNECTION@BUCKET/PREFIX`."""
 
 import functools
-import logging
 import threading
 import uuid
 from collections.abc import Callable
@@ -17,8 +16,6 @@ T = TypeVar("T")
 
 # fsspec's own way to create a file only if absent is to look and then write. These ask the store instead.
 _WITH_CONDITIONAL_WRITES = ("s3", "s3a", "abfs", "abfss", "az", "adl", "gs", "gcs")
-
-logging.getLogger("azure").setLevel(logging.WARNING)  # it logs thirty lines for each poll
 
 
 class _Client:

@@ -4,13 +4,19 @@ import itertools
 import math
 from typing import Any
 
+from nni_airflow.config.items import find_key
 from nni_airflow.engine.champion import actions
 from nni_airflow.engine.champion.registry import Registry
+from nni_airflow.engine.comparing.runs import compare_runs
 from nni_airflow.engine.past import describe_past, set_excluded
+from nni_airflow.engine.stored.addresses import address_of
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.history import RUNS_SHOWN, History
 from nni_airflow.engine.stored.ownership import ownership_in
+from nni_airflow.engine.stored.plan import Plan
+from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError, brief
+from nni_airflow.transport import open_storage
 
 _NOTHING: Json = {"runs": [], "versions": [], "champion": None, "actions": []}
 _HOLDS = {"pin": actions.pin, "unpin": actions.unpin, "retire": actions.retire}
@@ -33,6 +39,20 @@ def describe_history(whole: History, dag_id: str, item: str = "") -> Json:
     versions = [version for version in past["versions"] if version["dagId"] in shown]
     is_shown = past["champion"] and past["champion"]["dagId"] in shown
     return past | {"versions": versions, "champion": past["champion"] if is_shown else None, "actions": []}
+
+
+def compare_past_runs(whole: History, dag_id: str, run_ids: list[str], item: str, *, with_code: bool) -> Json:
+    """Only runs that this DAG's tab lists can be compared. The right to its code is none to another DAG's."""
+    listed, runs = {run["runId"] for run in describe_history(whole, dag_id, item)["runs"]}, []
+    for run_id in run_ids:
+        if run_id not in listed:
+            raise InputError(f"This history has no run {brief(run_id)}.")
+        if not (plan := Plan.read(storage := open_storage(address_of(whole.experiment, run_id)))):
+            raise InputError(f"The folder of the run {run_id} has been deleted, so it cannot be compared.")
+        run = Run(storage, plan)
+        runs.append(run.for_item(find_key(item, run.items, "item")) if item else run)
+    is_own = is_owner(whole.experiment, dag_id) or all(run.dag_run[0] == dag_id for run in runs)
+    return compare_runs(*runs, with_code=with_code and is_own)
 
 
 def shown_dags(whole: History, dag_id: str) -> tuple[set[str | None], bool]:

@@ -14,8 +14,8 @@ _SCRIPTS = {
     "history": ["common.js", "dialog.js", "champion.js", "history.js"],
 }
 _MODULES = {
-    "sweep": ["item_list.js", "run_items.js", "sweep_tab.js"],
-    "history": ["item_list.js", "history_tab.js"],
+    "sweep": ["item_list.js", "run_items.js", "filter.js", "explore.js", "contest.js", "rules.js", "sweep_tab.js"],
+    "history": ["item_list.js", "contest.js", "comparison.js", "run_list.js", "history_tab.js"],
 }
 """They run after the scripts. Each comes after those that it imports, and the last starts the page."""
 _IMPORT = re.compile(r"^import .*\n", re.MULTILINE)

@@ -15,7 +15,7 @@ from nni_airflow.engine.stored.history import history_in
 from nni_airflow.errors import InputError, SweepError
 from nni_airflow.web import finding, pages
 from nni_airflow.web.announcing import announce
-from nni_airflow.web.history_view import change_history, describe_history, is_owner
+from nni_airflow.web.history_view import change_history, compare_past_runs, describe_history, is_owner
 from nni_airflow.web.item_histories import Listed, key_in, latest_of_items, listed_items
 from nni_airflow.web.run_view import RunView
 
@@ -25,6 +25,7 @@ _HEADERS = {
 }
 _may_edit = requires_access_dag("PUT", DagAccessEntity.RUN)
 _may_read_logs = requires_access_dag("GET", DagAccessEntity.TASK_LOGS)
+_may_read_code = requires_access_dag("GET", DagAccessEntity.CODE)
 
 app = FastAPI(openapi_url=None)
 router = APIRouter(prefix="/dags/{dag_id}", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
@@ -114,6 +115,11 @@ def trials(view: View, stage: str, number: Annotated[list[int], Query(max_length
     return JSONResponse(view.details(stage, number))
 
 
+@router.get("/api/csv")
+def csv(view: View, request: Request, user: GetUserDep) -> Response:
+    return JSONResponse(view.csv(with_logs=_passes(_may_read_logs, request, user)))
+
+
 @router.get("/api/log", dependencies=[Depends(_may_read_logs)])
 def log(view: View, stage: str, number: int) -> Any:
     return view.log(stage, number)
@@ -132,6 +138,23 @@ def history(
     key = key_in(items, item)
     listed = [{"key": one, "inputs": items[one]} for one in ([key] if key else items)]
     return JSONResponse(describe_history(history_in(experiment), dag_id, key) | {"items": listed, "mayEdit": may_edit})
+
+
+@router.get("/api/compare")
+def compare(
+    experiment: Experiment,
+    items: Items,
+    dag_id: str,
+    a: str,
+    b: str,
+    request: Request,
+    user: GetUserDep,
+    item: str | None = None,
+) -> Response:
+    with_code = _passes(_may_read_code, request, user)
+    return JSONResponse(
+        compare_past_runs(history_in(experiment), dag_id, [a, b], key_in(items, item), with_code=with_code)
+    )
 
 
 @router.get("/api/item-histories")

@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterable
 
 from nni_airflow.config.pipeline import CHAMPION, Stage
+from nni_airflow.config.references import as_text
 from nni_airflow.engine.past import all_parameters
-from nni_airflow.engine.reading.ranking import rank_of, ranked
-from nni_airflow.engine.reading.results import shown_state
+from nni_airflow.engine.reading.ranking import metrics_of, rank_of, ranked
+from nni_airflow.engine.reading.results import as_columns, shown_state
 from nni_airflow.engine.reading.wording import in_one_line, without_tail
 from nni_airflow.engine.searches.rules import item_verdict
 from nni_airflow.engine.stored.amending import amended_stage, budget_of
@@ -29,6 +30,7 @@ def trial_rows(trials: Iterable[Trial], run: Run, state: State, *, with_logs: bo
             "values": trial.values,
             "own": trial.repeats and trial.result and trial.result.values,
             "rank": rank_of(trial, run.stages[trial.stage].sweep),
+            "metrics": _other_metrics(trial, run),
             "steps": attempt and len(attempt.intermediates),
             "environment": attempt and attempt.environment,
             "started": attempt and attempt.started and round(attempt.started, 3),
@@ -94,6 +96,22 @@ def environment_row(id: str, state: State, trials: int) -> Json:
         "ready": environment.ready_at,
         "trials": trials,
         "gpus": [gpu | {"trials": users(gpu)} for gpu in environment.gpus],
+    }
+
+
+def flat_metrics(metrics: Json) -> Json:
+    """Nested ones get names like `val.loss`."""
+    return {name.removeprefix("m."): value for name, value in as_columns({"m": metrics}, "m").items()}
+
+
+def _other_metrics(trial: Trial, run: Run) -> Json:
+    """Those beside its scores. A list or a long text is cut short."""
+    objectives = run.stages[trial.stage].sweep.objective
+    metrics = metrics_of(trial, trial.result and trial.result.reported, objectives)
+    others = {name: value for name, value in metrics.items() if all(name != goal.metric for goal in objectives)}
+    return {
+        name: as_text(value)[:_REASON_LENGTH] if isinstance(value, str | list) else value
+        for name, value in (flat_metrics(others) if others else {}).items()
     }
 
 

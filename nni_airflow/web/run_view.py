@@ -1,21 +1,20 @@
 """A run, or one of its items, as the page gets it. After the first answer, only what is new is sent."""
 
-import gc
-import itertools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nni_airflow.algorithms.curves import step_of
 from nni_airflow.config import requests
 from nni_airflow.config.consistency import parameter_names
 from nni_airflow.config.items import find_key
 from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.config.space import as_before
+from nni_airflow.engine.past import describe_contest
 from nni_airflow.engine.reading.logs import TAIL_BYTES, read_tail
-from nni_airflow.engine.reading.ranking import bearing_on, curve, has_steps, ranked
-from nni_airflow.engine.reading.results import describe_trial, stage_status
+from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.results import describe_trial, describe_trials, stage_status
+from nni_airflow.engine.reading.spreadsheet import csv_records
 from nni_airflow.engine.reading.wording import without_tail
 from nni_airflow.engine.searches.rules import item_verdict
 from nni_airflow.engine.steering.inbox import submit, unanswered
@@ -24,11 +23,12 @@ from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import FIRST_WAIT, Run
 from nni_airflow.engine.stored.state import SearchState
 from nni_airflow.engine.stored.trial import Trial
+from nni_airflow.engine.summary import review_stage
 from nni_airflow.errors import InputError, brief
 from nni_airflow.web import rows
+from nni_airflow.web.curves import curves_of
 from nni_airflow.web.following import FROM_THE_START, Follower
 
-_CURVE_POINTS = 300
 _IN_FULL_OFFLINE = 100
 _QUIET_SECONDS = 150  # a dispatcher commits at least once a minute
 
@@ -51,7 +51,7 @@ class RunView:
     def news(self, cursor: str = "", *, with_logs: bool = True, is_abandoned: bool = False) -> Json:
         """It `is_abandoned` if its DAG run has ended. Reasons quote logs only `with_logs`."""
         follower = self._follower
-        with _without_collecting_garbage(), self._up_to_date():
+        with self._up_to_date():
             since = follower.position_of(cursor)
             return {
                 "cursor": follower.cursor,
@@ -68,6 +68,18 @@ class RunView:
     def details(self, stage: str, numbers: list[int]) -> list[Json]:
         with self._up_to_date():
             return [self._detail(trial) for number in numbers for trial in self._find(stage, number)]
+
+    def csv(self, *, with_logs: bool = True) -> Json:
+        """As `nni-airflow trials` writes it. Each record comes after its trial's stage and number."""
+        with self._up_to_date():
+            trials = [
+                one | {"reason": _shown(one["reason"], with_logs)} for one in describe_trials(self._state, self.run)
+            ]
+        header, *records = csv_records(trials)
+        return {
+            "header": header,
+            "records": [[t["stage"], t["number"], text] for t, text in zip(trials, records, strict=True)],
+        }
 
     def log(self, stage: str, number: int, size: int = TAIL_BYTES) -> str:
         with self._up_to_date():
@@ -100,7 +112,8 @@ class RunView:
                 details.append(self._detail(trial))
                 logs[f"{name}/{trial.number}"] = self.log(name, trial.number, TAIL_BYTES // 8)
         importance = {name: self.importance(name) for name in self._stages if name != CHAMPION}
-        return {"news": news, "details": details, "logs": logs, "importance": importance}
+        csv = None if self.run.has_all_items else self.csv()
+        return {"news": news, "details": details, "logs": logs, "importance": importance, "csv": csv}
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:
@@ -144,6 +157,7 @@ class RunView:
         is_going = state.status == "RUNNING"
         status, reason = item_verdict(run, state, state.status) if run.item else (state.status, state.reason)
         pause = max(time.time() - state.heard_at, 0) if is_going and state.has_trials else 0
+        decision = None if run.has_all_items else state.decisions.get(run.item)
         is_awaited = state.is_deferred and not is_abandoned
         return {
             "id": run.plan.run_id,
@@ -158,7 +172,7 @@ class RunView:
             "pipeline": list(run.pipeline),
             "goal": _goals(run.last)[0],
             "stages": [self._stage(self._amended(name), with_logs) for name in self._stages],
-            "champion": None if run.has_all_items else state.decisions.get(run.item),
+            "champion": decision and describe_contest(decision),
             "requests": [vars(request) for request in state.requests.values()][-50:],
             "unanswered": len(unanswered(run, state)) if is_going else 0,
         }
@@ -180,6 +194,7 @@ class RunView:
     def _stage(self, stage: Stage, with_logs: bool) -> Json:
         progress, sweep = self._progress(stage.name), stage.sweep
         has_known_names = sweep.search_space and sweep.algorithm.is_built_in and not sweep.is_declared
+        has_ended = stage_status(progress, self._state) != "RUNNING" and stage.name != CHAMPION
         front = self._follower.front(self.run.search_of(stage.name), sweep) if len(sweep.objective) > 1 else None
         return {
             "name": stage.name,
@@ -198,16 +213,22 @@ class RunView:
             "space": space_of(stage, progress),
             "isDeclared": sweep.is_declared,
             "tuned": list(parameter_names(sweep)) if has_known_names else None,
+            "rules": {
+                "constraints": sweep.constraints,
+                "failIf": sweep.fail_if,
+                "stop": sweep.stop and sweep.stop.model_dump(),
+            },
+            "assessor": sweep.assessor and sweep.assessor.label,
+            "review": review_stage(self.run.stages[stage.name], self._state, self.run, with_logs=with_logs)
+            if has_ended
+            else None,
         }
 
     def _detail(self, trial: Trial) -> Json:
         detail = describe_trial(trial, self._state, self.run, with_intermediates=False)
         detail["reason"] = _shown(detail["reason"], with_logs=False)
         objective = self.run.stages[trial.stage].sweep.objective[0]
-        reported = bearing_on(objective, trial.attempt.intermediates) if trial.attempt else []
-        steps = map(step_of, reported) if has_steps(reported) else itertools.count(1)
-        points = list(zip(steps, curve(reported, objective), strict=False))
-        return detail | {"steps": len(points), "curve": points[:: -(len(points) // _CURVE_POINTS + 1)][::-1]}
+        return detail | curves_of(trial.attempt.intermediates if trial.attempt else [], objective)
 
 
 def _goals(stage: Stage) -> list[Json]:
@@ -216,15 +237,3 @@ def _goals(stage: Stage) -> list[Json]:
 
 def _shown(reason: str | None, with_logs: bool) -> str | None:
     return reason if with_logs or not reason else without_tail(reason)
-
-
-@contextmanager
-def _without_collecting_garbage() -> Iterator[None]:
-    """A long journal makes many objects and no garbage, and each full collection walks the whole API server."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -51,7 +51,7 @@ def test_every_route_checks_the_permission_for_its_dag(airflow, steered):
     query = {"run": steered, "sweep": "plan", "stage": "search", "number": 0}
     routes = [
         *(["sweep", "history", "static/common.js"] * compat.has_login_cookie()),
-        *(f"api/{name}" for name in ("sweeps", "run", "trials", "log", "importance", "history")),
+        *(f"api/{name}" for name in ("sweeps", "run", "trials", "log", "importance", "history", "csv")),
     ]
     change = {"params": query, "json": {"action": "update"}, "headers": {"X-Requested-With": "nni-airflow"}}
     for user, reading, changing in (
@@ -67,6 +67,7 @@ def test_every_route_checks_the_permission_for_its_dag(airflow, steered):
         assert [client.post(f"api/{name}", **change).status_code for name in ("requests", "history")] == [changing] * 2
     for user, status in ((None, 401), ("outsider", 403), ("viewer", 400)):
         assert client_of(airflow, user).get("api/item-histories", params=query | {"item": "a"}).status_code == status
+        assert client_of(airflow, user).get("api/compare", params=query | {"a": "..", "b": "b"}).status_code == status
     assert client_of(airflow, "viewer").get("api/sweeps", params=query).json()["mayEdit"] is False
     logless = client_of(airflow, "logless")
     assert [logless.get(f"api/{name}", params=query).status_code for name in ("run", "log")] == [200, 403]
@@ -156,11 +157,20 @@ def test_three_runs_are_compared_on_one_page_with_no_dispatcher_alive(airflow, p
     expect(rows.last.get_by_role("cell").nth(6)).to_contain_text(" s")
     expect(tab.get_by_role("region", name="Versions")).to_contain_text("x=")
     expect(tab.get_by_role("img", name="Best score").locator("canvas")).to_be_visible()
+    for x in (11, 22):
+        rows.filter(has_text=f"x={x}").get_by_role("checkbox").check()
+    tab.get_by_role("button", name="Compare", exact=True).click()
+    expect(tab.get_by_role("region", name="Search space")).to_contain_text("[22]")
+    expect(tab.get_by_role("region", name="Code")).to_contain_text("No change.")
+    tab.get_by_role("button", name="Close").click()
+    pair = {"sweep": "plan", **{key: run.rpartition("/")[2] for key, run in zip("ab", runs[1:], strict=True)}}
+    assert client_of(airflow, "logless").get("../compared/api/compare", params=pair).json()["code"] is None
     rows.filter(has_text="x=22").get_by_role("link").click()
     expect(tab.get_by_role("heading", name="Score of each trial")).to_be_visible()
     expect(tab.get_by_role("region", name="Trials")).to_contain_text("22")
 
     shutil.rmtree(airflow.xcom(runs[-1], "result")["run"])
+    assert "has been deleted" in client_of(airflow, "admin").get("../compared/api/compare", params=pair).text
     history = client_of(airflow, "viewer").get("../compared/api/history", params={"sweep": "plan"})
     assert (len(history.json()["runs"]), history.json()["mayEdit"]) == (3, False)
 

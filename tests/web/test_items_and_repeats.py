@@ -8,39 +8,15 @@ from playwright.sync_api import expect
 from nni_airflow.config.items import key_of
 from nni_airflow.engine.steering.inbox import read_submissions
 from nni_airflow.engine.stored import records as r
-from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.errors import InputError
 from nni_airflow.web.pages import offline_page
 from nni_airflow.web.run_view import RunView
 from tests.support.browser import HOSTILE, open_report
 from tests.support.project import choice, uniform
+from tests.web.support import Writer, finished, suggested
 
 GRID = {"tuner": {"name": "GridSearch"}, "objective": {"mode": "maximize"}, "maxTrialNumber": None}
 TWO_GOALS = [{"metric": "accuracy", "mode": "maximize"}, {"metric": "cost", "mode": "minimize"}]
-
-
-class Writer:
-    """Writes a planned run's journal in its dispatcher's place, so that each refresh sees known records."""
-
-    def __init__(self, run):
-        self.journal = Journal(run.storage)
-        self.journal.take_over(0)
-        for search in run.searches:
-            self.journal.record(r.Offered(search, [{"upstream": {}}], True))
-        self.journal.commit()
-
-    def commit(self, *records):
-        for record in records:
-            self.journal.record(record)
-        self.journal.commit()
-
-
-def suggested(search, number, x, repeats=1):
-    return r.Suggested(search, number, {"x": x}, None, 0, 0, None, repeats)
-
-
-def finished(search, number, *values):
-    return r.Finished(search, number, "SUCCEEDED", list(map(float, values)), list(values), None, 1)
 
 
 def follow(view):

@@ -52,8 +52,8 @@ def test_a_finished_run_can_be_explored_offline_and_its_text_stays_text(project,
     with page.expect_download() as download:
         trials.get_by_role("button", name="Export CSV").click()
     rows = list(csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
-    assert {float(row["x"]) for row in rows} == {trial["parameters"]["x"] for trial in high}
-    assert {row["kind"] for row in rows} == {HOSTILE, "'=1+1"}
+    assert {float(row["parameters.x"]) for row in rows} == {trial["parameters"]["x"] for trial in high}
+    assert {row["parameters.kind"] for row in rows} == {HOSTILE, "'=1+1"}
 
     for index in (0, 1):
         trials.get_by_role("checkbox").nth(index).press("Space")

@@ -14,15 +14,52 @@ declare function badge(state: string): HTMLElement;
 declare function table(headings: (string | HTMLElement)[], rows: unknown[][]): HTMLElement;
 declare function inWords(state: string): string;
 declare function exact(value: unknown): string;
-declare function withSpread(mean: number, spread: number | null): string;
+declare function withSpread(mean: number, spread: number | null, format?: (value: unknown) => string): string;
+declare function inFull(value: unknown): string;
+declare function formatFor(values: unknown[]): (value: unknown) => string;
+declare function summarizerFor(sets: unknown[]): (parameters: unknown) => string;
+declare function flatten(parameters: unknown): Map<string, unknown>;
+declare function count(number: number, noun: string): string;
+declare function colour(name: string): string;
+declare function scrolling(label: string, content: HTMLElement): HTMLElement;
+declare function axisFor(
+  values: unknown[],
+  isLogarithmic?: boolean,
+): { axis: { type: string; data?: string[] }; place(value: unknown): unknown };
 declare function statesInBrief(counts: Record<string, number>, whole: number): HTMLElement[];
 declare function sweepChooser(sweeps: string[], chosen: string): HTMLElement | false;
-declare function describeHistory(history: object, panel: ChampionPanel, hasItems: boolean): unknown[];
+declare function describeHistory(history: object, panel: ChampionPanel, actions: object, hasItems: boolean): unknown[];
 declare function describeCharts(history: object): unknown[];
 
 declare class Chart {
   static all: Set<Chart>;
+  static legend: object;
+  static axisName(name: string): object;
+  static tooltip(describe: (item: { data: { note: string } }) => string): object;
+  constructor(title: string, hint: string, options?: { events: object });
+  element: HTMLElement;
+  hint: HTMLElement;
+  update(describe: () => object | string, options?: { afresh: boolean }): void;
+  choose(label: string, names: string[], byDefault?: string): string;
   discard(): void;
+}
+
+interface TrialRow {
+  number: number;
+  values: number[];
+  flat: Map<string, unknown>;
+}
+
+interface StageData {
+  trials: TrialRow[];
+  ranked: TrialRow[];
+  front: number[] | null;
+  parameterNames: string[];
+  objectives: { metric: string; mode: string | null }[];
+  space: Record<string, { _type?: string }> | null;
+  sign: number;
+  scoreName(index: number): string;
+  isBest(trial: TrialRow): boolean;
 }
 
 declare class ServerSource {
@@ -34,7 +71,7 @@ declare class SnapshotSource {
 }
 
 declare class SweepPage {
-  constructor(source: ServerSource | SnapshotSource, items: object, options?: { mayEdit: boolean; chooser: () => unknown });
+  constructor(source: ServerSource | SnapshotSource, items: object, modules: object, options?: { mayEdit: boolean; chooser: () => unknown });
   run?: { status: string };
   stages: Map<string, unknown>;
   drawer: { open(stage: string, numbers: number[]): Promise<void> };

@@ -74,6 +74,7 @@ class ContestResults:
             "challenger": challenger.describe() if isinstance(challenger, Repeats) else None,
             "defender": defender and defender.describe(),
             "stored": self._stored and self._stored.describe(),
+            "isStoredModel": self._only_evaluates,
             "candidates": [one.describe() for one in self._challengers],
         }
 

@@ -9,7 +9,7 @@ from nni_airflow.config.dimensions import Integers, Reals
 from nni_airflow.config.space import name_of, parse_space
 from nni_airflow.config.sweep import Sweep
 from nni_airflow.engine.reading.ranking import ranked
-from nni_airflow.engine.reading.wording import first_few, in_one_line
+from nni_airflow.engine.reading.wording import first_few, in_one_line, without_tail
 from nni_airflow.engine.stored.state import SearchState
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import InputError
@@ -18,13 +18,15 @@ _MANY_FAILURES, _FEWEST_RESULTS = 0.2, 3
 _EDGE = 0.05  # of a range
 
 
-def cautions(progress: SearchState, sweep: Sweep, search_space: Any) -> Iterator[str]:
+def cautions(progress: SearchState, sweep: Sweep, search_space: Any, *, with_logs: bool = True) -> Iterator[str]:
     failed, best_first = (
         [trial for trial in progress.finished if trial.state == "FAILED"],
         ranked(progress.trials, sweep),
     )
     if best_first and len(failed) > 1 and len(failed) >= _MANY_FAILURES * len(progress.finished):
-        example = f"Trial {failed[-1].number}: {in_one_line(failed[-1].reason or '')[:200]}"
+        example = (
+            f"Trial {failed[-1].number}: {(in_one_line if with_logs else without_tail)(failed[-1].reason or '')[:200]}"
+        )
         yield f"{len(failed)} of {len(progress.finished)} trials failed, so the best may be among them. {example}"
     elif best_first and (broken := {trial.parameter_set[0] for trial in failed if trial.repeats}):
         yield f"{len(broken)} of {len(progress.finished_sets)} parameter sets cannot win, since a repeat failed."

@@ -5,6 +5,7 @@ import os
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.runner.messages import TRIAL_LOG
+from nni_airflow.runner.terminal import as_shown
 from nni_airflow.transport.storage import Folder
 
 TAIL_BYTES = 64 * 2**10
@@ -27,5 +28,4 @@ def read_tail(run: Run, trial: Trial, size: int = TAIL_BYTES) -> str:
             or not (run.storage.root / path).is_file()
         ):
             return ""
-    text = (run.storage.read(path, offset=-size) or b"").decode(errors="replace").replace("\r\n", "\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))  # a progress bar's last state
+    return as_shown((run.storage.read(path, offset=-size) or b"").decode(errors="replace"))

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from nni_airflow.algorithms.points import point_of
 from nni_airflow.config import requests
 from nni_airflow.config.fields import format_duration
@@ -92,7 +94,7 @@ def _in_stage(run: Run, state: State, stage: Stage, submission: Submission, now:
             yield r.Imported(search, [list(trial) for trial in request.trials])
         case requests.Update():
             for key in ("max_trial_number", "max_experiment_duration", "search_space"):
-                if (value := getattr(request, key)) is not None:
+                if (value := getattr(request, key)) is not None or to_camel(key) in (request.unset or ()):
                     yield r.Amended(search, key, getattr(run.stages[stage.name].sweep, key), value)
 
 
@@ -116,8 +118,8 @@ def _in_words(request: requests.Request, stages: list[Stage]) -> str:
             rest = f", of which the {used} in the search space will be used" if used < count else ""
             return f"import {count} trial{'s' * (count != 1)}{where}{rest}"
         case requests.Update():
-            changes = request.model_dump(exclude_none=True, exclude={"action", "stage", "item"}).items()
-            parts = [_setting(key, value) for key, value in changes]
+            changes = request.model_dump(exclude_none=True, exclude={"action", "stage", "item", "unset"})
+            parts = [_setting(key, value) for key, value in (dict.fromkeys(request.unset or ()) | changes).items()]
             return f"set {', '.join(parts)}{where}"
     return f"finish early{where}" if isinstance(request, requests.Finish) else "stop the sweep"
 
@@ -125,4 +127,6 @@ def _in_words(request: requests.Request, stages: list[Stage]) -> str:
 def _setting(key: str, value: Any) -> str:
     if key == "searchSpace":
         return "a new search space"
+    if value is None:
+        return f"{key} to none"
     return f"{key} to {format_duration(value) if key == 'maxExperimentDuration' else value}"

@@ -13,6 +13,7 @@ from typing import Iterable
 from urllib.parse import quote, quote_plus
 
 from ..secrecy import is_switch, parts_of
+from ..terminal import as_shown
 
 KEPT_START = 32 * 2**20
 KEPT_END = 256 * 2**10
@@ -100,7 +101,7 @@ class Log:
 
     def tail(self) -> str:
         self._catch_up()
-        text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", self._end[-1500:].decode(errors="replace"))
+        text = as_shown(self._end[-_LONGEST_LINE:].decode(errors="replace"))[-1500:]
         return "\n".join([line for line in text.splitlines() if line.strip()][-15:])
 
     def insert(self, lines: bytes) -> None:

@@ -32,11 +32,16 @@ class ChampionPanel {
     this.query = query;
     this.past = past;
     this.refresh = refresh;
+    this.format = formatFor([past.champion?.value, ...past.versions.map(({ value }) => value)]);
+    this.inOneLine = summarizerFor(past.versions.map(({ parameters }) => parameters));
   }
 
-  /** @param {{ value: number?, spread: number? }} version */
-  static score({ value, spread }) {
-    return value === null ? "not measured" : withSpread(value, spread);
+  /**
+   * @param {{ value: number?, spread: number? }} version
+   * @param {(value: unknown) => string} format
+   */
+  static score({ value, spread }, format) {
+    return value === null ? "not measured" : withSpread(value, spread, format);
   }
 
   tile() {
@@ -53,8 +58,8 @@ class ChampionPanel {
     ];
     return tile(
       "Champion",
-      ChampionPanel.score(champion),
-      h("small", {}, `Version ${version}, trained for ${when(date)}: ${summarize(parameters)}`),
+      ChampionPanel.score(champion, this.format),
+      h("small", {}, `Version ${version}, trained for ${when(date)}: ${this.inOneLine(parameters)}`),
       hold && h("small", {}, hold),
       actions && h("div", { class: "row" }, actions),
     );
@@ -75,9 +80,9 @@ class ChampionPanel {
       state(one),
       when(one.date),
       one.runId,
-      ChampionPanel.score(one),
+      ChampionPanel.score(one, this.format),
       one.metric,
-      h("td", { class: "text" }, summarize(one.parameters)),
+      h("td", { class: "text" }, this.inOneLine(one.parameters)),
       h("td", { title: one.output }, one.output),
     ];
     const headings = ["version", "change", "", "date", "run", "mean of its repeats", "metric", "parameters", "output"];

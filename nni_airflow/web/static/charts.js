@@ -1,6 +1,14 @@
 // The charts of one stage.
 "use strict";
 
+/** Each trial's curve of the metric that is chosen above `chart`. */
+function chosenCurves(chart, details, stage) {
+  const own = stage.scoreName(0);
+  const others = details.flatMap((detail) => Object.keys(detail.curves ?? {}));
+  const metric = chart.choose("Metric", [...new Set([...(details.some((detail) => detail.curve?.length) ? [own] : []), ...others])]);
+  return details.map((detail) => detail.curves?.[metric] ?? (metric === own && detail.curve ? detail.curve : []));
+}
+
 class StageCharts {
   static CURVES = 30; // of the best, and as many of the latest and of the stopped
   static LINES = 500;
@@ -11,30 +19,31 @@ class StageCharts {
     const events = { click: ({ data }) => data?.trial && page.drawer.open(data.trial.stage, [data.trial.number]) };
     this.scores = new Chart("Score of each trial", "", { events });
     this.curves = new Chart("Learning curves", "", { events });
-    this.pareto = new Chart("Pareto front", "The line joins the trials that no other beats on all objectives.", { events });
+    this.explorer = new page.modules.Explorer(events, this.tooltip);
     this.importance = new Chart("Parameter importance", "How much each decides which trials are best.");
-    this.parallel = new Chart("Parameters", "", { wide: true, events: { axisareaselected: () => this.brush() } });
+    this.parallel = new Chart("Parameters", "", { wide: true, events: { axisareaselected: () => this.takeBrushes() }, afterDrawing: () => this.showBrushes() });
     this.timeline = new Chart("Timeline", "", { wide: true, events });
-    this.all = [this.scores, this.curves, this.pareto, this.importance, this.parallel, this.timeline];
+    this.all = [this.scores, this.curves, ...this.explorer.charts, this.importance, this.parallel, this.timeline];
     this.element = h("div", { class: "charts" }, this.all.map((chart) => chart.element));
     this.importanceAsOf = {};
+    /** By the name of its axis. They are kept here, since a chart loses them when it is drawn anew. */
+    this.brushes = new Map();
   }
 
   draw({ afresh = false } = {}) {
     const { stage } = this.page;
     this.element.hidden = !stage.trials.length;
-    this.pareto.element.hidden = stage.objectives.length < 2;
     this.curves.element.hidden = !stage.trials.some((trial) => trial.steps);
     const staysUnscored = stage.status !== "RUNNING" && !stage.ranked.length;
     this.parallel.element.hidden = staysUnscored || !stage.parameterNames.length;
     this.importance.element.hidden = staysUnscored || Object.keys(stage.space ?? {}).length < 2;
     this.scores.element.hidden = staysUnscored;
     this.scores.update(() => this.describeScores(stage), { afresh });
-    this.pareto.update(() => this.describePareto(stage), { afresh });
-    this.parallel.update(() => this.describeParallel(stage), { afresh });
+    this.explorer.draw(stage, { afresh });
+    this.parallel.update(() => this.describeParallel(stage), { afresh: true });
     this.timeline.update(() => this.describeTimeline(), { afresh });
     this.drawCurves(stage, afresh).catch(() => {}); // the page reports a server that does not answer
-    this.drawImportance(stage).catch(() => {});
+    this.drawImportance(stage).catch((error) => ((this.importanceAsOf = {}), this.importance.update(() => error.message)));
   }
 
   tooltip = Chart.tooltip(({ data: { trial, note } }) =>
@@ -44,7 +53,7 @@ class StageCharts {
   static inBrief(trial) {
     const isRepeat = trial.repeat !== undefined;
     return [
-      `Trial ${trial.number}${isRepeat ? `, repeat ${trial.repeat}` : ""}: ${trial.own?.map(show).join(", ") ?? inWords(trial.state)}`,
+      `Trial ${trial.number}${isRepeat ? `, repeat ${trial.repeat}` : ""}: ${trial.own?.map(inFull).join(", ") ?? inWords(trial.state)}`,
       isRepeat && trial.values && `Mean of its set: ${scoresOfSet(trial)}`,
       summarize(trial.parameters),
     ].filter(Boolean).join("\n");
@@ -86,38 +95,26 @@ class StageCharts {
     const details = await this.page.detailsOf(trials);
     const part = trials.length < withCurves.length ? ` ${trials.length} of ${withCurves.length} are drawn.` : "";
     this.curves.hint.textContent = `${stopped.length ? "A diamond marks an early stop." : "Each trial's intermediate results."}${part}`;
-    const line = (trial, index) => {
+    const line = (trial, curve) => {
       const isBest = stage.isBest(trial);
       const name = isBest ? "best" : inWords(trial.state);
-      const data = (details[index].curve ?? []).map((value) => ({ value, trial }));
+      const data = curve.map((value) => ({ value, trial }));
       if (data.length) Object.assign(data.at(-1), trial.state === "EARLY_STOPPED" ? { symbol: "diamond", symbolSize: 10 } : { symbolSize: 5 });
       const lineStyle = { width: isBest ? 3 : 1, opacity: isBest ? 1 : 0.55 };
       return { name, type: "line", data, lineStyle, symbol: "circle", symbolSize: 2, z: isBest ? 3 : 2, color: colour(isBest ? "best" : trial.state) };
     };
-    const describe = () => ({
-      legend: { ...Chart.legend, data: [...new Set(trials.map((trial, index) => line(trial, index).name))] },
-      tooltip: this.tooltip,
-      xAxis: { ...Chart.axisName("step"), minInterval: 1, min: "dataMin", max: "dataMax", splitLine: { show: false } },
-      yAxis: axisFor(details.flatMap((detail) => (detail.curve ?? []).map(([, value]) => value ?? undefined))).axis,
-      series: trials.map(line),
-    });
-    if (stage === this.page.stage) this.curves.update(describe, { afresh });
-  }
-
-  describePareto(stage) {
-    if (!stage.ranked.length || stage.objectives.length < 2) return "It appears as trials end.";
-    const front = stage.front.map((number) => stage.trials[number]);
-    const points = (trials) => trials.map((trial) => ({ value: trial.values.slice(0, 2), trial }));
-    const axis = (index) => ({ name: `${stage.scoreName(index)} (${stage.objectives[index].mode})`, scale: true, axisLabel: { formatter: show } });
-    return {
-      tooltip: this.tooltip,
-      xAxis: { ...Chart.axisName(""), ...axis(0) },
-      yAxis: { ...axis(1), nameTextStyle: { align: "left" } },
-      series: [
-        { type: "scatter", symbolSize: 6, color: colour("CANCELED"), data: points(stage.ranked) },
-        { type: "line", symbol: "circle", symbolSize: 9, color: colour("best"), data: points(front), lineStyle: { width: 1 } },
-      ],
+    const describe = () => {
+      const curves = chosenCurves(this.curves, details, stage);
+      const series = trials.map((trial, index) => line(trial, curves[index]));
+      return {
+        legend: { ...Chart.legend, data: [...new Set(series.map(({ name }) => name))] },
+        tooltip: this.tooltip,
+        xAxis: { ...Chart.axisName("step"), minInterval: 1, min: "dataMin", max: "dataMax", splitLine: { show: false } },
+        yAxis: axisFor(curves.flat().map(([, value]) => value ?? undefined)).axis,
+        series,
+      };
     };
+    if (stage === this.page.stage) this.curves.update(describe, { afresh });
   }
 
   async drawImportance(stage) {
@@ -164,20 +161,46 @@ class StageCharts {
     };
   }
 
-  /** By the brushed intervals, so that the table is filtered whole though only a sample is drawn. */
-  brush() {
+  /** A brush holds values and not places, so that it stays true as an axis gains categories. */
+  takeBrushes() {
     const model = this.parallel.instance.getModel();
-    const brushed = this.axes.map((axis, index) => ({ ...axis, intervals: model.getComponent("parallelAxis", index).activeIntervals })).filter(({ intervals }) => intervals.length);
-    const isWithin = (trial, { axis, read, place, intervals }) => {
-      const position = axis.data ? axis.data.indexOf(place(read(trial))) : read(trial);
-      return intervals.some(([low, high]) => low <= position && position <= high);
-    };
-    this.page.table.isBrushed = brushed.length ? (trial) => brushed.every((axis) => isWithin(trial, axis)) : null;
+    this.brushes.clear();
+    this.axes.forEach(({ name, axis, read }, index) => {
+      const intervals = model.getComponent("parallelAxis", index).activeIntervals;
+      if (!intervals.length) return;
+      const covers = (position) => typeof position === "number" && intervals.some(([low, high]) => low <= position && position <= high);
+      const categories = axis.data?.filter((_, position) => covers(position));
+      const format = formatFor(intervals.flat());
+      const words = (categories ?? intervals.map((ends) => ends.map(format).join(" to "))).join(", ");
+      const holds = (trial) => (categories ? categories.includes(exact(read(trial))) : covers(read(trial)));
+      this.brushes.set(name, { intervals, categories, words, holds });
+    });
     this.page.table.draw();
   }
 
+  showBrushes() {
+    if (!this.brushes.size) return;
+    for (const [name, { categories, intervals }] of this.brushes) {
+      const parallelAxisIndex = this.axes.findIndex((one) => one.name === name && Boolean(one.axis.data) === Boolean(categories));
+      if (parallelAxisIndex < 0) {
+        this.brushes.delete(name); // its axis has gone, or is no longer one of numbers
+        this.page.table.draw();
+        continue;
+      }
+      const places = categories?.map((one) => this.axes[parallelAxisIndex].axis.data.indexOf(one));
+      const runs = places?.filter((place) => !places.includes(place - 1)).map((low) => [low, places.find((high) => high >= low && !places.includes(high + 1))]);
+      this.parallel.instance.dispatchAction({ type: "axisAreaSelect", parallelAxisIndex, intervals: runs ?? intervals }, { silent: true });
+    }
+    this.parallel.instance.resize(); // only a full drawing shows the brushes
+  }
+
+  /** Every trial is tested, though only a sample may be drawn. */
+  isBrushed(trial) {
+    return [...this.brushes.values()].every(({ holds }) => holds(trial));
+  }
+
   clearBrushes() {
-    this.page.table.isBrushed = null;
+    this.brushes.clear();
     this.page.table.draw();
     this.parallel.update(this.parallel.describe, { afresh: true });
   }

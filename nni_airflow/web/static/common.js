@@ -12,8 +12,31 @@ function h(tag, properties = {}, ...children) {
   return element;
 }
 
+/** The element on which a pointer or the space bar is down, and by element, the drawing that waits for its release. */
+const press = { target: null, waiting: new Map() };
+
+/** A click is lost if its element is replaced meanwhile, and so is a drag on a chart. */
+function isDeferredByPress(element, draw) {
+  const isPressed = element.contains(press.target);
+  if (isPressed) press.waiting.set(element, draw);
+  else press.waiting.delete(element);
+  return isPressed;
+}
+
+function followPresses() {
+  let timer;
+  const begin = ({ target }) => (clearTimeout(timer), (press.target = target));
+  const end = () => ((press.target = null), setTimeout(() => [...press.waiting.values()].forEach((draw) => draw())));
+  addEventListener("pointerdown", begin, true);
+  addEventListener("keydown", (event) => event.key === " " && begin(event), true);
+  for (const name of ["click", "pointercancel", "contextmenu"]) addEventListener(name, end, true);
+  addEventListener("blur", end);
+  for (const name of ["pointerup", "keyup"]) addEventListener(name, () => (clearTimeout(timer), (timer = setTimeout(end, 400))), true); // a tap's click comes late
+}
+
 /** Replaces an element's content if that differs, and gives the focus back to the control with the same key. */
 function redraw(element, ...children) {
+  if (isDeferredByPress(element, () => redraw(element, ...children))) return;
   const draft = h("div", {}, ...children);
   if (draft.innerHTML === element.innerHTML) return;
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
@@ -30,6 +53,9 @@ const nothing = (...content) => h("p", { class: "nothing" }, ...content);
 const tile = (name, figure, ...more) => h("div", { class: "card" }, h("small", {}, name), h("strong", {}, figure), ...more);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
+/** It can take the focus, so that a keyboard can scroll it. */
+const scrolling = (label, content) => h("div", { class: "scroll", role: "group", "aria-label": label, tabindex: 0, "data-key": label }, content);
+
 function table(headings, rows) {
   const cell = (content) => (content instanceof HTMLTableCellElement ? content : h("td", {}, content));
   const head = h("tr", {}, headings.map((text) => (text instanceof HTMLTableCellElement ? text : h("th", { scope: "col" }, text))));
@@ -37,15 +63,35 @@ function table(headings, rows) {
   return h("table", {}, h("thead", {}, head), h("tbody", {}, body));
 }
 
-function show(value) {
+const FEWEST_DIGITS = 4;
+const MOST_DIGITS = 15; // beyond these lie the errors of floating point
+
+/** A fraction gets more digits where it would otherwise read as a whole number. */
+function withDigits(value, digits) {
   if (value === undefined) return "";
   if (typeof value !== "number") return typeof value === "string" ? value : JSON.stringify(value);
-  if (Number.isInteger(value) && Math.abs(value) < 1e9) return String(value);
-  const size = Math.abs(value);
-  return size < 1e-3 || size >= 1e6 ? value.toExponential(2) : String(Number(value.toPrecision(size < 1e3 ? 4 : 6)));
+  if (Number.isSafeInteger(value)) return String(value);
+  const [rounded, size] = [Number(value.toPrecision(digits)), Math.abs(value)];
+  if (size < 1e-3 || size >= 1e9) return rounded.toExponential();
+  return Number.isInteger(rounded) && digits < MOST_DIGITS ? withDigits(value, digits + 1) : String(rounded);
 }
 
-const withSpread = (mean, spread) => (typeof spread === "number" ? `${show(mean)} ± ${show(spread)}` : show(mean));
+/** For a value that stands alone. */
+const show = (value) => withDigits(value, FEWEST_DIGITS);
+/** For the ticks of an axis, and for a tooltip. */
+const inFull = (value) => withDigits(value, 12);
+
+/** Gives a function that shows a value with as many digits as tell all of `values` apart. */
+function formatFor(values) {
+  const numbers = values.filter((value) => typeof value === "number");
+  const distinctAt = (digits) => new Set(numbers.map((value) => withDigits(value, digits))).size;
+  const distinct = distinctAt(MOST_DIGITS);
+  let digits = FEWEST_DIGITS;
+  while (distinctAt(digits) < distinct) digits += 1;
+  return (value) => withDigits(value, digits);
+}
+
+const withSpread = (mean, spread, format = show) => (typeof spread === "number" ? `${format(mean)} ± ${show(spread)}` : format(mean));
 
 /** A bar and a line of text, from how many of `whole` are in each state. */
 function statesInBrief(counts, whole) {
@@ -71,7 +117,14 @@ function flatten(value, path = "", into = new Map()) {
   return into;
 }
 
-const summarize = (parameters) => [...flatten(parameters)].map(([name, value]) => `${name}=${show(value)}`).join("  ");
+/** Like `formatFor`, for several sets of parameters that are each shown in one line. */
+function summarizerFor(sets) {
+  const [flats, formats] = [sets.map((parameters) => flatten(parameters)), new Map()];
+  const formatOf = (name) => formats.get(name) ?? formats.set(name, formatFor(flats.map((flat) => flat.get(name)))).get(name);
+  return (parameters) => [...flatten(parameters)].map(([name, value]) => `${name}=${formatOf(name)(value)}`).join("  ");
+}
+
+const summarize = (parameters) => summarizerFor([])(parameters);
 
 /** An axis for one parameter: logarithmic if its values span decades, and by category if they are not all numbers. */
 function axisFor(values, isLogarithmic = false) {
@@ -83,7 +136,7 @@ function axisFor(values, isLogarithmic = false) {
   const [low, high] = known.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
   const median = known.toSorted((a, b) => a - b)[known.length >> 1];
   const type = low > 0 && (isLogarithmic || (high / low > 50 && median < high / 4)) ? "log" : "value";
-  return { axis: { type, scale: true, axisLabel: { formatter: show, hideOverlap: true } }, place: (value) => value ?? null };
+  return { axis: { type, scale: true, axisLabel: { formatter: inFull, hideOverlap: true } }, place: (value) => value ?? null };
 }
 
 /** An Airflow that has no login cookie keeps its user's token in the browser's storage. */
@@ -92,14 +145,23 @@ function loginHeader() {
   return token ? { Authorization: `Bearer ${token}` } : {};
 }
 
+const ANSWER_SECONDS = 30;
+
 async function ask(route, query = {}, body = undefined) {
   const parameters = new URLSearchParams(Object.entries(query).flatMap(([name, value]) => [value].flat().map((one) => [name, one])));
   const headers = { "X-Requested-With": "nni-airflow", ...loginHeader() };
-  const response = await fetch(`api/${route}?${parameters}`, { headers, ...(body && { method: "POST", body: JSON.stringify(body) }) });
-  const answer = await response.json().catch(() => ({}));
-  if (response.ok) return answer;
-  if (response.status === 401) throw new Error("Your Airflow session has ended. Log in to Airflow, and reload this page.");
-  throw new Error(typeof answer.detail === "string" ? answer.detail : `Airflow answered ${response.status}.`);
+  const abort = new AbortController();
+  const doubt = body ? " It may have taken the change all the same." : "";
+  const timer = setTimeout(() => abort.abort(new Error(`Airflow has not answered in ${ANSWER_SECONDS} seconds.${doubt}`)), ANSWER_SECONDS * 1000);
+  try {
+    const response = await fetch(`api/${route}?${parameters}`, { headers, signal: abort.signal, ...(body && { method: "POST", body: JSON.stringify(body) }) });
+    if (response.ok) return await response.json();
+    if (response.status === 401) throw new Error("Your Airflow session has ended. Log in to Airflow, and reload this page.");
+    const { detail } = await response.json().catch(() => ({}));
+    throw new Error(typeof detail === "string" ? detail : `Airflow answered ${response.status}.`);
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
 function sweepChooser(sweeps, chosen) {
@@ -121,12 +183,12 @@ const chartLibrary = new Promise((resolve) =>
 class Chart {
   static all = new Set();
 
-  constructor(title, hint, { wide = false, events = {} } = {}) {
-    this.events = events;
+  constructor(title, hint, { wide = false, events = {}, afterDrawing = () => {} } = {}) {
+    Object.assign(this, { events, afterDrawing, selects: new Map(), controls: h("div", { class: "row" }, h("h2", {}, title)) });
     this.plot = h("div", { class: "plot", role: "img", "aria-label": `${title}. The table has the same figures.` });
     this.hint = h("small", {}, hint);
     this.empty = nothing();
-    this.element = h("section", { class: wide ? "card wide" : "card" }, h("h2", {}, title), this.hint, this.plot, this.empty);
+    this.element = h("section", { class: wide ? "card wide" : "card" }, this.controls, this.hint, this.plot, this.empty);
     new ResizeObserver(() => this.instance?.resize()).observe(this.plot);
     new IntersectionObserver((entries) => ((this.isInView = entries.at(-1).isIntersecting), this.draw())).observe(this.element);
     Chart.all.add(this);
@@ -139,10 +201,23 @@ class Chart {
     this.draw();
   }
 
+  /** For `describe` to call. It offers `names` above the chart, and returns the one that is chosen. */
+  choose(label, names, byDefault = names[0]) {
+    if (!this.selects.has(label)) {
+      const onchange = ({ target }) => ((target.dataset.chosen = target.value), this.update(this.describe, { afresh: true }));
+      this.selects.set(label, this.controls.appendChild(h("select", { "aria-label": label, title: label, onchange })));
+    }
+    const select = this.selects.get(label);
+    const chosen = names.includes(select.dataset.chosen) ? select.dataset.chosen : byDefault;
+    redraw(select, names.map((name) => h("option", { value: name }, name)));
+    Object.assign(select, { value: chosen, hidden: names.length < 2 });
+    return chosen;
+  }
+
   async draw() {
     await chartLibrary;
     await new Promise((resolve) => setTimeout(resolve)); // so that input is handled between two charts
-    if (!this.isStale || !this.isInView) return;
+    if (isDeferredByPress(this.plot, () => this.draw()) || !this.isStale || !this.isInView) return;
     const options = this.describe();
     const isEmpty = typeof options === "string";
     [this.isStale, this.plot.hidden, this.hint.hidden, this.empty.hidden] = [false, isEmpty, isEmpty, !isEmpty];
@@ -154,6 +229,7 @@ class Chart {
     const common = { animation: false, grid: { left: 8, right: 24, top: 32, bottom: 4, outerBoundsMode: "same" } };
     this.instance.setOption({ ...common, ...options }, this.startsAfresh ? { notMerge: true } : { replaceMerge: ["series"] });
     this.startsAfresh = false;
+    this.afterDrawing();
   }
 
   dispose() {
@@ -209,3 +285,4 @@ function followTheme() {
 }
 
 followTheme();
+followPresses();

@@ -2,6 +2,8 @@
 "use strict";
 
 class Drawer {
+  static MOST = 12;
+
   constructor(page) {
     this.page = page;
     [this.head, this.body, this.log] = [h("div", { class: "row" }), h("div", { class: "stack" }), h("pre", { tabindex: 0, "aria-label": "Log" })];
@@ -12,7 +14,7 @@ class Drawer {
   }
 
   async open(stage, numbers) {
-    [this.subject, this.log.textContent] = [{ stage, numbers: numbers.slice(0, 12) }, ""];
+    [this.subject, this.log.textContent] = [{ stage, numbers: numbers.slice(0, Drawer.MOST), ticked: numbers.length }, ""];
     this.chart.startsAfresh = true;
     this.body.replaceChildren(nothing("Loading…"));
     this.head.replaceChildren();
@@ -42,8 +44,9 @@ class Drawer {
       button("Close", () => this.element.close()),
     );
     const reason = details.length === 1 && (rows[0].reason || first.reason) && notice(first.state, rows[0].reason ?? first.reason);
-    redraw(this.body, rows.length ? [reason, h("div", { class: "scroll" }, this.facts(details))] : nothing("This trial has not been suggested."));
-    this.drawCurves(details.filter((detail) => detail.curve?.length));
+    const fewer = rows.length < subject.ticked && notice("EARLY_STOPPED", `${rows.length} of the ${subject.ticked} ticked trials are shown.`);
+    redraw(this.body, rows.length ? [reason, fewer, h("div", { class: "scroll" }, this.facts(details))] : nothing("This trial has not been suggested."));
+    this.drawCurves(details.filter((detail) => detail.curve?.length || Object.keys(detail.curves ?? {}).length));
     this.logSection.hidden = log === false;
     if (log !== false) this.showLog(log || "It has printed nothing.");
   }
@@ -76,11 +79,15 @@ class Drawer {
     }));
     if (isOne && trialOf(details[0]).repeat !== undefined) {
       const repeats = page.stages.get(details[0].stage).setOf(trialOf(details[0]));
-      const repeat = (trial) => [page.trialLink(trial.stage, trial.number, `#${trial.number}`), ` ${trial.own ? show(trial.own[0]) : inWords(trial.state)}   `];
+      const format = formatFor(repeats.map((trial) => trial.own?.[0]));
+      const repeat = (trial) => [page.trialLink(trial.stage, trial.number, `#${trial.number}`), ` ${trial.own ? format(trial.own[0]) : inWords(trial.state)}   `];
       rows.push([h("th", { scope: "row" }, "repeats of its set"), repeats.map(repeat)]);
     }
-    for (const stage of Object.keys(details[0].upstream ?? {})) {
-      const ancestor = ({ upstream }) => [page.trialLink(stage, upstream[stage]), " ", summarize(page.stages.get(stage).trials[upstream[stage]].parameters)];
+    for (const stage of new Set(details.flatMap((detail) => Object.keys(detail.upstream ?? {})))) {
+      const ancestor = ({ upstream }) => {
+        const trial = page.stages.get(stage)?.trials[upstream?.[stage]];
+        return trial ? [page.trialLink(stage, trial.number), " ", summarize(trial.parameters)] : "no trial of this run";
+      };
       rows.push([h("th", { scope: "row" }, `built on ${stage}`), ...details.map(ancestor)]);
     }
     return table(isOne ? [] : [h("th", { "aria-label": "Property" }), ...details.map((detail) => `Trial ${detail.number}`)], rows);
@@ -90,10 +97,10 @@ class Drawer {
     this.chart.element.hidden = !details.length;
     this.chart.update(() => ({
       legend: { ...Chart.legend, show: details.length > 1 },
-      tooltip: Chart.tooltip(({ seriesName, value }) => `${seriesName}, step ${value[0]}: ${show(value[1])}`),
+      tooltip: Chart.tooltip(({ seriesName, value }) => `${seriesName}, step ${value[0]}: ${inFull(value[1])}`),
       xAxis: { ...Chart.axisName("step"), minInterval: 1, scale: true },
-      yAxis: { scale: true, axisLabel: { formatter: show } },
-      series: details.map((detail) => ({ name: `Trial ${detail.number}`, type: "line", symbolSize: 4, data: detail.curve })),
+      yAxis: { scale: true, axisLabel: { formatter: inFull } },
+      series: chosenCurves(this.chart, details, this.page.stages.get(this.subject.stage)).map((data, index) => ({ name: `Trial ${details[index].number}`, type: "line", symbolSize: 4, data })),
     }));
   }
 

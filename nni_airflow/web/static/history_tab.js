@@ -1,5 +1,6 @@
 // Starts the History tab, and shows the history that the address names: a sweep's with its items, or one item's.
 import { ItemList, itemHeading, linkTo, placeInAddress } from "./item_list.js";
+import { RunActions } from "./run_list.js";
 
 /**
  * @typedef {object} Latest
@@ -16,11 +17,12 @@ const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const COLUMNS = [
   { name: "latest run", cell: ({ run }) => run && when(run.date) },
   { name: "state", cell: ({ run }) => run && badge(run.status) },
-  { name: "best score", cell: ({ run }) => show(run?.best?.value) },
+  { name: "best score", cell: ({ run }, shown) => formatFor(shown.map((one) => one.run?.best?.value))(run?.best?.value) },
   { name: "its parameters", cell: ({ run }) => run?.best && summarize(run.best.parameters) },
   {
     name: "champion",
-    cell: ({ champion }) => champion && `version ${champion.version}${champion.isPinned ? ", pinned" : ""}: ${ChampionPanel.score(champion)}`,
+    cell: ({ champion }, shown) =>
+      champion && `version ${champion.version}${champion.isPinned ? ", pinned" : ""}: ${ChampionPanel.score(champion, formatFor(shown.map((one) => one.champion?.value)))}`,
   },
 ];
 
@@ -84,7 +86,7 @@ class HistoryTab {
       return [top, nothing(h("strong", {}, absence), "Each run's best score, parameters and cost will appear here.")];
     }
     const list = !item && history.items.length > 0 && this.listWith(sweep, history.items);
-    const [tiles, ...tables] = describeHistory(history, new ChampionPanel(query, history, () => this.showPlace()), Boolean(list));
+    const [tiles, ...tables] = describeHistory(history, new ChampionPanel(query, history, () => this.showPlace()), new RunActions(query), Boolean(list));
     return [top, tiles, list, describeCharts(history), tables];
   }
 

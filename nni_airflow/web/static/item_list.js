@@ -11,7 +11,7 @@
  * @template Row
  * @typedef {object} Column
  * @property {string} name
- * @property {(row: Row) => unknown} [cell] What it shows, if that is not its value.
+ * @property {(row: Row, shown: Row[]) => unknown} [cell] What it shows, if that is not its value. `shown` are the rows of the page.
  * @property {(row: Row) => string | number | undefined} [value] Without it, the column is neither searched nor sorted.
  * @property {number} [direction] -1 if the highest value comes first.
  */
@@ -86,7 +86,7 @@ export class ItemList {
     const { offset } = this;
     const shown = rows.slice(offset, offset + ITEMS_PER_PAGE);
     /** @param {Row} row */
-    const cells = (row) => this.columns.map(({ cell, value }) => h("td", { title: value?.(row) }, (cell ?? value)?.(row)));
+    const cells = (row) => this.columns.map(({ cell, value }) => h("td", { title: value?.(row) }, cell ? cell(row, shown) : value?.(row)));
     redraw(this.body, rows.length ? table(this.columns.map((column) => this.heading(column)), shown.map(cells)) : nothing("No item passes the filters."));
     const filtered = rows.length < this.rows.length ? `, filtered from ${this.rows.length}` : "";
     redraw(

@@ -20,7 +20,7 @@ export class RunItems {
   /** In the order of `forEach`. @type {Map<string, RunItem>} */
   items = new Map();
   /** @type {import("./item_list.js").Column<RunItem>} */
-  score = { name: "", value: ({ best }) => best?.value, cell: ({ best }) => best && withSpread(best.value, best.spread) };
+  score = { name: "", value: ({ best }) => best?.value, cell: ({ best }, shown) => best && withSpread(best.value, best.spread, formatFor(shown.map((one) => one.best?.value))) };
 
   /** @param {string?} sweep It is null in a report, which has either the list or one item. */
   constructor(sweep) {

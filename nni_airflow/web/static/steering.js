@@ -38,17 +38,19 @@ class Steering {
     const space = !stage.isDeclared && stage.space && Object.entries(stage.space).map(([name, entry]) => `  ${JSON.stringify(name)}: ${JSON.stringify(entry)}`);
     const fields = {
       maxTrialNumber: [isForAll ? "Trials for each item, or parameter sets with repeats" : `${stage.repeats > 1 ? "Parameter sets" : "Trials"} in all`, h("input", { type: "number", min: 1, value: stage.maxTrialNumber })],
-      maxExperimentDuration: ["Time limit, like 90s, 30m or 2h", h("input", { value: stage.timeLimit && `${stage.timeLimit}s` })],
-      trialConcurrency: [`Trials at once${isForAll || run.item ? ", for all items together" : ""}`, h("input", { type: "number", min: 1, value: run.concurrency })],
-      ...(space && { searchSpace: ["Search space", h("textarea", { rows: 8, spellcheck: "false" }, `{\n${space.join(",\n")}\n}`)] }),
+      maxExperimentDuration: ["Time limit, like 90s, 30m, 2h or none", h("input", { value: stage.timeLimit && `${stage.timeLimit}s` })],
+      trialConcurrency: [`Trials at once${isForAll || run.item ? ", for all items together" : ""}`, h("input", { type: "number", min: 1, value: run.concurrency, required: true })],
+      ...(space && { searchSpace: ["Search space", h("textarea", { rows: 8, required: true, spellcheck: "false" }, `{\n${space.join(",\n")}\n}`)] }),
     };
     const request = () => {
-      const changed = Object.entries(fields).filter(([, [, input]]) => input.value && input.value !== input.defaultValue);
+      const edited = Object.entries(fields).filter(([, [, input]]) => input.value !== input.defaultValue);
+      const isEmptied = ([key, [, input]]) => key.startsWith("max") && /^\s*(none)?\s*$/i.test(input.value);
+      const [changed, unset] = [edited.filter((field) => !isEmptied(field)), edited.filter(isEmptied).map(([key]) => key)];
       const read = ([key, [, input]]) => [key, key === "searchSpace" ? JSON.parse(input.value) : Steering.literal(input.value)];
-      return { action: "update", stage: stage.name, ...Object.fromEntries(changed.map(read)) };
+      return { action: "update", stage: stage.name, ...Object.fromEntries(changed.map(read)), ...(unset.length && { unset }) };
     };
     const subject = isForAll ? "Each item that has not ended" : run.item ? `The item ${run.item.key}` : "This run";
-    this.ask("Change the sweep", `${subject} changes, and the sweep's file does not. Finished trials stay.`, Object.values(fields), request);
+    this.ask("Change the sweep", `${subject} changes, and the sweep's file does not. Finished trials stay. A limit that you empty is removed.`, Object.values(fields), request);
   }
 
   /** A number, a list or the like if it reads as one, and otherwise text. */

@@ -8,6 +8,7 @@ class ServerSource {
   news = (cursor) => ask("run", { ...this.query, cursor });
   details = (stage, number) => ask("trials", { ...this.query, stage, number });
   log = (stage, number) => ask("log", { ...this.query, stage, number });
+  csv = () => ask("csv", this.query);
   importance = (stage) => ask("importance", { ...this.query, stage });
   steer = (request) => ask("requests", this.query, request);
 }
@@ -19,16 +20,19 @@ class SnapshotSource {
   news = async () => this.snapshot.news;
   details = async (stage, numbers) => this.snapshot.details.filter((detail) => detail.stage === stage && numbers.includes(detail.number));
   log = async (stage, number) => this.snapshot.logs[`${stage}/${number}`] ?? "A report has the logs of only the best, the latest and failed trials.";
+  csv = async () => this.snapshot.csv;
   importance = async (stage) => this.snapshot.importance[stage] ?? {};
 }
 
 /** A trial's `values` are those of its parameter set. The spread is that of the first objective. */
-const scoresOfSet = ({ values: [first, ...others], spread }) => [withSpread(first, spread), ...others.map(show)].join(", ");
+const scoresOfSet = ({ values: [first, ...others], spread }, formatOf = () => inFull) =>
+  [withSpread(first, spread, formatOf(0)), ...others.map((value, index) => formatOf(index + 1)(value))].join(", ");
 
 class Stage {
   trials = [];
   ranked = [];
   parameterNames = [];
+  metricNames = [];
 
   get sign() {
     return this.objectives[0].mode === "maximize" ? 1 : -1;
@@ -44,12 +48,13 @@ class Stage {
   isBest = ({ number, repeat = 0 }) => number - repeat === this.ranked[0]?.number;
 
   take(rows) {
-    const names = new Set(this.parameterNames);
+    const [names, metrics] = [new Set(this.parameterNames), new Set(this.metricNames)];
     for (const row of rows) {
       this.trials[row.number] = Object.assign(row, { flat: flatten(row.parameters), own: row.own ?? row.values });
       for (const name of row.flat.keys()) names.add(name);
+      for (const name in row.metrics) metrics.add(name);
     }
-    this.parameterNames = [...names];
+    [this.parameterNames, this.metricNames] = [[...names], [...metrics]];
     this.ranked = this.trials.filter((trial) => trial.rank).sort(this.compare);
     this.counts = Object.fromEntries(TrialTable.STATES.map((state) => [state, 0]));
     for (const { state } of this.trials) this.counts[state] += 1;
@@ -59,13 +64,13 @@ class Stage {
 
 class SweepPage {
   /** A run with items has no stages of its own, and `items` lists those in their place. */
-  constructor(source, items, { mayEdit = false, chooser = null } = {}) {
-    Object.assign(this, { source, items, mayEdit, chooser, cursor: "", stages: new Map(), environments: new Map(), details: new WeakMap() });
+  constructor(source, items, modules, { mayEdit = false, chooser = null } = {}) {
+    Object.assign(this, { source, items, modules, mayEdit, chooser, cursor: "", stages: new Map(), environments: new Map(), details: new WeakMap() });
     [this.table, this.charts, this.drawer, this.steering] = [TrialTable, StageCharts, Drawer, Steering].map((Part) => new Part(this));
     const part = (name, classes, more = {}) => (this[name] = h("div", { class: classes, ...more }));
     this.parts = [
       part("header", "row"), part("itemRow", "row"), part("notices", "stack", { role: "status" }), part("stageList", "row stages"), part("tiles", "tiles"),
-      items.element, part("contest", "card stack"), this.charts.element, this.table.element, part("machines", "card stack"), part("changes", "card stack"),
+      items.element, part("contest", "card stack"), part("rules", "card stack"), this.charts.element, this.table.element, part("machines", "card stack"), part("changes", "card stack"),
       this.drawer.element, this.steering.element,
     ];
     items.element.hidden = this.charts.element.hidden = this.table.element.hidden = true;
@@ -133,6 +138,7 @@ class SweepPage {
   showStage(name) {
     this.stage = this.stages.get(name) ?? this.stage;
     this.table.reset();
+    this.charts.brushes.clear();
     this.drawOverview();
     this.table.draw();
     this.charts.draw({ afresh: true });
@@ -149,13 +155,15 @@ class SweepPage {
       this.notices,
       run.reason && notice(run.status, run.reason),
       stage?.reason && !run.reason?.includes(stage.reason) && notice(stage.status, stage.reason),
+      stage?.review?.warnings.map((text) => notice("EARLY_STOPPED", text)),
       run.waiting && notice("EARLY_STOPPED", `Waiting: ${run.waiting}.`),
       run.unanswered > 0 && notice("RUNNING", `${count(run.unanswered, "change")} sent, and not taken up yet.`),
       refused && notice("FAILED", `The request to ${refused.words} was refused. ${refused.refusal}`),
     );
     redraw(this.stageList, this.stages.size > 1 && [...this.stages.values()].map((other) => this.stageButton(other)));
     redraw(this.tiles, stage ? [this.progressTile(), this.timeTile(), this.bestTile()] : [this.items.tiles(), this.timeTile()]);
-    redraw(this.contest, run.champion && this.describeContest(run.champion));
+    redraw(this.contest, run.champion && this.modules.describeContest(run.champion, (number) => this.trialLink(this.stages.get("champion").parents[0], number)));
+    redraw(this.rules, stage && this.modules.describeRules(stage));
     redraw(this.machines, this.environments.size > 0 && this.describeEnvironments());
     const change = ({ at, by, words, refusal }) => [new Date(at * 1000).toLocaleString(), by, h("td", { class: "text" }, words, refusal && ` (refused: ${refusal})`)];
     redraw(this.changes, run.requests.length > 0 && [h("h2", {}, "Changes"), h("div", { class: "scroll" }, table(["when", "who", "asked to"], run.requests.map(change)))]);
@@ -206,23 +214,10 @@ class SweepPage {
     const [best] = this.stage.ranked;
     if (!best) return tile("Best", "–", h("small", {}, this.stage.status === "RUNNING" ? "No trial has a score yet." : "No trial gave a score."));
     const about = h("small", {}, this.trialLink(best.stage, best.number), ` ${summarize(best.parameters).slice(0, 200)}`);
-    const { repeats } = this.stage;
-    return tile(`Best ${this.stage.scoreName(0)}${repeats > 1 ? `, as the mean of ${repeats} repeats` : ""}`, scoresOfSet(best), about);
-  }
-
-  describeContest({ change, reason, candidates, defender, stored }) {
-    const last = this.stages.get("champion").parents[0];
-    const row = ([name, { mean, spread, parameters }]) => [name, mean === null ? "failed" : `${show(mean)} ± ${show(spread ?? 0)}`, summarize(parameters)];
-    const contenders = [
-      ...candidates.map((candidate) => [this.trialLink(last, candidate.trial), candidate]),
-      ["Standing champion", exact(defender) !== exact(stored) && defender],
-      ["Standing champion, on its stored outputs", stored],
-    ].filter(([, contender]) => contender);
-    const outcome = { promoted: "A new champion. ", refreshed: "The champion was refreshed. ", kept: "The champion stays. " }[change];
-    return [
-      h("h2", {}, outcome, h("small", {}, reason)),
-      contenders.length > 0 && h("div", { class: "scroll" }, table(["contender", "mean of its repeats", "parameters"], contenders.map(row))),
-    ];
+    const { repeats, ranked } = this.stage;
+    const runnerUp = ranked.find(({ values }) => values[0] !== best.values[0]);
+    const formatOf = (index) => formatFor([best.values[index], runnerUp?.values[index]]);
+    return tile(`Best ${this.stage.scoreName(0)}${repeats > 1 ? `, as the mean of ${repeats} repeats` : ""}`, scoresOfSet(best, formatOf), about);
   }
 
   describeEnvironments() {

@@ -1,5 +1,9 @@
 // Starts the Sweep tab or a report, shows the run or the item that the address names, and keeps that current.
+import { describeContest } from "./contest.js";
+import { Explorer } from "./explore.js";
+import { parseFilter } from "./filter.js";
 import { placeInAddress } from "./item_list.js";
+import { describeRules } from "./rules.js";
 import { RunItems } from "./run_items.js";
 
 /** @typedef {{ sweeps: string[], mayEdit: boolean, dagRunState: string }} Found */
@@ -7,11 +11,18 @@ import { RunItems } from "./run_items.js";
 /** @param {number} seconds */
 const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
+/** The page's own scripts are no modules, so they are handed what they use of these. */
+const modules = { Explorer, describeContest, describeRules, parseFilter };
 
 /** @param {string?} run */
 async function findSweeps(run) {
   for (;;) {
-    const found = /** @type {Found} */ (await ask("sweeps", { run }));
+    const found = /** @type {Found | Error} */ (await ask("sweeps", { run }).catch((error) => error));
+    if (found instanceof Error) {
+      redraw(main, notice("FAILED", found.message));
+      await pause(10);
+      continue;
+    }
     if (found.sweeps.length) return found;
     const mayCome = ["queued", "running"].includes(found.dagRunState);
     const advice = mayCome ? "If this DAG has one, it appears here once its task plan has run." : "If this DAG has one, its task plan did not succeed: see that task's log.";
@@ -69,14 +80,14 @@ class SweepTab {
     const { sweeps, mayEdit } = this.found;
     const chooser = () => sweepChooser(sweeps, sweep);
     const source = new ServerSource({ run: this.run, sweep, ...(item !== null && { item }) });
-    return new SweepPage(source, new RunItems(sweep), { mayEdit, chooser });
+    return new SweepPage(source, new RunItems(sweep), modules, { mayEdit, chooser });
   }
 }
 
 async function start() {
   const snapshot = document.getElementById("snapshot");
   if (snapshot) {
-    const page = new SweepPage(new SnapshotSource(JSON.parse(snapshot.textContent ?? "")), new RunItems(null));
+    const page = new SweepPage(new SnapshotSource(JSON.parse(snapshot.textContent ?? "")), new RunItems(null), modules);
     page.enter();
     return page.refresh();
   }

@@ -13,12 +13,13 @@ class TrialTable {
     this.state = h("select", { "aria-label": "State", onchange: refilter }, h("option", { value: "any" }, "any state"), states);
     [this.actions, this.body, this.pager] = [h("div", { class: "row push" }), h("div", { class: "scroll" }), h("div", { class: "row" })];
     const tools = h("div", { class: "row" }, h("h2", {}, "Trials"), this.search, this.state, this.actions);
-    this.element = h("section", { class: "card stack", "aria-label": "Trials" }, tools, this.body, this.pager);
+    this.problems = h("div", { class: "stack", role: "alert" });
+    this.element = h("section", { class: "card stack", "aria-label": "Trials" }, tools, this.problems, this.body, this.pager);
     this.reset();
   }
 
   reset() {
-    Object.assign(this, { sorting: ["trial", 1], offset: 0, chosen: new Set(), isBrushed: null });
+    Object.assign(this, { sorting: ["trial", 1], offset: 0, chosen: new Set() });
   }
 
   get columns() {
@@ -29,40 +30,37 @@ class TrialTable {
       ...stage.objectives.map((_, index) => [index ? `mean_${stage.scoreName(index)}` : "mean", (trial) => trial.values?.[index]]),
       ["spread", (trial) => trial.spread ?? undefined],
     ];
-    return [
+    const first = [
       ["trial", (trial) => trial.number],
       ["state", (trial) => inWords(trial.state)],
       ...stage.objectives.map((_, index) => [stage.scoreName(index), (trial) => trial.own?.[index]]),
       ...(stage.repeats > 1 ? ofSet : []),
-      ...stage.parameterNames.map((name) => [name, (trial) => trial.flat.get(name)]),
+    ];
+    const last = [
       ...(stage.parents.length ? [["built on", origins]] : []),
       ["seconds", (trial) => trial.started && Math.round(((trial.ended ?? this.page.run.now) - trial.started) * 100) / 100],
       ["environment", (trial) => trial.environment],
       ["reason", (trial) => trial.reason],
     ];
+    // A name that another column has is written as in the CSV.
+    const taken = new Set([...first, ...last].map(([name]) => name));
+    const unique = (kind, name) => (taken.has(name) ? `${kind}.${name}` : (taken.add(name), name));
+    const parameters = stage.parameterNames.map((name) => [unique("parameters", name), (trial) => trial.flat.get(name)]);
+    const metrics = stage.metricNames.map((name) => [unique("metrics", name), ({ metrics = {} }) => (Object.hasOwn(metrics, name) ? metrics[name] : undefined)]);
+    return [...first, ...parameters, ...metrics, ...last];
   }
 
   /** Those that pass the filters, in order. */
   rows(columns) {
-    const tests = this.search.value.replace(/\s*([<>]=?|=)\s*/g, "$1").split(/\s+/).filter(Boolean).map((word) => TrialTable.test(word, columns));
-    const passes = (trial) =>
-      ["any", trial.state].includes(this.state.value) && (!this.isBrushed || this.isBrushed(trial)) && tests.every((test) => test(trial));
+    const { stage, charts, modules } = this.page;
+    const { tests, problems } = modules.parseFilter(this.search.value, columns, stage.trials);
+    redraw(this.problems, problems.map((text) => notice("FAILED", text)));
+    const passes = (trial) => ["any", trial.state].includes(this.state.value) && charts.isBrushed(trial) && tests.every((test) => test(trial));
     const [name, direction] = this.sorting;
     const read = (columns.find(([other]) => other === name) ?? columns[0])[1];
-    const order = ([a], [b]) => {
-      if (a === undefined || b === undefined) return (a === undefined) - (b === undefined);
-      return direction * (typeof a === "number" && typeof b === "number" ? a - b : exact(a).localeCompare(exact(b)));
-    };
-    return this.page.stage.trials.filter(passes).map((trial) => [read(trial), trial]).sort(order).map(([, trial]) => trial);
-  }
-
-  static test(word, columns) {
-    const [, name, relation, operand] = word.match(/^(.+?)([<>]=?|=)(.+)$/) ?? [];
-    const read = columns.find(([other]) => other.toLowerCase() === name?.toLowerCase())?.[1];
-    if (!read) return (trial) => columns.some(([, read]) => show(read(trial)).toLowerCase().includes(word.toLowerCase()));
-    if (relation === "=") return (trial) => read(trial) === Number(operand) || show(read(trial)) === operand;
-    const side = relation[0] === "<" ? -1 : 1;
-    return (trial) => [side, relation[1] && 0].includes(Math.sign(read(trial) - Number(operand)));
+    const kindOf = (value) => (typeof value === "number" ? 0 : value === undefined || value === null ? 2 : 1); // in either direction
+    const order = ([a], [b]) => kindOf(a) - kindOf(b) || direction * (kindOf(a) ? exact(a).localeCompare(exact(b)) : a - b);
+    return stage.trials.filter(passes).map((trial) => [read(trial), trial]).sort(order).map(([, trial]) => trial);
   }
 
   draw() {
@@ -71,7 +69,7 @@ class TrialTable {
     const rows = this.rows(columns);
     if (this.offset >= rows.length) this.offset = 0;
     const shown = rows.slice(this.offset, this.offset + TrialTable.PAGE);
-    const visible = columns.filter(([name, read]) => name !== "reason" || shown.some(read));
+    const visible = columns.filter(([name, read]) => name !== "reason" || shown.some(read)).map(([name, read]) => [name, read, formatFor(shown.map(read))]);
     const headings = [h("th", { scope: "col", "aria-label": "Compare" }), ...visible.map(([name]) => this.heading(name))];
     const absence = stage.trials.length ? "No trial passes the filters." : "No trial has started yet.";
     redraw(this.body, rows.length ? table(headings, shown.map((trial) => this.row(trial, visible))) : nothing(absence));
@@ -88,9 +86,10 @@ class TrialTable {
     const compare = () => this.page.drawer.open(this.page.stage.name, [...this.chosen]);
     redraw(
       this.actions,
-      this.isBrushed && button("Clear the brushes", () => this.page.charts.clearBrushes()),
+      [...this.page.charts.brushes].map(([name, { words }]) => h("small", {}, `${name}: ${words}`)),
+      this.page.charts.brushes.size > 0 && button("Clear the brushes", () => this.page.charts.clearBrushes()),
       button("Compare", compare, { disabled: this.chosen.size < 2, title: "Tick two trials or more" }),
-      button("Export CSV", () => this.export(), { disabled: !rows.length }),
+      button("Export CSV", () => this.export().catch((error) => redraw(this.problems, notice("FAILED", error.message))), { disabled: !rows.length }),
     );
   }
 
@@ -116,19 +115,19 @@ class TrialTable {
       h("input", { ...tick, checked: this.chosen.has(number) }),
       [this.page.trialLink(trial.stage, number, `#${number}`), isBest && h("small", {}, " best"), trial.addedBy && h("small", {}, " added")],
       badge(trial.state),
-      ...columns.map(([, read]) => h("td", { title: exact(read(trial)) }, show(read(trial)))),
+      ...columns.map(([, read, format]) => h("td", { title: exact(read(trial)) }, format(read(trial)))),
     ];
     return { cells, class: isBest && "best" };
   }
 
-  export() {
-    const columns = this.columns;
-    const cell = (value) => {
-      const guard = typeof value === "string" && /^[=+\-@\t\r]/.test(value) ? "'" : ""; // or a spreadsheet would run it
-      return `"${guard}${exact(value).replaceAll('"', '""')}"`;
-    };
-    const lines = [columns.map(([name]) => name), ...this.rows(columns).map((trial) => columns.map(([, read]) => read(trial)))];
-    const file = new Blob(["\ufeff", ...lines.map((line) => `${line.map(cell).join(",")}\r\n`)], { type: "text/csv" });
-    h("a", { href: URL.createObjectURL(file), download: `${[this.page.run.name, this.page.run.id, this.page.run.item?.key, this.page.stage.name].filter(Boolean).join("-")}.csv` }).click();
+  /** Without a filter, it is the whole run's, as the command line writes it. */
+  async export() {
+    const { run, stage, source } = this.page;
+    const passing = new Set(this.rows(this.columns).map(({ number }) => number));
+    const isWhole = passing.size === stage.trials.length;
+    const { header, records } = await source.csv();
+    const wanted = records.filter(([name, number]) => isWhole || (name === stage.name && passing.has(number)));
+    const file = new Blob([header, ...wanted.map(([, , text]) => text)], { type: "text/csv" });
+    h("a", { href: URL.createObjectURL(file), download: `${[run.name, run.id, run.item?.key, !isWhole && stage.name].filter(Boolean).join("-")}.csv` }).click();
   }
 }
