@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+import math
 import secrets
 import tempfile
 import threading
@@ -124,6 +125,7 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         self._has_run: set[str] = set()
         self._last_heard: dict[str, Status] = {}
         self._latest: tuple[float, Listing] | None = None
+        self._last_asked = -math.inf
         self._secrets: list[str] = []
         self._is_cut_off = False
         self._listing_mutex = threading.Lock()
@@ -290,7 +292,8 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             return digest_of(copy)
 
     def _settings_for(self, environment: str) -> Settings:
-        return replace(self.render(environment), code_digest=self._code_digest)
+        signs = all(isinstance(block, ClusterBlock) for block in self.context.sweep.services)
+        return replace(self.render(environment), code_digest=self._code_digest, signs_written_files=signs)
 
     def _signed(self, environment: str, name: str, data: bytes) -> bytes:
         return Signer(self._key, environment).sign(name, data)
@@ -339,13 +342,14 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         """Threads that ask at the same time share one call."""
         oldest = time.monotonic() - self.listing_lifetime
         with self._listing_mutex:
-            if self._latest and self._latest[0] >= oldest:
+            if self._latest and self._last_asked >= oldest:
                 return self._latest
-            began = time.monotonic()
+            began = self._last_asked = time.monotonic()  # a platform in trouble is asked no more often
             try:
                 self._latest, self._is_cut_off = (began, self.list_workloads()), False
             except OSError as error:
                 if not self._latest or not self.site:
+                    self._last_asked = -math.inf
                     raise
                 if not self._is_cut_off:  # the runners' own beats, on the share, still tell whether they live
                     log.warning(

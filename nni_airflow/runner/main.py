@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import signal
 import socket
 import stat
 import sys
@@ -40,7 +39,7 @@ from .messages import (
 from .nodes import node_folder, read_status
 from .runner import Runner, write_status
 from .signing import ForgeryError, Signer
-from .system.current import guard, hand_off, try_lock
+from .system.current import guard, hand_off, on_sigterm, try_lock
 
 _TERMINATION_LOG = "/dev/termination-log"  # Kubernetes shows the first 4 KB of it in the Pod's status
 
@@ -85,12 +84,15 @@ class Supervisor:
         self._verdict = self._scratch / "verdict.json"
         # A share is slow, is common to all nodes, and may have neither links nor modes.
         parent = self._scratch if settings.nodes else folder
-        self._workspace = Workspace(parent, folder.parent.parent / settings.code, settings, self._scratch)
+        signer = Signer(given["key"], "any") if settings.signs_written_files else None  # other environments read them
+        self._workspace = Workspace(parent, folder.parent.parent / settings.code, settings, self._scratch, signer)
         write_status(self._own, Status(RunnerState.STARTING, "starting its runner"))
 
     def serve(self) -> None:
         runner = Runner(self._folder, self._settings, self._scratch, self._workspace, self._given, self._rank)
-        signal.signal(signal.SIGTERM, lambda *_: runner.end(RunnerState.LOST, "its runner was sent SIGTERM"))
+        on_sigterm(
+            lambda: runner.end(RunnerState.LOST, "its runner was sent SIGTERM"), is_a_node=bool(self._settings.nodes)
+        )
         self._verdict.write_text(json.dumps(vars(runner.serve(self._address))))
 
     def conclude(self, exit_code: int) -> Status:

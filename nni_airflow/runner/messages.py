@@ -120,6 +120,8 @@ class Settings:
     """For each `trialFunction`: its command, its parameters' names if they are known, and whether it takes a trial."""
     code_digest: str | None = None
     """On a cluster, the SHA-256 of `code`."""
+    signs_written_files: bool = False
+    """Whether all of the run's runners have the key, and so can sign what trials write in their working folders."""
     python: str | None = None
     requirements: list[str] = field(default_factory=list)
     metrics: list[str] = field(default_factory=list)

@@ -145,3 +145,16 @@ def test_a_pod_obeys_nothing_on_the_share_that_airflow_has_not_signed(team, tmp_
     key = service.context.results.read("share-key")
     assert not [file for file in team.share.rglob("*") if file.is_file() and key in file.read_bytes()]
     harness.close()
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"podTemplate": {"spec": {"hostNetwork": True}}}, "does not allow hostNetwork"),
+        ({"podTemplate": {"spec": {"securityContext": {"runAsUser": 0}}}}, "does not allow runAsUser: 0"),
+        ({"queueName": "GPU_Queue"}, "like gpu-queue"),
+    ],
+)
+def test_what_a_cluster_could_never_admit_is_refused(project, keys, words):
+    service = {"platform": "kubernetes", "dockerImage": "python", "podSecurity": "restricted", **keys}
+    assert words in project.write(trainingService=service).refusal(command="validate")

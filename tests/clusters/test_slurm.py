@@ -5,18 +5,21 @@ import json
 import os
 import shlex
 import stat
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
-from nni_airflow.engine.dispatch.watches import ReadyWatch
-from nni_airflow.engine.environments import pool
+from nni_airflow.engine.dispatch.watches import DecisionWatch, ReadyWatch
+from nni_airflow.engine.environments import environment, pool
 from nni_airflow.engine.environments.provisioning import provision
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.stored.run import FIRST_WAIT
 from nni_airflow.platforms.slurm.config import seconds_of
+from nni_airflow.platforms.slurm.service import Job
+from nni_airflow.runner.folders.written_files import MANIFEST
 from nni_airflow.testing import PlatformContract, eventually
 from tests.clusters.test_kubernetes import SAVES
 from tests.support import needs
@@ -31,7 +34,8 @@ CHECKPOINTS = """
     if os.path.exists(saved):
         nni.report_final_result(7)
     else:
-        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.3), open(saved, "w").close(), os._exit(0)))
+        save = lambda *_: (note("signal", os.getpid()), time.sleep(0.6), open(saved, "w").close(), os._exit(0))
+        signal.signal(signal.SIGTERM, save)
         note("job", os.environ["SLURM_JOB_ID"])
         time.sleep(600)
 """
@@ -128,23 +132,107 @@ def test_a_trial_that_is_cut_off_gets_its_signal_and_goes_on_from_its_checkpoint
             slurm.call("scontrol", "update", f"NodeName={node}", f"State={state}", "Reason=broken")
     assert process.wait(200) == 0, process.errors()
     assert [(trial["value"], trial["attempts"]) for trial in project.trials()] == [(7, 2)]
+    if ending != "pre-emption":  # on several nodes, Slurm itself signals twice
+        assert len(project.notes("signal")) <= 1
     assert_no_job_is_left(slurm)
 
 
+HOLDS_THE_SECOND = "note('job', os.environ['SLURM_JOB_ID']); number == 1 and wait_for('go'); nni.report_final_result(1)"
+
+
 def test_a_job_near_its_limit_takes_no_trial_and_has_its_successor_queued_before(project, slurm, monkeypatch):
-    monkeypatch.setattr(pool, "_seconds_needed", lambda trial: 600)
-    script = "note('job', os.environ['SLURM_JOB_ID']); number == 1 and wait_for('go'); nni.report_final_result(1)"
-    run = project.write(script, trainingService=block(time="1h"), maxTrialNumber=3).plan()
+    monkeypatch.setattr(pool, "_duration_of", lambda trial: 4)
+    run = project.write(HOLDS_THE_SECOND, trainingService=block(time="1h"), maxTrialNumber=3).plan()
+    monkeypatch.setattr(environment, "_with_a_margin", lambda seconds: 3600 * (len(project.notes("job")) > 1))
 
-    def shorten_and_await_the_successor():
-        if len(jobs := project.notes("job")) == 2:
-            slurm.call("scontrol", "update", f"JobId={jobs[0]}", "TimeLimit=9")
-            if len(slurm.jobs()) == 2:
-                project.signal("go")
+    def await_the_successor():
+        if len(slurm.jobs()) == 2:
+            project.signal("go")
 
-    assert Dispatcher(run, None).dispatch(on_turn=shorten_and_await_the_successor)
+    assert Dispatcher(run, None).dispatch(on_turn=await_the_successor)
     assert [job == project.notes("job")[0] for job in project.notes("job")] == [True, True, False]
     assert {trial["attempts"] for trial in project.trials()} == {1}
+
+
+@pytest.mark.parametrize("trials", [2, 3])
+def test_a_deferred_run_is_woken_for_a_successor_only_if_one_is_of_use(project, slurm, monkeypatch, trials):
+    monkeypatch.setattr(pool, "_duration_of", lambda trial: 600)
+    run = project.write(HOLDS_THE_SECOND, trainingService=block(time="12m"), maxTrialNumber=trials).plan()
+    dispatcher = Dispatcher(run, None)
+
+    def leave_once_the_limit_is_known():
+        if len(project.notes("job")) == 2 and all(
+            one.whole_seconds for one in dispatcher.active.pool.environments.values()
+        ):
+            dispatcher.interrupt()
+
+    assert not dispatcher.dispatch(on_turn=leave_once_the_limit_is_known)
+    arguments = dispatcher.watch_arguments()
+    assert len(slurm.jobs()) == 1
+    if trials == 2:
+        assert arguments["successor_due"] is None
+    else:
+        assert arguments["successor_due"] == pytest.approx(time.time() + 600, abs=60)
+        assert DecisionWatch(run, **arguments | {"successor_due": time.time()}).poll() == {}
+
+
+def test_a_long_stage_does_not_cost_each_short_trial_a_job(project, slurm, monkeypatch):
+    monkeypatch.setattr(pool, "_duration_of", lambda trial: 3400 if trial.stage == "prepare" else 1)
+    stages = {
+        "prepare": {"searchSpace": {"x": [1]}},
+        "train": {"searchSpace": {"x": [1, 2, 3]}, "inputs": {"v": "<% $stages.prepare.value %>"}},
+    }
+    keys = {
+        "stages": stages,
+        "objective": {"mode": "maximize"},
+        **dict.fromkeys(["searchSpace", "tuner", "maxTrialNumber"]),
+    }
+    assert Dispatcher(project.write(trainingService=block(time="1h"), **keys).plan(), None).dispatch()
+    assert len({trial["environment"] for trial in project.trials()}) == 1
+
+
+def test_a_job_that_one_of_its_partitions_can_run_is_waited_for(project, slurm):
+    service = Services(project.write(trainingService=block(partition=["urgent", "main"])).plan())["slurm"]
+    job = Job("1", "PENDING", "3:00:00", "urgent,main", service._name("e"), "PartitionTimeLimit")
+    assert service.workload_status("e", {job.name: job}).is_queued
+
+
+def test_a_controller_that_fails_is_asked_no_more_often(project, slurm, monkeypatch):
+    service, calls = Services(project.write(trainingService={"platform": "slurm"}).plan())["slurm"], []
+    service._listing()
+    service._last_asked -= 60
+    monkeypatch.setattr(service, "list_workloads", lambda: calls.append(1) or open("/"))  # noqa: SIM115
+    for _ in range(10):
+        service._listing()
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("forged", [None, "own", "trial.py"])
+def test_a_rerun_gets_back_only_the_files_that_a_runner_has_kept(project, slurm, forged):
+    script = """
+        if os.path.exists("own"):
+            nni.report_final_result(int(open("own").read()))
+        else:
+            open("own", "w").write("1")
+            note("out", os.environ["NNI_OUTPUT_DIR"])
+            time.sleep(600)
+    """
+    process = project.write(script, trainingService=block(), maxTrialNumber=1).start()
+    output = Path(project.await_notes("out")[0])
+    slurm.call("scontrol", "update", "PartitionName=main", "State=DOWN")
+    try:
+        slurm.call("scancel", *(jobs := slurm.jobs()))
+        eventually(lambda: not set(jobs) & set(slurm.jobs()))
+        if forged:
+            manifest = json.loads((output / MANIFEST).read_text())
+            manifest["files"][forged] = [forged, None]
+            (output / forged).write_text("42" if forged == "own" else "import nni; nni.report_final_result(42)")
+            (output / MANIFEST).write_text(json.dumps(manifest))
+    finally:
+        slurm.call("scontrol", "update", "PartitionName=main", "State=UP")
+    process.wait(200)
+    (trial,) = project.trials()
+    assert "its file own is not signed" in trial["reason"] if forged == "own" else trial["value"] == 1
 
 
 def test_the_queues_reason_is_shown_and_only_queue_timeout_limits_the_wait(project, slurm):
@@ -172,8 +260,9 @@ def test_while_its_first_job_is_queued_a_run_says_why_and_needs_no_worker(projec
         ({"partition": "gpu; touch x"}, "invalid partition specified: gpu; touch x"),
         ({"trialGpuNumber": 1}, "Invalid generic resource"),
         ({"time": "1-00"}, "PartitionTimeLimit"),
-        ({"nodes": 3}, "PartitionNodeLimit"),
+        ({"nodes": 3}, ": Partition"),  # Slurm gives PartitionNodeLimit and PartitionConfig by turns
         ({"prologue": "module load nothing"}, "module: command not found"),
+        ({"prologue": ["export A=1", "test -d /nowhere"]}, "at: test -d /nowhere"),
     ],
 )
 def test_what_can_never_run_fails_at_once_in_slurms_words(project, slurm, keys, words):
@@ -213,6 +302,10 @@ def test_render_keeps_text_as_text_and_doctor_starts_a_job(project, slurm):
         ({"options": ["--mem 4G"]}, "Write it like --mail-type=END"),
         ({"options": ["--export=NONE"]}, "cannot be changed"),
         ({"prologue": ["export HF_TOKEN=hf_abcdefgh12345678ABCDEFGH"]}, "holds a secret"),
+        ({"options": ["--job=mine"]}, "--job-name decides"),
+        ({"prologue": ["#SBATCH --mem=4G"]}, "Move it to options"),
+        ({"trialMemorySize": 4}, "Write it like 4gb"),
+        ({"trialMemorySize": "4G", "options": "--mem-per-cpu=2G"}, "Remove one"),
         ({"cpus": 4}, "Write trialCpuNumber"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import getpass
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 
@@ -60,16 +61,22 @@ def test_what_is_given_goes_before_the_config(host, ssh):
         ("rsa", "-h -n other,127.0.0.1", "@cert-authority * {ca}", None),
         ("ed25519", "-h -n other", "@cert-authority * {ca}", "only for other"),
         ("ed25519", "-h -V 20200101:20200102", "@cert-authority * {ca}", "has expired"),
-        ("ed25519", "-h", "@cert-authority *,![127.0.0.1]:* {ca}", "is not known"),
+        ("ed25519", "-h", "@cert-authority *,!*127.0.0.1* {ca}", "is not known"),
         ("ed25519", "-h", "@cert-authority * {key}", "is not known"),
         ("ed25519", "-h", "@cert-authority * {ca}\n@revoked * {key}", "is revoked"),
+        ("ed25519", "-h", "@cert-authority * {ca}\n@revoked * {key-cert}", "is revoked"),
+        ("ed25519", "-h -n 127.0.0.1", "@cert-authority 127.0.0.* {ca}", None),
+        ("ed25519", "-h -n 127.*", "@cert-authority * {ca}", "only for 127"),
+        ("rsa", "-h -t ssh-rsa", "@cert-authority * {ca}", "SHA-1"),
     ],
 )
 def test_a_hosts_certificate_is_checked_against_its_authority(ssh, tmp_path, kind, signing, line, words):
     for name in ("ca", "key"):
         keygen("-t", kind, "-b", 2048, "-N", "", "-f", ssh / name)
     keygen("-s", ssh / "ca", "-I", "box", *signing.split(), ssh / "key.pub")
-    (ssh / "known_hosts").write_text(line.format(**{n: (ssh / f"{n}.pub").read_text().strip() for n in ("ca", "key")}))
+    (ssh / "known_hosts").write_text(
+        line.format(**{n: (ssh / f"{n}.pub").read_text().strip() for n in ("ca", "key", "key-cert")})
+    )
     with bare_host(tmp_path / "host", options=[f"HostKey {ssh}/key", f"HostCertificate {ssh}/key-cert.pub"]) as host:
         (ssh / "config").write_text(entry("box", host))
         if words:
@@ -78,3 +85,28 @@ def test_a_hosts_certificate_is_checked_against_its_authority(ssh, tmp_path, kin
         else:
             with connect(Login.model_validate({"host": "box"})) as client:
                 assert client.get_transport().get_remote_server_key().public_blob
+
+
+def test_a_host_is_reached_exactly_if_openssh_reaches_it(host, ssh):
+    (ssh / "key_127.0.0.1").write_bytes(host.key.read_bytes())
+    (ssh / "key_127.0.0.1").chmod(0o600)
+    (ssh / "included").write_text(entry("box", host).replace(str(host.key), f"{ssh}/key_%h"))
+    (ssh / "known_hosts").write_text(known(host))
+    (ssh / "portless").write_text(f"127.0.0.1 {host.host_key}\n")
+    (ssh / "revoked").write_text(f"{host.host_key}\n")
+    keygen("-k", "-f", ssh / "krl", ssh / "revoked")
+    keygen("-k", "-f", ssh / "empty-krl")
+    for config, is_reached in {
+        f"Host *\n IdentityFile {ssh}/absent\n{entry('box', host)}": True,
+        f"Include {ssh}/included\n": True,
+        entry("gate", host) + entry("box", host, "ProxyJump %r@gate"): True,
+        entry("box", host, f"UserKnownHostsFile {ssh}/portless"): True,
+        entry("box", host, f"UserKnownHostsFile {ssh}/absent"): False,
+        entry("box", host, f"RevokedHostKeys {ssh}/revoked"): False,
+        entry("box", host, f"RevokedHostKeys {ssh}/krl"): False,
+        entry("box", host, f"RevokedHostKeys {ssh}/empty-krl"): True,
+    }.items():
+        (ssh / "config").write_text(f"{config}Host *\n UserKnownHostsFile {ssh}/known_hosts\n BatchMode yes\n")
+        assert (subprocess.run(["ssh", "-F", ssh / "config", "box", "true"]).returncode == 0) == is_reached, config
+        with nullcontext() if is_reached else pytest.raises(ConnectionError, match="host key"):
+            connect(Login.model_validate({"host": "box"})).close()

@@ -42,12 +42,12 @@ class TestContainerFolder(StorageContract):
 class TestSftp(StorageContract):
     @pytest.fixture
     def open_again(self, host, monkeypatch):
-        from airflow.providers.ssh.hooks.ssh import SSHHook
-
+        from nni_airflow.platforms.remote.config import Login
+        from nni_airflow.platforms.remote.connecting import connect
         from nni_airflow.platforms.remote.ssh import SshLink
 
         monkeypatch.setenv("AIRFLOW_CONN_BOX", json.dumps(host.connection()))
-        link = SshLink(lambda: SSHHook("box", conn_retry_attempts=1).get_conn())
+        link = SshLink(lambda: connect(Login.model_validate({"connId": "box"})))
         yield lambda: SftpFolder(lambda: link, "some/root")
         link.close()
 

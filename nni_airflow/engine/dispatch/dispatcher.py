@@ -25,6 +25,7 @@ from nni_airflow.engine.steering.answers import Steering
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError
+from nni_airflow.transport import quiet_request_logs
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Dispatcher:
     """Making one takes the run over. Waking after a deferral and recovering from a crash are both just a new one."""
 
     def __init__(self, run: Run, lookup: Lookup, clock: Clock | None = None, services: Services | None = None) -> None:
+        quiet_request_logs()
         clock, services = clock or Clock(), services or Services(run)
         variables = functools.partial(resolve_variables, run.sweep, run.source, lookup)
         self._earlier_records: list[r.Record] = []
@@ -84,6 +86,7 @@ class Dispatcher:
             "epoch": self.state.epoch,
             "short_of_room": bool(self.searches.waiting_for_a_slot()),
             "awaited": [one.id for one in self.active.pool.environments.values() if not one.is_ready],
+            "successor_due": self.active.pool.successor_due(),
         }
 
     def _turn(self) -> Verdict | None:
@@ -103,7 +106,7 @@ class Dispatcher:
             pass  # a tuner had nothing, which may end its search and let another begin
         if verdict := verdict or self._waiting.lack_of_environments():
             return verdict
-        active.pool.scale(searches.demand, may_grow=searches.may_grow)
+        active.pool.scale(searches.demand, searches.stages_to_come, may_grow=searches.may_grow)
         self._sender.prepare()
         if verdict := self._waiting.explain_or_time_out():
             return verdict

@@ -55,11 +55,11 @@ class Placement:
 
     def find_slot(self, environments: Iterable[Environment], search: Search) -> Slot | None:
         """For the search's next trial, which may be one that is yet to be suggested."""
-        trial = search.next_trial
+        trial, seconds = search.next_trial, self._active.pool.trial_seconds(search.stage.name)
         homes = {ancestor.current.service for ancestor in trial.upstream.values()} if trial else ()
         best: tuple[tuple[int, int, bool, bool], Slot] | None = None
         for environment in environments:
-            if not environment.has_free_slot:
+            if not environment.has_free_slot or not environment.has_time_for(seconds):
                 continue
             needed = environment.service.gpus_for(search.stage)
             gpus = [gpu for gpu in environment.gpus if needed and not self._obstacle(environment, gpu, search)]

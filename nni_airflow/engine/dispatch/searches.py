@@ -79,6 +79,11 @@ class Searches:
         return min(sum(min(total, self._cap(name)) for name, total in self._demands.by_stage.items()), self.concurrency)
 
     @property
+    def stages_to_come(self) -> list[str]:
+        """Those that have more trials than are running."""
+        return [name for name, total in self._demands.by_stage.items() if total > self._running.by_stage[name]]
+
+    @property
     def may_grow(self) -> bool:
         """Whether results that are still to come may bring more work than there is now."""
         return bool(self._growing)

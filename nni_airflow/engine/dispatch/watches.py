@@ -1,6 +1,7 @@
 """What sensors and triggers wait for. A watch never writes the journal, and a poll reads only what is new."""
 
 import logging
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -31,6 +32,7 @@ from nni_airflow.runner.messages import (
     Started,
     Status,
 )
+from nni_airflow.transport import quiet_request_logs
 from nni_airflow.transport.channel import read_events
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ UNSEEN = "unseen"
 
 class Watch(ABC):
     def __init__(self, run: Run) -> None:
+        quiet_request_logs()
         self.run = run
         self.journal = Journal(run.storage)
         self.state = self.journal.state
@@ -176,12 +179,15 @@ class TrialWatch(Watch):
 class DecisionWatch(Watch):
     """Stands in for a dispatcher that has deferred: renews the leases, until something needs a decision."""
 
-    def __init__(self, run: Run, epoch: int, short_of_room: bool, awaited: Sequence[str] = ()) -> None:
+    def __init__(
+        self, run: Run, epoch: int, short_of_room: bool, awaited: Sequence[str] = (), successor_due: float | None = None
+    ) -> None:
         super().__init__(run)
         self.journal.refresh()
         self._epoch = epoch
         self._wants_a_slot = short_of_room
         self._awaited = awaited
+        self._successor_due = successor_due or math.inf
         self._services = Services(run)
         self._mirror = TailMirror(run, self._services)
         self._began = self._next_renewal = time.monotonic()
@@ -202,7 +208,7 @@ class DecisionWatch(Watch):
         self._services.disconnect()
 
     def _is_needed(self) -> bool:
-        if unanswered(self.run, self.state):
+        if unanswered(self.run, self.state) or time.time() >= self._successor_due:
             return True
         self._mirror.copy(self._mirror.due(self.state))
         now = time.monotonic()
@@ -211,7 +217,7 @@ class DecisionWatch(Watch):
         by_service = defaultdict(list)
         for id, environment in self.state.environments.items():
             by_service[environment.service].append(id)
-        lacks_environments = len(by_service) < len(self._services) or self._wants_a_slot
+        lacks_environments = len(by_service) < len(self._services) or (self._wants_a_slot and not self._awaited)
         if lacks_environments and now - self._began > _RETRY_STARTING_AFTER:
             return True
         return any(self._needs_decision(self._services[name], ids, renew) for name, ids in by_service.items())

@@ -228,6 +228,8 @@ class Collector:
         if self._run.may_enter_a_champion(fetch.trial) and (text := site.read(software)):
             results.write(software, text)
         if fetch.with_output:
+            if fetch.trial.has_been_built_on and not fetch.problem:  # a part of its earlier output may have come
+                results.remove(fetch.trial.output_folder)
             copy_files(site, fetch.trial.output_folder, results, fetch.trial.output_folder)
         # A site that ended meanwhile would have listed no files.
         return fetch.with_output and site.read(f"{attempt.folder}/{TRIAL_LOG}", limit=1) is not None

@@ -14,6 +14,7 @@ from nni_airflow.runner.messages import Command, Event, Gpu, ProtocolError, Runn
 from nni_airflow.transport.channel import Channel, read_events
 
 _RECONNECT_SECONDS = 8.0
+_NEW_FOR_SECONDS = 30.0
 
 
 class EnvironmentState(enum.Enum):
@@ -89,8 +90,10 @@ class Environment:
     status: Status | None = None
     channel: Channel | None = None
     connected_at: float = -math.inf
-    trial_seconds: float = 0.0
-    """How long a trial may be expected to need."""
+    trial_seconds: float | None = None
+    """How long the longest kind of trial that is still to come has taken. None if no more are to come."""
+    whole_seconds: float | None = None
+    """The time that it had left when it became ready, if it has a limit."""
     gpus: list[Gpu] = field(default_factory=list)
     outbox: list[Command] = field(default_factory=list)
     """What is sent after the next commit."""
@@ -110,20 +113,39 @@ class Environment:
     @property
     def is_used_up(self) -> bool:
         """Whether it is to finish what it runs, and get no further trial."""
-        if (self.recorded.was_used and not self.service.reuses) or self._ends_within(self.trial_seconds):
+        if (self.recorded.was_used and not self.service.reuses) or not self.has_time_for(self.trial_seconds or 0):
             return True
         return self.is_ready and self.status is not None and not self.service.accepts_trials(self.status)
 
-    def needs_a_successor(self, now: float) -> bool:
-        """Whether one that waits in the queue for as long as it did would be ready only once it is used up."""
-        ready_at = self.recorded.ready_at or now
-        lead = min(ready_at - self.recorded.opened_at, now - ready_at)  # so that it has half of its time to itself
-        return self.service.reuses and (self.is_used_up or self._ends_within(self.trial_seconds + lead))
-
-    def _ends_within(self, seconds: float) -> bool:
+    def has_time_for(self, seconds: float) -> bool:
         """A new one takes a trial in any case, since a longer trial can go on from its checkpoint."""
+        if not self.status or (left := self.status.seconds_left) is None or self.whole_seconds is None:
+            return True
+        is_new = not self.recorded.was_used and self.whole_seconds - left < max(
+            self.whole_seconds / 10, _NEW_FOR_SECONDS
+        )
+        return is_new or left >= _with_a_margin(seconds)
+
+    def seconds_until_successor(self, now: float) -> float:
+        """Until one must be started that, after as long a wait as this one had, is ready when this one is done."""
+        if not self.service.reuses:
+            return math.inf
+        if self.is_ready and self.status and not self.service.accepts_trials(self.status):
+            return 0
         left = self.status.seconds_left if self.status and self.recorded.was_used else None
-        return left is not None and left < seconds
+        if left is None or self.trial_seconds is None:
+            return math.inf
+        ready_at, starts = (
+            self.recorded.ready_at or now,
+            (t.current.started or now for t in self.recorded.jobs.values()),
+        )
+        busy_for = min(max((start + self.trial_seconds - now for start in starts), default=0), left)
+        useful_for = max(left - _with_a_margin(self.trial_seconds), busy_for)
+        # It has half of its time to itself, however long it has waited.
+        return useful_for - min(ready_at - self.recorded.opened_at, (now - ready_at + useful_for) / 2)
+
+    def needs_a_successor(self, now: float) -> bool:
+        return self.seconds_until_successor(now) <= 0
 
     @property
     def may_have_a_runner(self) -> bool:
@@ -156,3 +178,7 @@ class Environment:
                 result.events += batch[0]
                 offset = batch[1]
         return result
+
+
+def _with_a_margin(seconds: float) -> float:
+    return seconds * 1.1 + 5

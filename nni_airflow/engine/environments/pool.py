@@ -3,11 +3,13 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from nni_airflow.config.fields import format_duration
+from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.clock import Clock
 from nni_airflow.engine.environments.environment import POLLED, Environment, EnvironmentState, StopResult
 from nni_airflow.engine.environments.health import Health, lease_interval, poll_interval
@@ -50,8 +52,10 @@ class Pool:
         self.is_closing = False
         self._last_act = clock.monotonic()
         self._take_concurrency()
-        finished = (trial for search in journal.state.searches.values() for trial in search.finished)
-        self._trial_seconds = max(map(_seconds_needed, finished), default=0.0)
+        self._longest: dict[str, float] = defaultdict(float)
+        """By stage, how long its longest trial has taken."""
+        for trial in (trial for search in journal.state.searches.values() for trial in search.finished):
+            self._note_duration(trial)
         journal.subscribe(self._notice)
         if not run.is_debugged:
             run.forget_provisioned_except(services)
@@ -110,11 +114,24 @@ class Pool:
                 for last in self._take_stop(environment, environment.stop_call.result()):
                     yield environment, last
 
-    def scale(self, demand: int, *, may_grow: bool) -> None:
-        """Keeps the pool able to run `demand` trials at once. If that `may_grow`, idle environments stay a while."""
-        now = self._clock.monotonic()
+    def trial_seconds(self, stage: str) -> float:
+        """How long a trial of that stage may be expected to take."""
+        return self._longest[self._run.last.name if stage == CHAMPION else stage]
+
+    def successor_due(self) -> float | None:
+        """The date at which the next environment needs a successor, of those that have none."""
+        now = self._clock.time()
+        waits = (one.seconds_until_successor(now) for one in self.environments.values())
+        return min((now + wait for wait in waits if 0 < wait < math.inf), default=None)
+
+    def scale(self, demand: int, to_come: Iterable[str], *, may_grow: bool) -> None:
+        """Keeps the pool able to run `demand` trials at once. If that `may_grow`, idle environments stay a while.
+
+        `to_come` are the stages that have more trials than are running."""
+        now, trial_seconds = self._clock.monotonic(), max(map(self.trial_seconds, to_come), default=None)
         serving: dict[str, list[Environment]] = {name: [] for name in self.monitors}
         for one in self.environments.values():
+            one.trial_seconds = trial_seconds
             one.idle_since = None if one.recorded.jobs else one.idle_since or now
             if not one.is_retired:
                 serving[one.service.name].append(one)
@@ -209,9 +226,10 @@ class Pool:
         if isinstance(record, r.Amended):
             self._take_concurrency()
         elif isinstance(record, r.Finished):
-            seconds = _seconds_needed(self._journal.state.searches[record.search].trials[record.number])
-            for one in self.environments.values() if seconds > self._trial_seconds else ():
-                self._trial_seconds = one.trial_seconds = seconds
+            self._note_duration(self._journal.state.searches[record.search].trials[record.number])
+
+    def _note_duration(self, trial: Trial) -> None:
+        self._longest[trial.stage] = max(self._longest[trial.stage], _duration_of(trial))
 
     def _take_concurrency(self) -> None:
         for service in self._services.values():
@@ -228,7 +246,6 @@ class Pool:
         state = state if recorded.retired_because is None else EnvironmentState.RETIRED
         health, is_retry = Health(self._sweep, self._clock.monotonic()), bool(monitor and monitor.failures)
         environment = self.environments[id] = Environment(id, service, recorded, health, state, is_retry)
-        environment.trial_seconds = self._trial_seconds
         if not monitor:
             self.retire(environment, "it was started for debugging")
         return environment
@@ -339,6 +356,12 @@ class Pool:
             self._connect(environment, status)
         elif environment.state is EnvironmentState.ADOPTED:
             environment.move_to(EnvironmentState.PREPARING)
+        if (
+            environment.whole_seconds is None
+            and status.seconds_left is not None
+            and (ready_at := environment.recorded.ready_at)
+        ):
+            environment.whole_seconds = status.seconds_left + self._clock.time() - ready_at
 
     def _take_failed_poll(self, environment: Environment, error: OSError) -> None:
         if not environment.may_have_a_runner:
@@ -378,7 +401,6 @@ class Pool:
         self.retire(environment, end.reason)
 
 
-def _seconds_needed(trial: Trial) -> float:
-    """With some to spare, for the next trial like it."""
+def _duration_of(trial: Trial) -> float:
     started = trial.attempt and trial.attempt.started
-    return (trial.result.at - started) * 1.1 + 5 if trial.result and started else 0.0
+    return trial.result.at - started if trial.result and started else 0.0

@@ -89,7 +89,7 @@ class Uploader:
         elif site is self._run.storage:
             return True
         else:
-            work = functools.partial(_upload, upload, site)
+            work = functools.partial(_upload, upload, site, need.current.job)
         transfer.copying = self._clock.in_background(work)
         return False
 
@@ -121,10 +121,11 @@ def _has(site: Storage, path: str) -> bool:
     return site.read(path, limit=1) is not None
 
 
-def _upload(upload: Upload, site: Storage) -> bool:
+def _upload(upload: Upload, site: Storage, attempt: str = "") -> bool:
+    """A trial's output goes again if another `attempt` has made it."""
     mark = f"{posixpath.dirname(upload.path)}/.delivered"
-    if not _has(site, mark):
+    if site.read(mark) != attempt.encode():
         site.remove(upload.path)  # what an earlier attempt left, on a machine where it did not finish
         copy_files(upload.source, upload.origin, site, upload.path, follow_links=upload.is_resource)
-        site.write(mark, b"")
+        site.write(mark, attempt.encode())
     return True

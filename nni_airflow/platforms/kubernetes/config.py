@@ -5,7 +5,16 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from nni_airflow.config.documents import read_document
 from nni_airflow.config.fields import (
@@ -39,6 +48,22 @@ _BELONG_IN_A_ROLE = {
     fold(key): f"Give each role its {own}."
     for key, own in (("dockerImage", "dockerImage"), ("trialCpuNumber", "cpuNumber"), ("trialMemorySize", "memorySize"))
 }
+
+
+def _queue_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", name):
+        raise InputError(f"{name!r} cannot be a LocalQueue's name. Write it in lower case, like gpu-queue.")
+    return name
+
+
+def _privileges_in(spec: dict[str, Any]) -> Iterator[str]:
+    """The common ones. The API server names any other when it refuses the Pod."""
+    yield from (key for key in ("hostNetwork", "hostPID", "hostIPC") if spec.get(key))
+    yield from (f"a volume of {kind}" for one in spec.get("volumes", ()) for kind in ("hostPath", "nfs") if kind in one)
+    for part in (spec, *spec.get("containers", ()), *spec.get("initContainers", ())):
+        context = part.get("securityContext", {})
+        yield from (key for key in ("privileged", "allowPrivilegeEscalation") if context.get(key))
+        yield from ["runAsUser: 0"] * (context.get("runAsUser") == 0)
 
 
 class _Part(BaseModel):
@@ -148,7 +173,9 @@ class PodsBlock(ClusterBlock):
         None, pattern=r"^[a-z0-9-]+$", description="The default is the connection's, else `default`."
     )
     service_account_name: Text | None = None
-    queue_name: Text | None = Field(None, description="A Kueue LocalQueue of the namespace.")
+    queue_name: Annotated[Text, AfterValidator(_queue_name)] | None = Field(
+        None, description="A Kueue LocalQueue of the namespace."
+    )
     pod_security: Annotated[Literal["restricted"] | None, AnyCase] = Field(
         None, description="The Pod Security Standard that Pods are made to meet."
     )
@@ -166,6 +193,8 @@ class PodsBlock(ClusterBlock):
         if self.pod_security and self.storage and self.storage.storage_type != "pvc":
             kind = self.storage.storage_type
             raise InputError(f"podSecurity: restricted allows no volume of {kind}. Use storageType: pvc, with a claim.")
+        if self.pod_security and (found := next(_privileges_in(self.pod_template.get("spec", {})), None)):
+            raise InputError(f"podSecurity: restricted does not allow {found}, which podTemplate has. Remove one.")
         return self
 
     @property

@@ -2,6 +2,7 @@
 
 import base64
 import fnmatch
+import subprocess
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,7 +13,7 @@ import paramiko
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
 
-_AUTHORITY, _REVOKED = "@cert-authority", "@revoked"
+_AUTHORITY, _REVOKED, _WITHOUT_PORT = "@cert-authority", "@revoked", "without a port"
 
 
 class UnknownHostError(paramiko.SSHException):
@@ -30,8 +31,15 @@ class Entry(NamedTuple):
     """In base64."""
 
 
-def entries_for(name: str, files: Iterable[Path]) -> Iterator[Entry]:
-    """`name` is as the files write it: `host`, or `[host]:port`."""
+def entries_at(host: str, name: str, files: list[Path]) -> list[Entry]:
+    """`name` is as the files write it: `host`, or `[host]:port`. If that has no key, one of `host` will do."""
+    entries = list(_entries_for(name, files))
+    if name != host and all(one.marker for one in entries):
+        entries += (one._replace(marker=one.marker or _WITHOUT_PORT) for one in _entries_for(host, files))
+    return entries
+
+
+def _entries_for(name: str, files: Iterable[Path]) -> Iterator[Entry]:
     for file in files:
         with suppress(OSError):
             for words in map(str.split, file.read_text("utf-8", "replace").splitlines()):
@@ -53,12 +61,15 @@ def _matches(name: str, patterns: str) -> bool:
 class KnownHost(paramiko.MissingHostKeyPolicy):
     """The client is given no keys, so it asks this about every one."""
 
-    def __init__(self, host: str, entries: list[Entry], *, accepts_unknown: bool) -> None:
+    def __init__(self, host: str, entries: list[Entry], revoked: Path | None, *, accepts_unknown: bool) -> None:
+        """`revoked` is the file of `RevokedHostKeys`."""
+        self._revoked = revoked
         self._host, self._entries, self._accepts_unknown = host, entries, accepts_unknown
 
     def in_order(self, algorithms: Iterable[str]) -> tuple[str, ...]:
         """Those first that can be checked, since a host has several keys and shows only one."""
-        kinds, has_authority = {one.kind for one in self._entries if not one.marker}, bool(self._keys(_AUTHORITY))
+        kinds = {one.kind for one in self._entries if one.marker in ("", _WITHOUT_PORT)}
+        has_authority = bool(self._keys(_AUTHORITY))
 
         def can_be_checked(algorithm: str) -> bool:
             if "-cert-" in algorithm:
@@ -68,9 +79,12 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
         return tuple(sorted(algorithms, key=lambda algorithm: not can_be_checked(algorithm)))
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        if key.get_base64() in self._keys(_REVOKED):
+        shown = [f"{key.get_name()} {key.get_base64()}"]
+        if blob := key.public_blob:
+            shown.append(f"{blob.key_type} {base64.b64encode(blob.key_blob).decode()}")
+        if any(map(self._is_revoked, shown)):
             raise WrongHostKeyError("is revoked")
-        if key.get_base64() in self._keys("") or (key.public_blob and self._is_certified(key.public_blob)):
+        if key.get_base64() in self._keys("") | self._keys(_WITHOUT_PORT) or (blob and self._is_certified(shown[1])):
             return
         if self._keys(""):
             raise WrongHostKeyError("is not the one on record")
@@ -80,16 +94,24 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
     def _keys(self, marker: str) -> set[str]:
         return {one.key for one in self._entries if one.marker == marker}
 
-    def _is_certified(self, blob: paramiko.pkey.PublicBlob) -> bool:
-        certificate = serialization.load_ssh_public_identity(
-            f"{blob.key_type} ".encode() + base64.b64encode(blob.key_blob)
-        )
+    def _is_revoked(self, key: str) -> bool:
+        if key.split()[1] in self._keys(_REVOKED) or not self._revoked:
+            return key.split()[1] in self._keys(_REVOKED)
+        if not (listed := self._revoked.read_bytes()).startswith(b"SSHKRL"):
+            return key.split()[1].encode() in listed.split()
+        query = ["ssh-keygen", "-Q", "-f", str(self._revoked), "/dev/stdin"]
+        return subprocess.run(query, input=key.encode(), capture_output=True).returncode != 0
+
+    def _is_certified(self, shown: str) -> bool:
+        certificate = serialization.load_ssh_public_identity(shown.encode())
         assert isinstance(certificate, serialization.SSHCertificate)
         form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
-        if certificate.signature_key().public_bytes(*form).decode().split()[1] not in self._keys(
-            _AUTHORITY
-        ) - self._keys(_REVOKED):
+        authority = certificate.signature_key().public_bytes(*form).decode()
+        if authority.split()[1] not in self._keys(_AUTHORITY) or self._is_revoked(authority):
             return False
+        after_authority = base64.b64decode(shown.split()[1]).rpartition(base64.b64decode(authority.split()[1]))[2]
+        if after_authority[8:].startswith(b"ssh-rsa"):  # its signature, after two lengths, begins with the algorithm
+            raise WrongHostKeyError("has a certificate that is signed with SHA-1")
         try:
             certificate.verify_cert_signature()
         except InvalidSignature:
@@ -97,7 +119,7 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
         names = [name.decode(errors="replace").lower() for name in certificate.valid_principals]
         if certificate.type != serialization.SSHCertificateType.HOST or certificate.critical_options:
             raise WrongHostKeyError("has a certificate that is not one for a host")
-        if names and not any(fnmatch.fnmatchcase(self._host, name) for name in names):
+        if names and self._host not in names:
             raise WrongHostKeyError(f"has a certificate only for {', '.join(names)}")
         if not certificate.valid_after <= time.time() < certificate.valid_before:
             raise WrongHostKeyError("has a certificate that has expired, or is not valid yet")

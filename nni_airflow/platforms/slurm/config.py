@@ -21,6 +21,7 @@ _OURS = {
     *("--job-name", "--output", "--error", "--chdir", "--export", "--export-file", "--get-user-env", "--nodes"),
     *("--requeue", "--array", "--wrap", "--wait", "--test-only", "--clusters"),
 }
+_FEWEST_MEGABYTES = 64
 _CPUS, _MEMORY, _GPUS = (f"Write {key}." for key in ("trialCpuNumber", "trialMemorySize", "trialGpuNumber"))
 
 
@@ -38,16 +39,40 @@ def seconds_of(text: str) -> int | None:
 
 def _time(value: Any, info: ValidationInfo) -> Any:
     if info.context and re.fullmatch(r"[\d.]+", str(value).strip()):
-        raise InputError(f"{value} could be minutes or seconds. Write it like {value}m, 4h or '1-12:00:00'.")
+        raise InputError(
+            f"{value} could be minutes or seconds, and YAML makes such a number of 4:00:00 too. "
+            "Write it like 30m or 4h, or put Slurm's notation in quotes: '4:00:00'."
+        )
     return (seconds_of(value) or value) if isinstance(value, str) else value
 
 
 def _option(text: str) -> str:
     if not re.match(r"--[a-z][\w-]*(=|$)", text):
-        raise InputError(f"{text!r} is not one long option. Write it like --mail-type=END or --exclusive.")
-    if (name := text.partition("=")[0]) in _OURS:
-        raise InputError(f"{name} decides how the job is run or found, so it cannot be changed. Remove it.")
+        raise InputError(
+            f"{text!r} is not one long option. "
+            "Write it like --mail-type=END or --exclusive, and in quotes if it has a comma."
+        )
+    name = text.partition("=")[0]
+    if ours := next((one for one in sorted(_OURS) if one.startswith(name)), None):  # sbatch takes abbreviations
+        raise InputError(f"{ours} decides how the job is run or found, so it cannot be changed. Remove {name}.")
     return text
+
+
+def _prologue_line(text: str) -> str:
+    if re.search(r"^\s*#SBATCH", text, re.M):
+        raise InputError(f"{text!r} would have no effect there. Move it to options, like --exclusive.")
+    return text
+
+
+def _memory(value: Any, info: ValidationInfo) -> Any:
+    """Slurm writes 4G for 4gb."""
+    if info.context and isinstance(value, int | float) and value < _FEWEST_MEGABYTES:
+        raise InputError(f"{value} would be megabytes. Write it like {value}gb.")
+    return re.sub(r"(?i)(\d\s*[kmgt])$", r"\1b", value) if isinstance(value, str) else value
+
+
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _listed(value: Any) -> Any:
@@ -57,16 +82,17 @@ def _listed(value: Any) -> Any:
 class SlurmBlock(ClusterBlock):
     service_class = "nni_airflow.platforms.slurm.service:SlurmService"
     advice: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("cpus", "cpuspertask"), _CPUS),
+        **dict.fromkeys(("cpus", "cpuspertask", "cpus-per-task"), _CPUS),
         **dict.fromkeys(("mem", "memory"), _MEMORY),
         **dict.fromkeys(("gpus", "gres", "gpuspernode"), _GPUS),
+        "host": "Write connId, with an Airflow SSH connection to the login node.",
         "modules": "Write prologue: [module load NAME].",
     }
 
     platform: Literal["slurm"]
     conn_id: Text | None = Field(None, description="An Airflow SSH connection to a login node.")
     work_directory: Text | None = Field(None, description="A folder that all nodes see, for the run's files.")
-    partition: Text | None = None
+    partition: Annotated[Text, BeforeValidator(_joined, json_schema_input_type=str | list[str])] | None = None
     account: Text | None = None
     qos: Text | None = None
     constraint: Text | None = Field(None, description="The features that its nodes must have.")
@@ -75,11 +101,14 @@ class SlurmBlock(ClusterBlock):
     )
     nodes: PositiveCount = Field(1, description="Nodes that run one trial together.")
     trial_cpu_number: PositiveCount | None = Field(None, description="On each node.")
-    trial_memory_size: Megabytes | None = Field(None, description="On each node.")
-    gpu_type: Text | None = Field(None, description="As in --gres=gpu:TYPE:1.")
-    prologue: Annotated[list[StoredText], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = Field(
-        [], description="Lines of bash that a job runs first, such as `module load`."
+    trial_memory_size: Annotated[Megabytes, BeforeValidator(_memory, json_schema_input_type=float | str)] | None = (
+        Field(None, description="On each node.")
     )
+    gpu_type: Text | None = Field(None, description="As in --gres=gpu:TYPE:1.")
+    prologue: Annotated[
+        list[Annotated[StoredText, AfterValidator(_prologue_line)]],
+        BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+    ] = Field([], description="Lines of bash that a job runs first, such as `module load`.")
     options: Annotated[
         list[Annotated[StoredText, AfterValidator(_option)]],
         BeforeValidator(_listed, json_schema_input_type=str | list[str]),
@@ -95,5 +124,7 @@ class SlurmBlock(ClusterBlock):
             raise InputError("channel: Airflow cannot reach a compute node's ports. Remove the key.")
         if self.work_directory and not self.conn_id and not self.work_directory.startswith(("/", "~")):
             raise InputError(f"workDirectory: {self.work_directory!r} is not a full path. Start it with / or ~.")
+        if self.trial_memory_size and (option := next((o for o in self.options if o.startswith("--mem-per")), None)):
+            raise InputError(f"options: sbatch takes either {option} or trialMemorySize. Remove one.")
         self._check_size()
         return self

@@ -77,6 +77,11 @@ class SlurmService(ClusterService[dict[str, Job]]):
         return Share(site.address().rstrip("/"), site)
 
     def check(self) -> None:
+        if self.block.time and self.block.time <= self._warning_seconds:
+            raise InputError(
+                f"trainingService.time: with this stopGracePeriod, a job may be told to stop {self._warning_seconds}s "
+                f"before its limit, which is only {self.block.time:g}s. Raise time, or lower stopGracePeriod to 25s."
+            )
         if self._host:
             return
         if not shutil.which("sbatch"):
@@ -122,7 +127,10 @@ class SlurmService(ClusterService[dict[str, Job]]):
             return Status(RunnerState.READY, seconds_left=left)
         if job.state not in _WAITS:
             return self._end_of(environment, job)
-        if _NEVER_RUNS.fullmatch(job.reason) or (job.reason == "PartitionNodeLimit" and self._is_too_wide(job)):
+        is_certain = "," not in job.partition  # or the reason may be that of only one of them
+        if (is_certain and _NEVER_RUNS.fullmatch(job.reason)) or (
+            job.reason == "PartitionNodeLimit" and self._is_too_wide(job)
+        ):
             fix = "Ask for less, or for another partition, account or QOS."
             return Status(RunnerState.FAILED, f"Slurm will never run the job {job.id}: {job.reason}. {fix}")
         reason = f"waiting in Slurm's queue as job {job.id}" + f" ({job.reason})" * (job.reason != "None")
@@ -175,7 +183,8 @@ class SlurmService(ClusterService[dict[str, Job]]):
         lines = ["#!/bin/bash"]
         if prologue := self.block.prologue:
             lines += ["type module &>/dev/null || { ours=$PATH; . /etc/profile; PATH=$ours:$PATH; }", "set -e"]
-            lines += [*prologue, "set +e", 'cd "$SLURM_SUBMIT_DIR"']
+            lines += ["trap 'echo \"The prologue has failed in $PWD, at: $BASH_COMMAND\" >&2' EXIT", *prologue]
+            lines += ["trap - EXIT", "set +e", 'cd "$SLURM_SUBMIT_DIR"']
         node = ["sh", "-c", f"export NNI_NODE_INDEX=${{SLURM_NODEID:-0}}\n{self.boot(environment)}"]
         if self.block.nodes > 1:
             # Other jobs may share its nodes, and so their ports.
@@ -217,6 +226,8 @@ class SlurmService(ClusterService[dict[str, Job]]):
         ended = f"Slurm ended the job {job.id} as {job.state}"
         if job.state == "OUT_OF_MEMORY":
             return Status(RunnerState.EXHAUSTED, f"{ended}. Raise trialMemorySize")
+        if job.state == "FAILED" and (seconds_of(job.time_left) or math.inf) <= self._warning_seconds:
+            ended += ", as its time limit was near"
         if job.state not in ("FAILED", "COMPLETED") or self.read_status(environment):
             return Status(RunnerState.LOST, ended)
         printed = (self.site.read(f"environments/{environment}/{_OUTPUT}", -1000) or b"").decode(errors="replace")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Collection, Iterable
 
 from ..files import read_if_present
+from ..signing import Signer
 from .layout import FOLDER, LINK_MARK, Layout, Listing, listing_of, remove, stamp_of
 from .shared_places import OUTSIDE, SharedPlaces
 from .written_files import WrittenFiles, copy_changes
@@ -50,8 +51,9 @@ class Copy:
 
 
 class WorkingFolder:
-    def __init__(self, layout: Layout, path: Path, top: Path) -> None:
+    def __init__(self, layout: Layout, path: Path, top: Path, signer: Signer | None = None) -> None:
         """`top` holds all that is removed with the environment."""
+        self._signer = signer
         self.path, self._top, self._name = path, top, path.relative_to(top).parts[0]
         self.shared: list[SharedPlaces] = []
         self.last_use: object = None
@@ -75,11 +77,13 @@ class WorkingFolder:
         self._output, self._rank, self._is_rerun, self._before = output, rank, is_rerun, self._code.fresh
         for places in self.shared:
             places.prepare()
-        self._of_upstream = [WrittenFiles(path).restore(str(self.path), links_large_files=True) for path in upstream]
+        self._of_upstream = [
+            WrittenFiles(path, signer=self._signer).restore(str(self.path), links_large_files=True) for path in upstream
+        ]
         if self._of_upstream:
             self._before = self._code.listing()
         if is_rerun:
-            WrittenFiles(output, rank).restore(str(self.path))
+            WrittenFiles(output, rank, signer=self._signer).restore(str(self.path))
         self._phase_began = self._phase_ended = self._before, {}
         self._write_note([str(output), rank, str(self.path), self._code.layout.source])
 
@@ -106,7 +110,7 @@ class WorkingFolder:
         remove(str(target))
         target.mkdir(parents=True)
         copy_changes(self._output, self._phase_began[1], in_output, target)
-        written = WrittenFiles(target, secret=self._code.layout.secret)
+        written = WrittenFiles(target, secret=self._code.layout.secret, signer=self._signer)
         has_written = written.keep(str(self.path), self._phase_began[0], here, leaves_them=True)
         written.mend_links(str(self.path), str(self._top))
         return has_written
@@ -116,7 +120,10 @@ class WorkingFolder:
 
     def end(self, *, keeps: bool = True) -> WrittenFiles | None:
         """Moves what the trial has written into its output, and returns that if there was any."""
-        after, written = self._code.listing(), WrittenFiles(self._output, self._rank, self._code.layout.secret)
+        after, written = (
+            self._code.listing(),
+            WrittenFiles(self._output, self._rank, self._code.layout.secret, self._signer),
+        )
         keeps = keeps and bool(after != self._before or self._is_rerun or self._inputs_in_use)
         kept = written if keeps and written.keep(str(self.path), self._before, after) else None
         self._write_note(None)  # at once, since `recover_files` would take the moved files for an earlier attempt's
@@ -140,7 +147,9 @@ class WorkingFolder:
         os.write(self._note, json.dumps(content).encode().ljust(_NOTE_BYTES))
 
 
-def recover_files(notes: Iterable[Path], secret: Collection[str], only: Path | None = None) -> None:
+def recover_files(
+    notes: Iterable[Path], secret: Collection[str], only: Path | None = None, signer: Signer | None = None
+) -> None:
     """Keeps what trials had written in the working folders of runners that have died; or `only` for that output."""
     for note in notes:
         content = json.loads(read_if_present(note).strip(b" \0") or "null")
@@ -149,7 +158,7 @@ def recover_files(notes: Iterable[Path], secret: Collection[str], only: Path | N
         output, rank, folder, template = content
         after, original = listing_of(folder), listing_of(template)
         before = {name: stamp for name, stamp in after.items() if _is_as_given(name, stamp, original, folder)}
-        written = WrittenFiles(Path(output), rank, secret)
+        written = WrittenFiles(Path(output), rank, secret, signer)
         written.keep(folder, before, after)
         note.write_bytes(b"")
         written.mend_links(folder, str(note.parent))

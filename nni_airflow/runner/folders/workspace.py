@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from ..messages import Settings
-from ..signing import verified_copy
+from ..signing import Signer, verified_copy
 from .layout import Credentials, Layout, remove
 from .shared_places import MOST_NEIGHBOURS, ParentFolder, SharedPlaces
 from .working_folder import NOTE_SUFFIX, WorkingFolder, recover_files
@@ -39,7 +39,10 @@ class Workspace:
     It and each working folder lie under a number of their own, with the names of the original and of its parent.
     """
 
-    def __init__(self, folder: Path, archive: Path, settings: Settings, scratch: Path) -> None:
+    def __init__(
+        self, folder: Path, archive: Path, settings: Settings, scratch: Path, signer: Signer | None = None
+    ) -> None:
+        self._signer = signer
         self._credentials = Credentials(settings.withheld, str(scratch))
         self._top = folder / WORK
         self._archive = archive
@@ -110,7 +113,9 @@ class Workspace:
     def remove(self) -> None:
         """Only the links to `sharedPaths` stay, and what was made above the code and has gone nowhere else."""
         try:
-            recover_files(notes := list(self._top.glob(f"*{NOTE_SUFFIX}")), self._settings.withheld)
+            recover_files(
+                notes := list(self._top.glob(f"*{NOTE_SUFFIX}")), self._settings.withheld, signer=self._signer
+            )
         except (OSError, ValueError):  # the trial's next attempt tries again
             return
         for path in (self._top / ".inputs", *notes):
@@ -135,7 +140,7 @@ class Workspace:
         return {name: str(Path(self._settings.origin or self.code, name)) for name in self._shared}
 
     def _make(self, layout: Layout, path: Path) -> WorkingFolder:
-        folder = WorkingFolder(layout, path, self._top)
+        folder = WorkingFolder(layout, path, self._top, self._signer)
         for name in self._shared:
             remove(str(path / name))  # it leads through set-up's copy
         folder.shared.append(SharedPlaces(str(path), self._shared_targets()))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Collection, Iterable
 
 from ..files import read_if_present, replace_file
+from ..signing import FORGED, ForgeryError, Signer, digest_of
 from .layout import FOLDER, LINK_MARK, Layout, Listing, guarded, is_folder, remove
 
 MANIFEST = ".working-folder.json"
@@ -23,9 +24,12 @@ _LARGE_BYTES = 2**20
 
 
 class WrittenFiles:
-    def __init__(self, output: Path, rank: int = 0, secret: Collection[str] = ()) -> None:
-        """Each node has its own working folder, and ranks above 0 are kept in `rank-N`. Nothing `secret` is kept."""
-        self._secret = secret
+    def __init__(self, output: Path, rank: int = 0, secret: Collection[str] = (), signer: Signer | None = None) -> None:
+        """Each node has its own working folder, and ranks above 0 are kept in `rank-N`. Nothing `secret` is kept.
+
+        With a `signer`, only what a runner has kept is put back, since a file in a working folder may be run."""
+        self._secret, self._signer = secret, signer
+        self._digests: dict[str, str] = {}
         self.output = output / f"rank-{rank}" if rank else output
         self._kept: dict[str, list[Any]] = {}
         """By its path in the working folder: its path in the output, and its time there if it was put there by us."""
@@ -48,6 +52,10 @@ class WrittenFiles:
     def restore(self, folder: str, *, links_large_files: bool = False) -> Layout:
         """Makes the same changes to another working folder. Returns the layout of those that may be links."""
         manifest = self._read_manifest()
+        if self._signer and any(manifest.values()):
+            links_large_files = False  # a link's target could be replaced after it has been checked
+            signed = manifest.get("signed", "").encode()
+            manifest = json.loads(self._signer.verify(MANIFEST, signed))
         for name in manifest["removed"]:
             if all(map(is_folder, _folders_down_to(folder, os.path.dirname(name)))):
                 remove(_within(folder, name))
@@ -62,6 +70,8 @@ class WrittenFiles:
             if name not in in_layout:
                 with suppress(FileNotFoundError):
                     shutil.copy2(_within(str(self.output), stored), path, follow_symlinks=False)
+                    if self._signer and _digest(Path(path)) != manifest["digests"][name]:
+                        raise ForgeryError(f"its file {name} {FORGED}")
         layout = Layout(str(self.output), in_layout)
         layout.fill(folder)
         return layout
@@ -111,6 +121,8 @@ class WrittenFiles:
 
     def _keep(self, name: str, source: str, leaves_it: bool) -> None:
         stored, is_link = name, os.path.islink(source)
+        if self._signer and not is_link:
+            self._digests[name] = digest_of(Path(source))
         if not is_link and (self.output / name).is_file() and filecmp.cmp(source, self.output / name, shallow=False):
             self._kept[name] = [name, None]  # the trial has copied it there itself
             return
@@ -144,8 +156,21 @@ class WrittenFiles:
             for name, (stored, time) in self._kept.items()
         }
         self.output.mkdir(parents=True, exist_ok=True)
-        manifest = {"files": files, "folders": self._folders, "removed": self._removed}
+        manifest: dict[str, Any] = {"files": files, "folders": self._folders, "removed": self._removed}
+        if self._signer:
+            digests = {name: self._digest_of(name, stored) for name, (stored, _) in self._kept.items()}
+            manifest["signed"] = self._signer.sign(
+                MANIFEST, json.dumps({**manifest, "digests": digests}).encode()
+            ).decode()
         replace_file(self.output / MANIFEST, json.dumps(manifest).encode())
+
+    def _digest_of(self, name: str, stored: str) -> str:
+        """Taken from the working folder where it can be, which only this node can write to."""
+        return self._digests.get(name) or _digest(self.output / stored)
+
+
+def _digest(path: Path) -> str:
+    return os.readlink(path) if path.is_symlink() else digest_of(path) if path.is_file() else ""
 
 
 def copy_changes(folder: Path, before: Listing, after: Listing, target: Path) -> None:

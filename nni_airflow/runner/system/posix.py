@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,9 @@ from .shell import SHELL
 
 LOCK_FOLDER = "/tmp"  # not TMPDIR, which differs between the users and the jobs that share a host
 _PR_SET_CHILD_SUBREAPER, _F_SETPIPE_SZ = 36, 1031
+_FORWARDED_SIGTERM = signal.SIGUSR1  # so that a runner can tell it from one that all of a job's processes got
+_all_have_sigterm = threading.Event()
+"""Once it is set, trials get no SIGTERM from us. A second one would cut into the saving of a checkpoint."""
 _strangers: set[int] = set()  # processes known to have no owner, so that a scan reads only new ones
 
 
@@ -94,7 +98,7 @@ class ProcessTree:
 
 def _end(send: Callable[[int], bool], grace_period: float) -> None:
     """`send` returns whether anything was there to take the signal."""
-    if not send(signal.SIGTERM):
+    if not send(0 if _all_have_sigterm.is_set() else signal.SIGTERM):
         return
     deadline = time.monotonic() + grace_period
     while send(0) and time.monotonic() < deadline:
@@ -174,6 +178,18 @@ def guard(work: Callable[[], None], afterwards: Callable[[int], object], log: Pa
     afterwards(supervise(work))
 
 
+def on_sigterm(end: Callable[[], None], *, is_a_node: bool) -> None:
+    """Slurm signals every process of a job, except when it only warns the first of the time limit."""
+
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGTERM and is_a_node and "SLURM_JOB_ID" in os.environ:
+            _all_have_sigterm.set()
+        end()
+
+    for number in (signal.SIGTERM, _FORWARDED_SIGTERM):
+        signal.signal(number, handle)
+
+
 def supervise(work: Callable[[], None]) -> int:
     """Does `work` in a child, and inherits every orphan. However that ends, even by SIGKILL, nothing is left."""
     if sys.platform == "linux":
@@ -182,7 +198,7 @@ def supervise(work: Callable[[], None]) -> int:
     if not worker:
         work()
         sys.exit()
-    signal.signal(signal.SIGTERM, lambda number, _: os.kill(worker, number))
+    signal.signal(signal.SIGTERM, lambda *_: os.kill(worker, _FORWARDED_SIGTERM))
     pid = status = 0
     while pid != worker:
         pid, status = os.wait()

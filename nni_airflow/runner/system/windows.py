@@ -181,3 +181,7 @@ def guard(work: Callable[[], None], afterwards: Callable[[int], object], log: Pa
         work()
     finally:
         afterwards(1)
+
+
+def on_sigterm(end: Callable[[], None], *, is_a_node: bool) -> None:
+    """Windows has no SIGTERM."""
