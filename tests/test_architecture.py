@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "platforms": {"errors", "runner", "config", "transport", "hooks", "compat"},
     "engine": {"errors", "runner", "config", "transport", "platforms", "algorithms"},
 }
-ENGINE = ["stored", "reading", "searches", "champion", "environments", "steering", "dispatch", "planning"]
+ENGINE = ["stored", "reading", "searches", "champion", "environments", "steering", "dispatch", "planning", "comparing"]
 
 
 def imports_of(layer):
@@ -40,7 +40,7 @@ def test_imports_point_one_way(layer):
 def test_each_part_of_the_engine_imports_only_those_before_it(part):
     assert {path.parent.name for path in PACKAGE.glob("engine/*/*.py")} == set(ENGINE)
     ours = {name.split(".")[2] for name in imports_of(f"engine/{part}") if name.startswith("nni_airflow.engine.")}
-    assert ours <= {"clock", *ENGINE[: ENGINE.index(part) + 1]}
+    assert ours <= {"clock", *ENGINE[: ENGINE.index(part) + 1], *["past"] * (part == "comparing")}
 
 
 @pytest.mark.parametrize("layer", ["config", "algorithms", "engine", "runner"])

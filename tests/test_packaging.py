@@ -1,5 +1,6 @@
 """Installed outside the checkout, the package runs a sweep and is an Airflow provider."""
 
+import configparser
 import shutil
 import site
 import subprocess
@@ -66,3 +67,9 @@ def test_a_wheel_and_a_git_url_install_the_same_and_that_runs_a_sweep(project, c
     assert {path.name.partition("-")[0] for path in packages.iterdir()} == {"nni_airflow", "dependencies.pth"}
     assert project.write().run(program=[python.with_name("nni-airflow")])["trials"]["SUCCEEDED"] == 3
     run(python, "-c", PROBE, project.file, cwd=tmp_path)
+
+
+def test_every_package_is_listed_for_the_wheel():
+    (settings := configparser.ConfigParser()).read(REPOSITORY / "setup.cfg")
+    folders = (path.parent.relative_to(REPOSITORY) for path in (REPOSITORY / "nni_airflow").rglob("*.py"))
+    assert {".".join(folder.parts) for folder in folders} <= set(settings["options"]["packages"].split())

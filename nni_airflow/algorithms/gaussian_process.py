@@ -130,6 +130,11 @@ class GaussianProcess:
         deviations = np.sqrt(np.maximum(1 + self._has_a_past - explained, 1e-12) * self._variance)
         return self._worst + shared @ self._gains, deviations
 
+    def fitted(self, rows: Array) -> Array:
+        """The mean less a constant. Unlike `predict`, it expects no worse of what is far from all results."""
+        shared = self._covariance(self._hyper.distances(self._hyper.features(rows), self._features), 0)
+        return np.asarray(shared @ self._weights)
+
     def expecting(self, rows: Array) -> "GaussianProcess":
         """As if those rows had scored as it predicts, which takes away the hope of a surprise there."""
         knee = self._hyper.knee  # a prediction far below it would be lost in the subtraction

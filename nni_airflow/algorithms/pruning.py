@@ -20,9 +20,8 @@ class PrunerAssessor(Assessor):
     """A report's step is its own `step`, or else its position, counted from 0 as in Optuna."""
 
     def __init__(self, pruner: pruners.BasePruner, mode: str | None) -> None:
-        # Hyperband chooses a trial's bracket by the study's name. A threshold needs the values as they were reported.
+        # A threshold needs the values as they were reported.
         self._study = create_study(
-            study_name="sweep",
             direction="maximize" if mode == "maximize" else "minimize",
             pruner=pruner,
             sampler=optuna.samplers.RandomSampler(),

@@ -28,11 +28,11 @@ WITHOUT_STATE = ("TPE", "GP", "Random")
 """The tuners whose samplers know nothing but the history."""
 MOST_RESULTS, _BEST_KEPT, _LATEST_KEPT = 300, 25, 200
 
-_STUDY_NAME = "nni-airflow"
+_STUDY_NAME = "sweep"  # Hyperband's pruner picks a trial's bracket by it, so it must not change
 
 # Optuna's verbosity is the whole process's, which may be Airflow's API server. This drops only the lines about ours.
 logging.getLogger(optuna.storages.InMemoryStorage.__module__).addFilter(
-    lambda line: _STUDY_NAME not in line.getMessage()
+    lambda line: not line.getMessage().endswith(f": {_STUDY_NAME}")
 )
 
 
@@ -88,12 +88,6 @@ class Study:
             self._study.tell(trial_id, state=TrialState.PRUNED)  # TPE ranks these below every finished trial
         else:
             self._study.tell(trial_id, state=TrialState.FAIL)
-
-    def importances(self) -> dict[str, float]:
-        # Here, since it imports all of scikit-learn, which would cost each dispatcher seconds.
-        from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
-
-        return get_param_importances(self._study, evaluator=PedAnovaImportanceEvaluator())
 
     def _distribution(self, dimension: Dimension) -> BaseDistribution:
         if not isinstance(dimension, Choice):

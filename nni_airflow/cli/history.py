@@ -32,7 +32,11 @@ def execute(options: argparse.Namespace) -> int:
     if options.json:
         print_json(past)
         return 0
-    _print("Runs", ["date", "run", "state", "metric", "best", "champion", ""], map(_run_row, past["runs"]))
+    _print(
+        "Runs",
+        ["date", "run", "state", "metric", "best", "champion", "standing champion", ""],
+        map(_run_row, past["runs"]),
+    )
     versions = (_version_row(version, past["champion"]) for version in past["versions"])
     _print("Versions", ["version", "change", "date", "run", "metric", "value", "parameters", ""], versions)
     _print("Actions", ["when", "who", "what"], map(_action_row, past["actions"]))
@@ -42,7 +46,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _run_row(run: Json) -> list[str]:
-    decision = run["decision"]
+    decision, standing = run["decision"], run["contest"] and run["contest"]["champion"]
     return [
         format_date(run["date"]),
         run["runId"],
@@ -50,6 +54,7 @@ def _run_row(run: Json) -> list[str]:
         run["metric"],
         format_score(run["best"]["value"], None) if run["best"] else "",
         f"version {decision['version']}, {decision['change']}" if decision and decision["version"] else "",
+        format_score(standing["value"], standing["spread"]) if standing else "",
         "left out of warm starts" * run["isExcluded"],
     ]
 

@@ -19,11 +19,6 @@ from nni_airflow.runner.secrecy import is_secret_input, is_secret_variable, leav
 _REFERENCE = re.compile(r"(<%\s*\$.*?%>)", re.S)
 _TELLTALES = (b"trialcommand", b"trialfunction", b"trainingservice", b"protocolversion")
 _LINE = re.compile(r"""\b(?=(\w+)["']?:[ \t]+["']?([^\s"',{}[]+))""")
-_NAMED = re.compile(
-    r"""([\w.-]{1,100})["'\]]{0,2}(?:: \w+)? ?[:=,] *(?:"([^"]*)"|'([^']*)'|([^\s"'()\[\],]+) *(?:#|$))"""
-)
-_QUOTED = re.compile(r"""["']([^\s"']+)["']""")
-_PRIVATE_KEY = re.compile(r"PRIVATE KEY-----([^-]*)")
 _BACKUP = re.compile(r"(\.~\d+~|[~#]|\.(bak|backup|orig|old|save|sw[m-p])(\.?\d+)?)$", re.I)
 
 
@@ -47,15 +42,6 @@ def masked_env(sweep: Sweep) -> dict[str, str]:
 def masked(sweep: Sweep) -> dict[str, Any]:
     """`sweep` under NNI's v2 key names, safe to print and to store."""
     return sweep.model_dump(mode="json") | {"env": masked_env(sweep)}
-
-
-def secrets_in_code(text: str) -> Iterator[str]:
-    """What looks like a secret in any source file or command: by the name that it is given, or by being random."""
-    yield from _PRIVATE_KEY.findall(text)
-    for line in text.splitlines():
-        yield from secrets_within(line)
-        yield from (value for name, *forms in _NAMED.findall(line) if is_secret_variable(name, value := "".join(forms)))
-        yield from (value for value in _QUOTED.findall(line) if is_secret_input("key", value))
 
 
 def metric_names(stage: Stage) -> Iterator[str]:

@@ -51,7 +51,8 @@ def compare_past_runs(whole: History, dag_id: str, run_ids: list[str], item: str
             raise InputError(f"The folder of the run {run_id} has been deleted, so it cannot be compared.")
         run = Run(storage, plan)
         runs.append(run.for_item(find_key(item, run.items, "item")) if item else run)
-    is_own = is_owner(whole.experiment, dag_id) or all(run.dag_run[0] == dag_id for run in runs)
+    dags = {dag_id, None} if is_owner(whole.experiment, dag_id) else {dag_id}  # None is the command line
+    is_own = all(run.dag_run[0] in dags for run in runs)
     return compare_runs(*runs, with_code=with_code and is_own)
 
 

@@ -12,7 +12,7 @@ from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.config.space import as_before
 from nni_airflow.engine.past import describe_contest
 from nni_airflow.engine.reading.logs import TAIL_BYTES, read_tail
-from nni_airflow.engine.reading.ranking import ranked
+from nni_airflow.engine.reading.ranking import as_loss, finalists, ranked
 from nni_airflow.engine.reading.results import describe_trial, describe_trials, stage_status
 from nni_airflow.engine.reading.spreadsheet import csv_records
 from nni_airflow.engine.reading.wording import without_tail
@@ -93,7 +93,8 @@ class RunView:
             raise InputError(f"There is no stage {brief(name)}.")
         with self._up_to_date():
             stage, progress = self._amended(name), self._progress(name)
-            best_first = [trial.parameters for trial in ranked(progress.trials, stage.sweep)]
+            mode = stage.sweep.objective[0].mode
+            best_first = [(t.parameters, as_loss(t.value or 0, mode)) for t in finalists(progress.trials, stage.sweep)]
             space = space_of(stage, progress)
         return importance(space, best_first)
 

@@ -1,12 +1,13 @@
 """What has changed between two runs, and why the champion changed or stayed."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
-from nni_airflow.config.masking import secrets_in_code
 from nni_airflow.engine.comparing.runs import compare_runs
+from nni_airflow.engine.comparing.secrets import secrets_in_code
 from tests.support.browser import HOSTILE
 from tests.support.project import choice
 from tests.web.support import open_tab
@@ -52,7 +53,8 @@ def test_two_runs_are_compared_on_the_command_line_and_in_the_tab_though_one_is_
     assert found["searchSpace"] == [{"key": "x", "values": [choice(1, 2), choice(2, 5)]}]
     assert {"key": "inputs.drift", "values": [0, 1]} in found["inputs"]
     assert [run["best"]["parameters"] for run in found["runs"]] == [{"x": 2}, {"x": 5}]
-    printed = project.cli(*flags, command="compare", run_id=None).output()
+    printed = project.cli(command="compare", run_id=None).output()
+    assert re.search(r"standing champion's score +- +0.99991\b", printed)
     assert "Code: old.py is removed, trial.py is edited, weights.bin is added." in printed
     assert '+API_KEY = "***"' in printed
     assert not [secret for secret in ("secret-value", "hunter") if secret in printed + json.dumps(found)]
@@ -89,6 +91,9 @@ def test_two_runs_are_compared_on_the_command_line_and_in_the_tab_though_one_is_
     [
         'password: str = "{}"', "os.environ['HF_TOKEN'] = '{}'", 'os.environ.setdefault("DB_PASSWORD", "{}")',
         "export API_KEY={}", "  secret: {}  # old", 'connect("postgresql://me:{}@db/x")', "login --password {}",
+        'DB_PASSWORD   = b"{}"', 'password: str | None = """{}"""', 'password = (\n  "{}")', 'password <- "{}"',
+        'add_argument("--password", type=str, default="{}")', 'os.getenv("DB_PASSWORD") or "{}"', "password: a {} b",
+        "huggingface-cli login hf_{}abcdefghij", "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4\n{}\n-----END",
         'client = Client("{}a1B2c3D4e5F6g7H8")', "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----",
     ],
 )  # fmt: skip
@@ -97,5 +102,36 @@ def test_a_secret_in_code_is_found(line):
 
 
 def test_ordinary_code_has_no_secret():
-    code = 'token = get_token()\nsorted(rows, key=len)\nmodel = "bert-base-uncased"\npassword = os.environ["PW"]'
-    assert not list(secrets_in_code(code))
+    code = """
+        token = tokens
+        sorted(rows, key=len)
+        load("AutoModelForSequenceClassification", "resnet50v2pretrained", "bert-base-uncased")
+        revision = "3f786850e387550fdab836ed7e6dc881de23001b"
+        connect(password = os.environ["PW"], host="example")
+        tokenizer = load("gpt2", pad_token="<pad>")
+    """
+    assert not list(secrets_in_code(code, is_python=True))
+
+
+def test_only_what_has_changed_is_listed_and_a_rewritten_list_gets_no_diff(project):
+    def plan(run_id, items, lr, objective):
+        project.add(".env", f"LR={lr}\nPASSWORD=hunter2hunter2\n")
+        project.add("labels.txt", "\n".join(str(line * lr % 199) for line in range(9000)))
+        (data := project.notes_folder / "rows.csv").write_text("1" * lr)
+        return project.write(
+            forEach={"s": items}, inputs={"data": str(data)}, objective=objective, tuner={"name": "Random"}
+        ).plan(run_id)
+
+    first = {"metric": "a", "mode": "maximize"}
+    found = compare_runs(
+        plan("a", [1, 2], 1, first), plan("b", [0, 1, 2], 2, [first, {"metric": "b", "mode": "minimize"}])
+    )
+    assert {one["key"] for one in found["inputs"] if not one["key"].startswith("NNI_")} == {
+        "file .env, without its secrets",
+        "item 0",
+        f"file {project.notes_folder}/rows.csv",
+    }
+    assert {one["key"].rpartition(".")[0] for one in found["config"]} == {"objective.1"}
+    assert [(file["name"], file["diff"]) for file in found["code"]["files"] if file["name"] != "config.yml"] == [
+        ("labels.txt", None)
+    ]

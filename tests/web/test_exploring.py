@@ -60,6 +60,7 @@ def test_a_filter_goes_by_true_values_and_says_what_it_did_not_understand(projec
     for text, passing in {
         "x=0.123451": [0], "x == 0.1235": [], "x<0.1": [3], "x ≥ 0": [0, 1, 3], "x=null": [2], "x!=0": [0, 1, 2],
         'KIND = "a b"': [0], "kind=adam and x>1e-5": [1], "parameters.state=7 sgd": [2, 3],
+        "state=EARLY_STOPPED": [], "parameters.x=0": [3],
     }.items():  # fmt: skip
         trials.get_by_label("Filter").fill(text)
         expect(numbers(trials)).to_have_text([f"#{number}" for number in passing])
@@ -68,6 +69,7 @@ def test_a_filter_goes_by_true_values_and_says_what_it_did_not_understand(projec
         "y<1": "there is no column y. The columns are trial, state, score, x", "x=>1": "the operators are",
         "x<0,5": "0,5 is not a number", "kind>1": "kind holds no numbers", "x:1": "write x=1",
         "x>=0 or x<9": "all of the terms", "0<x<1": "there is no column 0", "x<": "write a column",
+        "state=sucess": "no trial has that state",
     }.items():  # fmt: skip
         trials.get_by_label("Filter").fill(text)
         expect(trials.get_by_role("alert")).to_contain_text(words)
@@ -232,10 +234,10 @@ def test_reading_a_run_leaves_the_garbage_collector_alone(project, monkeypatch):
 def test_importance_leaves_the_logging_of_other_libraries_alone_and_prints_nothing():
     script = """if True:
         import logging, optuna
-        import nni_airflow.transport.object_store
+        import nni_airflow.algorithms.studies, nni_airflow.transport.object_store
         from nni_airflow.algorithms.importance import importance
         space = {name: {"_type": "uniform", "_value": [0, 1]} for name in "xy"}
-        assert importance(space, [{"x": n / 30, "y": n * 7 % 30 / 30} for n in range(30)])
+        assert importance(space, [({"x": n / 30, "y": n * 7 % 30 / 30}, n) for n in range(30)])
         assert (optuna.logging.get_verbosity(), logging.getLogger("azure").level) == (logging.INFO, logging.NOTSET)
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

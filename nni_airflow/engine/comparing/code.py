@@ -1,7 +1,10 @@
 """The files that differ between two runs' snapshots, with a diff of those that are source."""
 
 import difflib
+import itertools
+import operator
 import os
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -9,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from nni_airflow.config.masking import secrets_in_code
+from nni_airflow.engine.comparing.secrets import secrets_in_code
 from nni_airflow.engine.planning.versions import is_source
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.run import Run
@@ -17,6 +20,8 @@ from nni_airflow.errors import SweepError
 from nni_airflow.runner.jobs.log import Masker
 
 LARGEST_DIFFED, MOST_DIFFED = 256 * 2**10, 2 * 2**20
+_MOST_PAIRS = 20_000_000  # of an old line and a new one, in all files. At worst, difflib takes two seconds for them
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class _File(NamedTuple):
@@ -66,18 +71,29 @@ def _files(run: Run, stack: ExitStack) -> dict[str, _File]:
 
 
 def _changes(before: dict[str, _File], after: dict[str, _File]) -> Iterator[Json]:
-    room = MOST_DIFFED
+    room, pairs_left = MOST_DIFFED, _MOST_PAIRS
     for name in sorted({*before, *after}, key=lambda name: (not is_source(name), name)):
         old, new = before.get(name), after.get(name)
         if old and new and old.mark == new.mark:
             continue
         size = max(file.member.file_size for file in (old, new) if file)
         is_diffed = (is_source(name) or name.endswith((".json", ".txt"))) and size <= min(LARGEST_DIFFED, room)
-        room -= size * is_diffed
-        diff = _diff(old.text() if old else "", new.text() if new else "") if is_diffed else None
+        diff = None
+        if is_diffed:
+            texts = old.text() if old else "", new.text() if new else ""
+            if (pairs := _pairs_to_try(*(text.splitlines() for text in texts))) <= pairs_left:
+                room, pairs_left, diff = room - size, pairs_left - pairs, _diff(name, *texts)
         yield {"name": name, "change": "edited" if old and new else "added" if new else "removed", "diff": diff}
 
 
-def _diff(old: str, new: str) -> str:
+def _pairs_to_try(old: list[str], new: list[str]) -> int:
+    """Of the lines between the start and the end that the two have in common."""
+    ends = map(operator.eq, old, new), map(operator.eq, reversed(old), reversed(new))
+    same = sum(sum(itertools.takewhile(bool, end)) for end in ends)
+    return max(len(old) - same, 0) * max(len(new) - same, 0)
+
+
+def _diff(name: str, old: str, new: str) -> str:
     lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[2:]
-    return Masker([*secrets_in_code(old), *secrets_in_code(new)]).mask_text("\n".join(lines))
+    secrets = (secret for text in (old, new) for secret in secrets_in_code(text, is_python=name.endswith(".py")))
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", Masker(secrets).mask_text("\n".join(lines)))

@@ -41,10 +41,12 @@ def _describe(run: Run, state: State) -> Json:
         "runId": run.plan.run_id,
         "date": run.plan.date,
         "status": item_verdict(run, state, state.status).status if run.item else state.status,
-        "trials": sum(len(state.searches[key].trials) for key in run.searches),
+        "trials": sum(
+            len(state.searches[key].trials) for key, stage in run.searches.items() if stage.name in run.pipeline
+        ),
         "metric": objective.metric,
         "mode": objective.mode,
         "best": next(iter(scores), None),
-        "contest": decision and describe_contest(decision),
+        "contest": decision and describe_contest(decision) | {"version": decision["version"]},
         "scores": scores,
     }

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nni_airflow.config.fields import MASK
-from nni_airflow.config.masking import masked, secrets_in_code
+from nni_airflow.config.masking import masked
 from nni_airflow.config.space import identity
 from nni_airflow.engine.comparing.code import relative_to_sweep_file
+from nni_airflow.engine.comparing.secrets import secrets_in_code
 from nni_airflow.engine.planning.baseline import Baseline
 from nni_airflow.engine.stored.amending import amended_stage, concurrency_of, space_of
 from nni_airflow.engine.stored.format import Json
@@ -16,7 +17,7 @@ from nni_airflow.engine.stored.state import State
 from nni_airflow.runner.jobs.log import Masker
 from nni_airflow.runner.secrecy import is_secret_input, leaves
 
-_INPUTS = ("inputs", "forEach", "resources")
+_INPUTS = ("inputs", "resources")
 
 
 def settings_of(run: Run, state: State) -> dict[str, Json]:
@@ -35,9 +36,11 @@ def settings_of(run: Run, state: State) -> dict[str, Json]:
         inputs |= _flat({key: block.pop(key, None) for key in _INPUTS}, prefix.rstrip("."))
         inputs |= _files_outside_the_snapshot(run, name)
     inputs |= _flat({key: config.pop(key, None) for key in _INPUTS}) | run.plan.dates
+    config.pop("forEach", None)
+    inputs |= {f"item {key}": values for key, values in run.items.items()}
     inputs |= {f"content of resources.{name}": version for name, version in run.plan.resources.items()}
     parts = {"config": dict(_flat(config)), "searchSpace": space, "inputs": inputs}
-    return {part: {key: _portable(run, value) for key, value in found.items()} for part, found in parts.items()}
+    return {part: {key: _portable(run, key, value) for key, value in found.items()} for part, found in parts.items()}
 
 
 def differences(a: Json, b: Json, *, with_code: bool) -> list[Json]:
@@ -55,10 +58,11 @@ def _flat(value: Any, path: str = "", depth: int = 100) -> Json:
         are_blocks = isinstance(value, list) and all(isinstance(one, dict) for one in value)
         if not depth or not (isinstance(value, dict) or are_blocks):
             yield path, value
-        elif isinstance(value, list) and len(value) == 1:
-            yield from walk(value[0], path, depth)
+        elif isinstance(value, list):  # the first keeps its name when a second is added
+            for index, child in enumerate(value):
+                yield from walk(child, f"{path}.{index}" if index else path, depth)
         else:
-            for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            for key, child in value.items():
                 yield from walk(child, f"{path}.{key}" if path else str(key), depth - 1)
 
     return dict(walk(value, path, depth))
@@ -68,14 +72,19 @@ def _files_outside_the_snapshot(run: Run, stage: str) -> Json:
     if not (baseline := Baseline.read(run, stage)):
         return {}
     files = {f"module {name}": f"checksum {checksum}" for name, checksum in baseline.modules.items()}
-    for name, mark in baseline.linked.items():
+    files |= {
+        f"file {name}, without its secrets": f"checksum {digest[:12]}" for name, digest in baseline.withheld.items()
+    }
+    for name, mark in (baseline.linked | baseline.named).items():
         size, nanoseconds = map(int, mark.split())
-        files[f"file {name}"] = f"{size:,} bytes, of {datetime.fromtimestamp(nanoseconds / 1e9, UTC):%F %T} UTC"
+        files[f"file {name}"] = f"{size:,} bytes, of {datetime.fromtimestamp(nanoseconds / 1e9, UTC):%F %T.%f} UTC"
     return files
 
 
-def _portable(run: Run, value: Any) -> Any:
-    is_near = isinstance(value, str) and value.startswith("/") and "../../" not in relative_to_sweep_file(run, value)
+def _portable(run: Run, key: str, value: Any) -> Any:
+    """Paths that the loader has resolved are shown as from the sweep file. Any other text stays as it is."""
+    is_a_path = key.endswith(("Directory", "File", "Path")) or key.startswith("resources.")
+    is_near = is_a_path and str(value).startswith("/") and "../../" not in relative_to_sweep_file(run, str(value))
     return relative_to_sweep_file(run, value) if is_near else value
 
 

@@ -3,6 +3,8 @@
 import hashlib
 import itertools
 import json
+import os
+import re
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -11,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nni_airflow.config.loading import SweepFile
+from nni_airflow.config.pipeline import Stage
 from nni_airflow.engine.planning.incidental import SAMPLE_BYTES, public_part
 from nni_airflow.engine.planning.mentions import Mentions
 from nni_airflow.engine.planning.outside import OutsideFiles
@@ -19,8 +22,10 @@ from nni_airflow.engine.stored.format import FORMAT, migrated
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import SweepError
 from nni_airflow.runner.codec import to_line
+from nni_airflow.runner.secrecy import leaves
 
 MOST_LISTED = 20_000
+_MOST_NAMED, _MOST_IN_A_FOLDER = 50, 1000
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Baseline:
     unlisted_since: float | None = None
     """Where the lists are not complete, a file that they lack is unchanged if it is older than this."""
     withheld: dict[str, str] = field(default_factory=dict)
+    named: dict[str, str] = field(default_factory=dict)
+    """Like `linked`, for the files and folders whose full paths its inputs or its command have. It is only shown."""
 
     def write(self, run: Run, stage: str) -> None:
         run.storage.write(_path(run, stage), to_line({"format": FORMAT, **vars(self)}))
@@ -100,4 +107,24 @@ class DraftInputs:
         began, files = time.time(), list(itertools.islice(self.linked(stage), MOST_LISTED))
         is_complete = len(files) < MOST_LISTED and any(block.platform == "local" for block in self.draft.sweep.services)
         linked = {name: mark for name, _, mark in files}
-        return Baseline(self.archives, self.modules[stage], linked, None if is_complete else began, self.withheld)
+        named = dict(_named_paths(self.draft.stages[stage]))
+        return Baseline(
+            self.archives, self.modules[stage], linked, None if is_complete else began, self.withheld, named
+        )
+
+
+def _named_paths(stage: Stage) -> Iterator[tuple[str, str]]:
+    """Those that this machine has. A folder has the whole size and the latest time of its first files."""
+    words = (word for command in stage.commands for word in re.split(r"[\s='\"]+", command))
+    texts = {*(text for *_, text in leaves(stage.sweep.inputs)), *words}
+    for path in sorted(text for text in texts if re.match(r"/[^/]+/", text) and not text.startswith("/dev/"))[
+        :_MOST_NAMED
+    ]:
+        within = (
+            os.path.join(folder, name)
+            for folder, _, names in itertools.islice(os.walk(path), _MOST_NAMED)
+            for name in sorted(names)
+        )
+        with suppress(OSError, ValueError):
+            found = [os.stat(file) for file in list(itertools.islice(within, _MOST_IN_A_FOLDER)) or [path]]
+            yield path, f"{sum(one.st_size for one in found)} {max(one.st_mtime_ns for one in found)}"

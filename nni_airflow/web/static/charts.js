@@ -6,7 +6,7 @@ function chosenCurves(chart, details, stage) {
   const own = stage.scoreName(0);
   const others = details.flatMap((detail) => Object.keys(detail.curves ?? {}));
   const metric = chart.choose("Metric", [...new Set([...(details.some((detail) => detail.curve?.length) ? [own] : []), ...others])]);
-  return details.map((detail) => detail.curves?.[metric] ?? (metric === own && detail.curve ? detail.curve : []));
+  return details.map((detail) => new Map(Object.entries(detail.curves ?? {})).get(metric) ?? (metric === own && detail.curve ? detail.curve : []));
 }
 
 class StageCharts {
@@ -20,7 +20,7 @@ class StageCharts {
     this.scores = new Chart("Score of each trial", "", { events });
     this.curves = new Chart("Learning curves", "", { events });
     this.explorer = new page.modules.Explorer(events, this.tooltip);
-    this.importance = new Chart("Parameter importance", "How much each decides which trials are best.");
+    this.importance = new Chart("Parameter importance", "How much each changes the score over its range, as estimated from these trials.");
     this.parallel = new Chart("Parameters", "", { wide: true, events: { axisareaselected: () => this.takeBrushes() }, afterDrawing: () => this.showBrushes() });
     this.timeline = new Chart("Timeline", "", { wide: true, events });
     this.all = [this.scores, this.curves, ...this.explorer.charts, this.importance, this.parallel, this.timeline];

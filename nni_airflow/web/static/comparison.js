@@ -41,13 +41,16 @@ function sideBySide(title, runs, lines) {
 /** @param {ComparedRun[]} runs */
 function describeResults(runs) {
   const flats = runs.map(({ best }) => flatten(best?.parameters ?? {}));
-  const format = formatFor(runs.map(({ best }) => best?.value));
+  const format = formatFor(runs.flatMap(({ best, contest }) => [best?.value, contest?.champion?.value, contest?.challenger?.mean]));
   /** @type {[string, string[]][]} */
   const lines = [
     ["date", runs.map(({ date }) => when(date))],
-    ["trials", runs.map(({ trials, status }) => `${trials}, and the run ${inWords(status)}`)],
+    ["state", runs.map(({ status }) => inWords(status))],
+    ["trials", runs.map(({ trials }) => String(trials))],
     ["objective", runs.map(({ mode, metric }) => `${mode ?? "measure"} ${metric === "default" ? "score" : metric}`)],
     ["champion", runs.map(({ contest }) => (contest ? `${contest.change}. ${contest.reason}` : ""))],
+    ["standing champion", runs.map(({ contest }) => format(contest?.champion?.value ?? undefined))],
+    ["challenger", runs.map(({ contest }) => contest?.challenger).map((one) => (one ? `#${one.trial}: ${format(one.mean)}\n${summarize(one.parameters)}` : ""))],
     ["best trial", runs.map(({ best }) => (best ? `#${best.number}` : ""))],
     ["its score", runs.map(({ best }) => (best ? withSpread(best.value, best.spread, format) : ""))],
   ];

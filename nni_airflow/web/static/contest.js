@@ -47,7 +47,7 @@ function describeDifferences(contest) {
     const size = difference ? `${show(Math.abs(difference))}${share} ${difference > 0 ? "higher" : "lower"} than` : "the same as";
     return `The mean of trial ${challenger.trial} is ${size} that of ${name}.`;
   });
-  return [...sentences, pValue === null ? "" : `The p-value is ${Number(pValue.toPrecision(2))}.`].filter(Boolean).join(" ");
+  return [...sentences, pValue === null ? "" : `The p-value is ${pValue < 0.001 ? "below 0.001" : Number(pValue.toPrecision(2))}.`].filter(Boolean).join(" ");
 }
 
 /**
@@ -55,8 +55,9 @@ function describeDifferences(contest) {
  * @param {(number: number) => unknown} nameOfTrial
  */
 export function describeContest(contest, nameOfTrial = (number) => `Trial ${number}`) {
+  const role = contest.change === "promoted" ? " the new champion" : " the challenger";
   /** @type {[unknown, Contender][]} */
-  const named = contest.candidates.map((one) => [nameOfTrial(one.trial ?? 0), one]);
+  const named = contest.candidates.map((one) => [[nameOfTrial(one.trial ?? 0), one.trial === contest.challenger?.trial && h("small", {}, role)], one]);
   for (const [name, one] of opponentsIn(contest)) named.push([name.replace("the", "The"), one]);
   const all = named.map(([, one]) => one);
   const rounds = Array.from({ length: Math.max(0, ...all.map(({ values }) => values?.length ?? 0)) }, (_, round) => round);

@@ -104,7 +104,7 @@ export class Explorer {
     const { axis, place } = parameterAxis(stage, name, trials);
     const part = trials.length < all.length ? ` ${trials.length} of ${all.length} are drawn.` : "";
     this.slice.hint.textContent = `${stage.sign > 0 ? "Higher" : "Lower"} is better.${part}`;
-    const data = trials.map((trial) => ({ value: [place(trial.flat.get(name)), trial.values[0]], trial, ...(stage.isBest(trial) && { symbolSize: 11, itemStyle: { color: colour("best") } }) }));
+    const data = trials.map((trial) => ({ value: [place(trial.flat.get(name)), trial.values[0]], trial, ...(stage.isBest(trial) && { symbolSize: 11, itemStyle: { color: colour("best") } }) })).reverse();
     return {
       tooltip: this.tooltip,
       xAxis: { ...axis, splitLine: { show: false } },

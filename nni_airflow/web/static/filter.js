@@ -7,6 +7,7 @@ const SIGNS = "<>=!~≤≥≠";
 const WORD = `"[^"]*"|'[^']*'|[^\\s${SIGNS}]+`;
 const TERM = new RegExp(`(${WORD})?\\s*([${SIGNS}]+)\\s*(${WORD})?|(${WORD})`, "g");
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+const STATES = /^(succeeded|early stopped|failed|canceled|running|waiting)$/;
 const OTHER_LOGIC = /^(or|not|in|like|between|\|\|?)$/i;
 
 /** @type {Record<string, (value: number, limit: number) => boolean>} */
@@ -39,7 +40,11 @@ export function parseFilter(text, columns, trials) {
  * @param {string} name
  * @param {TableColumn[]} columns
  */
-const columnNamed = (name, columns) => columns.find(([other]) => other === name) ?? columns.find(([other]) => other.toLowerCase() === name.toLowerCase());
+const columnNamed = (name, columns) =>
+  columns.find(([other]) => other === name) ??
+  columns.find(([other]) => other.toLowerCase() === name.toLowerCase()) ??
+  columns.find(([other]) => other === name.replace(/^(parameters|metrics)\./, "")) ?? // these are the CSV's names
+  (name === "number" ? columns[0] : name === "value" ? columns[2] : undefined);
 
 /**
  * @param {string} word
@@ -65,7 +70,7 @@ function comparisonTest([name, operator = "", operand], columns, trials) {
   if (!name || !operand) return "write a column, an operator and a value, like lr < 0.01.";
   const [, read] = columnNamed(unquoted(name), columns) ?? [];
   if (!read) return `there is no column ${name}. The columns are ${columns.map(([other]) => (other.includes(" ") ? `"${other}"` : other)).join(", ")}.`;
-  const wanted = unquoted(operand).toLowerCase();
+  const wanted = name.toLowerCase() === "state" ? inWords(unquoted(operand)) : unquoted(operand).toLowerCase();
   const number = NUMBER.test(wanted) ? Number(wanted) : null;
   const types = new Set(trials.map(read).filter((value) => value !== undefined && value !== null).map((value) => typeof value));
   if (operator in ORDERS) {
@@ -80,5 +85,8 @@ function comparisonTest([name, operator = "", operand], columns, trials) {
   if (number === null && !isNull && types.size === 1 && types.has("number")) return `${operand} is not a number like 0.01 or 1e-5.`;
   /** @param {unknown} value */
   const equals = (value) => (typeof value === "number" ? value === number : value === null ? isNull : exact(value).toLowerCase() === wanted);
+  const values = trials.map(read).filter((value) => value !== undefined);
+  if (number === null && !isNull && values.length && !values.some(equals) && !(name.toLowerCase() === "state" && STATES.test(wanted)))
+    return `no trial has that ${name}. There are ${[...new Set(values.map(exact))].slice(0, 10).join(", ")}.`;
   return (trial) => read(trial) !== undefined && equals(read(trial)) === (operator === "=");
 }

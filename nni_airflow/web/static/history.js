@@ -40,7 +40,7 @@ function describeCharts({ runs, versions }) {
   const models = versions.filter((version) => isComparable(version) && version.value !== null && !version.restoredFrom);
   const scored = runs.filter((run) => run.best).map((run) => ({ ...run, flat: flatten(run.best.parameters) }));
   const champions = () => models.length === 0 ? [] : [{
-    name: "champion", type: "scatter", symbol: "diamond", symbolSize: 13, color: colour("best"),
+    name: "new version", type: "scatter", symbol: "diamond", symbolSize: 13, color: colour("best"),
     data: models.map(({ date, value, version }) => ({ value: [date * 1000, value], note: `Version ${version}: a mean of ${inFull(value)}` })),
   }];
   const measured = runs.filter((run) => isComparable(run) && typeof run.contest?.champion?.value === "number");

@@ -50,7 +50,7 @@ class Steering {
       return { action: "update", stage: stage.name, ...Object.fromEntries(changed.map(read)), ...(unset.length && { unset }) };
     };
     const subject = isForAll ? "Each item that has not ended" : run.item ? `The item ${run.item.key}` : "This run";
-    this.ask("Change the sweep", `${subject} changes, and the sweep's file does not. Finished trials stay. A limit that you empty is removed.`, Object.values(fields), request);
+    this.ask("Change the sweep", `${subject} changes, and the sweep's file does not. Finished trials stay. A limit that you empty is removed, and without any it runs until you finish it.`, Object.values(fields), request);
   }
 
   /** A number, a list or the like if it reads as one, and otherwise text. */

@@ -146,7 +146,7 @@ class SweepPage {
 
   drawOverview() {
     const { run, stage } = this;
-    const about = stage && h("span", { class: "muted" }, `${stage.tuner}, to ${stage.objectives.map(({ mode }, index) => `${mode ?? "measure"} ${stage.scoreName(index)}`).join(" and ")}`);
+    const about = stage && h("span", { class: "muted" }, `${stage.name === "champion" ? "Repeats of the contenders" : stage.tuner}, to ${stage.objectives.map(({ mode }, index) => `${mode ?? "measure"} ${stage.scoreName(index)}`).join(" and ")}`);
     const title = [run.name ?? "Sweep", !window.frameElement && ` · ${run.id}`];
     redraw(this.header, h("h1", {}, title), this.chooser?.(), badge(run.status), about, h("span", { class: "push" }), this.canSteer && this.actions());
     redraw(this.itemRow, run.item && this.items.heading(run.item));

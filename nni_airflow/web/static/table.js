@@ -124,7 +124,7 @@ class TrialTable {
   async export() {
     const { run, stage, source } = this.page;
     const passing = new Set(this.rows(this.columns).map(({ number }) => number));
-    const isWhole = passing.size === stage.trials.length;
+    const isWhole = !this.search.value.trim() && this.state.value === "any" && !this.page.charts.brushes.size;
     const { header, records } = await source.csv();
     const wanted = records.filter(([name, number]) => isWhole || (name === stage.name && passing.has(number)));
     const file = new Blob([header, ...wanted.map(([, , text]) => text)], { type: "text/csv" });
