@@ -13,7 +13,7 @@ OF_AIRFLOW := tests/airflow tests/remote/test_ssh.py tests/remote/test_ssh_confi
 # Where Airflow publishes the constraints of the version %. A path works too.
 CONSTRAINTS ?= https://raw.githubusercontent.com/apache/airflow/constraints-%/constraints-3.12.txt
 
-.PHONY: demo check test test-stores test-rest test-oldest matrix test-programs lint format bench schema clean
+.PHONY: demo check test test-stores test-rest test-oldest matrix test-programs lint format bench docs schema clean
 
 demo: .venv/.examples
 	@exec $(BIN)/python -m tools.demo
@@ -64,6 +64,11 @@ lint: .venv/.dev $(JS)/node_modules/.installed
 format: .venv/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	$(BIN)/python -m tools.manual.examples
+
+# The site is build/site/index.html. A broken link fails it.
+docs: .venv/.dev
+	$(BIN)/python -m mkdocs build
 
 # ARGS names the benchmarks to run: make bench ARGS=throughput
 bench: .venv/.dev .peers/nni/.installed .peers/ray/.installed test-programs

@@ -18,6 +18,7 @@ from benchmarks.suites.searching import SAMPLERS, Setting, search
 ROWS = {
     "25 trials": (Setting(50), 25, 7),
     "50 trials": (Setting(50), 50, 7),
+    "200 trials": (Setting(200), 200, 3),
     "50 trials, eight at once": (Setting(50, at_once=8), 50, 5),
     "50 trials, with noise": (Setting(50, is_noisy=True), 50, 5),
 }

@@ -21,6 +21,7 @@ python:
   OpenPaiHook.stop_job: [self, name]
   OpenPaiHook.close: [self]
 commands:
+  init: [--metric, '--mode {maximize,minimize}', --set]
   validate: [--json]
   run: [--debug, --force, --json, --logical-date, --rerun-failed, --resume, --root, --run-id]
   trials: ['--format {table,json,csv,nni}', --item, --root, --run-id]

@@ -12,6 +12,7 @@ from nni_airflow.cli import (
     handover,
     history,
     import_,
+    init,
     logs,
     protocol,
     render,
@@ -28,13 +29,12 @@ from nni_airflow.compat import use_the_database_outside_a_task
 from nni_airflow.errors import InputError, SweepError
 
 _COMMANDS = (
-    *(validate, run, trials, logs, replay, report, stop, update, import_, export),
+    *(init, validate, run, trials, logs, replay, report, stop, update, import_, export),
     *(champion, history, compare, handover, doctor, render, protocol, schema),
 )
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit codes: 0 done, 1 the sweep failed, 2 bad input."""
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nni-airflow", description="Hyperparameter sweeps, without a scheduler.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -43,7 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit codes: 0 done, 1 the sweep failed, 2 bad input."""
+    options = make_parser().parse_args(arguments)
     configure_airflow()
     try:
         return int(options.execute(options))

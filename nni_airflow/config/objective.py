@@ -20,7 +20,7 @@ from nni_airflow.errors import InputError, brief
 
 class Objective(Block):
     metric: Text = Field("default", description="The key to read when a trial reports a mapping.")
-    mode: Mode | None = None
+    mode: Mode | None = Field(None, description="Whether a higher or a lower score is better.")
     pattern: Text | None = Field(None, description="Finds the metric in printed lines, as its first group.")
     file: Text | None = Field(None, description="The CSV, JSON or JSON lines file in which trials log the metric.")
     tensorboard: Text | None = Field(None, description="The folder in which trials log the metric for TensorBoard.")

@@ -47,7 +47,9 @@ def sweep_schema() -> dict[str, Any]:
     keys["champion"] |= {"anyOf": [_reference("ChampionBlock"), {"type": ["boolean", "null"]}]}
     keys["env"] = {"type": "object", "description": keys["env"]["description"]}
     for block in (keys, definitions["StageBlock"]["properties"]):
-        block["objective"] = _one_or_many(_reference("Objective"))
+        block["objective"] = {"description": "The metric that ranks trials, or several."} | _one_or_many(
+            _reference("Objective")
+        )
         block["searchSpace"] = {
             "description": "The parameters to tune. An Optuna objective needs none.",
             "additionalProperties": _PARAMETER,

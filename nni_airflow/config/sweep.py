@@ -76,13 +76,15 @@ def _schedule(schedule: Any) -> Any:
 
 
 class AirflowBlock(Block):
-    dag_id: str | None = Field(None, pattern=r"^[\w.-]+$", max_length=200)
+    dag_id: str | None = Field(
+        None, pattern=r"^[\w.-]+$", max_length=200, description="The id of the DAG that build_dag makes."
+    )
     schedule: Annotated[Text | dict[str, list[Text]], BeforeValidator(_schedule)] | None = Field(
         None, description="A cron expression, a preset such as @daily, or {assets: [NAME]}."
     )
-    tags: Annotated[list[Text], OneOrMany] = Field([])
-    pool: Text | None = None
-    queue: Text | None = None
+    tags: Annotated[list[Text], OneOrMany] = Field([], description="That DAG's tags.")
+    pool: Text | None = Field(None, description="The Airflow pool of the sweep's tasks.")
+    queue: Text | None = Field(None, description="The executor's queue for the sweep's tasks.")
     deferrable: bool = Field(True, description="False for an Airflow that runs no triggerer.")
     trial_tasks: Count = Field(64, le=1024, description="The largest budget that gets a task for each trial.")
 
@@ -177,9 +179,11 @@ class Sweep(Block):
     advice: ClassVar[dict[str, str]] = dict.fromkeys(("schedule", "dagid", "tags"), "Move it under airflow.")
 
     experiment_name: Text | None = Field(None, description="Names the DAG and the results folder.")
-    experiment_type: Literal["hpo"] = "hpo"
+    experiment_type: Literal["hpo"] = Field(
+        "hpo", description="NNI's kind of experiment. Only hyperparameter tuning is supported."
+    )
     experiment_working_directory: LocalPath | None = Field(None, description="The root of all results.")
-    use_annotation: bool = False
+    use_annotation: bool = Field(False, description="NNI's annotations, which are not supported.")
 
     search_space_file: LocalPath | None = Field(None, description="JSON or YAML; wins over searchSpace.")
     search_space: Any = None
@@ -191,9 +195,9 @@ class Sweep(Block):
     repeats: PositiveCount | None = Field(
         None, le=MAX_REPEATS, description="Trials for each parameter set, whose mean is its score."
     )
-    tuner: TunerBlock | None = None
+    tuner: TunerBlock | None = Field(None, description="The algorithm that chooses each trial's parameters.")
     advisor: TunerBlock | None = Field(None, exclude=True, description="An older word for tuner.")
-    assessor: AssessorBlock | None = None
+    assessor: AssessorBlock | None = Field(None, description="The algorithm that stops poor trials early.")
     objective: Annotated[list[Objective], Field(min_length=1), OneOrMany] = Field([])
 
     constraints: Conditions = Field(
@@ -206,7 +210,9 @@ class Sweep(Block):
     trial_function: Annotated[Text, AfterValidator(check_target)] | None = Field(
         None, description="module:function, instead of trialCommand. It takes the parameters, and returns the metric."
     )
-    trial_code_directory: LocalFolder = Field(".", validate_default=True)
+    trial_code_directory: LocalFolder = Field(
+        ".", validate_default=True, description="The folder with the trials' code."
+    )
     setup_command: Annotated[Text, AfterValidator(lambda text: references.check(text, ()))] | None = Field(
         None, description="Runs once in each environment, before its first trial."
     )
@@ -268,8 +274,10 @@ class Sweep(Block):
     training_service: Annotated[Any, PlainValidator(_services), PlainSerializer(_dump_services)] = Field(
         {"platform": "local"}, validate_default=True, description="Where trials run; a list mixes platforms."
     )
-    shared_storage: SharedStorage | None = None
-    airflow: AirflowBlock = Field(default_factory=lambda: AirflowBlock.model_validate({}))
+    shared_storage: SharedStorage | None = Field(None, description="A mount that remote machines share.")
+    airflow: AirflowBlock = Field(
+        default_factory=lambda: AirflowBlock.model_validate({}), description="Settings of the DAG and its tasks."
+    )
 
     _default_tuner: str = PrivateAttr(DEFAULT_TUNER)
 

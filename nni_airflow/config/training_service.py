@@ -81,10 +81,10 @@ class ServiceBlock(Block):
 
     platform: str
     reuse_mode: bool = Field(True, description="False gives each trial a fresh environment.")
-    channel: ChannelKind = "file"
-    trial_command: TrialCommand | None = None
-    trial_code_directory: LocalFolder | None = None
-    trial_gpu_number: Count | None = None
+    channel: ChannelKind = Field("file", description="How messages reach the runner.")
+    trial_command: TrialCommand | None = Field(None, description="Replaces the sweep's on this service.")
+    trial_code_directory: LocalFolder | None = Field(None, description="Replaces the sweep's on this service.")
+    trial_gpu_number: Count | None = Field(None, description="Replaces the sweep's on this service.")
 
     @property
     def machines(self) -> list[MachineSettings]:
@@ -103,15 +103,17 @@ class UninstalledBlock(ServiceBlock):
 
 
 class SharedStorage(Block):
-    storage_type: Literal["NFS", "AzureBlob"]
-    local_mount_point: LocalPath
-    remote_mount_point: Text
-    local_mounted: Literal["usermount", "nnimount", "nomount"]
-    nfs_server: Text | None = None
-    exported_directory: Text | None = None
-    storage_account_name: Text | None = None
-    storage_account_key: Secret | None = None
-    container_name: Text | None = None
+    storage_type: Literal["NFS", "AzureBlob"] = Field(description="The kind of share.")
+    local_mount_point: LocalPath = Field(description="Where Airflow has it mounted.")
+    remote_mount_point: Text = Field(description="Where the machines have it mounted.")
+    local_mounted: Literal["usermount", "nnimount", "nomount"] = Field(
+        description="NNI's setting. Nothing is mounted for you."
+    )
+    nfs_server: Text | None = Field(None, description="The NFS server's address.")
+    exported_directory: Text | None = Field(None, description="The folder that the NFS server exports.")
+    storage_account_name: Text | None = Field(None, description="The Azure storage account.")
+    storage_account_key: Secret | None = Field(None, description="That account's key.")
+    container_name: Text | None = Field(None, description="The container in that account.")
 
 
 def all_blocks() -> dict[str, type[ServiceBlock]]:

@@ -133,17 +133,19 @@ Cores = Annotated[float, Field(gt=0), BeforeValidator(_cores, json_schema_input_
 class ClusterStorage(Block):
     """A volume that every Pod mounts."""
 
-    storage_type: Annotated[Literal["nfs", "pvc", "azureStorage"], BeforeValidator(_storage_type)]
+    storage_type: Annotated[Literal["nfs", "pvc", "azureStorage"], BeforeValidator(_storage_type)] = Field(
+        description="The kind of volume."
+    )
     local_mount_point: LocalPath | None = Field(None, description="Where Airflow has it mounted, if it has.")
     container_mount_point: Text = Field("/tmp/mount", description="Where Pods have it.")
-    claim_name: Text | None = None
-    server: Text | None = None
-    path: Text | None = None
-    azure_account: Text | None = None
-    azure_share: Text | None = None
+    claim_name: Text | None = Field(None, description="The PersistentVolumeClaim, which must be ReadWriteMany.")
+    server: Text | None = Field(None, description="The NFS server's address.")
+    path: Text | None = Field(None, description="The folder that the NFS server exports.")
+    azure_account: Text | None = Field(None, description="The Azure storage account.")
+    azure_share: Text | None = Field(None, description="The file share in that account.")
     secret_name: Text | None = Field(None, description="A Secret that holds the Azure account's name and key.")
-    key_vault_name: Text | None = None
-    key_vault_key: Text | None = None
+    key_vault_name: Text | None = Field(None, description="The Azure Key Vault that holds the account's key.")
+    key_vault_key: Text | None = Field(None, description="That key's name in the vault.")
 
     @model_validator(mode="before")
     @classmethod
@@ -172,14 +174,14 @@ class PodsBlock(ClusterBlock):
     namespace: str | None = Field(
         None, pattern=r"^[a-z0-9-]+$", description="The default is the connection's, else `default`."
     )
-    service_account_name: Text | None = None
+    service_account_name: Text | None = Field(None, description="The service account that the Pods run as.")
     queue_name: Annotated[Text, AfterValidator(_queue_name)] | None = Field(
         None, description="A Kueue LocalQueue of the namespace."
     )
     pod_security: Annotated[Literal["restricted"] | None, AnyCase] = Field(
         None, description="The Pod Security Standard that Pods are made to meet."
     )
-    storage: ClusterStorage | None = None
+    storage: ClusterStorage | None = Field(None, description="A volume that all Pods share.")
     pod_template: dict[str, Any] = Field({}, description="A Pod's metadata and spec, to build on.")
     pod_template_file: LocalPath | None = Field(None, description="The same, in a file.")
 
@@ -220,7 +222,7 @@ class PodsBlock(ClusterBlock):
 class KubernetesBlock(PodsBlock):
     service_class = "nni_airflow.platforms.kubernetes.workloads:KubernetesService"
 
-    platform: Literal["kubernetes"]
+    platform: Literal["kubernetes"] = Field(description="Runs trials in Pods.")
     docker_image: Text | None = Field(None, description="Any image with Python 3.8 or later.")
     trial_cpu_number: Cores | None = Field(None, description="For each Pod.")
     trial_memory_size: Megabytes | None = Field(None, description="For each Pod.")
@@ -242,8 +244,8 @@ class KubernetesBlock(PodsBlock):
 class RoleBlock(Block):
     command: TrialCommand | None = Field(None, description="The default is trialCommand.")
     gpu_number: Count | None = Field(None, description="The default is trialGpuNumber.")
-    cpu_number: Cores | None = None
-    memory_size: Megabytes | None = None
+    cpu_number: Cores | None = Field(None, description="Cores for each Pod of the role.")
+    memory_size: Megabytes | None = Field(None, description="Memory for each Pod of the role.")
     docker_image: Text | None = Field(None, description="The default is NNI's, or for a TrainJob its runtime's.")
 
     def as_role(self, name: str, count: int, gpus: int, enough: int | None, image: str | None = NNI_IMAGE) -> Role:
@@ -252,8 +254,8 @@ class RoleBlock(Block):
 
 
 class KubeflowRole(RoleBlock):
-    replicas: PositiveCount = 1
-    code_directory: LocalFolder | None = None
+    replicas: PositiveCount = Field(1, description="How many Pods the role has.")
+    code_directory: LocalFolder | None = Field(None, description="NNI's name for the folder of the code.")
 
 
 class KubeflowBlock(PodsBlock):
@@ -261,14 +263,18 @@ class KubeflowBlock(PodsBlock):
 
     service_class = "nni_airflow.platforms.kubernetes.workloads:KubeflowService"
 
-    platform: Literal["kubeflow"]
-    operator: Annotated[Literal["trainer", "tf-operator", "pytorch-operator"], AnyCase]
+    platform: Literal["kubeflow"] = Field(description="Runs trials in Kubeflow's training jobs.")
+    operator: Annotated[Literal["trainer", "tf-operator", "pytorch-operator"], AnyCase] = Field(
+        description="The operator that runs the jobs."
+    )
     runtime: Text = Field("torch-distributed", description="For `trainer`: a ClusterTrainingRuntime.")
-    runtime_kind: Literal["ClusterTrainingRuntime", "TrainingRuntime"] = "ClusterTrainingRuntime"
-    api_version: Text = "v1"
-    master: KubeflowRole | None = None
-    worker: KubeflowRole | None = None
-    ps: KubeflowRole | None = None
+    runtime_kind: Literal["ClusterTrainingRuntime", "TrainingRuntime"] = Field(
+        "ClusterTrainingRuntime", description="The kind of Trainer's runtime."
+    )
+    api_version: Text = Field("v1", description="The version of the operator's API.")
+    master: KubeflowRole | None = Field(None, description="The role that leads a PyTorch job.")
+    worker: KubeflowRole | None = Field(None, description="The role of the workers.")
+    ps: KubeflowRole | None = Field(None, description="The role of TensorFlow's parameter servers.")
 
     @property
     def _given(self) -> dict[str, KubeflowRole]:
@@ -320,9 +326,11 @@ class CompletionPolicy(Block):
 
 
 class FrameworkRole(RoleBlock):
-    name: Text
-    task_number: PositiveCount = 1
-    framework_attempt_completion_policy: CompletionPolicy | None = None
+    name: Text = Field(description="The role's name.")
+    task_number: PositiveCount = Field(1, description="How many Pods the role has.")
+    framework_attempt_completion_policy: CompletionPolicy | None = Field(
+        None, description="How many of its Pods must succeed or fail to end a trial."
+    )
 
 
 class FrameworkControllerBlock(JobBlock, PodsBlock):
@@ -330,8 +338,8 @@ class FrameworkControllerBlock(JobBlock, PodsBlock):
 
     service_class = "nni_airflow.platforms.kubernetes.workloads:FrameworkControllerService"
 
-    platform: Literal["frameworkcontroller"]
-    task_roles: list[FrameworkRole] = Field([])
+    platform: Literal["frameworkcontroller"] = Field(description="Runs trials in Frameworks of FrameworkController.")
+    task_roles: list[FrameworkRole] = Field([], description="The roles that run each trial together.")
 
     def commands(self, default: str | None, tuned: Collection[str]) -> dict[str, str | None]:
         return {role.name: role.command or default for role in self.task_roles} or super().commands(default, tuned)

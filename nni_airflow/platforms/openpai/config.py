@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from nni_airflow.config.fields import AnyCase, LocalPath, Megabytes, PositiveCount, Secret, Text
 from nni_airflow.config.training_service import Role
@@ -14,18 +14,20 @@ from nni_airflow.platforms.cluster_config import NNI_IMAGE, JobBlock, MountPoint
 class OpenpaiBlock(JobBlock):
     service_class = "nni_airflow.platforms.openpai.service:OpenpaiService"
 
-    platform: Literal["openpai"]
-    channel: Annotated[Literal["file"], AnyCase] = "file"
-    host: Annotated[Text, AfterValidator(lambda host: host if "://" in host else f"https://{host}")] | None = None
-    username: Text | None = None
-    token: Secret | None = None
-    trial_cpu_number: PositiveCount | None = None
-    trial_memory_size: Megabytes | None = None
-    storage_config_name: Text
-    local_storage_mount_point: LocalPath
-    container_storage_mount_point: Text
-    virtual_cluster: Text | None = None
-    docker_image: Text = NNI_IMAGE
+    platform: Literal["openpai"] = Field(description="Runs trials in jobs of OpenPAI.")
+    channel: Annotated[Literal["file"], AnyCase] = Field("file", description="How messages reach the runner.")
+    host: Annotated[Text, AfterValidator(lambda host: host if "://" in host else f"https://{host}")] | None = Field(
+        None, description="The cluster's address, if there is no connId."
+    )
+    username: Text | None = Field(None, description="The user's name, if there is no connId.")
+    token: Secret | None = Field(None, description="The user's token, if there is no connId.")
+    trial_cpu_number: PositiveCount | None = Field(None, description="Cores for each job.")
+    trial_memory_size: Megabytes | None = Field(None, description="Memory for each job.")
+    storage_config_name: Text = Field(description="The cluster's storage that carries the run's files.")
+    local_storage_mount_point: LocalPath = Field(description="Where Airflow has that storage mounted.")
+    container_storage_mount_point: Text = Field(description="Where containers have it mounted.")
+    virtual_cluster: Text | None = Field(None, description="The virtual cluster that jobs are queued in.")
+    docker_image: Text = Field(NNI_IMAGE, description="The image that trials run in.")
 
     @property
     def mount_points(self) -> MountPoints:

@@ -12,11 +12,11 @@ from nni_airflow.errors import InputError
 class Login(Block):
     conn_id: Text | None = Field(None, description="An Airflow SSH connection. Keys beside it override its fields.")
     host: Text | None = Field(None, description="A name or an address, or a Host of ~/.ssh/config.")
-    port: int | None = Field(None, ge=1, le=65535)
-    user: Text | None = None
-    password: Secret | None = None
-    ssh_key_file: LocalPath | None = None
-    ssh_passphrase: Secret | None = None
+    port: int | None = Field(None, ge=1, le=65535, description="The port of its sshd.")
+    user: Text | None = Field(None, description="The user to log in as.")
+    password: Secret | None = Field(None, description="That user's password. Prefer connId.")
+    ssh_key_file: LocalPath | None = Field(None, description="The private key to log in with.")
+    ssh_passphrase: Secret | None = Field(None, description="That key's passphrase. Prefer connId.")
 
 
 class Machine(Login, MachineSettings):
@@ -33,9 +33,9 @@ class Machine(Login, MachineSettings):
 class RemoteBlock(ServiceBlock):
     service_class = "nni_airflow.platforms.remote.service:RemoteService"
 
-    platform: Literal["remote"]
-    channel: ChannelKind = "websocket"
-    machine_list: list[Machine] = Field(min_length=1)
+    platform: Literal["remote"] = Field(description="Runs trials on machines that SSH reaches.")
+    channel: ChannelKind = Field("websocket", description="How messages reach the runner.")
+    machine_list: list[Machine] = Field(min_length=1, description="The machines.")
 
     @property
     def machines(self) -> list[MachineSettings]:

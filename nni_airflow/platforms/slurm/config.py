@@ -89,12 +89,14 @@ class SlurmBlock(ClusterBlock):
         "modules": "Write prologue: [module load NAME].",
     }
 
-    platform: Literal["slurm"]
+    platform: Literal["slurm"] = Field(description="Runs trials in jobs of Slurm.")
     conn_id: Text | None = Field(None, description="An Airflow SSH connection to a login node.")
     work_directory: Text | None = Field(None, description="A folder that all nodes see, for the run's files.")
-    partition: Annotated[Text, BeforeValidator(_joined, json_schema_input_type=str | list[str])] | None = None
-    account: Text | None = None
-    qos: Text | None = None
+    partition: Annotated[Text, BeforeValidator(_joined, json_schema_input_type=str | list[str])] | None = Field(
+        None, description="The partition, or several."
+    )
+    account: Text | None = Field(None, description="The account that jobs are charged to.")
+    qos: Text | None = Field(None, description="The jobs' quality of service.")
     constraint: Text | None = Field(None, description="The features that its nodes must have.")
     time: Annotated[Seconds, BeforeValidator(_time, json_schema_input_type=str)] | None = Field(
         None, description="Each job's time limit."
