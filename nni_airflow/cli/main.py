@@ -1,4 +1,5 @@
 import argparse
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -71,5 +72,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def configure_airflow() -> None:
     """To be called before Airflow is imported."""
     use_the_database_outside_a_task()
+    logging.getLogger("azure").setLevel(logging.WARNING)  # Airflow logs to stdout, which is for the result
     # Where there is no database, which the command line does not need, Airflow logs a traceback for each look-up.
     os.environ.setdefault("AIRFLOW__LOGGING__NAMESPACE_LEVELS", "task=CRITICAL")

@@ -13,8 +13,3 @@ def open_storage(address: str) -> Storage:
     from nni_airflow.transport.object_store import ObjectStore  # it imports Airflow, which takes seconds
 
     return ObjectStore(address)
-
-
-def quiet_request_logs() -> None:
-    """For processes that poll a store, where Azure's client would log thirty lines each time."""
-    logging.getLogger("azure").setLevel(logging.WARNING)

@@ -1,10 +1,12 @@
 """A prefix in an object store, through Airflow's file systems: `s3://CONNECTION@BUCKET/PREFIX`."""
 
 import functools
+import logging
 import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +18,10 @@ T = TypeVar("T")
 
 # fsspec's own way to create a file only if absent is to look and then write. These ask the store instead.
 _WITH_CONDITIONAL_WRITES = ("s3", "s3a", "abfs", "abfss", "az", "adl", "gs", "gcs")
+
+# Azure's client logs thirty lines for each request. Other code may share this process, so only ours are dropped.
+_is_our_request = ContextVar("is_our_request", default=False)
+logging.getLogger("azure.core.pipeline.policies.http_logging_policy").addFilter(lambda _: not _is_our_request.get())
 
 
 class _Client:
@@ -140,7 +146,8 @@ class ObjectStore(Storage):
         for is_last_try in (False, True):
             (fs := self._client.fs).invalidate_cache()  # others write here too
             try:
-                return operation(fs, key)
+                (context := copy_context()).run(_is_our_request.set, True)
+                return context.run(operation, fs, key)
             except Exception as error:  # each store's client has its own family of exceptions
                 problem = str(error) or type(error).__name__
                 if is_last_try or not self._client.replace(fs):

@@ -183,3 +183,13 @@ def test_a_champion_in_a_store_is_refreshed_loaded_and_restored(project, store):
     project.cli("--restore", "1", command="champion", run_id=None)
     champion = load_champion("test", project.root)
     assert (champion["version"], model(champion), bool(champion["record"]["python"])) == (3, b"1 on broken", True)
+
+
+def test_our_requests_are_not_logged(store, caplog):
+    storage = open_storage(store.new_root())
+    storage.write("f", b"first")
+    caplog.clear()
+    with caplog.at_level("INFO"):
+        storage.write("f", b"x")
+        assert storage.read("f") == b"x"
+    assert "Request URL" not in caplog.text

@@ -25,7 +25,6 @@ from nni_airflow.engine.steering.answers import Steering
 from nni_airflow.engine.stored import records as r
 from nni_airflow.engine.stored.run import Run
 from nni_airflow.errors import InputError
-from nni_airflow.transport import quiet_request_logs
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,6 @@ class Dispatcher:
     """Making one takes the run over. Waking after a deferral and recovering from a crash are both just a new one."""
 
     def __init__(self, run: Run, lookup: Lookup, clock: Clock | None = None, services: Services | None = None) -> None:
-        quiet_request_logs()
         clock, services = clock or Clock(), services or Services(run)
         variables = functools.partial(resolve_variables, run.sweep, run.source, lookup)
         self._earlier_records: list[r.Record] = []

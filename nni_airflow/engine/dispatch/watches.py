@@ -32,7 +32,6 @@ from nni_airflow.runner.messages import (
     Started,
     Status,
 )
-from nni_airflow.transport import quiet_request_logs
 from nni_airflow.transport.channel import read_events
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,6 @@ UNSEEN = "unseen"
 
 class Watch(ABC):
     def __init__(self, run: Run) -> None:
-        quiet_request_logs()
         self.run = run
         self.journal = Journal(run.storage)
         self.state = self.journal.state
