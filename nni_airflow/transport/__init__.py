@@ -1,6 +1,5 @@
 """Storage, and the channels that run over it."""
 
-import logging
 from pathlib import Path
 
 from nni_airflow.transport.storage import Folder, Storage
