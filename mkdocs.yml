@@ -11,6 +11,7 @@ not_in_nav: |
 validation: {omitted_files: warn, anchors: warn, unrecognized_links: warn}
 nav:
   - index.md
+  - contents.md
   - installing.md
   - tutorial.md
   - Your code: [functions.md, optuna.md, plain-script.md, from-nni.md]

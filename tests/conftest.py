@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import signal
 import site
 import subprocess
 import sys
@@ -74,6 +75,10 @@ def set_gpus(project, nvml_library, tmp_path, monkeypatch):
         (tmp_path / "draft").replace(tmp_path / "gpus")
 
     return set_gpus
+
+
+def pytest_configure():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, all that the tests start would ignore it
 
 
 def group_of(item):

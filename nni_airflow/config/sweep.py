@@ -58,6 +58,7 @@ MAX_REPEATS = 1000
 DEFAULT_TUNER = "Auto"
 STAGE = "search"
 """The name of a sweep's one stage."""
+_QUEUE_TIMEOUT = 7 * 86400
 _OMITTED_IF_EMPTY = {
     *("objective", "sharedPaths", "readOnlyHistory", "requirements", "python", "constraints", "failIf", "stop"),
     *("retryOn", "trialRetryDelay", "maxTrialsPerMinute", "forEach", "toleratedItemFailures", "repeats"),
@@ -253,7 +254,7 @@ class Sweep(Block):
     stop_grace_period: Seconds = Field(10, description="From SIGTERM to SIGKILL.")
     orphan_timeout: PositiveSeconds = Field(1800, ge=1, description="How long runners outlive a dispatcher.")
     start_timeout: PositiveSeconds = Field(3600, description="How long an environment may take to be ready.")
-    queue_timeout: PositiveSeconds = Field(7 * 86400, description="How long a job may wait in Slurm or Kueue.")
+    queue_timeout: PositiveSeconds = Field(_QUEUE_TIMEOUT, description="How long a job may wait in Slurm or Kueue.")
     capacity_timeout: PositiveSeconds = Field(3600, description="How long to wait with nowhere to run.")
 
     stages: Annotated[Any, PlainValidator(_stages), PlainSerializer(_dump_stages)] = Field(
@@ -323,7 +324,8 @@ class Sweep(Block):
 
     @model_serializer(mode="wrap")
     def _without_empty_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
-        return {key: value for key, value in dump(self).items() if value or key not in _OMITTED_IF_EMPTY}
+        keys = {key: value for key, value in dump(self).items() if value or key not in _OMITTED_IF_EMPTY}
+        return {key: value for key, value in keys.items() if (key, value) != ("queueTimeout", _QUEUE_TIMEOUT)}
 
     @model_validator(mode="after")
     def _settle_algorithms(self, info: ValidationInfo) -> Self:

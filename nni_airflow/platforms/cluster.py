@@ -123,6 +123,8 @@ class ClusterService(EnvironmentService, Generic[Listing]):
         self._queued_since: dict[str, float] = {}
         """And when that was, as a date."""
         self._has_run: set[str] = set()
+        self._stopped: set[str] = set()
+        """The platform may go on listing these as running for a while."""
         self._last_heard: dict[str, Status] = {}
         self._latest: tuple[float, Listing] | None = None
         self._last_asked = -math.inf
@@ -255,6 +257,7 @@ class ClusterService(EnvironmentService, Generic[Listing]):
                 with suppress(OSError):
                     self.forbid_start(environment)
             self.cancel(environment)
+            self._stopped.add(environment)
 
     def clear(self) -> None:
         if self.site and self.site is not self.context.results:
@@ -311,7 +314,9 @@ class ClusterService(EnvironmentService, Generic[Listing]):
             self._has_run.add(environment)
         elif seen.state == RunnerState.STARTING and environment in self._has_run:
             seen = Status(RunnerState.LOST, "the cluster took it back")
-        if seen.state != RunnerState.READY and (end := self._read_marker(environment, _END)):
+        if (seen.state != RunnerState.READY or environment in self._stopped) and (
+            end := self._read_marker(environment, _END)
+        ):
             fields = json.loads(end)
             return Status(fields["state"], fields["reason"])
         try:

@@ -34,7 +34,7 @@ CHECKPOINTS = """
     if os.path.exists(saved):
         nni.report_final_result(7)
     else:
-        save = lambda *_: (note("signal", os.getpid()), time.sleep(0.6), open(saved, "w").close(), os._exit(0))
+        save = lambda *_: (time.sleep(0.3), open(saved, "w").close(), os._exit(0))
         signal.signal(signal.SIGTERM, save)
         note("job", os.environ["SLURM_JOB_ID"])
         time.sleep(600)
@@ -132,9 +132,32 @@ def test_a_trial_that_is_cut_off_gets_its_signal_and_goes_on_from_its_checkpoint
             slurm.call("scontrol", "update", f"NodeName={node}", f"State={state}", "Reason=broken")
     assert process.wait(200) == 0, process.errors()
     assert [(trial["value"], trial["attempts"]) for trial in project.trials()] == [(7, 2)]
-    if ending != "pre-emption":  # on several nodes, Slurm itself signals twice
-        assert len(project.notes("signal")) <= 1
     assert_no_job_is_left(slurm)
+
+
+def test_a_trial_that_slurm_has_signalled_gets_no_second_signal_from_us(project, slurm):
+    """Slurm itself may send more than one."""
+    script = """
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        if not os.path.exists(began := os.environ["NNI_OUTPUT_DIR"] + "/began"):
+            open(began, "w").close()
+            note("job", os.environ["SLURM_JOB_ID"])
+            while sent := signal.sigwaitinfo([signal.SIGTERM]):
+                note("sender", open(f"/proc/{sent.si_pid}/comm").read().strip())
+        nni.report_final_result(1)
+    """
+    process = project.write(script, trainingService=block(), maxTrialNumber=1, stopGracePeriod=2).start()
+    slurm.call("scancel", *project.await_notes("job"))
+    assert (process.wait(200), set(project.notes("sender"))) == (0, {"slurmstepd"})
+
+
+def test_a_job_waits_for_a_partition_that_is_down(project, slurm):
+    slurm.call("scontrol", "update", "PartitionName=main", "State=DOWN")
+    try:
+        reason = project.write(trainingService=block(), queueTimeout=5).run(code=1)["reason"]
+    finally:
+        slurm.call("scontrol", "update", "PartitionName=main", "State=UP")
+    assert "after queueTimeout" in reason
 
 
 HOLDS_THE_SECOND = "note('job', os.environ['SLURM_JOB_ID']); number == 1 and wait_for('go'); nni.report_final_result(1)"
@@ -260,7 +283,7 @@ def test_while_its_first_job_is_queued_a_run_says_why_and_needs_no_worker(projec
         ({"partition": "gpu; touch x"}, "invalid partition specified: gpu; touch x"),
         ({"trialGpuNumber": 1}, "Invalid generic resource"),
         ({"time": "1-00"}, "PartitionTimeLimit"),
-        ({"nodes": 3}, ": Partition"),  # Slurm gives PartitionNodeLimit and PartitionConfig by turns
+        ({"nodes": 3}, "PartitionNodeLimit"),
         ({"prologue": "module load nothing"}, "module: command not found"),
         ({"prologue": ["export A=1", "test -d /nowhere"]}, "at: test -d /nowhere"),
     ],

@@ -25,7 +25,6 @@ def launch(program, arguments, variables, output, errors):
 def _run(arguments, variables, output, errors):
     from nni_airflow.cli.main import main
 
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # also where the tests run under nohup
     os.environ.clear()
     os.environ.update(variables)
     for descriptor, path in enumerate((output, errors), 1):

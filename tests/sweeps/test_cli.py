@@ -30,7 +30,7 @@ def test_validate_prints_the_normalised_config(project):
 
 
 def test_the_summary_and_the_trials_have_their_promised_shapes(project):
-    summary = project.write(inputs={"data": "d"}).run()
+    summary = project.write(inputs={"data": "d"}, searchSpace={"x": choice(0.1, 0.5, 0.9)}).run()
     trials = json.loads(project.cli("--format", "json", command="trials", run_id=None).output())
     best = max(trials, key=lambda trial: trial["value"])
     assert list(best) == TRIAL_KEYS.split()

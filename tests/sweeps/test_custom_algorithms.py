@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.testing import eventually
 from tests.support import needs
 from tests.support.project import uniform
@@ -120,6 +121,13 @@ def test_an_algorithms_exception_fails_the_sweep_and_keeps_all_results(project):
     project.add("algorithms/mine.py", CLIMBER.replace("raise KeyError", "print"))
     project.run("--resume")
     assert project.states() == ["SUCCEEDED"] * 5
+
+
+def test_an_assessor_that_cannot_be_made_is_named_as_the_cause(project, monkeypatch):
+    monkeypatch.setattr("nni_airflow.engine.searches.assessing.make_assessor", lambda *_: 1 / 0)
+    dispatcher = Dispatcher(project.write(assessor={"name": "Medianstop"}).plan(), None)
+    assert dispatcher.dispatch()
+    assert "ZeroDivisionError" in dispatcher.state.reason
 
 
 def test_a_custom_assessor_stops_trials(project, program):

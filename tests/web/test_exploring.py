@@ -105,7 +105,7 @@ def test_the_table_agrees_with_the_brushes_as_trials_arrive_and_the_theme_change
     expect(numbers(trials)).to_have_text(["#2", "#3", "#5"])
     for theme in ("light", "dark"):
         page.emulate_media(color_scheme=theme)
-        expect(page.locator("html.dark")).to_have_count(theme == "dark")
+        expect(page.locator("html.dark")).to_have_count(int(theme == "dark"))
         page.wait_for_function(brushed, arg=[plot.element_handle(), "o,p of a,m,n,o,p"])
         expect(numbers(trials)).to_have_text(["#2", "#3", "#5"])
     expect(trials.get_by_text("kind: o, p")).to_be_visible()

@@ -161,7 +161,7 @@ class Search:
         self.verdict = self.early_verdict() or self._take_variants()
         self._withdraw(elapsed)
         if not self.verdict and self._has_all_variants and not self.demand(elapsed):
-            self.verdict = self.conclude()
+            self.verdict = self.early_verdict() or self.conclude()  # an algorithm may have failed as it was made
         if self.verdict and self.verdict != (self.progress.status, self.progress.reason):
             self._record(r.SearchEnded(self.key, *self.verdict))
         if self.verdict and not self.progress.running:

@@ -11,8 +11,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SerializerFunctionWrapHandler,
     ValidationError,
     ValidationInfo,
+    model_serializer,
     model_validator,
 )
 
@@ -184,6 +186,13 @@ class PodsBlock(ClusterBlock):
     storage: ClusterStorage | None = Field(None, description="A volume that all Pods share.")
     pod_template: dict[str, Any] = Field({}, description="A Pod's metadata and spec, to build on.")
     pod_template_file: LocalPath | None = Field(None, description="The same, in a file.")
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
+        keys = dump(self)
+        unused = {key for key in ("queueName", "podSecurity") if not keys.get(key)}
+        unused |= set() if keys.get("operator") == "trainer" else {"runtime", "runtimeKind"}
+        return {key: value for key, value in keys.items() if key not in unused}
 
     @model_validator(mode="after")
     def _read_template(self, info: ValidationInfo) -> Self:

@@ -32,11 +32,12 @@ _RUNS = ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING
 _WAITS = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
 # Slurm accepts these jobs, and then keeps them in the queue for ever.
 _NEVER_RUNS = re.compile(
-    r"Partition(TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|MaxMemPerLimit|(Account|QOS)NotAllowed|"
+    r"PartitionTimeLimit|BadConstraints|DependencyNeverSatisfied|MaxMemPerLimit|(Account|QOS)NotAllowed|"
     r"InvalidQOS|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+"
 )
 _ANSWER_MAY_BE_LOST = re.compile(r"timed out|Zero Bytes|link dropped|Connection reset|did not run", re.I)
 _SOONEST_POLL, _LOOKS_FOR_A_LOST_JOB, _WAIT_FOR_ANOTHER = 5.0, 6, 150.0
+_UNTIL_A_PRECISE_REASON = 180.0  # PartitionConfig comes first, also for a partition that is only down
 _KILL_WAIT = 25  # Slurm's default of 30 s between SIGTERM and SIGKILL, less the runner's own end
 
 
@@ -57,6 +58,7 @@ class SlurmService(ClusterService[dict[str, Job]]):
         self._host = SshHost.of_connection(conn_id) if (conn_id := getattr(context.block, "conn_id", None)) else None
         self._client: Client = SshClient(self._host) if self._host else LocalClient()
         self._last_submission = time.monotonic()
+        self._misfit_since: dict[str, float] = {}
         super().__init__(context)
         if self.site is context.results:
             self.checkpoints = f"{self.root_on_nodes}/checkpoints"
@@ -128,11 +130,14 @@ class SlurmService(ClusterService[dict[str, Job]]):
         if job.state not in _WAITS:
             return self._end_of(environment, job)
         is_certain = "," not in job.partition  # or the reason may be that of only one of them
+        if job.reason != "PartitionConfig":
+            self._misfit_since.pop(job.id, None)
+        elif time.monotonic() - self._misfit_since.setdefault(job.id, time.monotonic()) > _UNTIL_A_PRECISE_REASON:
+            return _never_runs(job)
         if (is_certain and _NEVER_RUNS.fullmatch(job.reason)) or (
             job.reason == "PartitionNodeLimit" and self._is_too_wide(job)
         ):
-            fix = "Ask for less, or for another partition, account or QOS."
-            return Status(RunnerState.FAILED, f"Slurm will never run the job {job.id}: {job.reason}. {fix}")
+            return _never_runs(job)
         reason = f"waiting in Slurm's queue as job {job.id}" + f" ({job.reason})" * (job.reason != "None")
         return Status(RunnerState.STARTING, reason, is_queued=True, seconds_left=left)
 
@@ -237,3 +242,8 @@ class SlurmService(ClusterService[dict[str, Job]]):
         return Status(
             RunnerState.FAILED, f"{ended} ({job.reason}) before its runner began. {printed.strip() or advice}"
         )
+
+
+def _never_runs(job: Job) -> Status:
+    fix = "Ask for less, or for another partition, account or QOS."
+    return Status(RunnerState.FAILED, f"Slurm will never run the job {job.id}: {job.reason}. {fix}")

@@ -182,8 +182,11 @@ def on_sigterm(end: Callable[[], None], *, is_a_node: bool) -> None:
     """Slurm signals every process of a job, except when it only warns the first of the time limit."""
 
     def handle(number: int, _: object) -> None:
-        if number == signal.SIGTERM and is_a_node and "SLURM_JOB_ID" in os.environ:
-            _all_have_sigterm.set()
+        if is_a_node and "SLURM_JOB_ID" in os.environ:
+            if number == signal.SIGTERM:
+                _all_have_sigterm.set()
+            elif not _all_have_sigterm.is_set():
+                time.sleep(0.5)  # Slurm's own may be on its way
         end()
 
     for number in (signal.SIGTERM, _FORWARDED_SIGTERM):
