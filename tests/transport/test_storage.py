@@ -32,6 +32,12 @@ class LocalPipe:
         self.process.communicate()
 
 
+def test_a_private_folder_in_a_container_is_so_whatever_is_written_first(tmp_path):
+    with closing(ContainerFolder(LocalPipe, str(tmp_path / "run"), is_private=True)) as folder:
+        folder.write("environments/one/lease", b"1")
+    assert (tmp_path / "run").stat().st_mode & 0o777 == 0o700
+
+
 class TestContainerFolder(StorageContract):
     @pytest.fixture
     def open_again(self, tmp_path):

@@ -63,7 +63,9 @@ class _Session:
 class ContainerFolder(Storage):
     """`connect` raises FileNotFoundError if the container is not running. The folder then reads as empty."""
 
-    def __init__(self, connect: Callable[[], Pipe], root: str) -> None:
+    def __init__(self, connect: Callable[[], Pipe], root: str, *, is_private: bool = False) -> None:
+        """One that `is_private` is made for the container's user alone, before anything is written into it."""
+        self._must_be_made = is_private
         self._connect = connect
         self._root = root
         self._session: _Session | None = None
@@ -109,10 +111,6 @@ class ContainerFolder(Storage):
 
     def remove(self, path: str) -> None:
         self._ask("remove", self.address(path))
-
-    def make_private(self) -> None:
-        """Makes the folder, for the container's user alone."""
-        self._ask("make_private", self._root)
 
     def dial(self, port: int) -> socket.socket:
         """A connection to the container's own loopback."""
@@ -164,6 +162,9 @@ class ContainerFolder(Storage):
         with self._mutex:
             try:
                 session = self._session = self._session or _Session(self._connect())
+                if self._must_be_made and verb in ("put", "link"):  # these make the folders that are missing
+                    session.ask("make_private", (self._root,), b"")
+                    self._must_be_made = False
                 return session.ask(verb, arguments, data)
             except ConnectionError:
                 self.close()

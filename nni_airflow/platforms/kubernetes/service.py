@@ -208,13 +208,15 @@ class PodsService(ClusterService[Pods]):
     def site_of(self, environment: str) -> Storage:
         return self.site or self._pod_folder(environment)
 
+    @property
+    def _has_one_user(self) -> bool:
+        """Whether one user does all the reading and writing, so that the run's folder can be closed to others."""
+        user = self.block.run_as_user
+        return user == os.geteuid() if self.site else user is not None or len({role.image for role in self.roles}) == 1
+
     def install(self, environment: str) -> None:
-        """Where one user does all the reading and writing, the run's folder on the share is closed to others."""
-        site, user = self.site_of(environment), self.block.run_as_user
-        are_alike = user is not None or len({role.image for role in self.roles}) == 1
-        is_one_user = user == os.geteuid() if self.site else are_alike
-        if is_one_user and isinstance(site, SharedFolder | ContainerFolder):
-            site.make_private()
+        if isinstance(self.site, SharedFolder) and self._has_one_user:
+            self.site.make_private()
         super().install(environment)
 
     def disconnect(self) -> None:
@@ -253,7 +255,9 @@ class PodsService(ClusterService[Pods]):
     def _pod_folder(self, environment: str) -> ContainerFolder:
         with self._mutex:
             connect = functools.partial(self._reach, environment)
-            return self._sites.setdefault(environment, ContainerFolder(connect, self.root_on_nodes))
+            return self._sites.setdefault(
+                environment, ContainerFolder(connect, self.root_on_nodes, is_private=self._has_one_user)
+            )
 
     def _reach(self, environment: str) -> Pipe:
         if not self._is_reachable(environment):
