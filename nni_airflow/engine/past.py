@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from nni_airflow.engine.champion.describing import contest_in
 from nni_airflow.engine.champion.entries import Entry, Version
-from nni_airflow.engine.champion.publishing import NO_CONTEST
 from nni_airflow.engine.champion.registry import Registry
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.engine.stored.history import RUNS_SHOWN, History
@@ -63,7 +63,7 @@ def _describe_run(entry: Json, made: Version | None, is_excluded: bool) -> Json:
 
 def describe_contest(decision: Json) -> Json:
     """Its `champion` is the standing champion's score on this run's data, with the `model` that got it."""
-    contest = {key: decision.get(key, default) for key, default in NO_CONTEST.items()}
+    contest = contest_in(decision)
     is_stored = bool(decision.get("isStoredModel") and contest["stored"])
     measured = contest["stored" if is_stored else "defender"]
     # An earlier release did not record whether a last stage trains on the stored outputs, or only evaluates them.

@@ -20,7 +20,7 @@ _OF_A_VERSION = (
 def after_run(run: Run, decision: Json) -> Json:
     """The summary's `champion`: this run's contest, and the version that stands now, whichever run made it."""
     registry = Registry(run.history)
-    latest, contest = registry.latest(), _contest(decision)
+    latest, contest = registry.latest(), contest_in(decision)
     version = latest.version
     is_own = version and (version.number, version.run_id) == (decision["version"], run.plan.run_id)
     if decision["change"] != "kept" and not is_own:
@@ -34,7 +34,7 @@ def describe_version(registry: Registry, number: int | None = None) -> Json:
     """With the contest that made it. The standing one has its latest score, and a numbered one its first."""
     latest = registry.latest(despite_damage=number is not None)
     version = find_version(registry, latest, number)
-    contest = _contest(version.contest) | {"change": version.change, "promoted": version.change == "promoted"}
+    contest = contest_in(version.contest) | {"change": version.change, "promoted": version.change == "promoted"}
     return contest | _model(registry, latest, version, latest.score if number is None else version.score)
 
 
@@ -74,7 +74,8 @@ def in_iso(moment: float | None) -> str | None:
     return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
 
 
-def _contest(decision: Json) -> Json:
+def contest_in(decision: Json) -> Json:
+    """The keys of a decision that users get."""
     return {key: decision.get(key, default) for key, default in NO_CONTEST.items()}
 
 

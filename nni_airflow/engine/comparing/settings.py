@@ -39,7 +39,7 @@ def settings_of(run: Run, state: State) -> dict[str, Json]:
     config.pop("forEach", None)
     inputs |= {f"item {key}": values for key, values in run.items.items()}
     inputs |= {f"content of resources.{name}": version for name, version in run.plan.resources.items()}
-    parts = {"config": dict(_flat(config)), "searchSpace": space, "inputs": inputs}
+    parts = {"config": _flat(config), "searchSpace": space, "inputs": inputs}
     return {part: {key: _portable(run, key, value) for key, value in found.items()} for part, found in parts.items()}
 
 

@@ -95,8 +95,10 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
         return {one.key for one in self._entries if one.marker == marker}
 
     def _is_revoked(self, key: str) -> bool:
-        if key.split()[1] in self._keys(_REVOKED) or not self._revoked:
-            return key.split()[1] in self._keys(_REVOKED)
+        if key.split()[1] in self._keys(_REVOKED):
+            return True
+        if not self._revoked:
+            return False
         if not (listed := self._revoked.read_bytes()).startswith(b"SSHKRL"):
             return key.split()[1].encode() in listed.split()
         query = ["ssh-keygen", "-Q", "-f", str(self._revoked), "/dev/stdin"]

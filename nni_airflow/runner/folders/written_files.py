@@ -30,6 +30,7 @@ class WrittenFiles:
         With a `signer`, only what a runner has kept is put back, since a file in a working folder may be run."""
         self._secret, self._signer = secret, signer
         self._digests: dict[str, str] = {}
+        """Taken in the working folder, which only this node can write to."""
         self.output = output / f"rank-{rank}" if rank else output
         self._kept: dict[str, list[Any]] = {}
         """By its path in the working folder: its path in the output, and its time there if it was put there by us."""
@@ -158,15 +159,14 @@ class WrittenFiles:
         self.output.mkdir(parents=True, exist_ok=True)
         manifest: dict[str, Any] = {"files": files, "folders": self._folders, "removed": self._removed}
         if self._signer:
-            digests = {name: self._digest_of(name, stored) for name, (stored, _) in self._kept.items()}
+            digests = {
+                name: self._digests.get(name) or _digest(self.output / stored)
+                for name, (stored, _) in self._kept.items()
+            }
             manifest["signed"] = self._signer.sign(
                 MANIFEST, json.dumps({**manifest, "digests": digests}).encode()
             ).decode()
         replace_file(self.output / MANIFEST, json.dumps(manifest).encode())
-
-    def _digest_of(self, name: str, stored: str) -> str:
-        """Taken from the working folder where it can be, which only this node can write to."""
-        return self._digests.get(name) or _digest(self.output / stored)
 
 
 def _digest(path: Path) -> str:
