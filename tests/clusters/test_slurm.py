@@ -151,6 +151,28 @@ def test_a_trial_that_slurm_has_signalled_gets_no_second_signal_from_us(project,
     assert (process.wait(200), set(project.notes("sender"))) == (0, {"slurmstepd"})
 
 
+@pytest.mark.parametrize("command", ["python trial.py", "python trial.py | cat"])
+def test_a_trial_gets_no_second_signal_though_slurm_is_slow_to_reach_the_runner(project, slurm, command):
+    """Slurm signals one process after another, from the youngest. Here the trial does so, with a pause."""
+    script = """
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        if not os.path.exists(began := os.environ["NNI_OUTPUT_DIR"] + "/began"):
+            open(began, "w").close()
+            parent_of = lambda pid: int(open(f"/proc/{pid}/stat").read().rpartition(")")[2].split()[1])
+            leader = os.getppid()
+            while b"NNI_AIRFLOW_OWNER" in open(f"/proc/{parent_of(leader)}/environ", "rb").read():
+                leader = parent_of(leader)
+            runner = parent_of(leader)
+            os.kill(leader, signal.SIGTERM)
+            time.sleep(0.2)
+            os.kill(runner, signal.SIGTERM)
+            note("signalled", bool(signal.sigtimedwait([signal.SIGTERM], 1.5)))
+        nni.report_final_result(1)
+    """
+    project.write(script, trialCommand=command, trainingService=block(), maxTrialNumber=1).run()
+    assert project.notes("signalled") == ["False"]
+
+
 def test_a_job_waits_for_a_partition_that_is_down(project, slurm):
     slurm.call("scontrol", "update", "PartitionName=main", "State=DOWN")
     try:

@@ -76,6 +76,12 @@ class Interpreter:
         return self._process.tree
 
     @property
+    def exit_code(self) -> int | None:
+        """The latest trial's, or else its own."""
+        code: int | None = self._said.get("code", self._process.exit_code)
+        return code
+
+    @property
     def remarks(self) -> list[str]:
         return list(self._said.get("remarks", ()))
 
@@ -119,7 +125,7 @@ class Interpreter:
             with suppress(OSError):
                 self._requests.close()  # so that it leaves, if its trial takes the signal and returns
             self._process.end(grace_period)
-        return self._process.tree.process.returncode
+        return self._process.exit_code
 
     def _request(self, content: Any) -> None:
         with suppress(OSError):  # it has died, which its waiter reports

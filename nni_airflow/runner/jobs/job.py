@@ -44,6 +44,7 @@ from .questions import Questions
 
 _POLL_SECONDS, _SHORTEST_POLL = 0.025, 0.001
 _SHUTDOWN_SECONDS = 2.0  # how much later than its trial a shutdown may signal the runner
+_KILLED_BY_SIGTERM = (-signal.SIGTERM, 128 + signal.SIGTERM)  # as Python and a shell give it
 _DRAIN_SECONDS = 1.0
 _SHORT_LOG = 8192  # bytes
 
@@ -67,6 +68,7 @@ class Job:
         self._stop_cause: str | None = None
         self._should_end = threading.Event()
         self._shutdown = threading.Event()
+        self._shutdown_deadline = 0.0
 
     def stop(self, cause: str) -> None:
         if cause == "shutdown":
@@ -132,8 +134,7 @@ class Job:
         elif cause == "exit" and code == 0 and not self._has_final:
             ended.written = describe_files(self._files.output, host.masker.mask_text)
         # SIGTERM kills a process that has no handler, so any other trial has certainly ended by itself.
-        may_be_signalled = self._scan.handles_sigterm or code in (-signal.SIGTERM, 128 + signal.SIGTERM)
-        if cause == "exit" and may_be_signalled and self._shutdown.wait(_SHUTDOWN_SECONDS):
+        if cause == "exit" and (self._scan.handles_sigterm or code in _KILLED_BY_SIGTERM) and self._await_shutdown():
             ended.cause = "shutdown"
         return ended
 
@@ -202,8 +203,15 @@ class Job:
         failure = self._script.failure() if self._script else None  # first, since our own signal fails programs too
         if failure and isinstance(process, Process):
             process.await_output(_DRAIN_SECONDS)  # its last words may still be on their way through `tee`
+        if not self._stop_cause and process.exit_code in _KILLED_BY_SIGTERM:
+            self._await_shutdown()  # if all have had that signal, a second would cut into the saving of a checkpoint
         code = process.end(self._host.settings.grace_period)
         return failure or (self._script.exit_code(code) if self._script else code)
+
+    def _await_shutdown(self) -> bool:
+        """Whether the runner has been told to end too. All calls together wait only once."""
+        self._shutdown_deadline = self._shutdown_deadline or time.monotonic() + _SHUTDOWN_SECONDS
+        return self._shutdown.wait(self._shutdown_deadline - time.monotonic())
 
     def _recover(self) -> None:
         """Sends an evicted Pod's last metrics. They are on the share, but the dispatcher read that through the Pod."""

@@ -42,6 +42,10 @@ class Process:
         self._copier.start()
         self._waiter.start()
 
+    @property
+    def exit_code(self) -> int | None:
+        return self.tree.process.returncode
+
     def await_output(self, seconds: float) -> None:
         self._copier.join(seconds)
 
@@ -50,7 +54,7 @@ class Process:
         self.tree.end(grace_period)
         self._waiter.join(1)
         self.await_output(5)  # only a process that escaped both its group and its mark can still hold the pipe
-        return self.tree.process.returncode
+        return self.exit_code
 
 
 def _paced(pipe: IO[bytes]) -> Iterator[bytes]:
