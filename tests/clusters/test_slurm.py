@@ -169,7 +169,7 @@ def test_a_trial_gets_no_second_signal_though_slurm_is_slow_to_reach_the_runner(
             note("signalled", bool(signal.sigtimedwait([signal.SIGTERM], 1.5)))
         nni.report_final_result(1)
     """
-    project.write(script, trialCommand=command, trainingService=block(), maxTrialNumber=1).run()
+    project.write(script, trialCommand=command, trainingService=block(), maxTrialNumber=1, stopGracePeriod=20).run()
     assert project.notes("signalled") == ["False"]
 
 
