@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from nni_airflow.dag import build_dag, build_dags, sweep
     from nni_airflow.results import load_champion, load_items, load_output, load_study, load_trials
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 __all__ = [
     "InputError",
     "SweepError",

@@ -39,16 +39,23 @@ class LocalAirflow:
     """SQLite, the local executor and two worker slots. Everything that it stores is under `home`."""
 
     def __init__(
-        self, home: Path, dags: Path, port: int, variables: dict[str, str] | None = None, prefix: str = ""
+        self,
+        home: Path,
+        dags: Path,
+        port: int,
+        variables: dict[str, str] | None = None,
+        prefix: str = "",
+        python: str = sys.executable,
     ) -> None:
         self.home = home
+        self.python = python
         self.root = home / "results"
         self.url = f"http://127.0.0.1:{port}{prefix}"
         self.password = secrets.token_urlsafe(9)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")} | {
-            "PATH": os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]),
+            "PATH": os.pathsep.join([os.path.dirname(python), *os.get_exec_path()]),
             "AIRFLOW_HOME": str(home),
             "AIRFLOW__API__BASE_URL": self.url,
             "AIRFLOW__API__ENABLE_XCOM_DESERIALIZE_SUPPORT": "True",  # which Airflow 3.0 asks for
@@ -90,11 +97,11 @@ class LocalAirflow:
             raise RuntimeError(f"airflow db migrate failed:\n{migration.stdout}")
 
     def cli(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        command = [sys.executable, "-m", "airflow", *arguments]
+        command = [self.python, "-m", "airflow", *arguments]
         return subprocess.run(command, env=self.variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     def start(self, component: str) -> None:
-        self.launch(component, [sys.executable, "-m", "airflow", component, *_COMPONENTS[component]])
+        self.launch(component, [self.python, "-m", "airflow", component, *_COMPONENTS[component]])
 
     def launch(self, component: str, command: list[str]) -> None:
         with (self.home / f"{component}.log").open("ab") as log:

@@ -7,7 +7,7 @@ from typing import Any
 
 from nni_airflow.algorithms.curves import step_of
 from nni_airflow.config.objective import Objective
-from nni_airflow.engine.reading.ranking import bearing_on, curve
+from nni_airflow.engine.reading.ranking import are_in_order, bearing_on, curve
 from nni_airflow.engine.stored.format import Json
 from nni_airflow.web.rows import flat_metrics
 
@@ -32,8 +32,7 @@ def curves_of(intermediates: Sequence[Any], objective: Objective) -> Json:
 
 def _points(steps: Sequence[Any], values: Sequence[Any]) -> list[tuple[Any, Any]]:
     """They are counted, unless each has a step. One that starts again in each epoch does not count as such."""
-    has_steps = None not in steps and list(steps) == sorted(steps)
-    return list(zip(steps if has_steps else itertools.count(1), values, strict=False))
+    return list(zip(steps if are_in_order(steps) else itertools.count(1), values, strict=False))
 
 
 def _thinned(points: list[Any], most: int) -> list[Any]:

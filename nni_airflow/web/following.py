@@ -75,15 +75,16 @@ class Follower:
 
     def _notice(self, record: r.Record) -> None:
         self._records += 1
-        if isinstance(record, r.Reopened | r.SearchRestarted):
-            self._fronts.pop(record.search, None)
         match record:
+            case r.Began() | r.Measured() | r.ReportedFinal():  # most records, and they change no item's row
+                self.trials[item_of(record.search)].touch((record.search, record.number), self._records)
             case r.TrialRecord():
                 self._notice_of_trial(record)
             case r.EnvironmentRecord():
                 self.environments.touch(record.environment, self._records)
             case r.SearchRestarted():
                 self._last_restart = self._records
+                self._fronts.pop(record.search, None)
             case r.SearchEnded():
                 self._touch_the_unfinished_of(self.state.searches[record.search])
                 self.items.touch(item_of(record.search), self._records)
@@ -95,13 +96,17 @@ class Follower:
     def _notice_of_trial(self, record: r.TrialRecord) -> None:
         trial = self.state.searches[record.search].trials[record.number]
         # The repeats of a set are made together, and they get and lose their mean together.
-        is_of_set = isinstance(record, r.Suggested | r.Reopened) or (isinstance(record, r.Finished) and trial.outcome)
-        for one in trial.parameter_set if is_of_set else [trial]:
+        is_of_set = trial.repeats and (trial.outcome or isinstance(record, r.Suggested | r.Reopened))
+        for one in trial.repeats if is_of_set else [trial]:
             self._touch(one)
-        if isinstance(record, r.Assigned):
-            self.assigned[record.environment] += 1
-        if trial.attempt and isinstance(record, r.Assigned | r.Requeued | r.Finished):
-            self.environments.touch(trial.attempt.environment, self._records)
+        match record:
+            case r.Assigned():
+                self.assigned[record.environment] += 1
+                self.environments.touch(record.environment, self._records)
+            case r.Finished() | r.Requeued() if trial.attempt:
+                self.environments.touch(trial.attempt.environment, self._records)
+            case r.Reopened():
+                self._fronts.pop(record.search, None)
 
     def _touch_the_unfinished(self) -> None:
         """Unfinished trials and items show as cancelled while a run has ended."""

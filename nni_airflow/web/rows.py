@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from nni_airflow.config.pipeline import CHAMPION, Stage
 from nni_airflow.config.references import as_text
+from nni_airflow.engine.champion.contenders import DEFENDER, STORED, contender_of
 from nni_airflow.engine.past import all_parameters
 from nni_airflow.engine.reading.ranking import metrics_of, rank_of, ranked
 from nni_airflow.engine.reading.results import as_columns, shown_state
@@ -38,6 +39,7 @@ def trial_rows(trials: Iterable[Trial], run: Run, state: State, *, with_logs: bo
             "reason": _in_brief(_reason_of(trial), with_logs),
             "upstream": trial.upstream and trial.lineage,
             "addedBy": trial.added_by,
+            "contender": trial.stage == CHAMPION and _contender(trial),
         }
         return {
             "stage": trial.stage,
@@ -102,6 +104,12 @@ def environment_row(id: str, state: State, trials: int) -> Json:
 def flat_metrics(metrics: Json) -> Json:
     """Nested ones get names like `val.loss`."""
     return {name.removeprefix("m."): value for name, value in as_columns({"m": metrics}, "m").items()}
+
+
+def _contender(repeat: Trial) -> Json:
+    names = {DEFENDER: "the champion", STORED: "the champion, on its stored outputs"}
+    who = contender_of(repeat.variant)
+    return {"name": names.get(str(who), f"trial {who}"), "seed": repeat.variant["seed"]}
 
 
 def _other_metrics(trial: Trial, run: Run) -> Json:

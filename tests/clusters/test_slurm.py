@@ -13,7 +13,7 @@ import yaml
 
 from nni_airflow.engine.dispatch.dispatcher import Dispatcher
 from nni_airflow.engine.dispatch.watches import DecisionWatch, ReadyWatch
-from nni_airflow.engine.environments import environment, pool
+from nni_airflow.engine.environments import durations, environment
 from nni_airflow.engine.environments.provisioning import provision
 from nni_airflow.engine.environments.services import Services
 from nni_airflow.engine.stored.run import FIRST_WAIT
@@ -186,7 +186,7 @@ HOLDS_THE_SECOND = "note('job', os.environ['SLURM_JOB_ID']); number == 1 and wai
 
 
 def test_a_job_near_its_limit_takes_no_trial_and_has_its_successor_queued_before(project, slurm, monkeypatch):
-    monkeypatch.setattr(pool, "_duration_of", lambda trial: 4)
+    monkeypatch.setattr(durations, "_duration_of", lambda trial: 4)
     run = project.write(HOLDS_THE_SECOND, trainingService=block(time="1h"), maxTrialNumber=3).plan()
     monkeypatch.setattr(environment, "_with_a_margin", lambda seconds: 3600 * (len(project.notes("job")) > 1))
 
@@ -201,7 +201,7 @@ def test_a_job_near_its_limit_takes_no_trial_and_has_its_successor_queued_before
 
 @pytest.mark.parametrize("trials", [2, 3])
 def test_a_deferred_run_is_woken_for_a_successor_only_if_one_is_of_use(project, slurm, monkeypatch, trials):
-    monkeypatch.setattr(pool, "_duration_of", lambda trial: 600)
+    monkeypatch.setattr(durations, "_duration_of", lambda trial: 600)
     run = project.write(HOLDS_THE_SECOND, trainingService=block(time="12m"), maxTrialNumber=trials).plan()
     dispatcher = Dispatcher(run, None)
 
@@ -222,7 +222,7 @@ def test_a_deferred_run_is_woken_for_a_successor_only_if_one_is_of_use(project, 
 
 
 def test_a_long_stage_does_not_cost_each_short_trial_a_job(project, slurm, monkeypatch):
-    monkeypatch.setattr(pool, "_duration_of", lambda trial: 3400 if trial.stage == "prepare" else 1)
+    monkeypatch.setattr(durations, "_duration_of", lambda trial: 3400 if trial.stage == "prepare" else 1)
     stages = {
         "prepare": {"searchSpace": {"x": [1]}},
         "train": {"searchSpace": {"x": [1, 2, 3]}, "inputs": {"v": "<% $stages.prepare.value %>"}},

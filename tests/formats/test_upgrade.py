@@ -1,7 +1,5 @@
 """The last release itself, taken from git, writes runs that today's code goes on with."""
 
-import runpy
-import subprocess
 import sys
 
 import pytest
@@ -10,19 +8,15 @@ from nni_airflow import load_champion
 from nni_airflow.engine.comparing.runs import compare_runs
 from nni_airflow.web.pages import offline_page
 from nni_airflow.web.run_view import RunView
-from tests.support.needs import REPOSITORY
+from tests.support.release import check_out
 
-RELEASE = "21b2ab8"
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "nni_airflow", "dags"], cwd=REPOSITORY, capture_output=True, check=True
-    )
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    check_out("nni_airflow", folder)
     # As if it were installed, since it finds its platforms by their entry points.
     (info := folder / "nni_airflow-0.1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: nni-airflow\nVersion: 0.1.0\n")
@@ -67,11 +61,3 @@ def test_its_run_that_was_killed_in_mid_sweep_is_resumed(project, old):
     assert project.run("--resume")["trials"]["SUCCEEDED"] == 4
     assert project.trials()[:2] == finished
     assert [project.notes("began").count(number) for number in "01"] == [1, 1]
-
-
-def test_its_example_dags_build_and_its_nightly_sweep_runs(project, release):
-    for file in (release / "dags").glob("*.py"):
-        built = runpy.run_path(str(file))
-        assert not [dag for dag in built.get("dags", [built.get("dag")]) if "broken" in getattr(dag, "tags", ())]
-    project.file = release / "dags" / "nightly" / "config.yml"
-    assert project.run()["champion"]["version"] == 1

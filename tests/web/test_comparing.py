@@ -61,6 +61,11 @@ def test_two_runs_are_compared_on_the_command_line_and_in_the_tab_though_one_is_
     assert "trial.py" not in str(compare_runs(project.open("monday"), project.open("tuesday"), with_code=False))
     assert "it takes two runs" in project.refusal(command="compare", run_id="monday")
 
+    trials = open_tab(page, project.open("tuesday"))
+    page.get_by_role("button", name="champion").click()
+    trials.get_by_label("Filter").fill('contender="the champion"')
+    expect(trials.get_by_role("status")).to_have_text("1 to 3 of 3, filtered from 6")
+
     page.set_viewport_size({"width": 390, "height": 800})
     open_tab(page, project.open("tuesday"), "history")
     rows = page.get_by_role("region", name="Runs").locator("tbody tr")
@@ -94,6 +99,7 @@ def test_two_runs_are_compared_on_the_command_line_and_in_the_tab_though_one_is_
         'DB_PASSWORD   = b"{}"', 'password: str | None = """{}"""', 'password = (\n  "{}")', 'password <- "{}"',
         'add_argument("--password", type=str, default="{}")', 'os.getenv("DB_PASSWORD") or "{}"', "password: a {} b",
         "huggingface-cli login hf_{}abcdefghij", "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4\n{}\n-----END",
+        'download("bert", "hf_{}abcdefghij", revision="main")', 'fetch("{}a1B2c3D4e5F6g7H8", commit=HEAD)',
         'client = Client("{}a1B2c3D4e5F6g7H8")', "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----",
     ],
 )  # fmt: skip

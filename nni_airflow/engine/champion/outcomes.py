@@ -87,6 +87,8 @@ class ContestResults:
             and not self._has_same_settings(winner.trials[0])
         ):
             yield "Its parameters have changed, because the sweep file has."
+        elif self._defender and not self._has_same_settings(self._defender.trials[0]):
+            yield "The champion has defended with other parameters than its own, because the sweep file has changed."
         if decision.change == "refreshed" and winner is self._stored and not self._only_evaluates:
             yield "It builds on the stored outputs of the earlier stages, since those gave none with its settings."
         if self._why_it_trains and not (last.sweep.search_space or self._run.sweep.champion.model_stages):

@@ -21,9 +21,8 @@ def contest_lines(champion: Json) -> list[str]:
         parameters = format_parameters(contender["parameters"])
         lines.append(f"  {name}: {score}" + f" ({parameters})" * bool(parameters))
     if champion["output"]:
-        lines.append(
-            f"Its output, from repeat {champion['repeat']} of the run {champion['runId']}: {champion['output']}"
-        )
+        origin = f"trial {champion['repeat']} of the stage champion in the run {champion['runId']}"
+        lines.append(f"Its output, from {origin}: {champion['output']}")
     return lines + upstream_lines(champion)
 
 

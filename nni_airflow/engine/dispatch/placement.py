@@ -55,7 +55,7 @@ class Placement:
 
     def find_slot(self, environments: Iterable[Environment], search: Search) -> Slot | None:
         """For the search's next trial, which may be one that is yet to be suggested."""
-        trial, seconds = search.next_trial, self._active.pool.trial_seconds(search.stage.name)
+        trial, seconds = search.next_trial, self._active.pool.durations.longest(search.stage.name)
         homes = {ancestor.current.service for ancestor in trial.upstream.values()} if trial else ()
         best: tuple[tuple[int, int, bool, bool], Slot] | None = None
         for environment in environments:

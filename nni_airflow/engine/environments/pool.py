@@ -3,14 +3,13 @@
 import functools
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from nni_airflow.config.fields import format_duration
-from nni_airflow.config.pipeline import CHAMPION
 from nni_airflow.engine.clock import Clock
+from nni_airflow.engine.environments.durations import TrialDurations
 from nni_airflow.engine.environments.environment import POLLED, Environment, EnvironmentState, StopResult
 from nni_airflow.engine.environments.health import Health, lease_interval, poll_interval
 from nni_airflow.engine.environments.monitor import ServiceMonitor, environments_wanted
@@ -21,7 +20,6 @@ from nni_airflow.engine.stored.amending import concurrency_of
 from nni_airflow.engine.stored.batches import FencedError
 from nni_airflow.engine.stored.journal import Journal
 from nni_airflow.engine.stored.run import Run
-from nni_airflow.engine.stored.trial import Trial
 from nni_airflow.errors import SweepError
 from nni_airflow.platforms.base import StartError, Variables
 from nni_airflow.runner.messages import Event, Gpu, ProtocolError, RunnerState, Status
@@ -52,10 +50,7 @@ class Pool:
         self.is_closing = False
         self._last_act = clock.monotonic()
         self._take_concurrency()
-        self._longest: dict[str, float] = defaultdict(float)
-        """By stage, how long its longest trial has taken."""
-        for trial in (trial for search in journal.state.searches.values() for trial in search.finished):
-            self._note_duration(trial)
+        self.durations = TrialDurations(journal, run.last.name)
         journal.subscribe(self._notice)
         if not run.is_debugged:
             run.forget_provisioned_except(services)
@@ -114,10 +109,6 @@ class Pool:
                 for last in self._take_stop(environment, environment.stop_call.result()):
                     yield environment, last
 
-    def trial_seconds(self, stage: str) -> float:
-        """How long a trial of that stage may be expected to take."""
-        return self._longest[self._run.last.name if stage == CHAMPION else stage]
-
     def successor_due(self) -> float | None:
         """The date at which the next environment needs a successor, of those that have none."""
         now = self._clock.time()
@@ -128,7 +119,7 @@ class Pool:
         """Keeps the pool able to run `demand` trials at once. If that `may_grow`, idle environments stay a while.
 
         `to_come` are the stages that have more trials than are running."""
-        now, trial_seconds = self._clock.monotonic(), max(map(self.trial_seconds, to_come), default=None)
+        now, trial_seconds = self._clock.monotonic(), max(map(self.durations.longest, to_come), default=None)
         serving: dict[str, list[Environment]] = {name: [] for name in self.monitors}
         for one in self.environments.values():
             one.trial_seconds = trial_seconds
@@ -225,11 +216,6 @@ class Pool:
     def _notice(self, record: r.Record) -> None:
         if isinstance(record, r.Amended):
             self._take_concurrency()
-        elif isinstance(record, r.Finished):
-            self._note_duration(self._journal.state.searches[record.search].trials[record.number])
-
-    def _note_duration(self, trial: Trial) -> None:
-        self._longest[trial.stage] = max(self._longest[trial.stage], _duration_of(trial))
 
     def _take_concurrency(self) -> None:
         for service in self._services.values():
@@ -399,8 +385,3 @@ class Pool:
         else:
             log.warning("Environment %s has ended: %s", environment.id, end.reason)
         self.retire(environment, end.reason)
-
-
-def _duration_of(trial: Trial) -> float:
-    started = trial.attempt and trial.attempt.started
-    return trial.result.at - started if trial.result and started else 0.0

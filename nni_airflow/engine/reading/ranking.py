@@ -90,8 +90,12 @@ def latest_step(intermediates: Sequence[Any], objective: Objective) -> float:
 
 def has_steps(intermediates: Sequence[Any]) -> bool:
     """Whether each says where in the training it belongs. A `step` that starts again in each epoch does not."""
-    steps = [step for step in map(step_of, intermediates) if step is not None]
-    return 0 < len(steps) == len(intermediates) and steps == sorted(steps)
+    return are_in_order(list(map(step_of, intermediates)))
+
+
+def are_in_order(steps: Sequence[Any]) -> bool:
+    """Whether there are steps, none is missing, and none goes down."""
+    return bool(steps) and None not in steps and list(steps) == sorted(steps)
 
 
 def beyond(last: Any, reported: list[Any]) -> list[Any]:

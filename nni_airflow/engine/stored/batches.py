@@ -43,10 +43,9 @@ class Batches:
 
     def read(self) -> Iterator[Record]:
         """The records that this object has neither read nor written yet. Raises SweepError at a gap."""
-        while batches := self._next_pack() or self._next_batches():
-            for data, records in batches:
-                self._advance(data)
-                yield from records
+        for data, records in self._unread():
+            self._advance(data)
+            yield from records
         if time.monotonic() >= self._next_listing:
             self._check_whole()
             self._next_listing = time.monotonic() + _LISTING_SECONDS
@@ -89,14 +88,30 @@ class Batches:
         self._latest = data
         self._unpacked = [*self._unpacked, data] if self._length % PACK_SIZE else []
 
-    def _next_pack(self) -> list[tuple[bytes, list[Record]]]:
-        if self._length % PACK_SIZE == 0:
+    def _unread(self) -> Iterator[tuple[bytes, list[Record]]]:
+        """The caller advances past each batch before it asks for the next."""
+        while True:
+            yield from self._packed_batches()
+            if not (batches := self._next_batches()):
+                return
+            yield from batches
+
+    def _packed_batches(self) -> Iterator[tuple[bytes, list[Record]]]:
+        """They end at any damage in a pack, since the batches' own files serve from there on.
+
+        Each is parsed in its turn. A whole pack's records would live long enough to bring on full garbage collections.
+        """
+        while self._length % PACK_SIZE == 0:
             path = _pack_path(self._length)
             lines = (self._storage.read(path) or b"").splitlines(keepends=True)
-            with suppress(SweepError):
-                if len(lines) == PACK_SIZE:
-                    return [(line, self._parse(line, path)) for line in lines]
-        return []
+            if len(lines) != PACK_SIZE:
+                return
+            for line in lines:
+                try:
+                    records = self._parse(line, path)
+                except SweepError:
+                    return
+                yield line, records
 
     def _next_batches(self) -> list[tuple[bytes, list[Record]]]:
         """The next whole batch, after any torn ones that its writer stepped over."""

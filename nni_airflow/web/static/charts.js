@@ -20,7 +20,7 @@ class StageCharts {
     this.scores = new Chart("Score of each trial", "", { events });
     this.curves = new Chart("Learning curves", "", { events });
     this.explorer = new page.modules.Explorer(events, this.tooltip);
-    this.importance = new Chart("Parameter importance", "How much each changes the score over its range, as estimated from these trials.");
+    this.importance = new Chart("Parameter importance", "How much each changes the score over its range, as estimated from these trials.", { onEnteringView: () => this.askForImportance() });
     this.parallel = new Chart("Parameters", "", { wide: true, events: { axisareaselected: () => this.takeBrushes() }, afterDrawing: () => this.showBrushes() });
     this.timeline = new Chart("Timeline", "", { wide: true, events });
     this.all = [this.scores, this.curves, ...this.explorer.charts, this.importance, this.parallel, this.timeline];
@@ -43,7 +43,12 @@ class StageCharts {
     this.parallel.update(() => this.describeParallel(stage), { afresh: true });
     this.timeline.update(() => this.describeTimeline(), { afresh });
     this.drawCurves(stage, afresh).catch(() => {}); // the page reports a server that does not answer
-    this.drawImportance(stage).catch((error) => ((this.importanceAsOf = {}), this.importance.update(() => error.message)));
+    this.askForImportance();
+  }
+
+  /** It takes the server about a second, so it is asked for only while its chart is in view. */
+  askForImportance() {
+    if (this.importance.isInView) this.drawImportance(this.page.stage).catch((error) => ((this.importanceAsOf = {}), this.importance.update(() => error.message)));
   }
 
   tooltip = Chart.tooltip(({ data: { trial, note } }) =>

@@ -183,14 +183,14 @@ const chartLibrary = new Promise((resolve) =>
 class Chart {
   static all = new Set();
 
-  constructor(title, hint, { wide = false, events = {}, afterDrawing = () => {} } = {}) {
+  constructor(title, hint, { wide = false, events = {}, afterDrawing = () => {}, onEnteringView = () => {} } = {}) {
     Object.assign(this, { events, afterDrawing, selects: new Map(), controls: h("div", { class: "row" }, h("h2", {}, title)) });
     this.plot = h("div", { class: "plot", role: "img", "aria-label": `${title}. The table has the same figures.` });
     this.hint = h("small", {}, hint);
     this.empty = nothing();
     this.element = h("section", { class: wide ? "card wide" : "card" }, this.controls, this.hint, this.plot, this.empty);
     new ResizeObserver(() => this.instance?.resize()).observe(this.plot);
-    new IntersectionObserver((entries) => ((this.isInView = entries.at(-1).isIntersecting), this.draw())).observe(this.element);
+    new IntersectionObserver((entries) => (this.isInView = entries.at(-1).isIntersecting) && (onEnteringView(), this.draw())).observe(this.element);
     Chart.all.add(this);
   }
 

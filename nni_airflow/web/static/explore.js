@@ -51,7 +51,7 @@ export class Explorer {
   constructor(events, tooltip) {
     this.tooltip = tooltip;
     this.slice = new Chart("Score by parameter", "", { events });
-    this.contour = new Chart("Contour", "The stronger the colour, the better the trials nearby rank.", { events });
+    this.contour = new Chart("Contour", "The stronger the colour, the better the trials nearby rank. The ring marks the best trial.", { events });
     this.pareto = new Chart("Pareto front", "The large points are the trials that no other beats on all objectives.", { events });
     this.charts = [this.pareto, this.slice, this.contour];
   }
@@ -140,7 +140,8 @@ export class Explorer {
       });
       return { type: "group", children };
     };
-    const data = trials.map((trial) => ({ value: [x.place(trial.flat.get(pair[0])), y.place(trial.flat.get(pair[1]))], trial }));
+    const ring = { symbolSize: 13, itemStyle: { color: colour("card"), borderColor: colour("text"), borderWidth: 2, opacity: 1 } };
+    const data = trials.map((trial) => ({ value: [x.place(trial.flat.get(pair[0])), y.place(trial.flat.get(pair[1]))], trial, ...(stage.isBest(trial) && ring) }));
     return {
       tooltip: this.tooltip,
       xAxis: { ...x.axis, ...x.extent, splitLine: { show: false } },

@@ -217,7 +217,8 @@ class SweepPage {
     const { repeats, ranked } = this.stage;
     const runnerUp = ranked.find(({ values }) => values[0] !== best.values[0]);
     const formatOf = (index) => formatFor([best.values[index], runnerUp?.values[index]]);
-    return tile(`Best ${this.stage.scoreName(0)}${repeats > 1 ? `, as the mean of ${repeats} repeats` : ""}`, scoresOfSet(best, formatOf), about);
+    const others = this.stage.objectives.slice(1).map((_, index) => this.stage.scoreName(index + 1)).join(", ");
+    return tile(`Best ${this.stage.scoreName(0)}${others && `, with its ${others}`}${repeats > 1 ? `, as the mean of ${repeats} repeats` : ""}`, scoresOfSet(best, formatOf), about);
   }
 
   describeEnvironments() {

@@ -35,6 +35,7 @@ class TrialTable {
       ["state", (trial) => inWords(trial.state)],
       ...stage.objectives.map((_, index) => [stage.scoreName(index), (trial) => trial.own?.[index]]),
       ...(stage.repeats > 1 ? ofSet : []),
+      ...(stage.name === "champion" ? [["contender", (trial) => trial.contender.name], ["seed", (trial) => trial.contender.seed]] : []),
     ];
     const last = [
       ...(stage.parents.length ? [["built on", origins]] : []),
