@@ -15,8 +15,12 @@ nav:
   - installing.md
   - tutorial.md
   - Your code: [functions.md, optuna.md, plain-script.md, from-nni.md]
-  - Jobs: [items.md, champion.md, recurring.md, pipelines.md, limits.md, long-trials.md, web.md, troubleshooting.md]
-  - Platforms: [remote.md, slurm.md, kubernetes.md, openpai.md, gpus.md, storage.md]
-  - In depth: [airflow.md, sweep-file.md, command-line.md, algorithms.md, reuse.md]
+  - Jobs:
+      [results.md, champion.md, items.md, web.md, troubleshooting.md, resuming.md, recurring.md, pipelines.md, limits.md,
+       repeats.md, long-trials.md]
+  - Platforms: [remote.md, slurm.md, kubernetes.md, openpai.md, gpus.md, several-nodes.md]
+  - In depth:
+      [sweep-file.md, trial-command.md, scores.md, files.md, secrets.md, algorithms.md, contest.md, airflow.md,
+       command-line.md, storage.md, reuse.md]
   - Reference: [reference/keys.md, reference/commands.md, reference/python.md]
   - The project: [changelog.md, compatibility.md, benchmarks.md, architecture.md, platforms.md, contributing.md]
