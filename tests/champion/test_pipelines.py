@@ -94,6 +94,32 @@ def test_a_pipeline_that_has_gained_a_stage_still_defends_its_champion(project):
     assert (facts(second), second["heritage"]) == ((2, "refreshed", 97, '{"x": 1, "day": 2}'), {"prepare": {}})
 
 
+@pytest.mark.parametrize("evaluates", [False, True])
+def test_a_champion_whose_upstream_settings_fail_does_not_take_those_of_another_trial(project, evaluates):
+    script = """
+        if "W" in parameters and parameters["W"] == int(os.environ["FAILS"]):
+            sys.exit(1)
+        if os.environ["NNI_STAGE"] == "train":
+            open(os.environ["NNI_OUTPUT_DIR"] + "/model", "w").write(os.environ["NNI_EXP_ID"])
+        nni.report_final_result(parameters.get("w", 0))
+    """
+    width = {"w": link("prepare.parameters.W")}
+    stages = {"prepare": stage(W=[1, 2]), "train": stage(inputs=width)}
+    stages |= {"evaluate": stage(inputs=width | {"model": link("train.output")})} if evaluates else {}
+    for day, fails in enumerate((0, 2)):
+        pipeline(project, stages, script, env={"FAILS": str(fails)}, champion={"repeats": 2, "modelStages": ["train"]})
+        champion = project.run(run_id=str(day))["champion"]
+    assert (champion["version"], champion["change"], champion["heritage"]["prepare"]) == (1, "kept", {"W": 2})
+    assert "An earlier stage has failed with its settings" in champion["reason"]
+
+
+def test_a_defender_whose_parameters_were_carried_over_says_so(project):
+    night(project, {"train": stage(X=[1])}, 1)
+    second = night(project, {"train": stage(X=[5], NEW=[7])}, 2, champion={"refresh": False})
+    assert (second["change"], second["defender"]["parameters"]) == ("kept", {"X": 1, "NEW": 7})
+    assert "has defended with other parameters than its own" in second["reason"]
+
+
 def test_a_renamed_stage_keeps_its_stored_model(project):
     night(project, EVALUATING, 1)
     stages = {"fit": stage(X=[1, 2], reduce=1), "evaluate": stage(inputs={"train": link("fit.output")})}

@@ -161,17 +161,21 @@ def contest_variants(run: Run, state: State, latest: Entry) -> list[Variant]:
 
 
 def _defenders(run: Run, state: State, champion: Version, settings: Json, best: Lineage) -> list[Variant]:
-    """The champion builds on this run's trials that have its ancestors' settings, and on its stored outputs."""
+    """The champion builds on this run's trials that have its ancestors' settings, and on its stored outputs.
+
+    It never builds on a trial with other settings, since those would become its own without having won.
+    """
     defender = {"contender": None, "parameters": settings[run.last.name]}
     retrained, stages = _with_same_settings(run, state, settings), model_stages(run)
+    variants = [] if retrained is None else [defender | {"upstream": retrained}]
     has_stored = stages and champion.ancestors.keys() >= set(stages)  # not if the pipeline has gained a stage
-    if not has_stored or (retrained is not None and not reads_files_of(run, champion, stages)):
-        return [defender | {"upstream": best if retrained is None else retrained}]
-    stored = {
-        "upstream": {name: number for name, number in (retrained or best).items() if name not in stages},
-        "ancestors": {name: _without_record(champion.ancestors[name]) for name in stages},
-    }
-    return [defender | {"upstream": retrained}] * (retrained is not None) + [defender | stored]
+    if not has_stored or (variants and not reads_files_of(run, champion, stages)):
+        return variants
+    todays = {name: number for name, number in (retrained or best).items() if name not in stages}
+    if has_settings(state.upstream_of(run.search_of(CHAMPION), {"upstream": todays}), settings):
+        ancestors = {name: _without_record(champion.ancestors[name]) for name in stages}
+        variants.append(defender | {"upstream": todays, "ancestors": ancestors})
+    return variants
 
 
 def _with_same_settings(run: Run, state: State, settings: Json) -> Lineage | None:

@@ -12,8 +12,8 @@ Change = Literal["promoted", "refreshed", "kept"]
 Model = Literal["new", "same", "missing"]
 
 IGNORES_SEED = (
-    "Each contender got one score in all its repeats, so the script does not use the seed in NNI_TRIAL_SEED, "
-    "and no confidence is claimed."
+    "Each contender got one score in all its repeats, so the code does not use the seed, and no confidence is "
+    "claimed. Pass <% $trial.seed %> in its command, read NNI_TRIAL_SEED, or give its function a parameter seed."
 )
 _RETIRING = "To replace the champion all the same, retire it: nni-airflow champion FILE --retire."
 

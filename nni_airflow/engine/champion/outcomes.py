@@ -54,6 +54,7 @@ class ContestResults:
         contenders = {key: self._repeats(trials) for key, trials in groups.items()}
         self._defender, self._stored = contenders.pop(DEFENDER, None), contenders.pop(STORED, None)
         self._challengers = list(contenders.values())
+        self._could_not_enter = bool(champion and not (self._defender or self._stored))
 
     def contest(self, latest: Entry) -> Contest:
         objective, settings = self._run.last.sweep.objective[0], self._run.sweep.champion
@@ -62,7 +63,8 @@ class ContestResults:
             defender, stored = defender if defender and (defender.finished or not stored) else stored, None
         recorded = latest.score.for_objective(objective).value
         rules = recorded, settings.refresh, latest.pin is not None, latest.is_retired
-        return Contest(objective.mode, settings.confidence, self._challengers, defender, stored, *rules)
+        opponent = Contender({}) if self._could_not_enter else defender  # as one that has failed in every repeat
+        return Contest(objective.mode, settings.confidence, self._challengers, opponent, stored, *rules)
 
     def describe(self, contest: Contest, decision: Decision) -> Json:
         challenger, defender = contest.challenger, self._defender or self._stored
@@ -81,6 +83,8 @@ class ContestResults:
     def _remarks(self, decision: Decision) -> Iterator[str]:
         """What the scores alone do not tell."""
         winner, last = decision.winner, self._run.last
+        if self._could_not_enter:
+            yield "An earlier stage has failed with its settings, so the champion could not be trained again."
         if (
             decision.change == "refreshed"
             and isinstance(winner, Repeats)
