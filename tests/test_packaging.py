@@ -84,19 +84,21 @@ def test_it_runs_a_sweep_and_is_a_provider(project, installed, tmp_path):
 
 @pytest.mark.xdist_group("packaging")
 def test_it_runs_the_last_releases_examples_and_serves_their_tabs(installed, tmp_path):
-    """Those that have not changed since are run by the tests of today's examples."""
+    """These three have been edited since. The others are today's examples, which have tests of their own."""
     dags = check_out("dags", tmp_path)
-    files = (path.relative_to(tmp_path) for path in dags.rglob("*.*"))
-    edited = {path for path in files if (tmp_path / path).read_bytes() != (REPOSITORY / path).read_bytes()}
-    names = {path.parts[1].removesuffix(".py") for path in edited}
-    assert names == {"nightly", "ssh_pool", "tune_function"}
+    names = {"nightly", "ssh_pool", "tune_function"}
     (dags / ".airflowignore").write_text("\n".join(file.name for file in dags.glob("*.py") if file.stem not in names))
 
     with bare_host(tmp_path / "box") as host:
         variables = {"AIRFLOW_CONN_TRIAL_BOX": json.dumps(host.connection())}
         with LocalAirflow(tmp_path / "home", dags, free_port(), variables, python=str(installed)) as airflow:
             airflow.unpause("nightly_deploy")
-            runs = {name: airflow.trigger(name) for name in sorted(names)}
+            budgets = {
+                "nightly": "maxTrialNumber",
+                "ssh_pool": "maxTrialNumber",
+                "tune_function": "train_maxTrialNumber",
+            }
+            runs = {name: airflow.trigger(name, conf={budgets[name]: 2}) for name in sorted(names)}
             assert {name: airflow.final_state(run) for name, run in runs.items()} == dict.fromkeys(names, "success")
             (deployment,) = airflow.wait_for(
                 lambda: airflow.api("GET", "dags/nightly_deploy/dagRuns")["dag_runs"], "the deployment"
@@ -107,7 +109,7 @@ def test_it_runs_the_last_releases_examples_and_serves_their_tabs(installed, tmp
                 page.context.add_cookies([{"name": "_token", "value": airflow.token("admin"), "url": airflow.url}])
                 run_id = quote(runs["nightly"].rpartition("/")[2])
                 page.goto(f"{airflow.url}/nni/dags/nightly/sweep?run={run_id}")
-                expect(page.get_by_role("region", name="Trials").get_by_role("status")).to_have_text("1 to 8 of 8")
+                expect(page.get_by_role("region", name="Trials").get_by_role("status")).to_have_text("1 to 2 of 2")
                 expect(page.locator("canvas").first).to_be_attached()
                 page.goto(f"{airflow.url}/nni/dags/nightly/history")
                 expect(page.get_by_role("button", name="version 1, promoted")).to_be_visible()

@@ -117,6 +117,11 @@ def add_history_arguments(parser: argparse.ArgumentParser) -> None:
 def find_history(options: argparse.Namespace, *, to_write: bool) -> History:
     if names_a_run(options):
         folders = [absolute_address(options.file).rstrip("/")]
+    elif not os.path.exists(options.file):
+        raise InputError(
+            f"{options.file} does not exist. Give a sweep file, or an experiment's folder under the results root, "
+            "such as ~/nni-experiments/NAME."
+        )
     else:
         file = read_sweep(options.file)
         folders = folders_of(file, root_of(options, file))

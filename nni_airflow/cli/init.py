@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from nni_airflow.config.guessing import arguments_of, flags_of, literal, range_around
+from nni_airflow.config.guessing import arguments_of, flags_of, literal, range_around, returned_keys
 from nni_airflow.config.loading import load_sweep
 from nni_airflow.errors import InputError, suggest
 
@@ -46,26 +46,38 @@ def execute(options: argparse.Namespace) -> int:
     inputs = dict(map(_input, options.set))
     objective = {"mode": options.mode}
     if function:
-        trial, space = {"trialFunction": f"{path.stem}:{function}"}, _space_of_function(path, source, function, inputs)
-        objective |= {"metric": options.metric} if options.metric else {}
+        trial, definition = {"trialFunction": f"{path.stem}:{function}"}, _function(path, source, function)
+        guesses = _guesses_for_function(path, definition, inputs)
+        objective |= _metric_of(path, definition, options.metric)
     else:
         trial = {"trialCommand": f"python {shlex.quote(path.name)} <% $argparse.flags %>"}
-        space = _space_of_script(path, source, inputs)
+        guesses = _guesses_for_script(path, source, inputs)
         objective |= {"pattern": _pattern(path, options.metric)}
-    name = "tune_" + re.sub(r"\W", "_", f"{path.stem}_{function}".rstrip("_"), flags=re.ASCII)
+    space = {name: entry for name, entry in guesses.items() if entry}
+    stem = _as_name(f"tune_{path.stem}_{function}")
+    name = _as_name(f"{path.resolve().parent.name}_{stem}")  # many projects have a train.py
     keys = {"searchSpace": space, "inputs": inputs, "objective": objective, "maxTrialNumber": 20, "trialConcurrency": 2}
     sweep = {"experimentName": name, **trial, **{key: value for key, value in keys.items() if value}}
-    sweep_file, dag_file = _write(path.with_name(f"{name}.yml"), sweep)
-    ranges = (
-        f"Check the ranges of {', '.join(space)} in it. They are guessed from the defaults."
-        if space
-        else "Set maxTrialNumber in it."
-    )
+    sweep_file, dag_file = _write(path.with_name(f"{stem}.yml"), sweep)
     print(f"Wrote {sweep_file} and {dag_file}. Next:")
-    print(f"1. Open {sweep_file}. {ranges}")
+    print(f"1. Open {sweep_file}. {_advice(guesses)}")
     print(f"2. Try it without a scheduler: nni-airflow run {shlex.quote(str(sweep_file))}")
     print(f"3. Put the folder {path.resolve().parent} into Airflow's DAG folder, and trigger the DAG {name}.")
     return 0
+
+
+def _as_name(text: str) -> str:
+    return re.sub(r"\W", "_", text, flags=re.ASCII).strip("_")
+
+
+def _advice(guesses: dict[str, Any]) -> str:
+    if not guesses:
+        return "Set maxTrialNumber in it."
+    tuned, fixed = ([name for name in guesses if bool(guesses[name]) == is_tuned] for is_tuned in (True, False))
+    advice = f"Check the ranges of {', '.join(tuned)}, which are guessed from the defaults."
+    if any("randint" in str(guesses[name]) for name in tuned):
+        advice += " A range of integers excludes its upper end."
+    return advice + f" These are not tuned unless you add them: {', '.join(fixed)}." * bool(fixed)
 
 
 def _parsed(path: Path) -> ast.Module:
@@ -87,33 +99,47 @@ def _input(assignment: str) -> tuple[str, Any]:
         return name.lstrip("-"), text
 
 
-def _space_of_function(path: Path, source: ast.Module, name: str, inputs: dict[str, Any]) -> dict[str, Any]:
-    """It is empty for an Optuna objective, which declares its own."""
+def _function(path: Path, source: ast.Module, name: str) -> ast.FunctionDef:
     functions = {node.name: node for node in source.body if isinstance(node, ast.FunctionDef)}
     if name not in functions:
         raise InputError(f"{path} defines no function {name!r}. {suggest(name, functions)}")
-    arguments = {key: default for key, default in arguments_of(functions[name]).items() if key not in inputs}
+    return functions[name]
+
+
+def _metric_of(path: Path, function: ast.FunctionDef, metric: str | None) -> dict[str, str]:
+    keys = returned_keys(function)
+    if keys and (metric or "default") not in keys:
+        raise InputError(
+            f"--metric: {path}:{function.name} returns a dict with {', '.join(keys)}. "
+            f"Name the key that holds its score, as in --metric {keys[0]}."
+        )
+    return {"metric": metric} if metric else {}
+
+
+def _guesses_for_function(path: Path, function: ast.FunctionDef, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Each argument's range, or None. There are none for an Optuna objective, which declares its own."""
+    arguments = {key: default for key, default in arguments_of(function).items() if key not in inputs}
     _check_given(path, [key for key, default in arguments.items() if not default and key != "trial"])
     if "trial" in arguments:
         return {}
     return _some(path, {key: range_around(key, literal(default)) for key, default in arguments.items()})
 
 
-def _space_of_script(path: Path, source: ast.Module, inputs: dict[str, Any]) -> dict[str, Any]:
+def _guesses_for_script(path: Path, source: ast.Module, inputs: dict[str, Any]) -> dict[str, Any]:
     if "get_next_parameter" in ast.dump(source):
         raise InputError(
             f"{path} is written for NNI, so it has a config already. Give that to build_dag, or to `nni-airflow run`."
         )
     flags = {name: keywords for name, keywords in flags_of(source).items() if name not in inputs}
     _check_given(path, [name for name, keywords in flags.items() if literal(keywords.get("required"))])
-    space = {}
+    guesses = dict.fromkeys(flags)
     for name, keywords in flags.items():
         default = literal(keywords.get("default"))
         if getattr(keywords.get("type"), "id", None) == "float" and isinstance(default, int):
             default = float(default)
         if not isinstance(default, bool) and "action" not in keywords:  # a switch is as likely to be --dry-run
-            space[name] = range_around(name, default, literal(keywords.get("choices")))
-    return _some(path, space)
+            guesses[name] = range_around(name, default, literal(keywords.get("choices")))
+    return _some(path, guesses)
 
 
 def _check_given(path: Path, missing: list[str]) -> None:
@@ -125,12 +151,12 @@ def _check_given(path: Path, missing: list[str]) -> None:
 
 
 def _some(path: Path, guesses: dict[str, Any]) -> dict[str, Any]:
-    if not (space := {name: entry for name, entry in guesses.items() if entry}):
+    if not any(guesses.values()):
         raise InputError(
             f"{path} has nothing to tune. Give an argument a number above 0 as its default, as in lr=0.01. "
             f"A script's arguments are those of argparse, and a function is named like {path}:FUNCTION."
         )
-    return space
+    return guesses
 
 
 def _pattern(path: Path, metric: str | None) -> str:

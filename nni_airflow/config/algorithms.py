@@ -156,10 +156,11 @@ class Algorithm(Block):
     def _check(self, info: ValidationInfo) -> Self:
         if bool(self.name) == bool(self.class_name) or (self.name and self.code_directory):
             raise InputError("needs either name, or className with codeDirectory. Give one of the two forms.")
+        kind = re.fullmatch(r"[A-Z]\w*(Sampler|Pruner)", self.label)
+        if kind and not self.code_directory:
+            self.name, self.class_name = None, f"optuna.{kind[1].lower()}s.{kind[0]}"
         if self.class_name and "." not in self.class_name.strip("."):
             raise InputError(f"className {brief(self.class_name)} lacks its module. Write module.Class.")
-        if self.name and (kind := re.fullmatch(r"[A-Z]\w*(Sampler|Pruner)", self.name)):
-            self.name, self.class_name = None, f"optuna.{kind[1].lower()}s.{self.name}"
         if self.name:
             self.name = self._usual_name(self.name)
         if self.is_built_in:

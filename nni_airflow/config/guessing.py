@@ -18,6 +18,14 @@ def arguments_of(function: ast.FunctionDef) -> dict[str, ast.expr | None]:
     return {one.arg: default for one, default in zip([*positional, *given.kwonlyargs], defaults, strict=True)}
 
 
+def returned_keys(function: ast.FunctionDef) -> list[str]:
+    """Those of the dict that its last statement returns, if that writes them all out."""
+    last = function.body[-1]
+    keys = last.value.keys if isinstance(last, ast.Return) and isinstance(last.value, ast.Dict) else []
+    names = [literal(key) for key in keys]
+    return names if all(isinstance(name, str) for name in names) else []
+
+
 def flags_of(script: ast.Module) -> dict[str, dict[str, ast.expr]]:
     """By each long flag that it gives to argparse, without the first two hyphens, the keywords that it has."""
     flags = {}

@@ -337,3 +337,8 @@ def test_a_pin_that_comes_while_a_run_publishes_holds(project, monkeypatch):
     assert Dispatcher(run, lookup=None).dispatch()
     assert facts(summarize(run.read_state(), run)["champion"]) == (1, "kept", 0.51)
     assert len(run.history.storage.names("outputs")) == 1
+
+
+def test_an_experiments_name_in_place_of_its_folder_gets_the_fix(project):
+    project.file = project.folder / "nightly"
+    assert "folder under the results root" in project.refusal(command="champion", run_id=None)

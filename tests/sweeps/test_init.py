@@ -4,6 +4,7 @@ import runpy
 import textwrap
 
 import pytest
+import yaml
 
 from nni_airflow.cli.main import main
 
@@ -56,7 +57,7 @@ def init(project, source, target, *flags):
 def test_it_writes_a_sweep_that_runs_and_its_dag(project, capsys, source, target, flags, names):
     assert init(project, source, target, *flags) == 0
     (project.file,) = project.folder.glob("tune_*.yml")
-    project.name = project.file.stem
+    project.name = yaml.safe_load(project.file.read_text())["experimentName"]
     assert "nni-airflow run" in capsys.readouterr().out
     project.file.write_text(project.file.read_text().replace("maxTrialNumber: 20", "maxTrialNumber: 3"))
     summary = project.run()
@@ -70,15 +71,26 @@ def test_it_writes_a_sweep_that_runs_and_its_dag(project, capsys, source, target
     ("source", "target", "words"),
     [
         (FUNCTION, "a.py:fit", "add --set data=VALUE"),
+        (FUNCTION.replace("data,", "", 1), "a.py:fit", "returns a dict with loss. Name the key"),
         (FUNCTION, "a.py:fitt", "defines no function 'fitt'"),
         (FUNCTION, "a.py", "a.py:FUNCTION"),
         (SCRIPT.replace("required=True", "default='a'"), "a.py", "as in --metric accuracy"),
         ("import nni; nni.get_next_parameter()", "a.py", "written for NNI"),
         ("def (", "a.py", "is not Python"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_it_cannot_use_is_named_and_nothing_is_written(project, capsys, source, target, words):
     assert init(project, source, target) == 2
     assert words in capsys.readouterr().err
     assert [path.name for path in project.folder.iterdir()] == ["a.py"]
+
+
+def test_two_projects_with_one_scripts_name_get_two_names_and_are_told_what_is_not_tuned(tmp_path, capsys):
+    for folder in (tmp_path / "churn", tmp_path / "fraud"):
+        folder.mkdir()
+        (folder / "train.py").write_text("def fit(lr=0.1, decay=0.0, epochs=3): ...")
+        assert main(["init", f"{folder}/train.py:fit", "--mode", "minimize"]) == 0
+        printed = capsys.readouterr().out
+        assert f"trigger the DAG {folder.name}_tune_train_fit." in printed
+        assert "not tuned unless you add them: decay, epochs." in printed

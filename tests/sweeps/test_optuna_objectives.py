@@ -168,6 +168,12 @@ def test_a_file_that_runs_its_study_on_import_does_not(project, tmp_path, reuse)
     assert (summary["best"]["value"], summary["trials"]["SUCCEEDED"], (tmp_path / "mine.db").exists()) == (11, 3, False)
 
 
+@pytest.mark.parametrize("key", ["name", "className"])
+def test_a_pruners_module_may_be_left_out(project, key):
+    write(project, "def objective(trial): ...", assessor={key: "MedianPruner", "classArgs": {"n_warmup_steps": 5}})
+    assert project.plan().sweep.assessor.class_name == "optuna.pruners.MedianPruner"
+
+
 def test_a_tuple_gives_several_objectives(project):
     source = "def objective(trial):\n    x = trial.suggest_int('x', 0, 3)\n    return x, min(x, 2)"
     keys = {"objective": [{"mode": "minimize"}, {"mode": "maximize"}], "tuner": {"name": "GridSearch"}}

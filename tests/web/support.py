@@ -45,7 +45,7 @@ def open_tab(page, run, name="sweep"):
         "run": lambda cursor=("",), **_: view.news(cursor[0]),
         "trials": lambda stage, number, **_: view.details(stage[0], list(map(int, number))),
         "log": lambda stage, number, **_: view.log(stage[0], int(number[0])),
-        "importance": lambda **_: {},
+        "importance": lambda stage, **_: view.importance(stage[0]),
         "history": lambda **_: describe_past(run.history, run.history.runs(math.inf)) | {"items": [], "mayEdit": False},
         "compare": lambda a, b, **_: compare_runs(*(Run.open(f"{run.experiment}/{id}") for id in (*a, *b))),
     }

@@ -107,6 +107,11 @@ def test_a_secret_in_code_is_found(line):
     assert any("s3cr3tw0rd" in found for found in secrets_in_code(line.format("s3cr3tw0rd")))
 
 
+@pytest.mark.parametrize("line", ['hmac.new(b"{}", body, hashlib.sha256)', 'connect("me", "{}", autocommit=True)'])
+def test_a_hexadecimal_secret_is_found_on_a_line_that_speaks_of_checksums(line):
+    assert "3f786850e387550fdab836ed7e6dc881" in secrets_in_code(line.format("3f786850e387550fdab836ed7e6dc881"))
+
+
 def test_ordinary_code_has_no_secret():
     code = """
         token = tokens

@@ -75,6 +75,19 @@ def test_a_filter_goes_by_true_values_and_says_what_it_did_not_understand(projec
         expect(trials.get_by_role("alert")).to_contain_text(words)
 
 
+def test_importance_is_worked_out_once_its_chart_is_in_view(project, page):
+    space = {"x": uniform(0, 1), "y": uniform(0, 1)}
+    run, _ = written(project, *(({"x": n / 10, "y": n * 7 % 10 / 10}, n) for n in range(10)), searchSpace=space)
+    page.set_viewport_size({"width": 390, "height": 400})
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    expect(numbers(open_tab(page, run))).to_have_count(10)
+    assert not [url for url in asked if "importance" in url]
+    page.get_by_role("heading", name="Parameter importance").scroll_into_view_if_needed()
+    names = "plot => echarts.getInstanceByDom(plot).getOption().yAxis[0].data"
+    assert chart(page, "Parameter importance").evaluate(names) == ["x", "y"]
+
+
 def test_a_click_is_not_lost_to_a_refresh(project, page):
     run, writer = written(project, ({"x": 1}, 1), ({"x": 2}, 2))
     trials = open_tab(page, run)

@@ -14,10 +14,11 @@ _LITERAL = re.compile(r"""("{3}|'{3}|["'])(.+?)\1""")
 _OTHERS = re.compile(r"""(?:\w\[|getenv\(|\bget\(|,\s*(?!default)\w+\s*=\s*|,\s*(["'])\w+\1\s*:\s*)(["']).*?\2""")
 _UNQUOTED = re.compile(r"""\s*[:=]\s*([^\s"'#{\[|>].*?)\s*(?: #|$)""")
 _STRETCH = re.compile(r"[A-Za-z0-9]{16,}")
-_TOKEN = re.compile(r"\b(?:hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA)[\w-]{16,}")
-_HEXADECIMAL = re.compile(r"\b[0-9a-f]{32,}\b")
-_CHECKSUM = re.compile(r"[0-9a-f]+|[0-9A-F]+")
-_VERSION = re.compile(r"revision|commit|sha\d*\b|md5|checksum|digest", re.I)
+_TOKEN = re.compile(r"\b(?:hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA)[\w-]{16,}|\b[0-9a-f]{32,}\b")
+_NAMED_CHECKSUM = re.compile(
+    r"""(?:revision|commit|sha\d*|md5|checksum|digest)(?:_?(?:id|hash|sum))?["']?\s*[:=/ ]\s*["']?[0-9a-f]{16,}\b""",
+    re.I,
+)
 
 
 def secrets_in_code(text: str, *, is_python: bool = False) -> Iterator[str]:
@@ -27,10 +28,9 @@ def secrets_in_code(text: str, *, is_python: bool = False) -> Iterator[str]:
         line = line + following if line.rstrip().endswith(("(", "=", "\\")) else line
         yield from secrets_within(line)
         yield from _named(line[:_LONGEST_LINE], is_python)
-        yield from _TOKEN.findall(line)
-        random = [*_HEXADECIMAL.findall(line), *filter(_is_random, _STRETCH.findall(line))]
-        is_about_a_version = _VERSION.search(line)
-        yield from (text for text in random if not (is_about_a_version and _CHECKSUM.fullmatch(text)))
+        rest = _NAMED_CHECKSUM.sub(" ", line)
+        yield from _TOKEN.findall(rest)
+        yield from filter(_is_random, _STRETCH.findall(rest))
 
 
 def _named(line: str, is_python: bool) -> Iterator[str]:

@@ -107,7 +107,7 @@ class ChampionPanel {
   /** @param {number} version */
   restoreButton(version) {
     const later = this.past.champion?.pin ? "It stays pinned." : "The next run may replace it, unless you pin it.";
-    const effect = `Its model and settings become the next version, and the DAGs that wait for the champion run. ${later}`;
+    const effect = `Its model and settings become the next version, and any DAG that is scheduled on its Asset is triggered. ${later}`;
     return this.action("Restore", `Restore version ${version}`, effect, { action: "restore", version });
   }
 

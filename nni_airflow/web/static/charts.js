@@ -139,7 +139,7 @@ class StageCharts {
         label: { show: true, position: "right", color: colour("muted"), formatter: ({ value }) => `${Math.round(value * 100)}%` },
       },
     });
-    if (stage === this.page.stage) this.importance.update(shares.length ? describe : () => `It takes eight ${stage.repeats > 1 ? "parameter sets" : "trials"} with a score, within the search space.`);
+    if (this.importanceAsOf.name === stage.name) this.importance.update(shares.length ? describe : () => `It takes eight ${stage.repeats > 1 ? "parameter sets" : "trials"} with a score, within the search space.`);
   }
 
   describeParallel(stage) {
