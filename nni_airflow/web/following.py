@@ -96,8 +96,8 @@ class Follower:
     def _notice_of_trial(self, record: r.TrialRecord) -> None:
         trial = self.state.searches[record.search].trials[record.number]
         # The repeats of a set are made together, and they get and lose their mean together.
-        is_of_set = trial.repeats and (trial.outcome or isinstance(record, r.Suggested | r.Reopened))
-        for one in trial.repeats if is_of_set else [trial]:
+        is_of_set = isinstance(record, r.Suggested | r.Reopened) or (isinstance(record, r.Finished) and trial.outcome)
+        for one in trial.parameter_set if is_of_set else [trial]:
             self._touch(one)
         match record:
             case r.Assigned():
