@@ -28,8 +28,9 @@ def rate(spans: Spans) -> float:
 
 def spans_of(run: Run, services: Services | None = None) -> Spans:
     Dispatcher(run, no_secrets, services=services).dispatch()
-    # A time limit withdraws the trials that were sent ahead and have not begun.
-    trials = [trial for trial in describe_trials(run.read_state(), run) if trial["started"]]
+    trials = describe_trials(run.read_state(), run)
+    if run.sweep.max_experiment_duration:  # it withdraws the trials that were sent ahead and have not begun
+        trials = [trial for trial in trials if trial["started"] or trial["state"] != "CANCELED"]
     assert {trial["state"] for trial in trials} == {"SUCCEEDED"}
     return [(trial["started"], trial["ended"]) for trial in trials]
 

@@ -1,5 +1,6 @@
 """The last release itself, taken from git, writes runs that today's code goes on with."""
 
+import runpy
 import sys
 
 import pytest
@@ -61,3 +62,9 @@ def test_its_run_that_was_killed_in_mid_sweep_is_resumed(project, old):
     assert project.run("--resume")["trials"]["SUCCEEDED"] == 4
     assert project.trials()[:2] == finished
     assert [project.notes("began").count(number) for number in "01"] == [1, 1]
+
+
+def test_its_example_dags_build(tmp_path):
+    for file in check_out("dags", tmp_path).glob("*.py"):
+        built = runpy.run_path(str(file))
+        assert not [dag for dag in built.get("dags", [built.get("dag")]) if "broken" in getattr(dag, "tags", ())]
